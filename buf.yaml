@@ -1,0 +1,13 @@
+version: v2
+modules:
+  - path: schemas
+lint:
+  use: [STANDARD]
+  except:
+    # The service names and the messages that RPCs share are part of the public API.
+    - SERVICE_SUFFIX
+    - RPC_REQUEST_RESPONSE_UNIQUE
+    - RPC_REQUEST_STANDARD_NAME
+    - RPC_RESPONSE_STANDARD_NAME
+breaking:
+  use: [FILE]
