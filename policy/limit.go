@@ -1,0 +1,147 @@
+package policy
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Kind is what a limit counts. Its values are also the reasons that a denial gives.
+type Kind string
+
+// The kinds of limit.
+const (
+	Rate        Kind = "rate"
+	Concurrency Kind = "concurrency"
+	Quota       Kind = "quota"
+)
+
+// Algorithm is how a rate counts.
+type Algorithm string
+
+// The algorithms. Fixed windows start at multiples of their length since 1970 UTC.
+const (
+	Bucket  Algorithm = "bucket"
+	Sliding Algorithm = "sliding"
+	Fixed   Algorithm = "fixed"
+)
+
+// Mode is what a limit does to a call that passes it.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	// Soft counts and alerts, but never denies.
+	Soft Mode = "soft"
+	// Shadow only records what it would have done, and is never billed.
+	Shadow Mode = "shadow"
+)
+
+// Scope is where a limit is counted.
+type Scope string
+
+// The scopes.
+const (
+	ScopeGlobal Scope = "global"
+	ScopeRegion Scope = "region"
+	ScopeHome   Scope = "home"
+	ScopeLocal  Scope = "local"
+)
+
+// Risk says how much an enforcer may admit without Redis. Higher risks compare greater.
+type Risk uint8
+
+// The risks.
+const (
+	Low Risk = iota
+	Medium
+	High
+)
+
+var riskNames = []string{Low: "low", Medium: "medium", High: "high"}
+
+// String returns the risk as a policy spells it.
+func (r Risk) String() string { return riskNames[r] }
+
+// WindowUnit is the calendar span that a quota counts in.
+type WindowUnit string
+
+// The window units. A week starts on Monday, and a month is the tenant's period.
+const (
+	Minute   WindowUnit = "minute"
+	Hour     WindowUnit = "hour"
+	Daily    WindowUnit = "day"
+	Week     WindowUnit = "week"
+	Month    WindowUnit = "month"
+	Lifetime WindowUnit = "lifetime"
+)
+
+// Requests is the meter that a limit counts unless it names another.
+const Requests = "requests"
+
+// Limit is a named rate, concurrency or quota rule, with every default filled in. It never changes.
+type Limit struct {
+	Name string
+	// Kind is empty only for an unlimited limit that names none.
+	Kind Kind
+	// Units is the rate's number, the number of slots, or the quota. It may be 0.
+	Units     int64
+	Unlimited bool
+	// Shared limits count across tenants.
+	Shared   bool
+	Meter    string
+	Per      []string
+	Replaces []string
+	Mode     Mode
+	Scope    Scope
+	Risk     Risk
+	// Exact forbids leases.
+	Exact bool
+	Queue Queue
+	// Floor is the least share of Units that each region keeps.
+	Floor int64
+	// Pool is set on the limit that holds one tenant to the `max_share` of a shared limit.
+	Pool *Limit
+
+	// Every is the span in which a rate allows Units.
+	Every     time.Duration
+	Algorithm Algorithm
+	// Burst is Units for sliding and fixed windows.
+	Burst int64
+
+	// Hold frees a slot that nobody settles. It is 0 where the policy gives none.
+	Hold time.Duration
+
+	Window WindowUnit
+	// BorrowMax and OverageMax are 0 without borrowing or overage.
+	BorrowMax int64
+	// Repay takes borrowed units from the next window; otherwise they cost BorrowPrice.
+	Repay       bool
+	BorrowPrice *Price
+	OverageMax  int64
+	// OveragePrice is nil where overage is free.
+	OveragePrice *Price
+	// BillExcess prices excess as overage.
+	BillExcess bool
+	// Alerts are percentages of the allowance, in rising order.
+	Alerts []int
+
+	// QuotaMode is Envoy's: such limits deny a call only when all of them that apply are spent.
+	QuotaMode bool
+	// Metadata is a JSON object for Envoy's dynamic metadata, or nil.
+	Metadata json.RawMessage
+
+	compiled
+}
+
+// Queue lets calls wait for a limit. The zero value is no queue.
+type Queue struct {
+	Length int
+	Wait   time.Duration
+}
+
+// sameShape reports whether two quotas count the same thing in the same windows.
+func (l *Limit) sameShape(other *Limit) bool {
+	return l.Meter == other.Meter && l.Window == other.Window && slices.Equal(l.Per, other.Per)
+}

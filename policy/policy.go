@@ -1,0 +1,84 @@
+// Package policy is the policy format and all that follows from it: parsing and checks, matching a
+// request to its limits, tenants' calendars, and terms. It does no I/O and reads no clock, so an
+// enforcer, an import, a replay and a bill all get the same answer from the same History.
+package policy
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/apd/v3"
+)
+
+// Policy is a checked and compiled policy document. It never changes, and is safe for concurrent use.
+type Policy struct {
+	// DefaultPlan serves unknown tenants, with no fee. Without it they are denied.
+	DefaultPlan string
+	// Regions are in the order of the document, and empty if it names none.
+	Regions []Region
+
+	plans  map[string]*Plan
+	shared *limitSet
+	// listed is the `tenants` section, and own the limits of those in it that have any.
+	listed map[string]listing
+	own    map[string]*ownLimits
+
+	endpoints map[string]*endpoint
+	routes    *routeNode
+	meters    map[string][]addend
+	// kept holds the attributes that the log keeps, each with whether it is private.
+	kept           map[string]bool
+	allowUnmatched bool
+	file           string
+}
+
+// Region is a place with its own Redis. A window opens with each cap split by Weight.
+type Region struct {
+	Name   string
+	Weight int64
+}
+
+// HeaderStyle is how much of its numbers a plan's answers show.
+type HeaderStyle string
+
+// The header styles.
+const (
+	HeadersExact  HeaderStyle = "exact"
+	HeadersTiered HeaderStyle = "tiered"
+	HeadersNone   HeaderStyle = "none"
+)
+
+// Plan is a set of limits with its fees, including what it inherits by `extends`.
+type Plan struct {
+	Name string
+	// Currency is an ISO 4217 code. It is empty only if the plan has no fee, minimum or price.
+	Currency string
+	// Fee and Minimum are for a whole period. They are never nil, and must not be changed.
+	Fee, Minimum *apd.Decimal
+	Headers      HeaderStyle
+
+	limits *limitSet
+	at     position
+}
+
+// Plan returns the named plan, or nil.
+func (p *Policy) Plan(name string) *Plan { return p.plans[Normalize(name)] }
+
+// PlanNames returns the names of the plans, sorted.
+func (p *Policy) PlanNames() []string { return slices.Sorted(maps.Keys(p.plans)) }
+
+// Limits returns a plan's limits with the tenant's own merged in; tenant may be empty.
+// For the plan "" it returns the shared limits.
+func (p *Policy) Limits(plan, tenant string) []*Limit { return p.limitsOf(plan, tenant).all() }
+
+// Limit returns one of Limits, or else the shared limit of that name, or else nil.
+func (p *Policy) Limit(plan, tenant, name string) *Limit {
+	name = Normalize(name)
+	if l := p.limitsOf(plan, tenant).find(name); l != nil {
+		return l
+	}
+	return p.shared.find(name)
+}
+
+// HasQuotas reports whether any limit is a quota.
+func (p *Policy) HasQuotas() bool { return p.hasQuotas() }
