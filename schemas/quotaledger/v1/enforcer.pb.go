@@ -176,8 +176,8 @@ type CheckResponse struct {
 	RetryAfter *durationpb.Duration `protobuf:"bytes,6,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	// Set when the check reserved or holds a slot.
 	Ticket string `protobuf:"bytes,7,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	// The limits that applied, shadow limits left out. These are exact whatever the plan's `headers`
-	// setting, so they are for the gateway and not for its client.
+	// The limits that applied, shadow limits left out. Empty if the plan's `headers` setting hides
+	// the numbers.
 	Limits []*LimitStatus `protobuf:"bytes,8,rep,name=limits,proto3" json:"limits,omitempty"`
 	// Response headers for the gateway's client, as the plan's `headers` setting allows.
 	Headers map[string]string `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

@@ -1,0 +1,155 @@
+// Package client puts a Go server behind quotaledger. Its net/http middleware and gRPC
+// interceptors check each call, pass the rate limit headers on, and settle when the handler
+// returns. It needs only a connection to an enforcer, and links no store library.
+package client
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+// Options are a client's settings. The zero value works.
+type Options struct {
+	// Timeout bounds each check and each attempt to settle. The default is a second; keep it above
+	// the longest queue wait in the policy.
+	Timeout time.Duration
+	// FailOpen lets a call through, unrecorded, when no enforcer answers. By default it is refused
+	// as unavailable. A check that the enforcer rejects, as malformed or for its credentials, is
+	// never let through: a caller could otherwise escape its limits with an oversized field.
+	FailOpen bool
+	// Logger hears of failed checks and settlements. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Client checks calls with an enforcer. It is safe for concurrent use.
+type Client struct {
+	enforcer quotaledgerv1.EnforcerClient
+	options  Options
+}
+
+// New returns a client that uses conn, which stays the caller's to close.
+func New(conn grpc.ClientConnInterface, options Options) *Client {
+	options.Timeout = cmp.Or(options.Timeout, time.Second)
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	return &Client{enforcer: quotaledgerv1.NewEnforcerClient(conn), options: options}
+}
+
+// Token is an access token, for grpc.WithPerRPCCredentials.
+type Token string
+
+// GetRequestMetadata sends the token as a bearer token.
+func (t Token) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(t)}, nil
+}
+
+// RequireTransportSecurity is false, because a sidecar often provides the encryption.
+func (Token) RequireTransportSecurity() bool { return false }
+
+// call is what a handler's context knows of its check.
+type call struct {
+	decision *quotaledgerv1.CheckResponse
+
+	mu    sync.Mutex
+	usage map[string]int64
+}
+
+type callKey struct{}
+
+// Decision returns the decision that admitted the call, or nil if the call failed open or was not
+// checked.
+func Decision(ctx context.Context) *quotaledgerv1.CheckResponse {
+	if c, ok := ctx.Value(callKey{}).(*call); ok {
+		return c.decision
+	}
+	return nil
+}
+
+// AddUsage adds to the real usage of a call whose check set `reserve`. When the handler returns,
+// the total replaces the meter's estimate; a meter that was never added to keeps its estimate.
+func AddUsage(ctx context.Context, meter string, units int64) {
+	c, ok := ctx.Value(callKey{}).(*call)
+	if !ok {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.usage == nil {
+		c.usage = map[string]int64{}
+	}
+	c.usage[meter] += units
+}
+
+// check returns no decision for a call that fails open, and an error only for a malformed check.
+func (c *Client) check(ctx context.Context, request *quotaledgerv1.CheckRequest) (*quotaledgerv1.CheckResponse, error) {
+	bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
+	defer cancel()
+	// Never retried: the enforcer may have charged the first attempt.
+	decision, err := c.enforcer.Check(bounded, request)
+	if err == nil {
+		return decision, nil
+	}
+	// ResourceExhausted is gRPC's answer to a message that is too large.
+	if code := status.Code(err); code == codes.InvalidArgument || code == codes.ResourceExhausted {
+		return nil, status.Error(codes.InvalidArgument, status.Convert(err).Message())
+	}
+	// A caller that has gone, or chose a deadline too short to be checked in, is not an outage.
+	open := c.options.FailOpen && unanswered(err) && !ended(ctx)
+	c.options.Logger.WarnContext(ctx, "quotaledger check failed", "tenant", request.GetTenant(),
+		"trace_id", request.GetTraceId(), "failed_open", open, "error", err)
+	if open {
+		return nil, nil //nolint:nilnil // No decision was made, and that is not the call's failure.
+	}
+	return &quotaledgerv1.CheckResponse{Reason: "unavailable"}, nil
+}
+
+func unanswered(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.DeadlineExceeded
+}
+
+func ended(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}
+
+// admit runs the handler of an allowed call and then settles it, also if the handler panics.
+func (c *Client) admit(ctx context.Context, decision *quotaledgerv1.CheckResponse, handler func(context.Context)) {
+	admitted := &call{decision: decision}
+	if decision.GetTicket() != "" {
+		defer c.settle(context.WithoutCancel(ctx), admitted)
+	}
+	handler(context.WithValue(ctx, callKey{}, admitted))
+}
+
+// A ticket counts once, so unlike a check a settlement may be sent again.
+const settleAttempts = 2
+
+func (c *Client) settle(ctx context.Context, admitted *call) {
+	admitted.mu.Lock()
+	request := &quotaledgerv1.SettleRequest{Ticket: admitted.decision.GetTicket(), Usage: admitted.usage}
+	admitted.usage = nil
+	admitted.mu.Unlock()
+
+	var err error
+	for range settleAttempts {
+		bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
+		_, err = c.enforcer.Settle(bounded, request, grpc.WaitForReady(true))
+		cancel()
+		if !unanswered(err) {
+			break
+		}
+	}
+	if err != nil {
+		c.options.Logger.WarnContext(ctx, "quotaledger settlement failed; the call may stay charged at its estimate",
+			"decision_id", admitted.decision.GetDecisionId(), "usage", request.GetUsage(), "error", err)
+	}
+}
