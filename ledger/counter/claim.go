@@ -1,0 +1,216 @@
+package counter
+
+import (
+	"context"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+const (
+	// GrantLife is how long after a take its units may be spent. A true up waits that long after
+	// its seal, so enforcers and reconcilers must agree on it: it is not a setting.
+	GrantLife = time.Second
+	// KeyLife is how long an idempotency key is remembered.
+	KeyLife = 10 * time.Minute
+	// MaxClaims is the most claims in one take or settlement.
+	MaxClaims = 1024
+)
+
+// Counters is what an enforcer needs of Redis or Memory. After an error the outcome is unknown, and
+// the call must not be repeated. No argument is read after a call returns.
+type Counters interface {
+	// Take spends from every claim or from none.
+	Take(ctx context.Context, take Take) (Outcome, error)
+	// GiveBack returns unspent units and frees slots, of any number of tenants.
+	GiveBack(ctx context.Context, returns []Change) error
+	// Settle applies a ticket's changes, and reports false if the ticket was settled before.
+	Settle(ctx context.Context, settlement Settlement) (bool, error)
+	// Renew registers an enforcer's streams, and tells it the time and whether Redis is proven.
+	Renew(ctx context.Context, renewal Renewal) (Pulse, error)
+}
+
+// Kind is how a limit counts.
+type Kind uint8
+
+// The kinds of limit.
+const (
+	Quota Kind = iota
+	// Bucket is a GCRA rate.
+	Bucket
+	// Sliding admits at most Max in any span of Period.
+	Sliding
+	// Fixed admits at most Max in each Period counted from 1970.
+	Fixed
+	// Slots is concurrency. A take holds one slot, whatever it needs above 0.
+	Slots
+)
+
+// Mode is what happens to a claim that does not fit.
+type Mode uint8
+
+// The modes of a claim.
+const (
+	// Enforce denies the whole take.
+	Enforce Mode = iota
+	// Force spends anyway: for soft limits, and for usage that has already happened.
+	Force
+	// Shadow spends nothing from this claim, and lets the others go on.
+	Shadow
+)
+
+// Claim asks one account for units.
+//
+// A tenant's max_share of a shared limit is a second claim in the same take, with the lower
+// number and a Subject that also names the tenant.
+type Claim struct {
+	Kind Kind
+	Mode Mode
+	// The Window is for quotas only.
+	ledger.AccountWindow
+
+	// Need is what the check costs. 0 only looks, and a negative number is a refund.
+	Need int64
+	// Wish is a lease wanted on top of Need. The take grants at most a small fraction of what remains.
+	Wish int64
+
+	// Terms give a quota its cap.
+	Terms policy.Terms
+	// Owed is what this enforcer admitted to a quota without Redis, the last of it at OwedAt.
+	// It counts against the cap until the counter is trued up past OwedAt.
+	Owed   int64
+	OwedAt policy.Instant
+
+	// Max is a rate's units in each Period, or the number of slots.
+	Max int64
+	// Period is a rate's span, or how long a slot is held.
+	Period time.Duration
+	// Burst is a bucket's size.
+	Burst int64
+}
+
+// Take is the claims of one check. They name distinct accounts of one tenant; shared limits, whose
+// tenant is empty, go in a take of their own.
+type Take struct {
+	Claims []Claim
+	// Look answers as a take would, and changes nothing.
+	Look bool
+	// Key makes a repeat of an allowed take, on the same accounts and windows, spend nothing for
+	// KeyLife. A keyed take gets no lease. It is not remembered while a quota is unproven.
+	Key string
+	// Slot names the slots that the take holds. It is random, and goes in the ticket.
+	Slot uint64
+}
+
+// Outcome is the answer to a take.
+type Outcome struct {
+	// Now is the store's clock when the take ran.
+	Now policy.Instant
+	// Allowed is false if an enforced claim did not fit. Then nothing was spent.
+	Allowed bool
+	// Repeat means that the Key was remembered: the take is allowed, and spent nothing.
+	Repeat bool
+	// Unproven means that the quota claims were left out, and are the enforcer's to decide.
+	// Rates and slots were taken as usual.
+	Unproven bool
+	// Results has one element for each claim.
+	Results []Result
+}
+
+// Result is one account after a take.
+type Result struct {
+	// Fits reports whether there was room for Need, whatever the mode.
+	Fits bool
+	// Unproven marks a quota that was left out. It Fits, and every other field is zero.
+	Unproven bool
+	// Taken is Need plus any lease, or 0. For a refund it is negative, and no more than was used.
+	Taken int64
+	// Expires is the last instant that an entry spending Taken may be stamped with.
+	Expires policy.Instant
+	// Cap is a quota's cap, a bucket's size, or Max.
+	Cap int64
+	// Used includes Taken, every enforcer's leases, and Owed while that counts.
+	Used int64
+	// Remaining is Cap less Used, and never negative.
+	Remaining int64
+	// Reset is when the window ends, a rate is whole again, or the first slot expires.
+	Reset policy.Instant
+	// RetryAfter is how long until Need would fit, if it did not. A Need above Cap waits a whole Period.
+	RetryAfter time.Duration
+
+	// The rest is for quotas. Epoch is 0 for a repeat, and for a look at a missing counter.
+	Epoch ledger.Epoch
+	// TruedUp is the watermark of the counter's last true up.
+	TruedUp policy.Instant
+	// Granted and Repaid are what Cap was computed from. Until RepaidKnown, Repaid is assumed.
+	Granted, Repaid int64
+	RepaidKnown     bool
+}
+
+// Change alters what an earlier take spent. For slots it frees Slot, whatever Units is.
+type Change struct {
+	// Claim names the account and a rate's numbers. Its Mode, Need, Wish, Terms and Owed are not read.
+	Claim Claim
+	// Units is what GiveBack returns. For Settle it is the real usage less the estimate.
+	Units int64
+	// Epoch is the take's Result.Epoch. A quota changes only in that epoch.
+	Epoch ledger.Epoch
+	// At is the take's Outcome.Now. A window refunds only units that it still counts.
+	At policy.Instant
+	// Slot is the take's Slot.
+	Slot uint64
+}
+
+// Settlement is the changes of one ticket. They may mix a tenant's limits with shared ones.
+type Settlement struct {
+	// Ticket is the id of the decision that gave the ticket out.
+	Ticket string
+	// Tenant is the ticket's tenant, which decides where the ticket is remembered.
+	Tenant string
+	// Until is when the ticket expires. It is remembered that long.
+	Until   policy.Instant
+	Changes []Change
+}
+
+// Renewal is what an enforcer tells Redis every second, from before its first take.
+type Renewal struct {
+	// Enforcer is the name of the enforcer.
+	Enforcer string
+	// Live is the stream that the enforcer writes. It counts as one enforcer alive.
+	Live string
+	// Unshipped is its older streams that Kafka does not have in full.
+	Unshipped []string
+	// Shipped is streams that are closed and wholly in Kafka. Their enforcer stops counting as alive.
+	Shipped []string
+}
+
+// Pulse is the answer to a renewal.
+type Pulse struct {
+	// Now is the store's clock.
+	Now policy.Instant
+	// Enforcers is how many renewed a live stream in the last few seconds.
+	Enforcers int
+	// Proven reports whether every bucket has a current marker.
+	Proven bool
+}
+
+// Registry is the streams that enforcers have renewed.
+type Registry struct {
+	// Now is the store's clock when the registry was read.
+	Now policy.Instant
+	// Since is when the registry was first used after Redis last restarted, failed over or was flushed.
+	// A stream's silence counts from no earlier, and until enforcers have had time to renew, some may be missing.
+	Since policy.Instant
+	// Streams is sorted by name. A stream stays for an hour after its last renewal.
+	Streams []Registration
+}
+
+// Registration is a stream's last renewal.
+type Registration struct {
+	Stream, Enforcer string
+	// First and Renewed are the first and the last renewal that this Redis knows of.
+	First, Renewed policy.Instant
+	// Live is false for a stream that is only being shipped.
+	Live bool
+}
