@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/config"
+	"quotaledger/internal/output"
+)
+
+// devFolder is where dev keeps its data unless told otherwise, and where the other commands then find its config.
+const devFolder = ".quotaledger"
+
+// settings are the flags that lay over the config.
+type settings struct {
+	path              string
+	redis, clickHouse string
+	kafka             []string
+	data, grpc, http  string
+}
+
+func newRoot() *cobra.Command {
+	s := &settings{}
+	root := &cobra.Command{
+		Use:   "quotaledger",
+		Short: "Rate limits and quotas whose every decision is kept, and billed from",
+		Example: `  quotaledger demo
+  quotaledger dev --policy policy.yaml
+  quotaledger check --tenant acme`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&s.path, "config", "", "config `FILE` (default $QUOTALEDGER_CONFIG, or "+devFolder+"/config.yaml if it exists)")
+	flags.StringVar(&s.redis, "redis", "", "`URL` of Redis")
+	flags.StringSliceVar(&s.kafka, "kafka", nil, "Kafka `BROKERS`, as HOST:PORT,...")
+	flags.StringVar(&s.clickHouse, "clickhouse", "", "`URL` of ClickHouse")
+	root.AddCommand(
+		group("policy", "Check, compare and release policies"),
+		group("tenant", "Keep dated tenant records, without a release"),
+		group("billing", "Close periods, and export what they came to"),
+	)
+	return root
+}
+
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// config returns the settings of a command that uses the stores of a running system.
+func (s *settings) config() (config.Config, error) {
+	path := s.namedPath()
+	if dev := filepath.Join(devFolder, "config.yaml"); path == "" {
+		if _, err := os.Stat(dev); err == nil {
+			path = dev
+		}
+	}
+	return s.over(config.Default(), path)
+}
+
+func (s *settings) namedPath() string { return cmp.Or(s.path, os.Getenv("QUOTALEDGER_CONFIG")) }
+
+func (s *settings) over(c config.Config, path string) (config.Config, error) {
+	err := c.Load(path)
+	c.Redis, c.ClickHouse = cmp.Or(s.redis, c.Redis), cmp.Or(s.clickHouse, c.ClickHouse)
+	c.Data, c.GRPC, c.HTTP = cmp.Or(s.data, c.Data), cmp.Or(s.grpc, c.GRPC), cmp.Or(s.http, c.HTTP)
+	if len(s.kafka) > 0 {
+		c.Kafka = s.kafka
+	}
+	return c, err
+}
+
+// formatFlag gives a command that prints rows its --format.
+func formatFlag(cmd *cobra.Command) *output.Format {
+	format := output.Table
+	cmd.Flags().Var(&format, "format", "how to print rows; json is one object a line")
+	return &format
+}
+
+func newLogger(c config.Log) *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.Level}
+	if c.JSON {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}

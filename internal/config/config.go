@@ -1,0 +1,131 @@
+// Package config holds every setting of the program. A setting comes from its default, then the
+// config file, then its QUOTALEDGER_* variable, then a flag; the last one wins.
+package config
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Config is the config file. A setting's variable is its path in capitals, joined by underscores.
+type Config struct {
+	// Data is the folder of this process: an enforcer's journal, last good releases and allowances.
+	Data   string `yaml:"data,omitempty" env:"DATA"`
+	Region string `yaml:"region" env:"REGION"`
+	// GRPC and HTTP are where dev and serve listen, and where check and usage call.
+	GRPC string `yaml:"grpc" env:"GRPC"`
+	HTTP string `yaml:"http" env:"HTTP"`
+
+	Redis    string `yaml:"redis,omitempty" env:"REDIS"`
+	RedisTLS TLS    `yaml:"redis_tls,omitempty" envPrefix:"REDIS_TLS_"`
+
+	Kafka     []string `yaml:"kafka,omitempty" env:"KAFKA"`
+	KafkaTLS  TLS      `yaml:"kafka_tls,omitempty" envPrefix:"KAFKA_TLS_"`
+	KafkaSASL SASL     `yaml:"kafka_sasl,omitempty" envPrefix:"KAFKA_SASL_"`
+	Topics    Topics   `yaml:"topics" envPrefix:"TOPICS_"`
+
+	ClickHouse string `yaml:"clickhouse,omitempty" env:"CLICKHOUSE"`
+	// ClickHouseReadOnly is the URL that the sql command uses, if it is to have a user of its own.
+	ClickHouseReadOnly string `yaml:"clickhouse_read_only,omitempty" env:"CLICKHOUSE_READ_ONLY"`
+	ClickHouseTLS      TLS    `yaml:"clickhouse_tls,omitempty" envPrefix:"CLICKHOUSE_TLS_"`
+
+	Keys       Keys       `yaml:"keys" envPrefix:"KEYS_"`
+	Enforcer   Enforcer   `yaml:"enforcer" envPrefix:"ENFORCER_"`
+	Recorder   Recorder   `yaml:"recorder" envPrefix:"RECORDER_"`
+	Reconciler Reconciler `yaml:"reconciler" envPrefix:"RECONCILER_"`
+	Billing    Billing    `yaml:"billing" envPrefix:"BILLING_"`
+	Log        Log        `yaml:"log" envPrefix:"LOG_"`
+}
+
+// SASL logs in to Kafka.
+type SASL struct {
+	Mechanism string `yaml:"mechanism,omitempty" env:"MECHANISM"`
+	User      string `yaml:"user,omitempty" env:"USER"`
+	Password  string `yaml:"password,omitempty" env:"PASSWORD"`
+}
+
+// Topics says how missing topics are created.
+type Topics struct {
+	Prefix string `yaml:"prefix" env:"PREFIX"`
+	// Partitions and Replication are the log's own defaults when 0.
+	Partitions  int32 `yaml:"partitions,omitempty" env:"PARTITIONS"`
+	Replication int16 `yaml:"replication,omitempty" env:"REPLICATION"`
+	// Retention expires entries; 0 keeps them for ever.
+	Retention time.Duration `yaml:"retention,omitempty" env:"RETENTION"`
+}
+
+// Keys are what the program trusts and signs with.
+type Keys struct {
+	// Tickets sign reservations. The first signs and all are accepted; every enforcer needs the same.
+	Tickets []Secret `yaml:"tickets,omitempty" env:"TICKETS"`
+	// Private hashes the attributes that the policy calls private.
+	Private Secret `yaml:"private,omitempty" env:"PRIVATE"`
+}
+
+// Enforcer is the enforcer role.
+type Enforcer struct {
+	// Name is recorded with each decision. It defaults to the host's name.
+	Name string `yaml:"name,omitempty" env:"NAME"`
+	// Count is how many enforcers share the region's limits while Redis is away, unless more were seen alive.
+	Count      int           `yaml:"count" env:"COUNT"`
+	Durability string        `yaml:"durability" env:"DURABILITY"`
+	JournalMax int64         `yaml:"journal_max_bytes" env:"JOURNAL_MAX_BYTES"`
+	RedisWait  time.Duration `yaml:"redis_wait" env:"REDIS_WAIT"`
+	// Drain is how long a stopping enforcer waits for Kafka to take the rest of its journal.
+	Drain time.Duration `yaml:"drain" env:"DRAIN"`
+}
+
+// Recorder is the recorder role.
+type Recorder struct {
+	// AbandonAfter is how long a stream may be silent in both Kafka and Redis.
+	AbandonAfter time.Duration `yaml:"abandon_after" env:"ABANDON_AFTER"`
+}
+
+// Reconciler is the reconciler role.
+type Reconciler struct {
+	RaiseEvery time.Duration `yaml:"raise_every" env:"RAISE_EVERY"`
+	SealEvery  time.Duration `yaml:"seal_every" env:"SEAL_EVERY"`
+}
+
+// Billing is the biller role.
+type Billing struct {
+	// Schedule is a cron expression in UTC. It only wakes the biller: what is due comes from the ledger.
+	Schedule string `yaml:"schedule" env:"SCHEDULE"`
+	// Grace is how long a period stays open for late usage after it ends.
+	Grace time.Duration `yaml:"grace" env:"GRACE"`
+}
+
+// Log is the program's own log, on standard error.
+type Log struct {
+	Level slog.Level `yaml:"level" env:"LEVEL"`
+	JSON  bool       `yaml:"json,omitempty" env:"JSON"`
+}
+
+// Default returns the settings for production.
+func Default() Config {
+	return Config{
+		Region: "default",
+		GRPC:   "127.0.0.1:8081",
+		HTTP:   "127.0.0.1:8080",
+		Topics: Topics{Prefix: "quotaledger"},
+		Enforcer: Enforcer{
+			Count: 1, Durability: "process", JournalMax: 4 << 30,
+			RedisWait: 250 * time.Millisecond, Drain: 20 * time.Second,
+		},
+		Recorder:   Recorder{AbandonAfter: 2 * time.Minute},
+		Reconciler: Reconciler{RaiseEvery: 2 * time.Second, SealEvery: time.Minute},
+		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
+	}
+}
+
+// Dev returns the settings for one machine, where healing and closing should show within seconds
+// and a busy processor should not look like an outage.
+func Dev() Config {
+	c := Default()
+	c.Topics.Partitions = 2
+	c.Enforcer.RedisWait = time.Second
+	c.Recorder.AbandonAfter = 5 * time.Second
+	c.Reconciler = Reconciler{RaiseEvery: 500 * time.Millisecond, SealEvery: 2 * time.Second}
+	c.Billing.Schedule, c.Billing.Grace = "@every 2s", 0
+	return c
+}
