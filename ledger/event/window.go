@@ -1,0 +1,88 @@
+package event
+
+import (
+	"strconv"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+// Window names an account and one of its windows.
+type Window struct {
+	Tenant      string         `json:"tenant"`
+	Limit       string         `json:"limit_name"`
+	Subject     string         `json:"subject"`
+	WindowStart policy.Instant `json:"window_start"`
+	WindowEnd   policy.Instant `json:"window_end"`
+}
+
+// WindowOf names an account's window in an event.
+func WindowOf(of ledger.AccountWindow) Window {
+	return Window{of.Tenant, of.Limit, of.Subject, of.Window.Start, of.Window.End}
+}
+
+// AccountWindow is the inverse of WindowOf.
+func (w Window) AccountWindow() ledger.AccountWindow {
+	return ledger.AccountWindow{
+		Account: ledger.Account{Tenant: w.Tenant, Limit: w.Limit, Subject: w.Subject},
+		Window:  policy.Window{Start: w.WindowStart, End: w.WindowEnd},
+	}
+}
+
+func (w Window) tenant() string { return w.Tenant }
+
+func (w Window) id(about string, number int) string {
+	return newID(about, w.Tenant, w.Limit, w.Subject, w.WindowStart.String(), w.WindowEnd.String(), strconv.Itoa(number))
+}
+
+// Threshold says that an account has used a share of its allowance. It comes once for each window and percent.
+type Threshold struct {
+	Window
+	Percent   int   `json:"percent"`
+	Allowance int64 `json:"allowance"`
+	// Used is what the ledger held when the biller looked.
+	Used int64 `json:"used"`
+}
+
+// EventID implements Data.
+func (t *Threshold) EventID() string { return t.id("threshold", t.Percent) }
+
+func (t *Threshold) eventType() Type { return ThresholdReached }
+
+// Statement is one revision of a closed window. It holds totals, and replaces the revision before it.
+type Statement struct {
+	Window
+	// Revision is 1 for the close.
+	Revision int `json:"revision"`
+	Totals
+	// RepayUnits is what this revision adds to the units that are to be repaid. It is negative
+	// when the revision lowers what was borrowed.
+	RepayUnits int64 `json:"repay_units"`
+	// RepayWindowStart names the window whose allowance RepayUnits come out of.
+	RepayWindowStart policy.Instant `json:"repay_window_start"`
+}
+
+// Totals are the numbers of a statement.
+type Totals struct {
+	Quota   int64 `json:"quota"`
+	Granted int64 `json:"granted"`
+	Repaid  int64 `json:"repaid"`
+	Used    int64 `json:"used"`
+	policy.Split
+	Approximate int64 `json:"approximate"`
+}
+
+// TotalsOf returns the numbers of a statement.
+func TotalsOf(s ledger.Statement) Totals {
+	return Totals{s.Quota, s.Granted, s.Repaid, s.Used, s.Split, s.Approximate}
+}
+
+// EventID implements Data.
+func (s *Statement) EventID() string { return s.id("statement", s.Revision) }
+
+func (s *Statement) eventType() Type {
+	if s.Revision > 1 {
+		return StatementRevised
+	}
+	return StatementClosed
+}
