@@ -1,0 +1,33 @@
+# Developer tools are built into bin/tools, at the versions in tools/go.mod.
+TOOLS := $(CURDIR)/bin/tools
+# Extra flags for `go test`, such as -race or -run NAME.
+TESTFLAGS ?=
+
+# Only the packages whose tests use a store can behave differently on real ones.
+STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
+	awk '/internal\/embedded/ {print $$1}')
+
+.PHONY: build run test test-real lint generate
+
+build:
+	go build -o bin/quotaledger ./cmd/quotaledger
+
+run: build
+	@bin/quotaledger demo
+
+test:
+	go test $(TESTFLAGS) ./...
+
+# Needs what .ci/install installs. The tag adds the tests that have no embedded form.
+test-real:
+	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 20m $(TESTFLAGS) $(STORE_PACKAGES)
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
+	$(TOOLS)/golangci-lint run
+	$(TOOLS)/buf lint
+
+generate: $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto)
+	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
+
+$(TOOLS)/%: tools/go.mod
+	cd tools && go build -o $@ $$(go list tool | grep '/$*$$')
