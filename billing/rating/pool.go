@@ -1,0 +1,94 @@
+package rating
+
+import (
+	"math/big"
+	"slices"
+
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// pool is the units of one limit that share a place in its tiers: either the borrowed ones, or
+// overage with billed excess. A change of price starts a new run and keeps the place.
+type pool struct {
+	runs []run
+	// billed and used are the totals that tiers count, for each basis.
+	billed, used int64
+}
+
+// run is units in a row at one price.
+type run struct {
+	Usage
+	kind  event.LineKind
+	price *policy.Price
+	units int64
+	// billedBefore and usedBefore are where the run starts, for each basis.
+	billedBefore, usedBefore int64
+}
+
+func pools(usage []Usage) (borrowed, overage pool) {
+	var used int64
+	for _, u := range usage {
+		used += max(0, u.Included)
+		if !u.Terms.Repay {
+			borrowed.add(u, event.Borrowed, u.Limit.BorrowPrice, u.Borrowed, used)
+		}
+		used += max(0, u.Borrowed)
+		overage.add(u, event.Overage, u.Limit.OveragePrice, u.Overage, used)
+		used += max(0, u.Overage)
+		if u.Limit.BillExcess {
+			overage.add(u, event.Excess, u.Limit.OveragePrice, u.Excess, used)
+		}
+		used += max(0, u.Excess)
+	}
+	borrowed.used, overage.used = used, used
+	return borrowed, overage
+}
+
+func (p *pool) add(u Usage, kind event.LineKind, price *policy.Price, units, usedBefore int64) {
+	if price != nil && units != 0 {
+		p.runs = append(p.runs, run{u, kind, price, units, p.billed, usedBefore})
+	}
+	p.billed += max(0, units)
+}
+
+func (p *pool) charge(lines *exactLines) {
+	flat := p.runWithVolumeFlat()
+	var previous *run
+	for i, r := range p.runs {
+		var amount *big.Rat
+		if r.units < 0 {
+			// Units that an earlier period billed have no place in this period's tiers.
+			amount = cost(r.price, place{units: -r.units, total: -r.units, volumeFlat: true})
+			amount.Neg(amount)
+		} else {
+			at := place{before: r.before(r.price), units: r.units, total: p.billed, volumeFlat: i == flat}
+			if r.price.BasisUsed {
+				at.total = p.used
+			}
+			if previous != nil {
+				at.reached = previous.before(r.price) + previous.units
+			}
+			amount, previous = cost(r.price, at), &p.runs[i]
+		}
+		item := event.Item{Kind: r.kind, Plan: r.Terms.Plan, Limit: r.Limit.Name, Price: describe(r.price)}
+		lines.add(item, r.Currency, r.Terms.PolicyVersion, r.units, amount)
+	}
+}
+
+func (r run) before(price *policy.Price) int64 {
+	if price.BasisUsed {
+		return r.usedBefore
+	}
+	return r.billedBefore
+}
+
+// runWithVolumeFlat picks the one run that pays a volume tier's flat part: the first at the period's last price.
+func (p *pool) runWithVolumeFlat() int {
+	for _, last := range slices.Backward(p.runs) {
+		if last.units > 0 && last.price.Form == policy.Volume {
+			return slices.IndexFunc(p.runs, func(r run) bool { return r.units > 0 && r.price == last.price })
+		}
+	}
+	return -1
+}

@@ -1,0 +1,110 @@
+package rating
+
+import (
+	"fmt"
+	"math/big"
+	"strings"
+
+	"github.com/cockroachdb/apd/v3"
+
+	"quotaledger/policy"
+)
+
+// place is where a run of units stands among those that a price's tiers count.
+type place struct {
+	before, units int64
+	// reached is the last place that an earlier run paid for, so its tier's flat part is paid.
+	reached int64
+	// total picks the volume tier, whose flat part this run pays if volumeFlat is set.
+	total      int64
+	volumeFlat bool
+}
+
+func cost(price *policy.Price, at place) *big.Rat {
+	end := at.before + at.units
+	switch price.Form {
+	case policy.Package:
+		begun := func(units int64) int64 { return (units + price.Per - 1) / price.Per }
+		return times(exact(price.Amount), begun(end)-begun(at.before), 1)
+	case policy.Graduated:
+		amount, floor := new(big.Rat), int64(0)
+		for i, tier := range price.Tiers {
+			top := tier.UpTo
+			if i == len(price.Tiers)-1 {
+				top = end
+			}
+			if inTier := min(end, top) - max(at.before, floor); inTier > 0 {
+				amount.Add(amount, tierCost(tier, inTier, at.reached <= floor))
+			}
+			floor = top
+		}
+		return amount
+	case policy.Volume:
+		i := 0
+		for i < len(price.Tiers)-1 && at.total > price.Tiers[i].UpTo {
+			i++
+		}
+		return tierCost(price.Tiers[i], at.units, at.volumeFlat)
+	default:
+		return times(exact(price.Amount), at.units, price.Per)
+	}
+}
+
+func tierCost(tier policy.Tier, units int64, withFlat bool) *big.Rat {
+	amount := times(exact(tier.Unit), units, tier.Per)
+	if withFlat {
+		amount.Add(amount, exact(tier.Flat))
+	}
+	return amount
+}
+
+// describe puts a price in words. They are part of a line's item, and adjustments match lines by
+// item, so the same price must keep the same words in every later build.
+func describe(price *policy.Price) string {
+	switch {
+	case price == nil:
+		return ""
+	case price.Form == policy.PerUnit:
+		return perUnits(price.Amount, price.Per)
+	case price.Form == policy.Package:
+		return fmt.Sprintf("%s per package of %d", number(price.Amount), price.Per)
+	}
+	tiers := make([]string, len(price.Tiers))
+	for i, tier := range price.Tiers {
+		tiers[i] = perUnits(tier.Unit, tier.Per)
+		if !tier.Flat.IsZero() {
+			tiers[i] += " plus " + number(tier.Flat)
+		}
+		if i < len(price.Tiers)-1 {
+			tiers[i] += fmt.Sprintf(" up to %d", tier.UpTo)
+		}
+	}
+	form := string(price.Form)
+	if price.BasisUsed {
+		form += " by used units"
+	}
+	return form + ": " + strings.Join(tiers, ", then ")
+}
+
+func perUnits(amount *apd.Decimal, per int64) string {
+	if per == 1 {
+		return number(amount) + " each"
+	}
+	return fmt.Sprintf("%s per %d", number(amount), per)
+}
+
+// number drops trailing zeros, so that 0.30 and 0.3 are one price.
+func number(d *apd.Decimal) string {
+	var reduced apd.Decimal
+	reduced.Reduce(d)
+	return reduced.Text('f')
+}
+
+func exact(d *apd.Decimal) *big.Rat {
+	value, _ := new(big.Rat).SetString(d.Text('f')) // A policy holds only finite decimals.
+	return value
+}
+
+func times(value *big.Rat, numerator, denominator int64) *big.Rat {
+	return value.Mul(value, big.NewRat(numerator, denominator))
+}

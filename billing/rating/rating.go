@@ -1,0 +1,164 @@
+// Package rating turns a period's usage into lines of money. It is a plain function of its input:
+// a quote, a preview, a close and an adjustment all call Rate. Amounts stay exact until each line
+// is rounded, once, to its currency's minor unit.
+package rating
+
+import (
+	"cmp"
+	"math/big"
+	"slices"
+
+	"quotaledger/ledger/event"
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+)
+
+// Input is everything that one tenant's period is rated from.
+type Input struct {
+	Days    []Days
+	Usage   []Usage
+	Entered []Entered
+}
+
+// Days are Count of a whole period's Of days, on one plan of one release.
+type Days struct {
+	Plan      *policy.Plan
+	Version   uint32
+	Count, Of int
+}
+
+// Usage is what a limit's accounts used in the period under one set of terms. Its numbers are
+// negative where a top-up or a correction took back what an earlier period billed of the same window.
+type Usage struct {
+	Limit    *policy.Limit
+	Currency string
+	Terms    policy.Terms
+	policy.Split
+}
+
+// Entered is a credit, which is negative, or a debit.
+type Entered struct {
+	ID       string
+	Amount   money.Amount
+	Currency string
+}
+
+// Line is a line with its currency.
+type Line struct {
+	event.Line
+	Currency string `json:"-"`
+}
+
+// Rate returns the period's lines: fees, usage by limit, the top-up to the minimum, credits and debits.
+func Rate(in Input) []Line {
+	var charges exactLines
+	for _, d := range in.Days {
+		if !d.Plan.Fee.IsZero() {
+			item := event.Item{Kind: event.Fee, Plan: d.Plan.Name, Price: number(d.Plan.Fee) + " per period"}
+			charges.add(item, d.Plan.Currency, d.Version, int64(d.Count), d.share(exact(d.Plan.Fee)))
+		}
+	}
+	for _, usage := range byLimit(in.Usage) {
+		borrowed, overage := pools(usage)
+		borrowed.charge(&charges)
+		overage.charge(&charges)
+	}
+	lines := charges.round()
+	lines = append(lines, topUps(in.Days, lines)...)
+	for _, e := range in.Entered {
+		item := event.Item{Kind: event.Debit, Reference: e.ID}
+		if e.Amount.Sign() < 0 {
+			item.Kind = event.Credit
+		}
+		lines = append(lines, Line{event.Line{Item: item, Amount: e.Amount.In(e.Currency)}, e.Currency})
+	}
+	return lines
+}
+
+// Total sums the lines that are in a currency.
+func Total(lines []Line, currency string) money.Amount {
+	var total money.Amount
+	for _, line := range lines {
+		if line.Currency == currency {
+			total = total.Add(line.Amount)
+		}
+	}
+	return total.In(currency)
+}
+
+func (d Days) share(whole *big.Rat) *big.Rat { return times(whole, int64(d.Count), int64(d.Of)) }
+
+// topUps raises fees and usage together to the prorated minimum.
+func topUps(days []Days, lines []Line) []Line {
+	var minimums exactLines
+	for _, d := range days {
+		if !d.Plan.Minimum.IsZero() {
+			minimums.add(event.Item{Kind: event.Minimum}, d.Plan.Currency, d.Version, 0, d.share(exact(d.Plan.Minimum)))
+		}
+	}
+	var short []Line
+	for _, line := range minimums.round() {
+		line.Plan, line.Price = days[len(days)-1].Plan.Name, "at least "+line.Amount.String()
+		if line.Amount = line.Amount.Sub(Total(lines, line.Currency)); line.Amount.Sign() > 0 {
+			short = append(short, line)
+		}
+	}
+	return short
+}
+
+// byLimit groups usage by limit name, each in the order of its terms. Neighbours with the same
+// prices become one, so that a release that changes something else changes no amount.
+func byLimit(usage []Usage) [][]Usage {
+	sorted := slices.SortedFunc(slices.Values(usage), func(a, b Usage) int {
+		return cmp.Or(cmp.Compare(a.Limit.Name, b.Limit.Name), a.Terms.Compare(b.Terms))
+	})
+	var groups [][]Usage
+	for i, u := range sorted {
+		if i == 0 || sorted[i-1].Limit.Name != u.Limit.Name {
+			groups = append(groups, []Usage{u})
+			continue
+		}
+		group := &groups[len(groups)-1]
+		if last := &(*group)[len(*group)-1]; last.pricedAs(u) {
+			last.Split = last.Add(u.Split)
+		} else {
+			*group = append(*group, u)
+		}
+	}
+	return groups
+}
+
+func (u Usage) pricedAs(other Usage) bool {
+	return u.Terms.Plan == other.Terms.Plan && u.Terms.Repay == other.Terms.Repay && u.Currency == other.Currency &&
+		u.Limit.BillExcess == other.Limit.BillExcess &&
+		describe(u.Limit.OveragePrice) == describe(other.Limit.OveragePrice) &&
+		describe(u.Limit.BorrowPrice) == describe(other.Limit.BorrowPrice)
+}
+
+// exactLines adds up charges by item and currency, in the order in which each first came.
+type exactLines []exactLine
+
+type exactLine struct {
+	Line
+	exact *big.Rat
+}
+
+func (lines *exactLines) add(item event.Item, currency string, version uint32, units int64, amount *big.Rat) {
+	i := slices.IndexFunc(*lines, func(l exactLine) bool { return l.Item == item && l.Currency == currency })
+	if i < 0 {
+		i = len(*lines)
+		*lines = append(*lines, exactLine{Line{event.Line{Item: item, PolicyVersion: version}, currency}, new(big.Rat)})
+	}
+	line := &(*lines)[i]
+	line.Units += units
+	line.exact.Add(line.exact, amount)
+}
+
+func (lines exactLines) round() []Line {
+	rounded := make([]Line, len(lines))
+	for i, line := range lines {
+		rounded[i] = line.Line
+		rounded[i].Amount = money.Round(line.exact, line.Currency)
+	}
+	return rounded
+}
