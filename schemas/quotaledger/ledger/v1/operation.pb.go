@@ -346,8 +346,10 @@ type Abandonment struct {
 	LastSeq    uint64 `protobuf:"varint,2,opt,name=last_seq,json=lastSeq,proto3" json:"last_seq,omitempty"`
 	LastTimeUs int64  `protobuf:"varint,3,opt,name=last_time_us,json=lastTimeUs,proto3" json:"last_time_us,omitempty"`
 	// Who gave the command; empty when the stream timed out.
-	Actor         string `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
-	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Actor  string `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The latest entry that the ledger held. The stream holds the watermark again once a later one arrives.
+	HighestSeq    uint64 `protobuf:"varint,6,opt,name=highest_seq,json=highestSeq,proto3" json:"highest_seq,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +417,13 @@ func (x *Abandonment) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Abandonment) GetHighestSeq() uint64 {
+	if x != nil {
+		return x.HighestSeq
+	}
+	return 0
 }
 
 // Proof says that a Redis that had restarted, failed over or been flushed agrees with the ledger again.
@@ -515,14 +524,16 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"used_after\x18\n" +
 	" \x01(\x03R\tusedAfter\x12!\n" +
 	"\fwatermark_us\x18\v \x01(\x03R\vwatermarkUs\x12\x14\n" +
-	"\x05proof\x18\f \x01(\tR\x05proof\"\x90\x01\n" +
+	"\x05proof\x18\f \x01(\tR\x05proof\"\xb1\x01\n" +
 	"\vAbandonment\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12\x19\n" +
 	"\blast_seq\x18\x02 \x01(\x04R\alastSeq\x12 \n" +
 	"\flast_time_us\x18\x03 \x01(\x03R\n" +
 	"lastTimeUs\x12\x14\n" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"r\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vhighest_seq\x18\x06 \x01(\x04R\n" +
+	"highestSeq\"r\n" +
 	"\x05Proof\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
 	"\n" +

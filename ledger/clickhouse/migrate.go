@@ -1,0 +1,106 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+
+	schema "quotaledger/schemas/clickhouse"
+)
+
+const createMigrations = `CREATE TABLE IF NOT EXISTS migrations (
+	name String, applied_at DateTime('UTC') DEFAULT now()
+) ENGINE = ReplacingMergeTree ORDER BY name`
+
+var (
+	statementEnd = regexp.MustCompile(`;[ \t]*(\r?\n|$)`)
+	commentLine  = regexp.MustCompile(`(?m)^\s*--.*$`)
+	plainEngine  = regexp.MustCompile(`ENGINE = (\w*MergeTree)`)
+)
+
+// Migrate creates the database and applies the migrations that it lacks. Any number of processes
+// may do so at once, since every statement can be repeated. It refuses a database that a newer
+// release has migrated.
+func (s *Store) Migrate(ctx context.Context) error {
+	if err := s.createDatabase(ctx); err != nil {
+		return s.failed("create database "+s.database, err)
+	}
+	var engine string
+	err := s.conn.QueryRow(ctx, `SELECT engine FROM system.databases WHERE name = currentDatabase()`).Scan(&engine)
+	if err != nil {
+		return s.failed("read the database's engine", err)
+	}
+	replicated := engine == "Replicated"
+	if err := s.run(ctx, createMigrations, replicated); err != nil {
+		return s.failed("create the table of migrations", err)
+	}
+	var applied []string
+	if err := s.conn.QueryRow(ctx, `SELECT groupUniqArray(name) FROM migrations`).Scan(&applied); err != nil {
+		return s.failed("read the applied migrations", err)
+	}
+	names, err := fs.Glob(schema.Migrations, "*.sql")
+	if err != nil {
+		return err
+	}
+	for _, name := range applied {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("ClickHouse at %s: a newer release has applied migration %s to database %q; upgrade quotaledger", s.address, name, s.database)
+		}
+	}
+	for _, name := range names {
+		if slices.Contains(applied, name) {
+			continue
+		}
+		if err := s.apply(ctx, name, replicated); err != nil {
+			return s.failed("apply migration "+name, err)
+		}
+	}
+	return nil
+}
+
+// createDatabase leaves an existing database alone, so a user without the right to create one can migrate.
+func (s *Store) createDatabase(ctx context.Context) error {
+	if err := s.conn.Ping(ctx); !hasCode(err, codeUnknownDatabase) {
+		return err
+	}
+	options := s.options
+	options.Auth.Database = "system"
+	conn, err := ch.Open(&options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.Exec(ctx, `CREATE DATABASE IF NOT EXISTS {name:Identifier}`, ch.Named("name", s.database))
+}
+
+func (s *Store) apply(ctx context.Context, name string, replicated bool) error {
+	script, err := fs.ReadFile(schema.Migrations, name)
+	if err != nil {
+		return err
+	}
+	if err := s.run(ctx, string(script), replicated); err != nil {
+		return err
+	}
+	return s.Insert(ctx, "migrations (name)", [][]any{{name}})
+}
+
+func (s *Store) run(ctx context.Context, script string, replicated bool) error {
+	if replicated {
+		script = plainEngine.ReplaceAllString(script, "ENGINE = Replicated$1")
+	}
+	for _, statement := range statementEnd.Split(commentLine.ReplaceAllString(script, ""), -1) {
+		if statement = strings.TrimSpace(statement); statement == "" {
+			continue
+		}
+		if err := s.conn.Exec(ctx, statement); err != nil {
+			first, _, _ := strings.Cut(statement, "\n")
+			return fmt.Errorf("%s: %w", first, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package clickhouse
+
+import (
+	"context"
+	"reflect"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+)
+
+// Rows is the result of a query, read one row at a time. It must be closed.
+type Rows struct {
+	rows    driver.Rows
+	targets []any
+	err     error
+}
+
+// Query runs SQL that the server holds to reading. Any arguments replace $1, $2 and so on.
+func (s *Store) Query(ctx context.Context, query string, args ...any) (*Rows, error) {
+	rows, err := s.conn.Query(ch.Context(ctx, ch.WithSettings(ch.Settings{"readonly": 1})), query, args...)
+	if err != nil {
+		return nil, s.failed("query", err)
+	}
+	r := &Rows{rows: rows}
+	for _, column := range rows.ColumnTypes() {
+		r.targets = append(r.targets, reflect.New(column.ScanType()).Interface())
+	}
+	return r, nil
+}
+
+// Columns returns the names of the columns.
+func (r *Rows) Columns() []string { return r.rows.Columns() }
+
+// Next returns the next row, or false after the last one or an error. Each value has the Go type
+// of its column, such as string, uint64, bool, time.Time, a slice or a map. NULL is nil.
+func (r *Rows) Next() ([]any, bool) {
+	if r.err != nil || !r.rows.Next() {
+		return nil, false
+	}
+	if r.err = r.rows.Scan(r.targets...); r.err != nil {
+		return nil, false
+	}
+	row := make([]any, len(r.targets))
+	for i, target := range r.targets {
+		held := reflect.ValueOf(target).Elem()
+		if value := reflect.Indirect(held); value.IsValid() {
+			row[i] = value.Interface()
+			// A big integer prints through its pointer.
+			if _, prints := held.Interface().(interface{ BitLen() int }); prints {
+				row[i] = held.Interface()
+			}
+		}
+		held.SetZero()
+	}
+	return row, true
+}
+
+// Close ends the query, and returns the error that cut it short, if any.
+func (r *Rows) Close() error {
+	closing := r.rows.Close()
+	if r.err != nil {
+		return r.err
+	}
+	return closing
+}
