@@ -106,7 +106,7 @@ func (c *Client) check(ctx context.Context, request *quotaledgerv1.CheckRequest)
 	c.options.Logger.WarnContext(ctx, "quotaledger check failed", "tenant", request.GetTenant(),
 		"trace_id", request.GetTraceId(), "failed_open", open, "error", err)
 	if open {
-		return nil, nil //nolint:nilnil // No decision was made, and that is not the call's failure.
+		return nil, nil // No decision was made, and that is not the call's failure.
 	}
 	return &quotaledgerv1.CheckResponse{Reason: "unavailable"}, nil
 }

@@ -51,7 +51,7 @@ func Plain(status int, detail string) Problem {
 
 // JSON returns the body, on one line.
 func (p Problem) JSON() []byte {
-	body, _ := json.Marshal(p) //nolint:errchkjson // Strings and an int always encode.
+	body, _ := json.Marshal(p) // Strings and an int always encode.
 	return body
 }
 

@@ -1,0 +1,125 @@
+// Package door is how calls reach an enforcer: the check API over gRPC and JSON, Envoy's rate limit
+// service, and forward-auth. A door translates and counts; it decides nothing.
+package door
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/problem"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+// maxMessage is the most bytes in one gRPC message or HTTP body.
+const maxMessage = 1 << 20
+
+// Options are the doors' settings. The zero value works.
+type Options struct {
+	// LegacyHeaders adds X-RateLimit-Limit, -Remaining and -Reset.
+	LegacyHeaders bool
+	// EnvoyMetadata repeats the request's domain and descriptors in Envoy's dynamic metadata, as
+	// envoyproxy/ratelimit does under RESPONSE_DYNAMIC_METADATA. It costs CPU on every check.
+	EnvoyMetadata bool
+	// Metrics receives the doors' metrics, unless it is nil.
+	Metrics prometheus.Registerer
+}
+
+// Doors serve one enforcer.
+type Doors struct {
+	enforcer *enforcer.Enforcer
+	options  Options
+	metrics  *metrics
+}
+
+// New returns the doors to e.
+func New(e *enforcer.Enforcer, options Options) *Doors {
+	return &Doors{enforcer: e, options: options, metrics: newMetrics(options.Metrics)}
+}
+
+// Register adds the check API and Envoy's service to a server that was made with ServerOptions.
+func (d *Doors) Register(server grpc.ServiceRegistrar) {
+	quotaledgerv1.RegisterEnforcerServer(server, &checkAPI{Doors: d, counts: d.metrics.door("grpc")})
+	server.RegisterService(&envoyServiceDesc, &envoyService{Doors: d, counts: d.metrics.door("envoy")})
+}
+
+// Mux is the part of an http.ServeMux that doors need.
+type Mux interface {
+	Handle(pattern string, handler http.Handler)
+}
+
+// Mount adds the JSON routes and forward-auth to mux.
+func (d *Doors) Mount(mux Mux) {
+	api := &checkAPI{Doors: d, counts: d.metrics.door("json")}
+	mux.Handle("POST /v1/check", post(api.Check))
+	mux.Handle("POST /v1/check-batch", post(api.CheckBatch))
+	mux.Handle("POST /v1/settle", post(api.Settle))
+	mux.Handle("GET /v1/usage", http.HandlerFunc(api.serveUsage))
+	mux.Handle("POST /json", &envoyService{Doors: d, counts: d.metrics.door("envoy")})
+	mux.Handle("/v1/auth", &forwardAuth{Doors: d, counts: d.metrics.door("auth")})
+}
+
+// failure is a request that got no decision. It reads as a gRPC status or as an HTTP problem.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+func invalid(field, problem string) error {
+	return &policy.FieldError{Field: field, Problem: problem}
+}
+
+// GRPCStatus is how the gRPC server learns an error's code.
+func (f failure) GRPCStatus() *status.Status {
+	if field, ok := errors.AsType[*policy.FieldError](f.error); ok {
+		plain := status.New(codes.InvalidArgument, f.Error())
+		detailed, err := plain.WithDetails(&errdetails.BadRequest{
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: field.Field, Description: field.Problem}},
+		})
+		if err != nil {
+			return plain
+		}
+		return detailed
+	}
+	if errors.Is(f.error, enforcer.ErrUnavailable) {
+		return status.New(codes.Unavailable, f.Error())
+	}
+	return status.FromContextError(f.error)
+}
+
+func problemOf(err error) problem.Problem {
+	if field, ok := errors.AsType[*policy.FieldError](err); ok {
+		p := problem.Plain(http.StatusBadRequest, err.Error())
+		p.Field = field.Field
+		return p
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return problem.Plain(http.StatusRequestEntityTooLarge, "body: is larger than 1 MiB; send smaller batches")
+	}
+	switch {
+	case status.Code(err) == codes.NotFound:
+		return problem.Plain(http.StatusNotFound, status.Convert(err).Message())
+	case status.Code(err) == codes.Unavailable, errors.Is(err, context.Canceled):
+		return problem.Plain(http.StatusServiceUnavailable, err.Error())
+	}
+	return problem.Plain(http.StatusInternalServerError, err.Error())
+}
+
+// decisionID is empty for a decision that has no entry of its own.
+func decisionID(a *enforcer.Answer) string {
+	if a.ID.Seq == 0 {
+		return ""
+	}
+	return a.ID.String()
+}
+
+func denial(a *enforcer.Answer) problem.Problem {
+	return problem.Denial(string(a.Reason), a.DeniedBy, decisionID(a))
+}

@@ -1,0 +1,107 @@
+package door
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"quotaledger/enforcer"
+)
+
+// envoyService is envoy.service.ratelimit.v3.RateLimitService.
+type envoyService struct {
+	*Doors
+	counts *doorCounts
+}
+
+// envoyServiceDesc stands in for the generated description, whose handler decodes by reflection.
+var envoyServiceDesc = grpc.ServiceDesc{
+	ServiceName: rlsv3.RateLimitService_ServiceDesc.ServiceName,
+	Metadata:    rlsv3.RateLimitService_ServiceDesc.Metadata,
+	HandlerType: (*any)(nil),
+	Methods:     []grpc.MethodDesc{{MethodName: "ShouldRateLimit", Handler: handleShouldRateLimit}},
+}
+
+// envoyCall is one request and the memory to answer it with.
+type envoyCall struct {
+	// wire is the encoded request. The strings below are parts of it.
+	wire    string
+	domain  string
+	parts   []enforcer.Part
+	options enforcer.Options
+
+	descriptors []descriptorMemory
+	keys        []byte
+	answer      enforcer.Answer
+	headers     headers
+	out         writer
+}
+
+var envoyCalls = sync.Pool{New: func() any { return new(envoyCall) }}
+
+func handleShouldRateLimit(server any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+	service, call := server.(*envoyService), envoyCalls.Get().(*envoyCall)
+	defer envoyCalls.Put(call)
+	if err := decode(call); err != nil {
+		return nil, err
+	}
+	if intercept == nil {
+		return service.decide(ctx, call)
+	}
+	info := &grpc.UnaryServerInfo{Server: server, FullMethod: rlsv3.RateLimitService_ShouldRateLimit_FullMethodName}
+	return intercept(ctx, call, info, func(ctx context.Context, _ any) (any, error) { return service.decide(ctx, call) })
+}
+
+func (s *envoyService) decide(ctx context.Context, call *envoyCall) (encoded, error) {
+	start := time.Now()
+	err := call.readRequest()
+	if err == nil {
+		err = s.enforcer.CheckParts(ctx, call.parts, call.options, &call.answer)
+	}
+	if err == nil {
+		err = call.writeResponse(s.options)
+	}
+	if err != nil {
+		return nil, s.counts.failed(err)
+	}
+	s.counts.decided(&call.answer)
+	s.counts.took(start)
+	return bytes.Clone(call.out), nil
+}
+
+// ServeHTTP is the /json route of envoyproxy/ratelimit, with its field names and statuses.
+func (s *envoyService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	response, err := s.decideJSON(w, r)
+	if err != nil {
+		problemOf(err).Write(w)
+		return
+	}
+	status := http.StatusOK
+	if response.GetOverallCode() == rlsv3.RateLimitResponse_OVER_LIMIT {
+		status = http.StatusTooManyRequests
+	}
+	writeJSON(w, status, protojson.MarshalOptions{}, response)
+}
+
+func (s *envoyService) decideJSON(w http.ResponseWriter, r *http.Request) (*rlsv3.RateLimitResponse, error) {
+	request, response := new(rlsv3.RateLimitRequest), new(rlsv3.RateLimitResponse)
+	if err := readJSON(w, r, request); err != nil {
+		return nil, err
+	}
+	wire, err := proto.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := s.decide(r.Context(), &envoyCall{wire: string(wire)})
+	if err != nil {
+		return nil, err
+	}
+	return response, proto.Unmarshal(answer, response)
+}

@@ -1,0 +1,80 @@
+package door
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/status"
+
+	"quotaledger/enforcer"
+)
+
+// metrics are labelled only with words from this program, never with a caller's, so no flood of
+// tenants can grow them.
+type metrics struct {
+	decisions, degraded, unrecorded, failures, settlements *prometheus.CounterVec
+	latency                                                *prometheus.HistogramVec
+}
+
+func newMetrics(registry prometheus.Registerer) *metrics {
+	register := promauto.With(registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return register.NewCounterVec(prometheus.CounterOpts{Namespace: "quotaledger", Name: name, Help: help}, labels)
+	}
+	return &metrics{
+		decisions:   counter("decisions_total", "Checks answered.", "door", "reason"),
+		degraded:    counter("degraded_decisions_total", "Checks answered without Redis.", "door"),
+		unrecorded:  counter("unrecorded_refusals_total", "Checks refused with no entry, for a full journal or overload.", "door"),
+		failures:    counter("request_errors_total", "Requests that got an error in place of an answer, by gRPC code.", "door", "code"),
+		settlements: counter("settlements_total", "Tickets presented.", "reason"),
+		latency: register.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: "quotaledger", Name: "check_duration_seconds", Help: "Time to decide a check or a batch, queueing included.",
+			Buckets: []float64{.00005, .0001, .00025, .0005, .001, .0025, .005, .01, .02, .05, .1, .25, .5, 1, 5},
+		}, []string{"door"}),
+	}
+}
+
+// doorCounts are one door's series, looked up once.
+type doorCounts struct {
+	byReason             map[enforcer.Reason]prometheus.Counter
+	degraded, unrecorded prometheus.Counter
+	failures             *prometheus.CounterVec
+	latency              prometheus.Observer
+}
+
+func (m *metrics) door(name string) *doorCounts {
+	counts := &doorCounts{
+		byReason:   map[enforcer.Reason]prometheus.Counter{},
+		degraded:   m.degraded.WithLabelValues(name),
+		unrecorded: m.unrecorded.WithLabelValues(name),
+		failures:   m.failures.MustCurryWith(prometheus.Labels{"door": name}),
+		latency:    m.latency.WithLabelValues(name),
+	}
+	for _, reason := range []enforcer.Reason{
+		enforcer.ReasonOK, enforcer.ReasonRate, enforcer.ReasonConcurrency, enforcer.ReasonQuota, enforcer.ReasonQueueTimeout,
+		enforcer.ReasonSuspended, enforcer.ReasonUnknownTenant, enforcer.ReasonNoPolicy, enforcer.ReasonUnavailable,
+	} {
+		counts.byReason[reason] = m.decisions.WithLabelValues(name, string(reason))
+	}
+	return counts
+}
+
+func (c *doorCounts) decided(a *enforcer.Answer) {
+	c.byReason[a.Reason].Inc()
+	if a.Degraded {
+		c.degraded.Inc()
+	}
+	if a.Reason == enforcer.ReasonUnavailable && a.ID.Seq == 0 {
+		c.unrecorded.Inc()
+	}
+}
+
+func (c *doorCounts) took(start time.Time) { c.latency.Observe(time.Since(start).Seconds()) }
+
+// failed counts err, and returns it with its gRPC status.
+func (c *doorCounts) failed(err error) error {
+	err = failure{err}
+	c.failures.WithLabelValues(status.Code(err).String()).Inc()
+	return err
+}

@@ -1,0 +1,93 @@
+package door
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"quotaledger/enforcer"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+// ServerOptions are the options of a gRPC server that carries the doors.
+func ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{}),
+		grpc.MaxRecvMsgSize(maxMessage),
+		grpc.MaxHeaderListSize(64 << 10),
+		// Envoy's own default for one connection is 1,024.
+		grpc.MaxConcurrentStreams(4096),
+		// A worker keeps its grown stack, which a goroutine per call would grow again each time. A
+		// check that waits for Redis or the journal holds its worker, so there are many.
+		grpc.NumStreamWorkers(128),
+		// Fixed windows spare the pings with which gRPC would estimate them.
+		grpc.StaticStreamWindowSize(maxMessage),
+		grpc.StaticConnWindowSize(4 * maxMessage),
+		// The default hangs up on a gateway that pings more often than every five minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	}
+}
+
+// encoded is a message that is already in wire format.
+type encoded []byte
+
+// codec is gRPC's protobuf codec, but with generated code in place of reflection where a message has it.
+type codec struct{}
+
+func (codec) Name() string { return "proto" }
+
+func (codec) Marshal(v any) (mem.BufferSlice, error) {
+	var data []byte
+	var err error
+	switch m := v.(type) {
+	case encoded:
+		data = m
+	case interface{ MarshalVT() ([]byte, error) }:
+		data, err = m.MarshalVT()
+	case proto.Message:
+		data, err = proto.Marshal(m)
+	default:
+		err = fmt.Errorf("%T is not a protobuf message", v)
+	}
+	return mem.BufferSlice{mem.SliceBuffer(data)}, err
+}
+
+func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	switch m := v.(type) {
+	case *envoyCall:
+		m.wire = string(buffer.ReadOnlyData())
+		return nil
+	case *quotaledgerv1.CheckBatchRequest:
+		return m.UnmarshalVT(cutOverlongBatch(buffer.ReadOnlyData()))
+	case interface{ UnmarshalVT([]byte) error }:
+		return m.UnmarshalVT(buffer.ReadOnlyData())
+	case proto.Message:
+		return proto.Unmarshal(buffer.ReadOnlyData(), m)
+	}
+	return fmt.Errorf("%T is not a protobuf message", v)
+}
+
+// cutOverlongBatch keeps just enough of a batch that is too long for it to be refused. An empty
+// check is two bytes on the wire and a hundred times that in memory.
+func cutOverlongBatch(batch []byte) []byte {
+	const checksField = 1
+	end := 0
+	for checks := 0; checks <= enforcer.MaxBatch; {
+		field, _, size := protowire.ConsumeField(batch[end:])
+		if size < 0 {
+			return batch
+		}
+		if field == checksField {
+			checks++
+		}
+		end += size
+	}
+	return batch[:end]
+}

@@ -1,0 +1,112 @@
+package door
+
+import (
+	"encoding/binary"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Envoy's generated messages decode by reflection, with an allocation for each entry, status and
+// string. On the busiest door that costs more than the decision, so it reads and writes the wire
+// format itself. Tests hold both directions equal to the generated code.
+
+// reader walks the fields of a protobuf message. What it returns are substrings of the message.
+type reader struct {
+	rest string
+	// malformed is shared with the readers of nested messages.
+	malformed *bool
+
+	tag    uint64
+	number uint64
+	text   string
+}
+
+// The tag of a field is its number times 8, plus its wire type.
+const (
+	varint    = uint64(protowire.VarintType)
+	delimited = uint64(protowire.BytesType)
+)
+
+// next moves to the next field, and reports false at the end of the message or at a fault.
+func (r *reader) next() bool {
+	if r.rest == "" {
+		return false
+	}
+	r.tag = r.varint()
+	switch protowire.Type(r.tag & 7) {
+	case protowire.VarintType:
+		r.number = r.varint()
+	case protowire.BytesType:
+		r.take(r.varint())
+	case protowire.Fixed32Type:
+		r.take(4)
+	case protowire.Fixed64Type:
+		r.take(8)
+	default:
+		*r.malformed = true
+	}
+	return !*r.malformed
+}
+
+// nested reads the current field as a message.
+func (r *reader) nested() reader { return reader{rest: r.text, malformed: r.malformed} }
+
+func (r *reader) take(size uint64) {
+	if size > uint64(len(r.rest)) {
+		*r.malformed = true
+		return
+	}
+	r.text, r.rest = r.rest[:size], r.rest[size:]
+}
+
+func (r *reader) varint() (n uint64) {
+	for i := range min(len(r.rest), binary.MaxVarintLen64) {
+		n |= uint64(r.rest[i]&0x7f) << (7 * i)
+		if r.rest[i] < 0x80 {
+			r.rest = r.rest[i+1:]
+			return n
+		}
+	}
+	*r.malformed = true
+	return 0
+}
+
+// writer appends the fields of a protobuf message.
+type writer []byte
+
+func (w *writer) number(field protowire.Number, n uint64) {
+	if n != 0 {
+		*w = protowire.AppendVarint(protowire.AppendTag(*w, field, protowire.VarintType), n)
+	}
+}
+
+func (w *writer) text(field protowire.Number, text string) {
+	*w = protowire.AppendString(protowire.AppendTag(*w, field, protowire.BytesType), text)
+}
+
+func (w *writer) bytes(field protowire.Number, b []byte) {
+	*w = protowire.AppendBytes(protowire.AppendTag(*w, field, protowire.BytesType), b)
+}
+
+// open starts a nested message, and returns what close needs to end it.
+func (w *writer) open(field protowire.Number) int {
+	*w = append(protowire.AppendTag(*w, field, protowire.BytesType), 0)
+	return len(*w)
+}
+
+// close fills in a nested message's size. open left one byte for it, which is usually enough.
+func (w *writer) close(start int) {
+	size := len(*w) - start
+	if more := protowire.SizeVarint(uint64(size)) - 1; more > 0 {
+		*w = append(*w, make([]byte, more)...)
+		copy((*w)[start+more:], (*w)[start:start+size])
+	}
+	binary.PutUvarint((*w)[start-1:], uint64(size))
+}
+
+func (w *writer) wholeSeconds(field protowire.Number, d time.Duration) {
+	duration := w.open(field)
+	w.number(1, uint64(seconds(d)))
+	w.close(duration)
+}
