@@ -1,0 +1,78 @@
+package access
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+// ServerOptions give a gRPC server its TLS and its checks of callers.
+func (g *Guard) ServerOptions() []grpc.ServerOption {
+	var options []grpc.ServerOption
+	if config := g.TLS(); config != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(config)))
+	}
+	if g.open() {
+		return options
+	}
+	return append(options, grpc.ChainUnaryInterceptor(g.unary), grpc.ChainStreamInterceptor(g.stream))
+}
+
+// Covers returns an error if the server has a method with no rule.
+func (g *Guard) Covers(server *grpc.Server) error {
+	var missing []error
+	for service, info := range server.GetServiceInfo() {
+		for _, method := range info.Methods {
+			if _, ok := rpcs["/"+service+"/"+method.Name]; !ok {
+				missing = append(missing, fmt.Errorf("the RPC /%s/%s has no access rule", service, method.Name))
+			}
+		}
+	}
+	return errors.Join(missing...)
+}
+
+func (g *Guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	var tenant string
+	if named, ok := request.(interface{ GetTenant() string }); ok {
+		tenant = named.GetTenant()
+	}
+	if err := g.admitRPC(ctx, info.FullMethod, tenant); err != nil {
+		return nil, err
+	}
+	return handler(ctx, request)
+}
+
+func (g *Guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if err := g.admitRPC(stream.Context(), info.FullMethod, ""); err != nil {
+		return err
+	}
+	return handler(server, stream)
+}
+
+func (g *Guard) admitRPC(ctx context.Context, method, tenant string) error {
+	var token string
+	var connection *tls.ConnectionState
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+		token = bearer(values[0])
+	}
+	if p, ok := peer.FromContext(ctx); ok && token == "" {
+		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
+			connection = &info.State
+		}
+	}
+	switch err := rpcs[method].admit(g.identify(token, connection), tenant); {
+	case errors.Is(err, errAnonymous):
+		return status.Error(codes.Unauthenticated, err.Error())
+	case err != nil:
+		return status.Error(codes.PermissionDenied, err.Error())
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+// Package access decides who may use each route and RPC. Whatever has no rule is refused, and
+// nothing listens off loopback without credentials unless the config says `auth: none`.
+package access
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+)
+
+// Guard applies one Config to a gRPC server and an HTTP server.
+type Guard struct {
+	config Config
+	log    *slog.Logger
+	// Looking up a digest takes a time that says nothing useful about any token.
+	byToken       map[[sha256.Size]byte]*Caller
+	byCertificate map[string]*Caller
+	// certificates is nil without TLS.
+	certificates *certificates
+}
+
+// New checks the config and reads its certificates.
+func New(config Config, log *slog.Logger) (*Guard, error) {
+	g := &Guard{config: config, log: log, byToken: map[[sha256.Size]byte]*Caller{}, byCertificate: map[string]*Caller{}}
+	switch {
+	case config.Auth != "" && config.Auth != "none":
+		return nil, fmt.Errorf("auth: %q is not a choice; write `auth: none`, or leave it out and list callers", config.Auth)
+	case config.Auth == "none" && len(config.Callers) > 0:
+		return nil, errors.New("the config has both `auth: none` and callers; remove one")
+	case config.TLS.ClientCA != "" && len(config.Callers) == 0:
+		return nil, errors.New("tls.client_ca admits nobody by itself; list each certificate and its role under callers")
+	}
+	for i := range config.Callers {
+		if err := g.addCaller(&config.Callers[i]); err != nil {
+			return nil, fmt.Errorf("callers[%d] %q: %w", i, config.Callers[i].Name, err)
+		}
+	}
+	if config.TLS == (TLS{}) {
+		return g, nil
+	}
+	var err error
+	g.certificates, err = newCertificates(config.TLS, log)
+	return g, err
+}
+
+// open reports whether no credentials are asked for.
+func (g *Guard) open() bool { return len(g.config.Callers) == 0 }
+
+// Listen listens on address, unless that would open the doors to the network by accident.
+func (g *Guard) Listen(address string) (net.Listener, error) {
+	// The address is resolved once, so that what is judged is what is bound.
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case resolved.IP.IsLoopback():
+	case g.open() && g.config.Auth != "none":
+		return nil, fmt.Errorf("%s is not a loopback address, and the config has no callers: add one (`quotaledger token` makes it), or say `auth: none` to serve anyone", address)
+	case len(g.byToken) > 0 && g.certificates == nil:
+		g.log.Warn("tokens will cross the network in clear text; set tls, unless a sidecar encrypts them", "address", address)
+	}
+	return net.ListenTCP("tcp", resolved)
+}
+
+var errAnonymous = errors.New("send a known token as `Authorization: Bearer TOKEN`, or a known client certificate")
+
+// identify returns the caller, or nil. A token, right or wrong, outranks a certificate.
+func (g *Guard) identify(token string, connection *tls.ConnectionState) *Caller {
+	if token != "" {
+		return g.byToken[sha256.Sum256([]byte(token))]
+	}
+	if connection == nil || len(connection.VerifiedChains) == 0 {
+		return nil
+	}
+	leaf := connection.VerifiedChains[0][0]
+	names := make([]string, 0, 4)
+	for _, uri := range leaf.URIs {
+		names = append(names, uri.String())
+	}
+	for _, name := range append(append(names, leaf.DNSNames...), leaf.Subject.CommonName) {
+		if caller := g.byCertificate[name]; caller != nil {
+			return caller
+		}
+	}
+	return nil
+}
+
+func bearer(authorization string) string {
+	scheme, token, _ := strings.Cut(authorization, " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// admit returns errAnonymous, another refusal, or nil. tenant is the one that the request names.
+func (r rule) admit(caller *Caller, tenant string) error {
+	switch {
+	case r.public:
+		return nil
+	case caller == nil:
+		return errAnonymous
+	case slices.Contains(r.roles, caller.Role):
+		return nil
+	case caller.Role != Tenant || !r.ownTenant:
+		return fmt.Errorf("%q has the role %s, and this needs one of %v", caller.Name, caller.Role, r.roles)
+	case tenant != caller.Tenant:
+		return fmt.Errorf("%q may ask only about the tenant %q", caller.Name, caller.Tenant)
+	}
+	return nil
+}

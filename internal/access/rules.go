@@ -1,0 +1,71 @@
+package access
+
+// Role is what a caller may do.
+type Role string
+
+// The roles.
+const (
+	// Gateway checks and settles calls for any tenant.
+	Gateway Role = "gateway"
+	// Viewer reads everything but money.
+	Viewer Role = "viewer"
+	// Finance reads usage and money.
+	Finance Role = "finance"
+	// Operator may do everything.
+	Operator Role = "operator"
+	// Tenant reads one tenant's usage.
+	Tenant Role = "tenant"
+)
+
+// Roles lists every role.
+var Roles = []Role{Gateway, Viewer, Finance, Operator, Tenant}
+
+// rule says who may use a route or an RPC.
+type rule struct {
+	// public needs no credentials.
+	public bool
+	roles  []Role
+	// ownTenant also admits the Tenant role, if the request names that caller's tenant.
+	ownTenant bool
+	// forwarded marks forward-auth, which spends whatever its method, and carries the headers of
+	// the gateway's own client.
+	forwarded bool
+}
+
+var (
+	// A kubelet or a load balancer has no credentials.
+	probing    = rule{public: true}
+	checking   = rule{roles: []Role{Gateway, Operator}}
+	usage      = rule{roles: []Role{Gateway, Viewer, Finance, Operator}, ownTenant: true}
+	monitoring = rule{roles: []Role{Viewer, Operator}}
+	describing = rule{roles: Roles}
+)
+
+// routes has a rule for each http.ServeMux pattern. A server with a route that is not here does not start.
+var routes = map[string]rule{
+	"GET /healthz":         probing,
+	"GET /readyz":          probing,
+	"GET /healthcheck":     probing,
+	"GET /metrics":         monitoring,
+	"POST /v1/check":       checking,
+	"POST /v1/check-batch": checking,
+	"POST /v1/settle":      checking,
+	"POST /json":           checking,
+	"/v1/auth":             {roles: checking.roles, forwarded: true},
+	"GET /v1/usage":        usage,
+}
+
+// rpcs has a rule for each gRPC method. A server with a method that is not here does not start.
+var rpcs = map[string]rule{
+	"/grpc.health.v1.Health/Check":                                   probing,
+	"/grpc.health.v1.Health/List":                                    probing,
+	"/grpc.health.v1.Health/Watch":                                   probing,
+	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      describing,
+	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": describing,
+	"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit":   checking,
+	"/quotaledger.v1.Enforcer/Check":                                 checking,
+	"/quotaledger.v1.Enforcer/CheckBatch":                            checking,
+	"/quotaledger.v1.Enforcer/CheckStream":                           checking,
+	"/quotaledger.v1.Enforcer/Settle":                                checking,
+	"/quotaledger.v1.Enforcer/Usage":                                 usage,
+}
