@@ -117,6 +117,11 @@ func (r *Reader) csvRows(text *bufio.Reader, head []byte) (func() (Row, error), 
 	if err != nil {
 		return nil, err
 	}
+	for place, name := range h.cells {
+		if name != "" && !slices.Contains(h.places, place) {
+			r.ignored = append(r.ignored, name)
+		}
+	}
 	_, _ = text.Discard(h.offset) // It was peeked, so it is there.
 	limiter := &rowLimiter{Reader: text}
 	records := newCSVReader(limiter, h.separator)

@@ -50,6 +50,7 @@ type Reader struct {
 	name    string
 	columns []Column
 	json    bool
+	ignored []string
 	next    func() (Row, error)
 }
 
@@ -87,6 +88,9 @@ func Open(r io.Reader, name string, columns []Column) (*Reader, error) {
 
 // IsJSON reports whether the file is JSON Lines, whose numbers always have a decimal point.
 func (r *Reader) IsJSON() bool { return r.json }
+
+// Ignored returns the headers of a CSV file that no column asked for.
+func (r *Reader) Ignored() []string { return r.ignored }
 
 // Next returns the next row that is not empty, or io.EOF. After any error but a *RowError, reading is over.
 func (r *Reader) Next() (Row, error) {

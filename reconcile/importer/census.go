@@ -1,0 +1,64 @@
+package importer
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"os"
+)
+
+// digest names a row, or its content. It is stored in the ledger, so how it is made can never change.
+type digest [16]byte
+
+func digestOf(parts ...string) digest {
+	hash := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(hash, "%d:%s", len(part), part)
+	}
+	return digest(hash.Sum(nil)[:len(digest{})])
+}
+
+// census counts how often each name occurs in a file. It is a hash table on disk, at most half full.
+type census struct {
+	file  *os.File
+	slots uint64
+}
+
+// A slot holds a name, the content that it first came with, and a count, which is 0 in a free slot.
+const (
+	contentOffset = len(digest{})
+	countOffset   = 2 * len(digest{})
+	slotBytes     = countOffset + 8
+)
+
+func newCensus(rows int64) (*census, error) {
+	file, err := scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	slots := 2*rows + 1
+	return &census{file: file, slots: uint64(slots)}, file.Truncate(slots * int64(slotBytes))
+}
+
+func (c *census) close() { _ = c.file.Close() }
+
+// add returns the name's place among its occurrences, from 1, and the content of the first.
+func (c *census) add(name, content digest) (place uint64, first digest, err error) {
+	var slot [slotBytes]byte
+	for i := binary.BigEndian.Uint64(name[:]) % c.slots; ; i = (i + 1) % c.slots {
+		offset := int64(i) * int64(slotBytes)
+		if _, err := c.file.ReadAt(slot[:], offset); err != nil {
+			return 0, digest{}, err
+		}
+		place = binary.BigEndian.Uint64(slot[countOffset:]) + 1
+		if place == 1 {
+			copy(slot[:], name[:])
+			copy(slot[contentOffset:], content[:])
+		} else if digest(slot[:contentOffset]) != name {
+			continue
+		}
+		binary.BigEndian.PutUint64(slot[countOffset:], place)
+		_, err := c.file.WriteAt(slot[:], offset)
+		return place, digest(slot[contentOffset:countOffset]), err
+	}
+}

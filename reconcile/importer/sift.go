@@ -1,0 +1,162 @@
+package importer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+const (
+	// lookupRows is how many rows one query asks the ledger about.
+	lookupRows = 4000
+	// callSlack is how far a gateway's time for a call may be from the enforcer's. A log may hold the call's end.
+	callSlack = 10 * time.Minute
+)
+
+// rowName is what makes two rows the same: one id may report several meters.
+type rowName struct{ tenant, id, meter string }
+
+func (r row) amount() *ledgerv1.Amount {
+	if usage := r.entry.GetImported().GetUsage(); len(usage) > 0 {
+		return usage[0]
+	}
+	return nil
+}
+
+func (r row) name() rowName {
+	return rowName{r.entry.GetTenant(), r.entry.GetImported().GetId(), r.amount().GetMeter()}
+}
+
+func (r row) fact() digest { return factOf(r.entry.GetTimeUs(), r.amount().GetUnits()) }
+
+// factOf is what a repeat of an id should agree on.
+func factOf(timeUs, units int64) digest {
+	return digestOf(strconv.FormatInt(timeUs, 10), strconv.FormatInt(units, 10))
+}
+
+// sift names every row, and keeps those that are new to the ledger.
+func (j *job) sift(ctx context.Context, rows, fresh *spool) error {
+	if j.AccessLog && rows.count > 0 {
+		if err := j.awaitLedger(ctx, rows.latest); err != nil {
+			return err
+		}
+	}
+	names, err := newCensus(rows.count)
+	if err != nil {
+		return err
+	}
+	defer names.close()
+	var batch []row
+	var done int64
+	for r, err := range rows.all() {
+		if err != nil {
+			return err
+		}
+		done++
+		j.report("compared", done)
+		first, err := j.identify(r, names)
+		if err != nil {
+			return err
+		}
+		if first {
+			batch = append(batch, r)
+		}
+		if len(batch) == lookupRows || done == rows.count {
+			if err := j.keepNew(ctx, batch, fresh); err != nil {
+				return err
+			}
+			batch = batch[:0]
+		}
+	}
+	return nil
+}
+
+// identify gives a row without an id one, and reports whether the row is the file's first with its id.
+func (j *job) identify(r row, names *census) (first bool, err error) {
+	imported, name, fact := r.entry.GetImported(), r.name(), r.fact()
+	if name.id == "" {
+		content := digestOf(name.tenant, name.meter, string(fact[:]), imported.GetApp(), imported.GetEndpoint(), r.attributes())
+		place, _, err := names.add(content, fact)
+		imported.Id = fmt.Sprintf("#%x.%d", content, place)
+		return true, err
+	}
+	place, firstFact, err := names.add(digestOf(name.tenant, name.id, name.meter), fact)
+	if place > 1 {
+		j.known(r, firstFact)
+	}
+	return place == 1, err
+}
+
+// attributes stands for a row's attributes by the subjects that they gave it.
+func (r row) attributes() (subjects string) {
+	for _, charge := range r.entry.GetCharges() {
+		if charge.GetSubject() != "" {
+			subjects += strconv.Quote(charge.GetSubject())
+		}
+	}
+	return subjects
+}
+
+func (j *job) known(r row, as digest) {
+	j.result.Known++
+	if r.fact() != as {
+		j.differing.add(r.line)
+	}
+}
+
+func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
+	if len(batch) == 0 {
+		return nil
+	}
+	imported, err := j.importedBefore(ctx, batch)
+	if err != nil {
+		return fmt.Errorf("look up earlier imports: %w", err)
+	}
+	allowed, err := j.allowedCalls(ctx, batch)
+	if err != nil {
+		return fmt.Errorf("look up recorded calls: %w", err)
+	}
+	for _, r := range batch {
+		name := r.name()
+		if fact, ok := imported[name]; ok {
+			j.known(r, fact)
+			continue
+		}
+		if allowed[call{name.tenant, r.entry.GetImported().GetTraceId()}] {
+			j.result.Known++
+			continue
+		}
+		// The look-up cannot see an import that is still on its way. The tally's name catches that.
+		for _, charge := range r.entry.GetCharges() {
+			charge.Tally = ledger.NamedTally(ledger.ByRow, fmt.Sprintf("%x", digestOf(name.tenant, name.id, name.meter)), charge.GetUnits())
+		}
+		if len(r.entry.GetCharges()) == 0 && r.amount() != nil {
+			j.uncharged.add(r.line)
+		}
+		j.result.Imported++
+		j.result.Units += r.amount().GetUnits()
+		if err := fresh.add(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func column(batch []row, of func(row) string) []string {
+	values := make([]string, len(batch))
+	for i, r := range batch {
+		values[i] = of(r)
+	}
+	slices.Sort(values)
+	return slices.Compact(values)
+}
+
+func (r row) tenant() string { return r.entry.GetTenant() }
+
+func (r row) at() policy.Instant { return policy.Instant(r.entry.GetTimeUs()) }
