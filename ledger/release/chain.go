@@ -1,0 +1,165 @@
+package release
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// clockSlack is how far a publisher's clock may be from its author's, or ahead of the broker's.
+const clockSlack = 5 * time.Minute
+
+// ErrConflict means that another release was published first.
+var ErrConflict = errors.New("propose the change again, on top of the latest release")
+
+var errDuplicate = errors.New("it repeats a release that is already known")
+
+// chain holds the rules by which records of the releases topic become releases. It does no I/O.
+type chain struct {
+	trust  Trust
+	chunks assembler
+	// latest is the last release accepted, and checksums are those of all, by version.
+	latest    *Release
+	checksums map[uint32]Checksum
+	// refused is the text of the last later version that was not accepted. A delta may build on
+	// it, since the result must still match a signed checksum.
+	refused []byte
+}
+
+func newChain(trust Trust) *chain { return &chain{trust: trust, checksums: map[uint32]Checksum{}} }
+
+// add takes the topic's next record. It returns the release that this completes, or nil, or why it is ignored.
+func (c *chain) add(record []byte, logged policy.Instant) (*Release, error) {
+	whole, err := c.chunks.add(record)
+	if whole == nil {
+		return nil, err
+	}
+	publication := new(ledgerv1.Publication)
+	if err := publication.UnmarshalVT(whole); err != nil {
+		return nil, fmt.Errorf("the release is corrupt: %w", err)
+	}
+	return c.accept(publication, logged)
+}
+
+func (c *chain) accept(p *ledgerv1.Publication, logged policy.Instant) (*Release, error) {
+	r, err := c.judge(p, logged)
+	if err != nil {
+		return nil, err
+	}
+	c.latest, c.checksums[r.Version], c.refused = r, r.Checksum, nil
+	return r, nil
+}
+
+// judge returns the release that a publication would be, were it next in the log.
+func (c *chain) judge(p *ledgerv1.Publication, logged policy.Instant) (*Release, error) {
+	var proposal ledgerv1.Proposal
+	if err := proposal.UnmarshalVT(p.GetProposal()); err != nil || proposal.GetVersion() == 0 || len(proposal.GetChecksum()) != sha256.Size {
+		return nil, errors.New("the release is corrupt: it has no version or checksum")
+	}
+	r := &Release{
+		Version: proposal.GetVersion(), Checksum: Checksum(proposal.GetChecksum()),
+		Reason: proposal.GetReason(), Impact: proposal.GetImpact(),
+		Published:  policy.Instant(p.GetPublishedUs()),
+		Effective:  policy.Instant(max(proposal.GetEffectiveUs(), p.GetPublishedUs())),
+		TTL:        time.Duration(proposal.GetTtlUs()) * time.Microsecond,
+		RollbackTo: proposal.GetRollbackTo(), Restores: proposal.GetRestores(), Trial: proposal.GetTrial(),
+		Bytes: p.SizeVT(), Delta: p.GetDelta() != nil, publication: p, logged: logged,
+	}
+	err := c.checkOrder(r, &proposal)
+	if err == nil {
+		r.Document, err = c.document(p, &proposal)
+	}
+	if err == nil {
+		if err = c.checkSignatures(r, &proposal); err != nil {
+			c.refused = r.Document
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("version %d: %w", r.Version, err)
+	}
+	return r, nil
+}
+
+func (c *chain) checkOrder(r *Release, proposal *ledgerv1.Proposal) error {
+	switch {
+	case c.latest == nil:
+		return nil
+	case bytes.Equal(r.publication.GetProposal(), c.latest.publication.GetProposal()):
+		return errDuplicate
+	case r.Version <= c.latest.Version:
+		return fmt.Errorf("version %d by %s was published first: %w", c.latest.Version, c.latest.Author.Name, ErrConflict)
+	case r.Version == c.latest.Version+1 && !bytes.Equal(proposal.GetBaseChecksum(), c.latest.Checksum[:]):
+		return fmt.Errorf("it was proposed on top of another version %d than this log's: %w", c.latest.Version, ErrConflict)
+	}
+	return nil
+}
+
+func (c *chain) document(p *ledgerv1.Publication, proposal *ledgerv1.Proposal) (document []byte, err error) {
+	if p.GetDelta() == nil {
+		document, err = decompress(p.GetSnapshot())
+	} else {
+		base := c.refused
+		if c.latest != nil && bytes.Equal(proposal.GetBaseChecksum(), c.latest.Checksum[:]) {
+			base = c.latest.Document
+		} else if sum := sha256.Sum256(base); !bytes.Equal(proposal.GetBaseChecksum(), sum[:]) {
+			return nil, errors.New("it is a delta from a release that this reader lacks")
+		}
+		if document, err = decompress(p.GetDelta()); err == nil {
+			document, err = patch(base, document)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its policy is corrupt: %w", err)
+	}
+	if sum := sha256.Sum256(document); !bytes.Equal(sum[:], proposal.GetChecksum()) {
+		return nil, errors.New("its policy does not match the checksum that was signed")
+	}
+	return document, nil
+}
+
+func (c *chain) checkSignatures(r *Release, proposal *ledgerv1.Proposal) (err error) {
+	p, at := r.publication, max(r.logged, r.Published)
+	if r.Author, err = c.trust.verify(p.GetAuthor(), Author, p.GetProposal(), at); err != nil {
+		return err
+	}
+	// Nobody signs the time of publication, so it is held between two times that are vouched for.
+	if r.Published < policy.Instant(proposal.GetProposedUs()).Add(-clockSlack) || r.Published > r.logged.Add(clockSlack) {
+		return fmt.Errorf("it says it was published at %s, before it was proposed or after the log took it: check the clocks", r.Published)
+	}
+	if r.Restores != 0 && c.checksums[r.Restores] != r.Checksum && p.GetApprover() == nil {
+		return fmt.Errorf("it is not the policy of version %d, which it claims to restore", r.Restores)
+	}
+	if p.GetApprover() == nil {
+		if c.isApprovedRollback(r) {
+			return nil
+		}
+		return errors.New("nobody has approved it: run `quotaledger policy approve` with another person's key")
+	}
+	if r.Approver, err = c.trust.verify(p.GetApprover(), Approver, p.GetProposal(), at); err != nil {
+		return err
+	}
+	if r.Approver.Name == r.Author.Name {
+		return fmt.Errorf("%s is both its author and its approver: another person must approve it", r.Author.Name)
+	}
+	return nil
+}
+
+// isApprovedRollback reports whether a release only does what was approved with the latest: go back,
+// at once, to its rollback pointer. It must point at the latest in turn, so one key never reaches further.
+func (c *chain) isApprovedRollback(r *Release) bool {
+	return c.latest != nil && r.Version == c.latest.Version+1 && r.Restores != 0 && r.Restores == c.latest.RollbackTo &&
+		r.RollbackTo == c.latest.liveVersion() && r.Effective == r.Published && r.TTL == c.latest.TTL && r.Trial == nil
+}
+
+// liveVersion returns the version that governs every tenant once r is published.
+func (r *Release) liveVersion() uint32 {
+	if r.Trial != nil {
+		return r.RollbackTo
+	}
+	return r.Version
+}

@@ -1,0 +1,160 @@
+package release
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// folder is a follower's copy of what it accepted:
+//
+//	0000000007.release   a StoredRelease, whole, so that damage to one costs no other
+//	tenants              StoredTenantBatch frames
+//	heard                empty; modified when the follower last had all that the log had
+//
+// A frame, which a release's file is too, is a length, a CRC-32C and the message.
+type folder struct {
+	dir     string
+	tenants *os.File
+	// pending are the frames that the next flush appends to tenants.
+	pending []byte
+}
+
+const (
+	releaseSuffix = ".release"
+	frameHeader   = 8
+	maxFrameBytes = 2 * maxDocumentBytes
+)
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	errDamaged = errors.New("it is damaged")
+)
+
+func openFolder(dir string) (*folder, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	tenants, err := os.OpenFile(filepath.Join(dir, "tenants"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600) //nolint:gosec // Inside the data folder.
+	return &folder{dir: dir, tenants: tenants}, err
+}
+
+func appendFrame(to, payload []byte) []byte {
+	to = binary.LittleEndian.AppendUint32(to, uint32(len(payload))) //nolint:gosec // At most maxFrameBytes.
+	return append(binary.LittleEndian.AppendUint32(to, crc32.Checksum(payload, castagnoli)), payload...)
+}
+
+// readFrame returns io.EOF only at a clean end.
+func readFrame(from io.Reader) ([]byte, error) {
+	var head [frameHeader]byte
+	if _, err := io.ReadFull(from, head[:]); errors.Is(err, io.EOF) {
+		return nil, io.EOF
+	} else if size := binary.LittleEndian.Uint32(head[:]); err == nil && size > 0 && size <= maxFrameBytes {
+		payload := make([]byte, size)
+		if _, err := io.ReadFull(from, payload); err == nil && crc32.Checksum(payload, castagnoli) == binary.LittleEndian.Uint32(head[4:]) {
+			return payload, nil
+		}
+	}
+	return nil, errDamaged
+}
+
+func (f *folder) saveRelease(r *Release) error {
+	p := r.publication
+	whole := &ledgerv1.Publication{Proposal: p.GetProposal(), Author: p.GetAuthor(), Approver: p.GetApprover(), PublishedUs: p.GetPublishedUs()}
+	if err := setBody(whole, r.Version, nil, r.Document); err != nil {
+		return err
+	}
+	encoded, err := (&ledgerv1.StoredRelease{Format: format, Publication: whole, LoggedUs: int64(r.logged)}).MarshalVT()
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(f.dir, fmt.Sprintf("%010d%s", r.Version, releaseSuffix))
+	return renameio.WriteFile(path, appendFrame(nil, encoded), 0o600, renameio.WithTempDir(f.dir))
+}
+
+// releaseFiles returns the paths of the saved releases, oldest first.
+func (f *folder) releaseFiles() ([]string, error) {
+	files, err := os.ReadDir(f.dir)
+	var paths []string
+	for _, file := range files {
+		if strings.HasSuffix(file.Name(), releaseSuffix) {
+			paths = append(paths, filepath.Join(f.dir, file.Name()))
+		}
+	}
+	return paths, err
+}
+
+// loadRelease judges a saved release afresh, so that a key revoked since then counts.
+func loadRelease(path string, into *chain) (*Release, error) {
+	file, err := os.Open(path) //nolint:gosec // Inside the data folder.
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var stored ledgerv1.StoredRelease
+	if encoded, err := readFrame(file); err != nil || stored.UnmarshalVT(encoded) != nil {
+		return nil, errDamaged
+	}
+	if err := checkFormat(stored.GetFormat()); err != nil {
+		return nil, err
+	}
+	return into.accept(stored.GetPublication(), policy.Instant(stored.GetLoggedUs()))
+}
+
+// loadTenants visits the saved batches. At damage it cuts the file short, and returns errDamaged.
+func (f *folder) loadTenants(visit func(*ledgerv1.StoredTenantBatch)) error {
+	reader := bufio.NewReaderSize(f.tenants, 1<<20)
+	for sound := int64(0); ; {
+		encoded, err := readFrame(reader)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		stored := new(ledgerv1.StoredTenantBatch)
+		if err != nil || stored.UnmarshalVT(encoded) != nil {
+			return errors.Join(errDamaged, f.tenants.Truncate(sound))
+		}
+		visit(stored)
+		sound += int64(frameHeader + len(encoded))
+	}
+}
+
+func (f *folder) addTenants(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) {
+	encoded, _ := (&ledgerv1.StoredTenantBatch{Signed: signed, LoggedUs: int64(logged)}).MarshalVT() // Encoding into memory never fails.
+	f.pending = appendFrame(f.pending, encoded)
+}
+
+// flushTenants drops what it cannot write: the next start reads it from the log again.
+func (f *folder) flushTenants() error {
+	if len(f.pending) == 0 {
+		return nil
+	}
+	_, err := f.tenants.Write(f.pending)
+	f.pending = nil
+	return errors.Join(err, f.tenants.Sync())
+}
+
+func (f *folder) saveHeard(at time.Time) error {
+	path := filepath.Join(f.dir, "heard")
+	return errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, at, at))
+}
+
+// loadHeard returns the zero time if the follower never heard.
+func (f *folder) loadHeard() time.Time {
+	info, err := os.Stat(filepath.Join(f.dir, "heard"))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}

@@ -1,0 +1,193 @@
+package release
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Log reads and writes releases and tenant records, as one list of trusted keys sees them.
+type Log struct {
+	kafka *kafka.Log
+	trust Trust
+}
+
+// NewLog checks the trusted keys. It does no I/O.
+func NewLog(log *kafka.Log, trust Trust) (*Log, error) {
+	if err := trust.check(); err != nil {
+		return nil, err
+	}
+	return &Log{kafka: log, trust: trust}, nil
+}
+
+// Ignored is a record that counts for nothing, and why.
+type Ignored struct {
+	Offset int64
+	Logged policy.Instant
+	Cause  error
+}
+
+// walker runs the releases topic through a chain.
+type walker struct {
+	*feed
+	*chain
+	accepted func(*Release)
+	ignored  func(Ignored)
+}
+
+func (l *Log) newWalker() *walker {
+	w := &walker{chain: newChain(l.trust), accepted: func(*Release) {}, ignored: func(Ignored) {}}
+	w.feed = newFeed(l.kafka, kafka.Releases, w.take, func() {})
+	return w
+}
+
+func (w *walker) take(value []byte, logged policy.Instant, offset int64) {
+	if r, err := w.add(value, logged); err != nil {
+		w.ignored(Ignored{Offset: offset, Logged: logged, Cause: err})
+	} else if r != nil {
+		w.accepted(r)
+	}
+}
+
+// Walk visits every release in the log, oldest first, and every record that is ignored. Either
+// function may be nil. It returns the latest release, or nil if there is none.
+func (l *Log) Walk(ctx context.Context, accepted func(*Release), ignored func(Ignored)) (*Release, error) {
+	w := l.newWalker()
+	defer w.close()
+	if accepted != nil {
+		w.accepted = accepted
+	}
+	if ignored != nil {
+		w.ignored = ignored
+	}
+	if err := w.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	return w.latest, nil
+}
+
+// Latest returns the release with the highest version, or nil.
+func (l *Log) Latest(ctx context.Context) (*Release, error) { return l.Walk(ctx, nil, nil) }
+
+// Publish appends a proposal to the log, and reads the log back to see that it won. If another
+// release got there first the error is an ErrConflict. Publishing the same proposal again changes nothing.
+func (l *Log) Publish(ctx context.Context, p *Proposal, now policy.Instant) (*Release, error) {
+	publication := &ledgerv1.Publication{Proposal: p.signed(), Author: p.author, Approver: p.approver, PublishedUs: int64(now)}
+	var won *Release
+	var refusal error
+	w := l.newWalker()
+	defer w.close()
+	w.accepted = func(r *Release) {
+		if bytes.Equal(r.publication.GetProposal(), publication.GetProposal()) {
+			won = r
+		}
+	}
+	if err := w.catchUp(ctx); err != nil || won != nil {
+		return won, err
+	}
+
+	var base []byte
+	var version uint32
+	if w.latest != nil {
+		base, version = w.latest.Document, w.latest.Version
+	}
+	if p.Version > version+1 {
+		return nil, fmt.Errorf("the proposal is for version %d, but this log is at version %d: %w", p.Version, version, ErrConflict)
+	}
+	if err := setBody(publication, p.Version, base, p.Document); err != nil {
+		return nil, err
+	}
+	if _, err := w.judge(publication, now); err != nil {
+		return nil, err
+	}
+	whole, err := publication.MarshalVT()
+	if err != nil {
+		return nil, fmt.Errorf("encode the release: %w", err)
+	}
+	records, err := split(whole)
+	if err != nil {
+		return nil, err
+	}
+
+	w.ignored = func(i Ignored) { refusal = i.Cause }
+	if err = l.kafka.Write(ctx, kafka.Releases, "", records); err == nil {
+		err = w.catchUp(ctx)
+	}
+	switch {
+	case won != nil:
+		return won, nil
+	case err != nil:
+		return nil, fmt.Errorf("version %d may or may not be published; publishing it again is safe: %w", p.Version, err)
+	case w.latest != nil && w.latest.Version >= p.Version:
+		_, err = w.judge(publication, now)
+		return nil, err
+	case refusal != nil:
+		return nil, refusal
+	}
+	return nil, fmt.Errorf("version %d was lost among more than %d publications at once: publish it again", p.Version, maxPartial)
+}
+
+// ProposeRollback signs a release that brings back the policy of an earlier version; 0 stands for the
+// latest release's rollback pointer. That one can be published as it is, and any other needs an approval.
+func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string, author Key, now policy.Instant) (*Proposal, error) {
+	latest, err := l.Latest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if latest == nil || version == 0 && latest.RollbackTo == 0 {
+		return nil, errors.New("there is no earlier release to roll back to")
+	}
+	if version == 0 {
+		version = latest.RollbackTo
+	}
+	target, err := l.Find(ctx, version)
+	if err != nil {
+		return nil, err
+	}
+	return Propose(latest, Draft{
+		Name: fmt.Sprintf("release %d", version), Document: target.Document, Restores: version,
+		Reason: reason, Impact: fmt.Sprintf("brings back the policy of version %d", version),
+	}, author, now)
+}
+
+// Find returns the release of a version.
+func (l *Log) Find(ctx context.Context, version uint32) (*Release, error) {
+	var found *Release
+	_, err := l.Walk(ctx, func(r *Release) {
+		if r.Version == version {
+			found = r
+		}
+	}, nil)
+	if err == nil && found == nil {
+		err = fmt.Errorf("the log has no version %d: `quotaledger policy log` lists those that it has", version)
+	}
+	return found, err
+}
+
+// PublishIfChanged proposes, approves and publishes a policy, unless it is the latest release's.
+// It returns the latest release, and whether it is new.
+func (t Throwaway) PublishIfChanged(ctx context.Context, log *Log, name string, document []byte) (*Release, bool, error) {
+	latest, err := log.Latest(ctx)
+	if err != nil || latest != nil && latest.Checksum == ChecksumOf(document) {
+		return latest, false, err
+	}
+	now := policy.InstantOf(time.Now())
+	proposal, err := Propose(latest, Draft{Name: name, Document: document, Reason: "published from " + name}, t.Author, now)
+	if err != nil {
+		return latest, false, err
+	}
+	if _, err := proposal.Approve(log.trust, t.Approver, now); err != nil {
+		return latest, false, err
+	}
+	published, err := log.Publish(ctx, proposal, policy.InstantOf(time.Now()))
+	if err != nil {
+		return latest, false, err
+	}
+	return published, true, nil
+}

@@ -1,0 +1,77 @@
+// Package release carries policies and tenant records through Kafka, signed.
+//
+// The log decides. Every reader applies the same rules to the same records in the same order, so
+// all agree on which of two concurrent publications won, and none needs to trust Kafka's writers.
+// A Follower keeps a policy.History current, and keeps what it accepted on disk.
+package release
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// format is the format number of the records and files that this build writes, and the newest that it reads.
+const format = 1
+
+// maxDocumentBytes bounds a policy's text.
+const maxDocumentBytes = 64 << 20
+
+// DefaultTTL is how long an enforcer may go without word from the log before its release is stale.
+const DefaultTTL = time.Hour
+
+// Checksum is the SHA-256 of a policy's text.
+type Checksum [sha256.Size]byte
+
+// ChecksumOf ignores a byte order mark and carriage returns before line feeds, which editors and git add.
+func ChecksumOf(document []byte) Checksum { return sha256.Sum256(normalize(document)) }
+
+// String returns the checksum in hexadecimal.
+func (c Checksum) String() string { return hex.EncodeToString(c[:]) }
+
+func normalize(text []byte) []byte {
+	for {
+		shorter := bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+		if len(shorter) == len(text) {
+			return shorter
+		}
+		text = shorter
+	}
+}
+
+// Release is one version of the policy that the log holds and trusted keys signed.
+type Release struct {
+	Version  uint32
+	Checksum Checksum
+	Document []byte
+
+	Author Signer
+	// Approver is empty for a rollback to the previous release's RollbackTo, which was approved with that release.
+	Approver       Signer
+	Reason, Impact string
+
+	Published, Effective policy.Instant
+	TTL                  time.Duration
+	// RollbackTo is the version that a rollback brings back, and Restores the one that this release brought back.
+	RollbackTo, Restores uint32
+	// Trial is nil for a release that governs every tenant.
+	Trial *ledgerv1.Trial
+
+	// Bytes is how much the release took in the log, and Delta whether it travelled as one.
+	Bytes int
+	Delta bool
+
+	publication *ledgerv1.Publication
+	logged      policy.Instant
+}
+
+// Compile parses the release's policy.
+func (r *Release) Compile() (policy.Release, error) {
+	compiled, err := policy.Parse(fmt.Sprintf("release %d", r.Version), r.Document)
+	return policy.Release{Version: r.Version, Effective: r.Effective, Policy: compiled}, err
+}

@@ -1,0 +1,105 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// batchRecords keeps a batch of the longest names under Kafka's limit, and makes a bulk load cost few signatures.
+const batchRecords = 500
+
+// PublishTenants checks all the records, and then signs them and appends them to the tenants topic.
+// After an error from Kafka some may have arrived; publishing the same records again is safe.
+func (l *Log) PublishTenants(ctx context.Context, key Key, now policy.Instant, records ...policy.TenantRecord) error {
+	if _, err := l.trust.signer(key.ID(), Tenants, now); err != nil {
+		return err
+	}
+	var values [][]byte
+	for part := range slices.Chunk(records, batchRecords) {
+		batch := ledgerv1.TenantBatch{SignedUs: int64(now)}
+		for _, r := range part {
+			if err := checkRecord(r); err != nil {
+				return err
+			}
+			batch.Records = append(batch.Records, &ledgerv1.TenantRecord{
+				Tenant: r.Tenant, AtUs: int64(r.At), Plan: r.Plan, Timezone: r.Timezone,
+				BillingDay: uint32(r.BillingDay), Status: string(r.Status), Home: r.Home, //nolint:gosec // At most 31.
+			})
+		}
+		encoded, err := batch.MarshalVT()
+		if err != nil {
+			return fmt.Errorf("encode tenant records: %w", err)
+		}
+		value, err := (&ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: key.sign(Tenants, encoded)}).MarshalVT()
+		if err != nil {
+			return fmt.Errorf("encode tenant records: %w", err)
+		}
+		values = append(values, value)
+	}
+	return l.kafka.Write(ctx, kafka.Tenants, "", values)
+}
+
+func checkRecord(r policy.TenantRecord) error {
+	if r.Status == policy.Unlisted || r.Release != 0 {
+		return errors.New("only a release writes the records of its tenants section")
+	}
+	return r.Validate()
+}
+
+// TenantBatch is the tenant records that one record of the topic holds.
+type TenantBatch struct {
+	Records []policy.TenantRecord
+	Signer  Signer
+	Signed  policy.Instant
+}
+
+// ReadTenants checks a record of the tenants topic, which the broker stamped logged.
+func (l *Log) ReadTenants(value []byte, logged policy.Instant) (TenantBatch, error) {
+	signed, err := decodeSigned(value)
+	if err != nil {
+		return TenantBatch{}, err
+	}
+	return l.trust.openBatch(signed, logged)
+}
+
+func decodeSigned(value []byte) (*ledgerv1.SignedTenantBatch, error) {
+	signed := new(ledgerv1.SignedTenantBatch)
+	if err := signed.UnmarshalVT(value); err != nil {
+		return nil, fmt.Errorf("the record is corrupt: %w", err)
+	}
+	return signed, checkFormat(signed.GetFormat())
+}
+
+func (t Trust) openBatch(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) (TenantBatch, error) {
+	signer, err := t.verify(signed.GetSignature(), Tenants, signed.GetBatch(), logged)
+	if err != nil {
+		return TenantBatch{}, err
+	}
+	batch, err := decodeBatch(signed.GetBatch())
+	batch.Signer = signer
+	return batch, err
+}
+
+func decodeBatch(encoded []byte) (TenantBatch, error) {
+	var stored ledgerv1.TenantBatch
+	if err := stored.UnmarshalVT(encoded); err != nil {
+		return TenantBatch{}, fmt.Errorf("the record is corrupt: %w", err)
+	}
+	batch := TenantBatch{Signed: policy.Instant(stored.GetSignedUs()), Records: make([]policy.TenantRecord, len(stored.GetRecords()))}
+	for i, r := range stored.GetRecords() {
+		batch.Records[i] = policy.TenantRecord{
+			Tenant: r.GetTenant(), At: policy.Instant(r.GetAtUs()), Plan: r.GetPlan(), Timezone: r.GetTimezone(),
+			BillingDay: int(r.GetBillingDay()), Status: policy.Status(r.GetStatus()), Home: r.GetHome(),
+		}
+		if err := checkRecord(batch.Records[i]); err != nil {
+			return TenantBatch{}, err
+		}
+	}
+	return batch, nil
+}
