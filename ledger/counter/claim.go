@@ -2,6 +2,7 @@ package counter
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"quotaledger/ledger"
@@ -23,6 +24,8 @@ const (
 type Counters interface {
 	// Take spends from every claim or from none.
 	Take(ctx context.Context, take Take) (Outcome, error)
+	// TakeEach makes independent takes, in order and in one round trip.
+	TakeEach(ctx context.Context, takes []Take) []Answer
 	// GiveBack returns unspent units and frees slots, of any number of tenants.
 	GiveBack(ctx context.Context, returns []Change) error
 	// Settle applies a ticket's changes, and reports false if the ticket was settled before.
@@ -58,6 +61,8 @@ const (
 	Force
 	// Shadow spends nothing from this claim, and lets the others go on.
 	Shadow
+	// Either is Shadow, except that the take is denied if none of its Either claims fits.
+	Either
 )
 
 // Claim asks one account for units.
@@ -99,6 +104,8 @@ type Take struct {
 	// Key makes a repeat of an allowed take, on the same accounts and windows, spend nothing for
 	// KeyLife. A keyed take gets no lease. It is not remembered while a quota is unproven.
 	Key string
+	// Memo is a few bytes to remember with the Key.
+	Memo string
 	// Slot names the slots that the take holds. It is random, and goes in the ticket.
 	Slot uint64
 }
@@ -111,11 +118,19 @@ type Outcome struct {
 	Allowed bool
 	// Repeat means that the Key was remembered: the take is allowed, and spent nothing.
 	Repeat bool
+	// Memo is that of the take that this one repeats.
+	Memo string
 	// Unproven means that the quota claims were left out, and are the enforcer's to decide.
 	// Rates and slots were taken as usual.
 	Unproven bool
 	// Results has one element for each claim.
 	Results []Result
+}
+
+// Answer is an outcome, or why it is unknown.
+type Answer struct {
+	Outcome
+	Err error
 }
 
 // Result is one account after a take.
@@ -213,4 +228,71 @@ type Registration struct {
 	First, Renewed policy.Instant
 	// Live is false for a stream that is only being shipped.
 	Live bool
+}
+
+func (t *Take) validate() error {
+	if len(t.Claims) > MaxClaims {
+		return fmt.Errorf("a take has %d claims; the most is %d", len(t.Claims), MaxClaims)
+	}
+	for i := range t.Claims {
+		c := &t.Claims[i]
+		if err := c.validate(); err != nil {
+			return err
+		}
+		if c.Tenant != t.Claims[0].Tenant {
+			return fmt.Errorf("a take mixes %s with %s; make one take for each tenant", t.Claims[0].Account, c.Account)
+		}
+		for j := range i {
+			if other := &t.Claims[j]; other.Kind == c.Kind && other.AccountWindow == c.AccountWindow {
+				return fmt.Errorf("a take claims %s twice; add the claims up", c.Account)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Claim) validate() error {
+	switch {
+	case c.Kind > Slots || c.Mode > Either:
+		return fmt.Errorf("the claim on %s has an unknown kind or mode", c.Account)
+	case c.Kind != Quota && c.Period < time.Microsecond:
+		return fmt.Errorf("the claim on %s has no period", c.Account)
+	case max(c.Need, -c.Need, c.Max, c.Burst) > policy.Unbounded || min(c.Wish, c.Owed, c.Max, c.Burst) < 0:
+		return fmt.Errorf("the claim on %s has a number out of range", c.Account)
+	}
+	return nil
+}
+
+func validateChanges(changes []Change) error {
+	for i := range changes {
+		if c := &changes[i].Claim; c.Kind != Slots {
+			if err := c.validate(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// need is Need as it is counted: a take holds one slot or none.
+func (c *Claim) need() int64 {
+	if c.Kind == Slots {
+		return max(0, min(1, c.Need))
+	}
+	return c.Need
+}
+
+// A lease is at most one part in so many of what remains. Units held back from a quota are refused
+// to callers who paid for them, so its part is the smaller.
+const (
+	quotaLeaseParts = 64
+	rateLeaseParts  = 16
+)
+
+// wish is Wish where a lease may be had.
+func (t *Take) wish(c *Claim) int64 {
+	if t.Key != "" || c.Kind == Slots || c.Need < 0 {
+		return 0
+	}
+	return min(c.Wish, policy.Unbounded)
 }

@@ -1,0 +1,143 @@
+package counter
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+// Buckets is how many hash tags the tenants are spread over. It is part of the stored format.
+const Buckets = 128
+
+// keyFormat is in every key, so that a later format starts empty and unproven instead of misreading this one.
+const keyFormat = "1"
+
+// BucketOf returns the bucket that holds a tenant's keys. Shared limits are those of the tenant "".
+func BucketOf(tenant string) int { return int(xxhash.Sum64String(tenant) % Buckets) }
+
+// A key is PREFIX:FORMAT{BUCKET}NAME. Redis reads only the first pair of braces, so nothing in a
+// name can move a key. The first letter of a name says what the key holds.
+const (
+	kindLetters   = "qbwfs"
+	shadowLetters = "QBWFS"
+	markerName    = "m"
+	keyLetter     = "k"
+	ticketLetter  = "t"
+)
+
+// keyspace holds the start of each bucket's keys.
+type keyspace struct {
+	root    string
+	buckets [Buckets]string
+	markers [Buckets]string
+}
+
+func newKeyspace(prefix string) *keyspace {
+	k := &keyspace{root: prefix + ":" + keyFormat}
+	for b := range Buckets {
+		k.buckets[b] = fmt.Sprintf("%s{%02x}", k.root, b)
+		k.markers[b] = k.buckets[b] + markerName
+	}
+	return k
+}
+
+// of returns an account's key. Lengths come before the tenant and the limit, and the subject is last,
+// so no two accounts share a key.
+func (k *keyspace) of(kind Kind, a *ledger.AccountWindow) string {
+	var space [128]byte
+	letters := kindLetters
+	if a.Shadow {
+		letters = shadowLetters
+	}
+	key := append(append(space[:0], k.buckets[BucketOf(a.Tenant)]...), letters[kind])
+	key = appendText(appendText(key, a.Tenant), a.Limit)
+	if kind == Quota {
+		key = appendMicros(appendMicros(key, a.Window.Start), a.Window.End-a.Window.Start)
+	}
+	return string(append(key, a.Subject...))
+}
+
+func appendText(key []byte, text string) []byte {
+	return append(append(strconv.AppendInt(key, int64(len(text)), 10), ':'), text...)
+}
+
+const microsPerSecond = 1_000_000
+
+// appendMicros writes whole seconds before a colon, which is shorter, and anything else before a semicolon.
+func appendMicros(key []byte, i policy.Instant) []byte {
+	if i%microsPerSecond == 0 {
+		return append(strconv.AppendInt(key, int64(i/microsPerSecond), 36), ':')
+	}
+	return append(strconv.AppendInt(key, int64(i), 36), ';')
+}
+
+// quotaOf reads a quota counter's key, and reports false for any other.
+func (k *keyspace) quotaOf(key string) (a ledger.AccountWindow, ok bool) {
+	start := len(k.buckets[0])
+	if len(key) <= start {
+		return a, false
+	}
+	a.Shadow = key[start] == shadowLetters[Quota]
+	var length policy.Instant
+	rest := key[start+1:]
+	a.Tenant, rest = cutText(rest)
+	a.Limit, rest = cutText(rest)
+	a.Window.Start, rest = cutMicros(rest)
+	length, a.Subject = cutMicros(rest)
+	a.Window.End = a.Window.Start + length
+	// Whatever was misread above does not give the same key back.
+	return a, k.of(Quota, &a) == key
+}
+
+func cutText(s string) (text, rest string) {
+	digits, rest, _ := strings.Cut(s, ":")
+	n, err := strconv.Atoi(digits)
+	if err != nil || n < 0 || n > len(rest) {
+		return "", ""
+	}
+	return rest[:n], rest[n:]
+}
+
+func cutMicros(s string) (i policy.Instant, rest string) {
+	end := strings.IndexAny(s, ":;")
+	if end < 0 {
+		return 0, ""
+	}
+	n, err := strconv.ParseInt(s[:end], 36, 64)
+	if err != nil {
+		return 0, ""
+	}
+	if s[end] == ':' {
+		n *= microsPerSecond
+	}
+	return policy.Instant(n), s[end+1:]
+}
+
+// ofRepeat returns where a take's idempotency key is remembered. The accounts are part of it: the
+// same key on another limit, or in the next window, has not paid there.
+func (k *keyspace) ofRepeat(bucket int, key string, accounts []string) string {
+	text := appendText(nil, key)
+	for _, account := range accounts {
+		text = appendText(text, account)
+	}
+	digest := sha256.Sum256(text)
+	return k.buckets[bucket] + keyLetter + base64.RawURLEncoding.EncodeToString(digest[:18])
+}
+
+func (k *keyspace) ofTicket(bucket int, ticket string) string {
+	return k.buckets[bucket] + ticketLetter + ticket
+}
+
+func (t *Take) bucket() int {
+	if len(t.Claims) == 0 {
+		return 0
+	}
+	return BucketOf(t.Claims[0].Tenant)
+}

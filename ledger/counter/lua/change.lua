@@ -1,0 +1,34 @@
+-- Gives back or settles.
+--
+-- KEYS: a ticket's key, or for a give back any key of the bucket; then a key for each change.
+-- ARGV: when the ticket expires, or "" for a give back; then for each change
+--       "KIND units epoch-or-slot at limit period".
+-- Reply: 0 if the ticket was settled before, or 1.
+
+if ARGV[1] ~= '' and not call('SET', KEYS[1], '', 'NX', 'PXAT', millis(max(tonumber(ARGV[1]), now) + $LINGER)) then
+  return 0
+end
+
+for i = 2, #KEYS do
+  local key = KEYS[i]
+  local kind, units, name, at, limit, period = match(ARGV[i], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  units = tonumber(units)
+  if kind == 's' then
+    call('ZREM', key, name)
+  elseif kind == 'q' then
+    local stage, since, live, rest, base, epoch = match(call('GET', key) or '', '^(.)(%d+) (%S+)( (%S+) %S+ %S+ %S+ %S+ (%S+).*)')
+    if epoch == name then
+      stage, since = touch(key, stage, since, now)
+      live = min(live + max(units, -max(0, live + base)), $UNBOUNDED)
+      call('SET', key, stage .. since .. format(' %d', live) .. rest, 'KEEPTTL')
+    end
+  else
+    local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}
+    at = tonumber(at)
+    if units > 0 or units < 0 and counts(c, at) then
+      local marks, used = aged(c, call('GET', key))
+      changeRate(key, c, marks, used, units, at)
+    end
+  end
+end
+return 1

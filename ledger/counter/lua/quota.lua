@@ -1,0 +1,33 @@
+-- A quota counter is one string: STAGEsince live base granted repaid truedUp version epoch.
+-- Repaid is "?" until it is known. Takes rewrite only the first two fields and copy the rest, so a
+-- field can be added at the end at no cost to them.
+
+-- queueOf returns the start of a key's bucket, and the key's name in the bucket's queues.
+local function queueOf(key)
+  return match(key, '^(.-})(.*)$')
+end
+
+local function enqueue(key)
+  local bucket, name = queueOf(key)
+  if call('RPUSH', bucket .. 'a', name) > $MAX_QUEUE then
+    call('UNLINK', bucket .. 'a', bucket .. 'm')
+  end
+end
+
+-- touch sees to it that the counter will be sealed and trued up once more.
+local function touch(key, stage, since, at)
+  if stage == 'i' then
+    enqueue(key)
+    return 'a', format('%d', at)
+  end
+  return stage == 's' and 'r' or stage, since
+end
+
+-- create stores a new counter. The expiry is in milliseconds, and 0 for never.
+local function create(key, text, expiry)
+  if expiry == '0' then
+    call('SET', key, text)
+  else
+    call('SET', key, text, 'PXAT', tonumber(expiry) > ceil(now / 1000) and expiry or millis(now + $LINGER))
+  end
+end

@@ -1,0 +1,62 @@
+-- Raises, seals, trues up or restores counters that are still as they were read.
+--
+-- KEYS: the counters.
+-- ARGV: an epoch for new lives; then for each counter
+--       "KIND epoch version total granted repaid watermark expiry token".
+-- Reply, for each: what it held as used before, and its new string, or "" if nothing was done.
+
+local id
+local function underProof(bucket, token)
+  id = id or server()
+  local owner, holds = match(call('GET', bucket .. 'm') or '', '^(%S+) %d+ (.*)')
+  return owner == id and holds == token
+end
+
+local reply = {}
+for i, key in ipairs(KEYS) do
+  local kind, readEpoch, readVersion, total, newGranted, newRepaid, watermark, expiry, token =
+    match(ARGV[i + 1], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (.*)')
+  local existed = call('GET', key)
+  local stage, since, live, base, granted, repaid, truedUp, version, epoch, rest =
+    match(existed or 'i0 0 0 0 ? 0 0 0', '^(.)(%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)(.*)')
+  local bucket, name = queueOf(key)
+  live, base, total = tonumber(live), tonumber(base), tonumber(total)
+  local before, text = max(0, base + live), ''
+
+  if epoch == readEpoch and version == readVersion and (kind == 'r'
+      or kind == 's' and stage == 'a'
+      or kind == 't' and (stage == 's' or stage == 'r')
+      or kind == 'p' and underProof(bucket, token)) then
+    if kind ~= 's' then
+      granted, repaid = newGranted, newRepaid
+    end
+    if kind == 'r' then
+      base, epoch = max(base, total), existed and epoch or ARGV[1]
+      stage, since = touch(key, stage, since, now)
+    elseif kind == 's' then
+      base, live, epoch, stage, since = min(base + live, $UNBOUNDED), 0, ARGV[1], 's', format('%d', now)
+      call('LREM', bucket .. 'a', 1, name)
+      call('RPUSH', bucket .. 'p', name)
+    elseif kind == 't' then
+      local again = stage == 'r' or repaid == '?'
+      base, truedUp, stage = total, watermark, 'i'
+      call('LREM', bucket .. 'p', 1, name)
+      if again then
+        stage, since = touch(key, stage, since, tonumber(since))
+      end
+    else
+      base, live, epoch, truedUp, stage = total, 0, ARGV[1], watermark, 'i'
+      if repaid == '?' then
+        stage, since = touch(key, stage, since, now)
+      end
+    end
+    text = format('%s%s %d %d %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)
+    if existed then
+      call('SET', key, text, 'KEEPTTL')
+    else
+      create(key, text, expiry)
+    end
+  end
+  reply[2 * i - 1], reply[2 * i] = before, text
+end
+return reply

@@ -1,0 +1,155 @@
+-- Runs any number of takes, each all or nothing. The clock, the server's id and the stored values
+-- are read once for all of them.
+--
+-- KEYS, for each take: the bucket's marker, the idempotency key if any, and a key for each claim.
+-- ARGV: an epoch for new counters; then for each take 4 × claims + 2 × keyed + look, the memo if
+--       keyed, and a description of each claim.
+-- Reply: now; then for each take its status, the memo if it is a repeat, and for each claim
+--        2 × taken + fits, and the account's string.
+
+local values = {}
+do
+  local read = call('MGET', unpack(KEYS))
+  for i = 1, #KEYS do
+    values[KEYS[i]] = read[i]
+  end
+end
+
+-- Tenants on one plan send the same descriptions, so each is parsed once.
+local described = {}
+local function describe(text)
+  local kind, mode, need, wish, limit, a, b, rest = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) (%S+) ?(.*)')
+  local c
+  if kind == 'q' then
+    local expiry, owed, owedAt = match(rest, '^(%S+) ?(%S*) ?(%S*)')
+    c = {kind = kind, mode = mode, need = tonumber(need), wish = tonumber(wish), limit = tonumber(limit),
+      beyond = tonumber(a), assumed = tonumber(b), expiry = expiry}
+    if owed ~= '' then
+      c.owed, c.owedAt = tonumber(owed), tonumber(owedAt)
+    end
+  else
+    c = {kind = kind, mode = mode, need = tonumber(need), wish = tonumber(wish), limit = tonumber(limit),
+      period = tonumber(a), cap = tonumber(b), slot = rest}
+  end
+  described[text] = c
+  return c
+end
+
+local function held(key)
+  local after = format('(%d', now)
+  local count = call('ZCOUNT', key, after, '+inf')
+  if count == 0 then
+    return '', 0
+  end
+  local first = call('ZRANGEBYSCORE', key, after, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+  return format('%d %d', tonumber(first[2]), count), count
+end
+
+local function hold(key, c)
+  call('ZREMRANGEBYSCORE', key, '-inf', format('%d', now))
+  call('ZADD', key, format('%d', now + c.period), c.slot)
+  call('PEXPIREAT', key, millis(tonumber(call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])))
+  return (held(key))
+end
+
+local id
+local reply, r, k, a = {now}, 1, 0, 1
+-- What the first pass over a take's claims found, for the second.
+local claims, rooms, useds, states, stages, sinces, lives = {}, {}, {}, {}, {}, {}, {}
+
+while a < #ARGV do
+  local header = tonumber(ARGV[a + 1])
+  local count, look = floor(header / 4), header % 2 == 1
+  local marker, repeatKey, memo = values[KEYS[k + 1]], nil, nil
+  k, a = k + 1, a + 1
+  if header % 4 >= 2 then
+    k, a = k + 1, a + 1
+    repeatKey, memo = KEYS[k], ARGV[a]
+  end
+
+  local allowed, unproven, either, eitherFits = true, false, false, false
+  for i = 1, count do
+    local c = described[ARGV[a + i]] or describe(ARGV[a + i])
+    local text, room = values[KEYS[k + i]], nil
+    if c.kind == 'q' then
+      id = id or server()
+      if marker == id then
+        local stage, since, live, rest, base, granted, repaid, truedUp =
+          match(text or ('i0 0 0 0 ? 0 0 ' .. ARGV[1]), '^(.)(%d+) (%S+)( (%S+) (%S+) (%S+) (%S+).*)')
+        live = tonumber(live)
+        local used = max(0, live + base)
+        room = min($UNBOUNDED, max(0, c.limit + granted - (repaid == '?' and c.assumed or repaid)) + c.beyond) - used
+        if c.owed and tonumber(truedUp) <= c.owedAt then
+          room = room - c.owed
+        end
+        useds[i], states[i], stages[i], sinces[i], lives[i] = used, rest, stage, since, live
+      else
+        unproven = true
+      end
+    else
+      if c.kind == 's' then
+        states[i], useds[i] = held(KEYS[k + i])
+      else
+        states[i], useds[i] = aged(c, text)
+      end
+      room = c.cap - useds[i]
+    end
+    claims[i], rooms[i] = c, room or false
+    local fits = not room or c.need < 0 or c.need <= room
+    if c.mode == 'e' then
+      allowed = allowed and fits
+    elseif c.mode == 'o' then
+      either, eitherFits = true, eitherFits or fits
+    end
+  end
+  allowed = allowed and either == eitherFits
+
+  local repeated = repeatKey and values[repeatKey]
+  r = r + 1
+  reply[r] = (repeated and 3 or allowed and 1 or 0) + (unproven and 4 or 0)
+  if repeated then
+    r = r + 1
+    reply[r] = repeated
+  elseif repeatKey and allowed and not unproven and not look then
+    call('SET', repeatKey, memo, 'PXAT', millis(now + $KEY_LIFE))
+    values[repeatKey] = memo
+  end
+
+  local spends = allowed and not repeated and not look
+  for i = 1, count do
+    local key, c, room = KEYS[k + i], claims[i], rooms[i]
+    local fits, units, text = not room or c.need < 0 or c.need <= room, 0, ''
+    if spends and room and (fits or c.mode == 'f') then
+      units = c.need
+      if c.wish > 0 and room > units then
+        units = units + min(c.wish, floor((room - units) / (c.kind == 'q' and $QUOTA_LEASE_PARTS or $RATE_LEASE_PARTS)))
+      end
+    end
+    if c.kind == 's' then
+      text = units > 0 and hold(key, c) or states[i]
+    elseif c.kind ~= 'q' then
+      if units ~= 0 then
+        units, values[key] = changeRate(key, c, states[i], useds[i], units, now)
+      end
+      text = values[key]
+    elseif room then
+      text = values[key]
+      local stage, since = stages[i], sinces[i]
+      if not look and (units ~= 0 or stage == 'i' or stage == 's') then
+        local existed = text
+        units = max(units, -useds[i])
+        stage, since = touch(key, stage, since, now)
+        text = stage .. since .. format(' %d', min(lives[i] + units, $UNBOUNDED)) .. states[i]
+        values[key] = text
+        if existed then
+          call('SET', key, text, 'KEEPTTL')
+        else
+          create(key, text, c.expiry)
+        end
+      end
+    end
+    reply[r + 1], reply[r + 2], r = 2 * units + (fits and 1 or 0), text or '', r + 2
+  end
+  k, a = k + count, a + count
+end
+return reply

@@ -1,0 +1,165 @@
+package counter
+
+import (
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+// Linger is how long a quota counter outlives its window, for checks that straddle the end.
+const Linger = time.Minute
+
+// maxQueue bounds a bucket's queue of active counters, which nothing empties while no reconciler
+// runs. Past it the bucket drops the queue and its marker, and the next proof visits every counter.
+const maxQueue = 1 << 20
+
+// Stage is where a quota counter is in its cycle of seal and true up.
+type Stage byte
+
+// The stages, as Redis stores them.
+const (
+	// Idle has seen nothing since before its last seal, and is trued up.
+	Idle Stage = 'i'
+	// Active waits for a seal.
+	Active Stage = 'a'
+	// Sealed waits for its true up.
+	Sealed Stage = 's'
+	// Resumed is Sealed, and has been used since: it is Active again after its true up.
+	Resumed Stage = 'r'
+)
+
+// State is a quota counter as it was read.
+type State struct {
+	ledger.AccountWindow
+	// Exists is false for a missing counter, whose other fields are zero.
+	Exists bool
+	Stage  Stage
+	// Since is when the counter became active or was last sealed.
+	Since   policy.Instant
+	Epoch   ledger.Epoch
+	Version int64
+	// Live is the net units granted in this epoch, and Base those used outside it.
+	Live, Base int64
+	// TruedUp is the watermark of the last true up.
+	TruedUp         policy.Instant
+	Granted, Repaid int64
+	RepaidKnown     bool
+}
+
+// Used is what the counter holds against the cap.
+func (s *State) Used() int64 { return max(0, s.Base+s.Live) }
+
+// Pending reports whether the counter is sealed and not yet trued up.
+func (s *State) Pending() bool { return s.Stage == Sealed || s.Stage == Resumed }
+
+// assumedRepaid is the worst case, which holds until the previous window is final.
+func assumedRepaid(terms policy.Terms) int64 {
+	if terms.Repay {
+		return terms.BorrowMax
+	}
+	return 0
+}
+
+// result describes the counter to a claim.
+func (s *State) result(c *Claim) Result {
+	r := Result{
+		Used: s.Used(), Reset: c.Window.End, Epoch: s.Epoch, TruedUp: s.TruedUp,
+		Granted: s.Granted, Repaid: s.Repaid, RepaidKnown: s.RepaidKnown,
+	}
+	if !s.RepaidKnown {
+		r.Repaid = assumedRepaid(c.Terms)
+	}
+	if s.TruedUp <= c.OwedAt {
+		r.Used += c.Owed
+	}
+	r.Cap = c.Terms.Cap(r.Granted, r.Repaid)
+	return r
+}
+
+// add changes what the counter holds by units, or by as many as it can refund.
+func (s *State) add(units int64) int64 {
+	units = max(units, -s.Used())
+	s.Live = min(s.Live+units, policy.Unbounded)
+	return units
+}
+
+// expiryOf returns when a window's counter goes, or 0 for never.
+func expiryOf(w policy.Window) policy.Instant {
+	if w.End >= policy.Forever {
+		return 0
+	}
+	return w.End.Add(Linger)
+}
+
+// RepairKind is a step of healing.
+type RepairKind uint8
+
+// The steps of healing.
+const (
+	// Raise lifts the base to Total, creates a missing counter, and makes the counter active.
+	Raise RepairKind = iota
+	// Seal folds an active counter's live units into its base, and starts a new epoch.
+	Seal
+	// TrueUp sets a sealed counter's base to Total.
+	TrueUp
+	// Restore is a seal and true up in one, for a bucket under proof, where nothing is granted.
+	Restore
+)
+
+// Repair changes a quota counter, unless its epoch or version has changed since it was read.
+type Repair struct {
+	Kind RepairKind
+	// Read is the counter as it was before the ledger was read.
+	Read State
+	// Total is the ledger's total outside the counter's epoch; for Restore, in every epoch.
+	Total           int64
+	Granted, Repaid int64
+	RepaidKnown     bool
+	// Watermark was read before Total.
+	Watermark policy.Instant
+	// Token is the proof that a Restore belongs to. It does nothing unless the bucket still holds it.
+	Token string
+}
+
+// Repaired is what a repair did.
+type Repaired struct {
+	// Applied is false if the counter, or the proof, was no longer as it had been read.
+	Applied bool
+	// UsedBefore is what the counter held just before the repair.
+	UsedBefore int64
+	// After is the counter just after it.
+	After State
+}
+
+// Due selects the counters whose next step has come, oldest first in each bucket.
+type Due struct {
+	// ActiveBefore selects active counters, and SealedBefore sealed ones, by their Since.
+	ActiveBefore, SealedBefore policy.Instant
+	// Limit bounds the work of one script. A Cluster runs one for each bucket, with a part of it.
+	Limit int
+}
+
+// firstBucket varies from call to call, so that the Limit starves no bucket.
+func (d Due) firstBucket() int { return int((d.ActiveBefore%Buckets + Buckets) % Buckets) }
+
+// Marker says whether a bucket can be believed.
+type Marker struct {
+	Proven bool
+	// Token and Started belong to a proof that began on this server and has not finished.
+	Token   string
+	Started policy.Instant
+}
+
+// Markers is every bucket's marker.
+type Markers [Buckets]Marker
+
+// Proven reports whether every bucket is.
+func (m *Markers) Proven() bool {
+	for _, marker := range m {
+		if !marker.Proven {
+			return false
+		}
+	}
+	return true
+}

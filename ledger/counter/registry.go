@@ -1,0 +1,94 @@
+package counter
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"quotaledger/policy"
+)
+
+const (
+	// aliveFor is how long after a renewal its enforcer counts as alive.
+	aliveFor = 5 * time.Second
+	// registeredFor is how long a stream stays in the registry. A shipped one stays too: until the
+	// recorder has read it, only the registry tells the watermark to wait.
+	registeredFor = time.Hour
+)
+
+// streams lists a renewal as pairs of a stream and whether it is live.
+func (r *Renewal) streams(visit func(stream string, live bool)) {
+	for _, stream := range slices.Concat(r.Unshipped, r.Shipped) {
+		if stream != r.Live || slices.Contains(r.Shipped, stream) {
+			visit(stream, false)
+		}
+	}
+	if r.Live != "" && !slices.Contains(r.Shipped, r.Live) {
+		visit(r.Live, true)
+	}
+}
+
+type memoryRegistry struct {
+	server      uint64
+	since, used policy.Instant
+	// streams is sorted by name.
+	streams []Registration
+}
+
+func (m *Memory) openRegistry(now policy.Instant) *memoryRegistry {
+	r := &m.registry
+	if r.since == 0 || r.server != m.server || now.Sub(r.used) > registeredFor {
+		r.server, r.since = m.server, now
+	}
+	r.used = now
+	r.streams = slices.DeleteFunc(r.streams, func(s Registration) bool { return now.Sub(s.Renewed) > registeredFor })
+	return r
+}
+
+// Renew registers an enforcer's streams.
+func (m *Memory) Renew(_ context.Context, renewal Renewal) (Pulse, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	pulse := Pulse{Now: m.now(), Proven: m.markers().Proven()}
+	r := m.openRegistry(pulse.Now)
+	renewal.streams(func(stream string, live bool) {
+		i, found := slices.BinarySearchFunc(r.streams, stream, func(s Registration, name string) int { return strings.Compare(s.Stream, name) })
+		if !found {
+			r.streams = slices.Insert(r.streams, i, Registration{Stream: stream, First: pulse.Now})
+		}
+		r.streams[i].Enforcer, r.streams[i].Renewed, r.streams[i].Live = renewal.Enforcer, pulse.Now, live
+	})
+	for _, s := range r.streams {
+		if s.Live && pulse.Now.Sub(s.Renewed) < aliveFor {
+			pulse.Enforcers++
+		}
+	}
+	return pulse, nil
+}
+
+// Registry returns the streams that enforcers have renewed.
+func (m *Memory) Registry(context.Context) (Registry, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.now()
+	r := m.openRegistry(now)
+	return Registry{Now: now, Since: r.since, Streams: append([]Registration(nil), r.streams...)}, nil
+}
+
+// Prover is the part of Redis and Memory that writes markers.
+type Prover interface {
+	BeginProof(ctx context.Context, token string) (*Markers, error)
+	FinishProof(ctx context.Context, begun *Markers) (int, error)
+}
+
+// Assume marks every bucket proven without asking the ledger. That is right only where the ledger is
+// empty and no reconciler runs, as in a test.
+func Assume(ctx context.Context, p Prover) error {
+	begun, err := p.BeginProof(ctx, "assumed")
+	if err != nil {
+		return err
+	}
+	_, err = p.FinishProof(ctx, begun)
+	return err
+}

@@ -1,0 +1,206 @@
+package counter
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+// script is Lua source and the digest that Redis knows it by.
+type script struct {
+	source, digest string
+}
+
+type scripts struct {
+	take, change, repair, due, marker, registry *script
+}
+
+// newScripts joins the Lua files, and fills in the numbers that Go defines. Tests edit the result.
+func newScripts(edit ...string) scripts {
+	number := func(n int64) string { return strconv.FormatInt(n, 10) }
+	fill := strings.NewReplacer(append(edit,
+		"$UNBOUNDED", number(policy.Unbounded),
+		"$MAX_QUEUE", number(maxQueue),
+		"$LINGER", number(Linger.Microseconds()),
+		"$KEY_LIFE", number(KeyLife.Microseconds()),
+		"$LONGEST_WAIT", number(longestWait.Microseconds()),
+		"$SLIDING_SLICES", number(slidingSlices),
+		"$QUOTA_LEASE_PARTS", number(quotaLeaseParts),
+		"$RATE_LEASE_PARTS", number(rateLeaseParts),
+		"$ALIVE_FOR", number(aliveFor.Microseconds()),
+		"$REGISTERED_FOR", number(registeredFor.Microseconds()),
+	)...)
+	join := func(names ...string) *script {
+		var text strings.Builder
+		for _, name := range append([]string{"prelude"}, names...) {
+			part, err := fs.ReadFile(luaFiles, "lua/"+name+".lua")
+			if err != nil {
+				panic(err)
+			}
+			text.Write(part)
+		}
+		source := fill.Replace(text.String())
+		return &script{source: source, digest: redis.NewScript(source).Hash()}
+	}
+	return scripts{
+		take: join("quota", "rate", "take"), change: join("quota", "rate", "change"), repair: join("quota", "repair"),
+		due: join("due"), marker: join("marker"), registry: join("registry"),
+	}
+}
+
+// call is one run of a script. Its keys are all in one bucket, or the server is not a Cluster.
+type call struct {
+	script     *script
+	keys, args []string
+	reply      reply
+}
+
+// run sends the calls in one pipeline, and leaves each one's answer or error in its reply.
+func (r *Redis) run(ctx context.Context, calls ...*call) {
+	r.send(ctx, calls, "evalsha")
+	// NOSCRIPT is the one answer that is safe to follow with a second try: the script did not run.
+	var unknown []*call
+	for _, c := range calls {
+		if redis.HasErrorPrefix(c.reply.err, "NOSCRIPT") {
+			unknown = append(unknown, c)
+		}
+	}
+	if len(unknown) > 0 {
+		r.send(ctx, unknown, "eval")
+	}
+	for _, c := range calls {
+		if c.reply.err != nil {
+			c.reply.err = r.failed(ctx, c.reply.err)
+		}
+	}
+}
+
+func (r *Redis) send(ctx context.Context, calls []*call, command string) {
+	pipeline := r.client.Pipeline()
+	commands := make([]*redis.Cmd, len(calls))
+	for i, c := range calls {
+		args := make([]any, 0, 3+len(c.keys)+len(c.args))
+		args = append(args, command, c.script.digest, len(c.keys))
+		if command == "eval" {
+			args[1] = c.script.source
+		}
+		// A pointer goes into an interface without an allocation.
+		for k := range c.keys {
+			args = append(args, &c.keys[k])
+		}
+		for a := range c.args {
+			args = append(args, &c.args[a])
+		}
+		// The Cluster client reads the first key to route by, and knows only plain strings.
+		args[3] = c.keys[0]
+		commands[i] = redis.NewCmd(ctx, args...)
+		commands[i].SetFirstKeyPos(3)
+		_ = pipeline.Process(ctx, commands[i]) // It only queues.
+	}
+	_, failure := pipeline.Exec(ctx)
+	for i, c := range calls {
+		switch answer, err := commands[i].Result(); answer := answer.(type) {
+		case []any:
+			c.reply = reply{items: answer, err: err}
+		case int64:
+			c.reply = reply{items: []any{answer}, err: err}
+		default:
+			if err == nil {
+				err = errors.Join(errMalformed, failure)
+			}
+			c.reply = reply{err: err}
+		}
+	}
+}
+
+var errMalformed = errors.New("a reply or a stored value is not in the format that this build writes")
+
+// reply reads a script's answer item by item. After an error it yields zeros.
+type reply struct {
+	items []any
+	err   error
+}
+
+func next[T int64 | string](r *reply) (item T) {
+	ok := false
+	if len(r.items) > 0 {
+		item, ok = r.items[0].(T)
+		r.items = r.items[1:]
+	}
+	r.check(ok)
+	return item
+}
+
+func (r *reply) check(ok bool) {
+	if !ok && r.err == nil {
+		r.err = errMalformed
+	}
+}
+
+// number cuts the first number off fields.
+func (r *reply) number(fields *string) int64 {
+	var digits string
+	digits, *fields, _ = strings.Cut(*fields, " ")
+	n, err := strconv.ParseInt(digits, 10, 64)
+	r.check(err == nil)
+	return n
+}
+
+// marks reads a rate's string.
+func (r *reply) marks(into marks) marks {
+	for fields := next[string](r); fields != "" && r.err == nil; {
+		into = append(into, mark{policy.Instant(r.number(&fields)), r.number(&fields)})
+	}
+	return into
+}
+
+// state reads a quota counter's string.
+func (r *reply) state(of ledger.AccountWindow) State {
+	s := State{AccountWindow: of}
+	fields := next[string](r)
+	if fields == "" {
+		return s
+	}
+	s.Exists, s.Stage, fields = true, Stage(fields[0]), fields[1:]
+	s.Since, s.Live, s.Base, s.Granted = policy.Instant(r.number(&fields)), r.number(&fields), r.number(&fields), r.number(&fields)
+	fields, unknown := strings.CutPrefix(fields, "? ")
+	if !unknown {
+		s.Repaid, s.RepaidKnown = r.number(&fields), true
+	}
+	s.TruedUp, s.Version = policy.Instant(r.number(&fields)), r.number(&fields)
+	fields, _, _ = strings.Cut(fields, " ")
+	epoch, err := strconv.ParseUint(fields, 36, 64)
+	r.check(err == nil)
+	s.Epoch = ledger.Epoch(epoch)
+	return s
+}
+
+// name writes an epoch or a slot, which Lua only compares: they do not fit its numbers.
+func name[T ~uint64](id T) string { return strconv.FormatUint(uint64(id), 36) }
+
+func appendNumbers(text []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		text = strconv.AppendInt(append(text, ' '), n, 10)
+	}
+	return text
+}
+
+func (r *Redis) failed(ctx context.Context, err error) error {
+	if r.cluster != nil {
+		// With redirects off, the client would not notice that a bucket has moved or its master has died.
+		r.cluster.ReloadState(ctx)
+	}
+	return fmt.Errorf("redis at %s: %w", r.address, err)
+}
