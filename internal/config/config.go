@@ -5,6 +5,8 @@ package config
 import (
 	"log/slog"
 	"time"
+
+	"quotaledger/ledger/release"
 )
 
 // Config is the config file. A setting's variable is its path in capitals, joined by underscores.
@@ -56,6 +58,12 @@ type Topics struct {
 
 // Keys are what the program trusts and signs with.
 type Keys struct {
+	// Trusted are the public keys whose releases and tenant records count.
+	Trusted release.Trust `yaml:"trusted,omitempty" env:"TRUSTED"`
+	// Author, Approver and Tenants are the private key files that commands sign with, unless --key names another.
+	Author   string `yaml:"author,omitempty" env:"AUTHOR"`
+	Approver string `yaml:"approver,omitempty" env:"APPROVER"`
+	Tenants  string `yaml:"tenants,omitempty" env:"TENANTS"`
 	// Tickets sign reservations. The first signs and all are accepted; every enforcer needs the same.
 	Tickets []Secret `yaml:"tickets,omitempty" env:"TICKETS"`
 	// Private hashes the attributes that the policy calls private.
