@@ -7,7 +7,7 @@ TESTFLAGS ?=
 STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/internal\/embedded/ {print $$1}')
 
-.PHONY: build run test test-real lint generate
+.PHONY: build run test test-real test-storeless lint generate
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -22,7 +22,11 @@ test:
 test-real:
 	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 20m $(TESTFLAGS) $(STORE_PACKAGES)
 
+test-storeless:
+	go test $(TESTFLAGS) $(filter-out $(STORE_PACKAGES),$(shell go list ./...))
+
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
+	go vet -tags real ./...
 	$(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 
@@ -30,4 +34,4 @@ generate: $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
 
 $(TOOLS)/%: tools/go.mod
-	cd tools && go build -o $@ $$(go list tool | grep '/$*$$')
+	cd tools && go build -ldflags='-s -w' -o $@ $$(go list tool | grep '/$*$$')

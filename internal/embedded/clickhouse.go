@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -30,7 +29,8 @@ const (
 	productUser = "quotaledger"
 	readerUser  = "reader"
 
-	// The engine serves for as long as its start-up query runs.
+	// The engine serves for as long as its start-up query runs. users.xml
+	// counts these statements.
 	serveForever = "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; " +
 		"SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size=1 FORMAT Null"
 
@@ -165,6 +165,7 @@ func (c *ClickHouse) spawn() error {
 			engineName, c.library, "clickhouse",
 			"--path=" + filepath.Join(c.dir, "data"),
 			"--config-file=" + config,
+			"--log-level=error",
 			"--listen_host=" + loopback,
 			"--tcp_port=" + strconv.Itoa(c.address.NativePort),
 			"--http_port=" + strconv.Itoa(c.address.HTTPPort),
@@ -174,8 +175,8 @@ func (c *ClickHouse) spawn() error {
 		Stdout:     log,
 		Stderr:     log,
 		ExtraFiles: []*os.File{childEnd},
-		// A group of its own: Ctrl-C must not take ClickHouse from a parent that is still draining.
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+		// A session of its own: Ctrl-C must not take ClickHouse from a parent that is still draining.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := child.Start(); err != nil {
 		parentEnd.Close()
@@ -205,13 +206,25 @@ func (c *ClickHouse) awaitReady(ctx context.Context) error {
 		}
 		select {
 		case <-c.exited:
-			log, _ := os.ReadFile(c.logPath())
-			return fmt.Errorf("the engine ended as it started; %s ends with:\n%s", c.logPath(), bytes.TrimSpace(log[max(0, len(log)-2000):]))
+			return fmt.Errorf("the engine ended as it started: %s; see %s", c.complaint(), c.logPath())
 		case <-ctx.Done():
 			return fmt.Errorf("%w; last answer: %w; see %s", ctx.Err(), err, c.logPath())
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
+}
+
+// complaint is the log's first exception, or else its last line.
+func (c *ClickHouse) complaint() string {
+	log, _ := os.ReadFile(c.logPath())
+	var line string
+	for line = range strings.Lines(strings.TrimSpace(string(log))) {
+		if _, exception, found := strings.Cut(line, "Exception: "); found {
+			line, _, _ = strings.Cut(exception, " (version ")
+			break
+		}
+	}
+	return line
 }
 
 // createDatabase goes through HTTP, which opens last: success proves both ports.

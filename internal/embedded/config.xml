@@ -1,11 +1,10 @@
 <clickhouse>
   <users_config>users.xml</users_config>
-  <logger><level>warning</level><console>1</console></logger>
 
-  <!-- Sized for a laptop: a server's defaults start some 600 threads. -->
+  <!-- Sized for a laptop: a server's defaults start far more threads. -->
   <background_pool_size>2</background_pool_size>
   <background_merges_mutations_concurrency_ratio>2</background_merges_mutations_concurrency_ratio>
-  <background_schedule_pool_size>2</background_schedule_pool_size>
+  <background_schedule_pool_size>16</background_schedule_pool_size>
   <background_common_pool_size>2</background_common_pool_size>
   <background_move_pool_size>1</background_move_pool_size>
   <background_fetches_pool_size>1</background_fetches_pool_size>

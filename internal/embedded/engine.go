@@ -8,7 +8,9 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/creack/pty"
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // engineName is the argv[0] that turns this binary into the ClickHouse child.
@@ -36,6 +38,23 @@ func init() {
 
 // runEngine runs chDB as the clickhouse command until its query ends, and says why it did.
 func runEngine(library string, args []string) error {
+	// Unless it takes itself to be interactive, this version of the engine aborts
+	// at any error in a connection, such as a wrong password or a client that was
+	// killed. So its input is a terminal.
+	keyboard, terminal, err := pty.Open()
+	if err != nil {
+		return fmt.Errorf("open a pseudo-terminal: %w", err)
+	}
+	defer keyboard.Close()
+	if err := unix.Dup2(int(terminal.Fd()), unix.Stdin); err != nil {
+		return err
+	}
+	// The prompt is reached only if the query ends, and then there is nothing to serve.
+	if _, err := io.WriteString(keyboard, "exit\n"); err != nil {
+		return err
+	}
+	args = append(args, "--interactive", "--progress=off", "--progress-table=off", "--disable_suggestion", "--history_file=history")
+
 	handle, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_GLOBAL)
 	if err != nil {
 		return fmt.Errorf("load %s: %w", library, err)

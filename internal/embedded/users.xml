@@ -1,16 +1,20 @@
 <clickhouse>
   <profiles>
     <default/>
-    <!-- The start-up query logs in with no password and never ends, so it takes the only session. -->
-    <startup><max_sessions_for_user>1</max_sessions_for_user></startup>
     <!-- 2 lets a client set its own timeouts, but not this setting. -->
     <reader><readonly>2</readonly><allow_ddl>0</allow_ddl></reader>
   </profiles>
+  <!-- The start-up query must log in as "default" with no password, so anyone may.
+       Its three statements use up all that this user may ever run. -->
+  <quotas>
+    <startup><interval><duration>1500000000</duration><queries>3</queries></interval></startup>
+  </quotas>
   <users>
     <default>
       <password/>
-      <networks><ip>::1</ip></networks>
-      <profile>startup</profile>
+      <networks><ip>127.0.0.1</ip></networks>
+      <profile>default</profile>
+      <quota>startup</quota>
       <grants>
         <query>GRANT SYSTEM LISTEN ON *.*</query>
         <query>GRANT SELECT ON system.numbers</query>
