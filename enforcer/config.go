@@ -67,14 +67,14 @@ type Journal interface {
 	Close(ctx context.Context, now policy.Instant) error
 }
 
-// Disk is one file that survives the death of the process. Its methods are called under a lock, so
-// a simulated one must not yield.
+// Disk is a few named files that survive the death of the process. Its methods are called under a
+// lock, so a simulated one must not yield.
 type Disk interface {
 	// Load returns everything written so far, or nothing.
-	Load() ([]byte, error)
-	Append(data []byte) error
+	Load(name string) ([]byte, error)
+	Append(name string, data []byte) error
 	// Replace swaps the whole content, or changes nothing.
-	Replace(data []byte) error
+	Replace(name string, data []byte) error
 }
 
 func (c Config) withDefaults() (Config, error) {
