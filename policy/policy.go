@@ -4,10 +4,9 @@
 package policy
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/cockroachdb/apd/v3"
+
+	"quotaledger/policy/internal/yamldoc"
 )
 
 // Policy is a checked and compiled policy document. It never changes, and is safe for concurrent use.
@@ -29,7 +28,9 @@ type Policy struct {
 	// kept holds the attributes that the log keeps, each with whether it is private.
 	kept           map[string]bool
 	allowUnmatched bool
-	file           string
+	// quotas holds every quota that is written anywhere, and lastOrder the highest order of any limit.
+	quotas    []*Limit
+	lastOrder int
 }
 
 // Region is a place with its own Redis. A window opens with each cap split by Weight.
@@ -57,15 +58,17 @@ type Plan struct {
 	Fee, Minimum *apd.Decimal
 	Headers      HeaderStyle
 
-	limits *limitSet
-	at     position
+	limits  *limitSet
+	extends string
+	depth   int
+	at      yamldoc.Position
 }
 
 // Plan returns the named plan, or nil.
 func (p *Policy) Plan(name string) *Plan { return p.plans[Normalize(name)] }
 
 // PlanNames returns the names of the plans, sorted.
-func (p *Policy) PlanNames() []string { return slices.Sorted(maps.Keys(p.plans)) }
+func (p *Policy) PlanNames() []string { return sortedKeys(p.plans) }
 
 // Limits returns a plan's limits with the tenant's own merged in; tenant may be empty.
 // For the plan "" it returns the shared limits.
@@ -81,4 +84,4 @@ func (p *Policy) Limit(plan, tenant, name string) *Limit {
 }
 
 // HasQuotas reports whether any limit is a quota.
-func (p *Policy) HasQuotas() bool { return p.hasQuotas() }
+func (p *Policy) HasQuotas() bool { return len(p.quotas) > 0 }

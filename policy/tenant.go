@@ -1,5 +1,13 @@
 package policy
 
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"quotaledger/policy/internal/yamldoc"
+)
+
 // Status is whether a tenant may call.
 type Status string
 
@@ -27,4 +35,102 @@ type TenantRecord struct {
 	Home string
 	// Release is the version whose `tenants` section implies the record; 0 for any other record.
 	Release uint32
+}
+
+// anyHome in a record takes a tenant's home away, since an empty Home would leave it as it was.
+const anyHome = "any"
+
+// listing is what a record changes, and what the `tenants` section says of one tenant.
+type listing struct {
+	Plan, Timezone, Home string
+	BillingDay           int
+	Status               Status
+}
+
+func (r TenantRecord) listing() listing {
+	return listing{Normalize(r.Plan), r.Timezone, Normalize(r.Home), r.BillingDay, r.Status}
+}
+
+func (l listing) record(tenant string, at Instant, release uint32) TenantRecord {
+	return TenantRecord{tenant, at, l.Plan, l.Timezone, l.BillingDay, l.Status, l.Home, release}
+}
+
+// Validate returns a *FieldError for an empty tenant, an unknown time zone or status, or a bad billing day.
+func (r TenantRecord) Validate() error {
+	if r.Tenant == "" {
+		return &FieldError{"tenant", "is empty"}
+	}
+	if err := cmp.Or(ValidateField("tenant", r.Tenant), ValidateField("plan", r.Plan), ValidateField("home", r.Home)); err != nil {
+		return err
+	}
+	if _, err := loadZone(r.Timezone); err != nil {
+		return &FieldError{"timezone", err.Error()}
+	}
+	if r.BillingDay < 0 || r.BillingDay > lastBillingDay {
+		return &FieldError{"billing_day", fmt.Sprintf("is %d, and must be from 1 to %d", r.BillingDay, lastBillingDay)}
+	}
+	if !slices.Contains([]Status{"", Active, Suspended, Closed}, r.Status) && (r.Status != Unlisted || r.Release == 0) {
+		return &FieldError{"status", fmt.Sprintf("is %.80q, and must be active, suspended or closed", r.Status)}
+	}
+	if r.At < 0 || r.At >= Forever {
+		return &FieldError{"at", fmt.Sprintf("is %s, and must be from 1970 to 2199", r.At)}
+	}
+	return nil
+}
+
+// CheckRecord is Validate, and also refuses a plan or home that the policy lacks.
+func (p *Policy) CheckRecord(r TenantRecord) error {
+	if err := r.Validate(); err != nil {
+		return err
+	}
+	if r.Plan != "" && p.Plan(r.Plan) == nil {
+		return &FieldError{"plan", fmt.Sprintf("the policy has no plan %q%s", r.Plan, yamldoc.Suggest(r.Plan, p.PlanNames()))}
+	}
+	if !p.hasHome(Normalize(r.Home)) {
+		return &FieldError{"home", fmt.Sprintf("the policy has no region %q%s", r.Home, yamldoc.Suggest(r.Home, p.regionNames()))}
+	}
+	return nil
+}
+
+func (p *Policy) hasHome(home string) bool {
+	return home == "" || home == anyHome || slices.Contains(p.regionNames(), home)
+}
+
+// ImpliedRecords returns, sorted by tenant, the records that a release's `tenants` section writes:
+// only the fields that differ from the previous release's, which is nil for the first.
+// Both policies must come from Parse: a History keeps the section of its latest release alone.
+func ImpliedRecords(previous *Policy, next Release) []TenantRecord {
+	var before map[string]listing
+	if previous != nil {
+		before = previous.listed
+	}
+	var records []TenantRecord
+	for tenant, now := range next.Policy.listed {
+		was := before[tenant]
+		change := listing{
+			Plan:       changed(was.Plan, now.Plan, ""),
+			Timezone:   changed(was.Timezone, now.Timezone, "UTC"),
+			Home:       changed(was.Home, now.Home, anyHome),
+			BillingDay: changed(was.BillingDay, now.BillingDay, 1),
+			Status:     changed(was.Status, now.Status, Active),
+		}
+		if change != (listing{}) {
+			records = append(records, change.record(tenant, next.Effective, next.Version))
+		}
+	}
+	for tenant := range before {
+		if _, still := next.Policy.listed[tenant]; !still {
+			records = append(records, listing{Status: Unlisted}.record(tenant, next.Effective, next.Version))
+		}
+	}
+	slices.SortFunc(records, func(a, b TenantRecord) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return records
+}
+
+// changed returns what a record says of a field: nothing if it is as it was, and its default if it was dropped.
+func changed[T comparable](was, now, standard T) (change T) {
+	if was != now {
+		change = cmp.Or(now, standard)
+	}
+	return change
 }

@@ -1,0 +1,180 @@
+package policy
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"time"
+	_ "time/tzdata" // So that a machine without a zone database knows every tenant's calendar.
+)
+
+const (
+	lastBillingDay = 31
+	// beginning precedes every instant.
+	beginning Instant = math.MinInt64
+)
+
+// zones caches each *time.Location by name. Only real zones enter, so it is bounded.
+var zones sync.Map
+
+// loadZone reads "" as UTC.
+func loadZone(name string) (*time.Location, error) {
+	if zone, ok := zones.Load(name); ok {
+		return zone.(*time.Location), nil
+	}
+	zone, err := time.LoadLocation(name)
+	// The machine's own zone would give each enforcer a calendar of its own.
+	if err != nil || name == "Local" || name == "localtime" {
+		return nil, fmt.Errorf("unknown time zone %.80q; give an IANA name, such as Europe/Paris or UTC", name)
+	}
+	zones.Store(name, zone)
+	return zone, nil
+}
+
+// Period is the month that a tenant is billed for.
+type Period struct {
+	Window
+	// The period holds the tenant's days from FirstDay up to, but not including, EndDay.
+	FirstDay, EndDay Day
+	// FullDays divides prorated fees. It exceeds EndDay-FirstDay only after a change of billing day.
+	FullDays int
+	Zone     *time.Location
+}
+
+// calendar gives every instant one day of a tenant, in order, and builds all windows from days.
+// A change of time zone therefore only stretches or shortens one day, and opens no extra window.
+type calendar []era
+
+// era is a run of periods with one time zone and billing day.
+type era struct {
+	start      Instant
+	firstDay   Day
+	zone       *time.Location
+	billingDay int
+}
+
+var utcCalendar = calendar{{beginning, math.MinInt32, time.UTC, 1}}
+
+// changed returns the calendar with a new era from the first period boundary at or after an instant.
+func (c calendar) changed(at Instant, zone *time.Location, billingDay int) calendar {
+	if c[len(c)-1].start >= at {
+		c = c[:len(c)-1]
+	}
+	if last := c[len(c)-1]; last.zone == zone && last.billingDay == billingDay {
+		return c
+	}
+	open := c.period(c.day(at - 1))
+	return append(c[:len(c):len(c)], era{open.End, open.EndDay, zone, billingDay})
+}
+
+func (c calendar) eraOf(day Day) era {
+	i := len(c) - 1
+	for i > 0 && c[i].firstDay > day {
+		i--
+	}
+	return c[i]
+}
+
+func (c calendar) start(day Day) Instant {
+	e := c.eraOf(day)
+	if day == e.firstDay {
+		return e.start
+	}
+	return max(e.start, midnight(day, e.zone))
+}
+
+// midnight returns a date's first instant, also where a change of the clocks skips or repeats 00:00.
+func midnight(day Day, zone *time.Location) Instant {
+	year, month, date := day.Time().Date()
+	t := time.Date(year, month, date, 0, 0, 0, 0, zone)
+	if DayOf(t) < day {
+		_, t = t.ZoneBounds()
+	} else if before := t.Add(-time.Second); DayOf(before) >= day {
+		_, offset := before.Zone()
+		t = day.Time().Add(-time.Duration(offset) * time.Second)
+	}
+	return InstantOf(t)
+}
+
+func (c calendar) day(at Instant) Day {
+	day := DayOf(at.Time())
+	for c.start(day) > at {
+		day--
+	}
+	for c.start(day+1) <= at {
+		day++
+	}
+	return day
+}
+
+func (c calendar) dayWindow(day Day) Window { return Window{c.start(day), c.start(day + 1)} }
+
+func (c calendar) period(day Day) Period {
+	e := c.eraOf(day)
+	year, month, _ := day.Time().Date()
+	if e.billingDate(year, month) > day {
+		month--
+	}
+	natural, end := e.billingDate(year, month), e.billingDate(year, month+1)
+	first := max(natural, e.firstDay)
+	return Period{Window{c.start(first), c.start(end)}, first, end, int(end - natural), e.zone}
+}
+
+func (e era) billingDate(year int, month time.Month) Day {
+	last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+	return DayOf(time.Date(year, month, min(e.billingDay, last), 0, 0, 0, 0, time.UTC))
+}
+
+// week returns the week that holds an instant. A week may straddle two eras, and ends by the time
+// zone that it began in, so that an open window never moves.
+func (c calendar) week(at Instant, day Day) Window {
+	const days = 7
+	start := func(monday Day) Instant { return midnight(monday, c.eraOf(monday-days).zone) }
+	monday := day - Day(day.Time().Weekday()+days-time.Monday)%days //nolint:gosec // Below 14.
+	if at < start(monday) {
+		monday -= days
+	} else if at >= start(monday+days) {
+		monday += days
+	}
+	return Window{start(monday), start(monday + days)}
+}
+
+// today is a calendar's windows around one instant. They hold for every instant in span.
+type today struct {
+	day                      Day
+	span, whole, week, month Window
+}
+
+func (c calendar) today(at Instant) today {
+	day := c.day(at)
+	t := today{day: day, whole: c.dayWindow(day), week: c.week(at, day), month: c.period(day).Window}
+	t.span = t.whole.within(t.week)
+	return t
+}
+
+func (t *today) window(unit WindowUnit, at Instant) Window {
+	switch unit {
+	case Minute:
+		return t.slice(at, time.Minute)
+	case Hour:
+		return t.slice(at, time.Hour)
+	case Daily:
+		return t.whole
+	case Week:
+		return t.week
+	case Month:
+		return t.month
+	default:
+		return Window{0, Forever}
+	}
+}
+
+// slice counts from the day's start, which puts hours on the half hour where the zone does.
+func (t *today) slice(at Instant, length time.Duration) Window {
+	start := t.whole.Start.Add(at.Sub(t.whole.Start).Truncate(length))
+	return Window{start, min(start.Add(length), t.whole.End)}
+}
+
+func (w Window) within(other Window) Window {
+	return Window{max(w.Start, other.Start), min(w.End, other.End)}
+}

@@ -1,0 +1,219 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unique"
+)
+
+// Release is one numbered version of the policy.
+type Release struct {
+	Version   uint32
+	Effective Instant
+	Policy    *Policy
+}
+
+// History is the releases and tenant records known so far. Its answers depend on what it holds,
+// and not on how releases and records were interleaved. Reads take no lock.
+type History struct {
+	hasher   *hasher
+	releases atomic.Pointer[releases]
+	// tenants holds a *tenant for each name with a record. All other names share unknown, so
+	// made-up tenants cost nothing.
+	tenants         sync.Map
+	unknown, shared tenant
+
+	adding sync.Mutex
+	// shapes holds the first quota seen under each name.
+	shapes map[string]*Limit
+}
+
+// releases is replaced whole by each new release, which so appears at once with its records.
+type releases struct {
+	list []*Release
+	// starts says when each comes into force. It never falls: a release that a higher version
+	// overtakes starts with that one, and so is never in force.
+	starts []Instant
+	// reshaped names the quotas that have been defined with more than one meter, `per` or window.
+	reshaped map[string]bool
+}
+
+// tenant is replaced whole by each new record.
+type tenant struct {
+	records []record
+	// view is the latest answer of History.viewOf.
+	view atomic.Pointer[view]
+}
+
+// record is a TenantRecord in 24 bytes, since most tenants' records say the same.
+type record struct {
+	at      Instant
+	change  unique.Handle[listing]
+	release uint32
+}
+
+// NewHistory returns an empty history. Only Match needs the key, and only for a policy with `private`.
+func NewHistory(key PrivateKey) *History {
+	h := &History{hasher: newHasher(key), shapes: map[string]*Limit{}}
+	h.releases.Store(&releases{})
+	return h
+}
+
+// AddRelease adds a release with a higher version, and the tenant records that it implies.
+func (h *History) AddRelease(r Release) error {
+	h.adding.Lock()
+	defer h.adding.Unlock()
+	if r.Policy == nil || r.Version == 0 {
+		return errors.New("a release needs a policy and a version above 0")
+	}
+	old := h.releases.Load()
+	next := &releases{list: append(slices.Clone(old.list), &r), starts: append(slices.Clone(old.starts), r.Effective)}
+	var previous *Policy
+	if latest := old.latest(); latest != nil {
+		if r.Version <= latest.Version {
+			return fmt.Errorf("release %d is not newer than release %d", r.Version, latest.Version)
+		}
+		// Its tenants live on as records, so the section need not be kept once for each release.
+		previous = latest.Policy
+		lean := *previous
+		lean.listed = nil
+		next.list[len(old.list)-1] = &Release{latest.Version, latest.Effective, &lean}
+	}
+	for i := range next.starts {
+		next.starts[i] = min(next.starts[i], r.Effective)
+	}
+	next.starts[0] = beginning
+	next.reshaped = h.noteShapes(r.Policy, old.reshaped)
+	for _, implied := range ImpliedRecords(previous, r) {
+		h.add(implied)
+	}
+	h.releases.Store(next)
+	return nil
+}
+
+func (h *History) noteShapes(p *Policy, before map[string]bool) map[string]bool {
+	reshaped := map[string]bool{}
+	maps.Copy(reshaped, before)
+	for _, l := range p.quotas {
+		if first := h.shapes[l.Name]; first == nil {
+			h.shapes[l.Name] = l
+		} else if !first.sameShape(l) {
+			reshaped[l.Name], reshaped[l.Name+shareSuffix] = true, true
+		}
+	}
+	return reshaped
+}
+
+// AddRecord adds a tenant record, of any date. A repeat changes nothing, and neither does a record
+// with a Release, which AddRelease derives itself.
+func (h *History) AddRecord(r TenantRecord) error {
+	if err := r.Validate(); err != nil || r.Release != 0 {
+		return err
+	}
+	h.adding.Lock()
+	defer h.adding.Unlock()
+	h.add(r)
+	return nil
+}
+
+func (h *History) add(r TenantRecord) {
+	name := strings.Clone(Normalize(r.Tenant))
+	added, records := record{r.At, unique.Make(r.listing()), r.Release}, h.tenant(name).records
+	if !slices.Contains(records, added) {
+		h.tenants.Store(name, &tenant{records: append(slices.Clip(records), added)})
+	}
+}
+
+func (h *History) tenant(name string) *tenant {
+	if t, ok := h.tenants.Load(name); ok {
+		return t.(*tenant)
+	}
+	return &h.unknown
+}
+
+// At returns the release in force: the highest version whose effective time has come. The first
+// also governs all earlier time. It is nil without any.
+func (h *History) At(at Instant) *Release {
+	rs := h.releases.Load()
+	for i, start := range slices.Backward(rs.starts) {
+		if start <= at {
+			return rs.list[i]
+		}
+	}
+	return nil
+}
+
+// Latest returns the release with the highest version, or nil.
+func (h *History) Latest() *Release { return h.releases.Load().latest() }
+
+func (rs *releases) latest() *Release {
+	if len(rs.list) == 0 {
+		return nil
+	}
+	return rs.list[len(rs.list)-1]
+}
+
+// Release returns the release of that version, or nil.
+func (h *History) Release(version uint32) *Release {
+	rs := h.releases.Load()
+	if i, found := rs.index(version); found {
+		return rs.list[i]
+	}
+	return nil
+}
+
+func (rs *releases) index(version uint32) (int, bool) {
+	return slices.BinarySearchFunc(rs.list, version, func(r *Release, v uint32) int { return cmp.Compare(r.Version, v) })
+}
+
+// Tenant returns the tenant's records up to an instant merged into one, and whether there are any.
+// Its time zone and billing day are the latest set, which may still wait for the period's end.
+func (h *History) Tenant(name string, at Instant) (TenantRecord, bool) {
+	name = Normalize(name)
+	var s standing
+	var last Instant
+	var found bool
+	for _, r := range h.releases.Load().dated(h.tenant(name).records) {
+		if r.from <= at {
+			s.apply(r.record)
+			last, found = r.at, true
+		}
+	}
+	s.Timezone, s.BillingDay, s.Status = cmp.Or(s.Timezone, "UTC"), max(1, s.BillingDay), cmp.Or(s.Status, Active)
+	return s.record(name, last, 0), found
+}
+
+// Records returns a tenant's records in the order in which they apply.
+func (h *History) Records(name string) []TenantRecord {
+	name = Normalize(name)
+	var records []TenantRecord
+	for _, r := range h.releases.Load().dated(h.tenant(name).records) {
+		records = append(records, r.change.Value().record(name, r.at, r.release))
+	}
+	return records
+}
+
+// Tenants returns every tenant that has a record, sorted.
+func (h *History) Tenants() []string {
+	var names []string
+	for name := range h.tenants.Range {
+		names = append(names, name.(string))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// FirstRecord returns the date of the tenant's earliest record, and whether it has any.
+func (h *History) FirstRecord(name string) (Instant, bool) {
+	records := h.Records(name)
+	if len(records) == 0 {
+		return 0, false
+	}
+	return slices.MinFunc(records, func(a, b TenantRecord) int { return cmp.Compare(a.At, b.At) }).At, true
+}

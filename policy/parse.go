@@ -1,0 +1,274 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/bojanz/currency"
+	"github.com/cockroachdb/apd/v3"
+	"go.yaml.in/yaml/v4"
+	"golang.org/x/text/unicode/norm"
+
+	"quotaledger/policy/internal/yamldoc"
+)
+
+const (
+	// MaxBytes is the size of the largest policy.
+	MaxBytes = yamldoc.MaxBytes
+	// format is the newest `format` that this build reads.
+	format = 1
+	// maxExtends bounds the layers of limits that a check looks through.
+	maxExtends = 16
+)
+
+// The keys of each mapping. A test holds the JSON Schema to them.
+var (
+	policyKeys = []string{
+		"format", "endpoints", "plans", "tenants", "default_plan", "shared", "private", "keep", "meters", "unmatched", "regions",
+	}
+	planKeys   = []string{"extends", "currency", "fee", "minimum", "headers", "limits"}
+	tenantKeys = []string{"plan", "timezone", "billing_day", "status", "home", "limits"}
+	regionKeys = []string{"weight"}
+)
+
+// Normalize returns text in Unicode's composed form, in which a policy holds every name.
+func Normalize(text string) string { return norm.NFC.String(text) }
+
+// compiler holds what is needed only while a document becomes a Policy.
+type compiler struct {
+	*Policy
+	// used collects the attributes that the policy reads.
+	used map[string]bool
+	// An inherited match or price is compiled once, however many plans and tenants inherit it.
+	matches map[*yaml.Node][]condition
+	prices  map[*yaml.Node]*Price
+	// names holds every limit's name, and replaced each place that refers to one.
+	names    map[string]bool
+	replaced []yamldoc.Node
+	order    int
+}
+
+func newCompiler(p *Policy) *compiler {
+	return &compiler{
+		Policy: p, used: map[string]bool{}, names: map[string]bool{},
+		matches: map[*yaml.Node][]condition{}, prices: map[*yaml.Node]*Price{},
+	}
+}
+
+// Parse checks and compiles a policy. Its error has a line for each fault, which starts with
+// name, the line and the column. Time and memory are in proportion to the text's length.
+func Parse(name string, text []byte) (*Policy, error) {
+	root, err := yamldoc.Read(name, text)
+	if err != nil {
+		return nil, err
+	}
+	c := newCompiler(&Policy{
+		plans: map[string]*Plan{}, listed: map[string]listing{}, own: map[string]*ownLimits{},
+		endpoints: map[string]*endpoint{}, routes: &routeNode{}, meters: map[string][]addend{}, kept: map[string]bool{},
+	})
+	if !root.IsNull() {
+		c.document(root)
+	}
+	if root.Err() == nil && len(c.plans) == 0 && len(c.shared.all()) == 0 {
+		root.Failf("the policy is empty: it needs a plan under `plans` or a limit under `shared`")
+	}
+	if err := root.Err(); err != nil {
+		return nil, err
+	}
+	return c.Policy, nil
+}
+
+func (c *compiler) document(root yamldoc.Node) {
+	top := yamldoc.Fields{}
+	for _, entry := range root.Entries() {
+		switch {
+		case strings.HasPrefix(entry.Name, "x-"): // A place for anchors.
+		case !slices.Contains(policyKeys, entry.Name):
+			entry.Key().Unknown("key", entry.Name, func() []string { return policyKeys })
+		case !entry.IsNull():
+			top[entry.Name] = entry.Node
+		}
+	}
+	if version := top["format"].Int(1, MaxUnits); version > format {
+		top["format"].Failf("format %d is newer than this build, which reads format %d; upgrade quotaledger", version, format)
+		return
+	}
+	c.allowUnmatched = yamldoc.Choice(top["unmatched"], "deny", "allow") == "allow"
+	for _, n := range top["keep"].List() {
+		c.kept[attributeName(n)] = false
+	}
+	for _, n := range top["private"].List() {
+		c.kept[attributeName(n)] = true
+	}
+	c.readRegions(top["regions"])
+	c.readEndpoints(top["endpoints"])
+	c.readMeters(top["meters"])
+	c.shared = c.readLimits(top["shared"], nil, nil)
+	c.readPlans(top["plans"])
+	c.DefaultPlan = c.planName(top["default_plan"])
+	c.readTenants(top["tenants"])
+	for _, n := range c.replaced {
+		if !c.names[n.Text()] {
+			n.Unknown("limit", n.Text(), func() []string { return sortedKeys(c.names) })
+		}
+	}
+	for _, layer := range c.layers() {
+		for _, l := range layer.own {
+			if l.Kind == Quota && !l.Unlimited {
+				c.quotas = append(c.quotas, l)
+			}
+		}
+	}
+	c.lastOrder = c.order
+	for attribute := range c.used {
+		if _, listed := c.kept[attribute]; !listed {
+			c.kept[attribute] = false
+		}
+	}
+}
+
+// readName reads the name of a plan, limit, tenant, endpoint, meter, region or attribute.
+func readName(n yamldoc.Node) string {
+	name := n.Text()
+	if problem := textProblem(name, MaxFieldLength); problem != "" {
+		n.Failf("the name %s", problem)
+	} else if name == "" || name != strings.TrimSpace(name) {
+		n.Failf("the name %q is empty, or starts or ends with a space", name)
+	}
+	return name
+}
+
+func attributeName(n yamldoc.Node) string {
+	name := readName(n)
+	if slices.Contains(fieldNames[:], name) {
+		n.Failf("%q is a field of the check, and only attributes can be private or kept", name)
+	}
+	return name
+}
+
+func (c *compiler) readRegions(section yamldoc.Node) {
+	const maxWeight = 1000
+	if section.IsList() {
+		for _, n := range section.List() {
+			c.addRegion(n, 1)
+		}
+		return
+	}
+	for _, entry := range section.Entries() {
+		c.addRegion(entry.Key(), entry.In("region", entry.Name).Fields(regionKeys)["weight"].Int(1, maxWeight))
+	}
+}
+
+func (c *compiler) addRegion(n yamldoc.Node, weight int64) {
+	const maxRegions = 64
+	switch name := readName(n); {
+	case name == anyHome:
+		n.Failf("a region cannot be named %q, which stands for no home", anyHome)
+	case slices.Contains(c.regionNames(), name):
+		n.Failf("region %q is named twice", name)
+	case len(c.Regions) == maxRegions:
+		n.Failf("there are more than %d regions", maxRegions)
+	default:
+		c.Regions = append(c.Regions, Region{name, weight})
+	}
+}
+
+func (p *Policy) regionNames() []string {
+	names := make([]string, len(p.Regions))
+	for i, region := range p.Regions {
+		names[i] = region.Name
+	}
+	return names
+}
+
+func (c *compiler) readPlans(section yamldoc.Node) {
+	entries := section.Entries()
+	nodes := make(yamldoc.Fields, len(entries))
+	for _, entry := range entries {
+		nodes[readName(entry.Key())] = entry.In("plan", entry.Name)
+	}
+	for _, entry := range entries {
+		c.readPlan(entry.Name, nodes, nil)
+	}
+}
+
+// readPlan compiles a plan after the one that it extends. heirs are the plans that wait for it.
+func (c *compiler) readPlan(name string, nodes yamldoc.Fields, heirs []string) *Plan {
+	if plan := c.plans[name]; plan != nil {
+		return plan
+	}
+	n := nodes[name]
+	f := n.Fields(planKeys)
+	plan := Plan{Fee: new(apd.Decimal), Minimum: new(apd.Decimal), Headers: HeadersExact}
+	if extends := f["extends"]; extends.Present() {
+		heirs = append(heirs, name)
+		switch parent := extends.Text(); {
+		case !nodes[parent].Present():
+			extends.Unknown("plan", parent, func() []string { return sortedKeys(nodes) })
+		case slices.Contains(heirs, parent):
+			extends.Failf("plans extend each other in a circle: %s, %s", strings.Join(heirs, ", "), parent)
+		case len(heirs) > maxExtends || c.readPlan(parent, nodes, heirs).depth >= maxExtends:
+			extends.Failf("plans extend each other more than %d deep", maxExtends)
+		default:
+			plan = *c.plans[parent]
+			plan.extends = parent
+			plan.depth++
+		}
+	}
+	plan.Name, plan.at = name, n.Position()
+	if code := f["currency"]; code.Present() {
+		plan.Currency = strings.ToUpper(code.Text())
+		if plan.Currency == "" || !currency.IsValid(plan.Currency) {
+			code.Failf("unknown currency %q; give an ISO 4217 code, such as USD or EUR", code.Text())
+		}
+	}
+	if f["fee"].Present() {
+		plan.Fee = readFee(f["fee"], &plan)
+	}
+	if f["minimum"].Present() {
+		plan.Minimum = readFee(f["minimum"], &plan)
+	}
+	if f["headers"].Present() {
+		plan.Headers = yamldoc.Choice(f["headers"], HeadersExact, HeadersTiered, HeadersNone)
+	}
+	plan.limits = c.readLimits(f["limits"], plan.limits, &plan)
+	c.plans[name] = &plan
+	return &plan
+}
+
+func (c *compiler) planName(n yamldoc.Node) string {
+	name := n.Text()
+	if c.plans[name] == nil {
+		n.Unknown("plan", name, c.PlanNames)
+	}
+	return name
+}
+
+func (c *compiler) readTenants(section yamldoc.Node) {
+	for _, entry := range section.Entries() {
+		name, n := readName(entry.Key()), entry.In("tenant", entry.Name)
+		f := n.Fields(tenantKeys)
+		l := listing{Plan: c.DefaultPlan, Timezone: f["timezone"].Text(), Home: f["home"].Text()}
+		if f["plan"].Present() {
+			l.Plan = c.planName(f["plan"])
+		} else if l.Plan == "" {
+			n.Key().Failf("a tenant needs a `plan`, unless the policy has a `default_plan`")
+		}
+		if _, err := loadZone(l.Timezone); err != nil {
+			f["timezone"].Failf("%v", err)
+		}
+		if f["billing_day"].Present() {
+			l.BillingDay = int(f["billing_day"].Int(1, lastBillingDay))
+		}
+		if f["status"].Present() {
+			l.Status = yamldoc.Choice(f["status"], Active, Suspended, Closed)
+		}
+		if !c.hasHome(l.Home) {
+			f["home"].Unknown("region", l.Home, c.regionNames)
+		}
+		c.listed[name] = l
+		if plan := c.plans[l.Plan]; plan != nil && f["limits"].Present() {
+			c.own[name] = &ownLimits{section: f["limits"], plan: plan, limits: c.readLimits(f["limits"], plan.limits, plan)}
+		}
+	}
+}

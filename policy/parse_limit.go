@@ -1,0 +1,380 @@
+package policy
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"quotaledger/policy/internal/yamldoc"
+)
+
+// The bounds of a limit.
+const (
+	maxPerKeys     = 16
+	maxQueueLength = 100_000
+	maxQueueWait   = time.Minute
+	maxHold        = 24 * time.Hour
+	maxEvery       = 366 * 24 * time.Hour
+	maxAlerts      = 16
+	maxAlert       = 10_000
+	maxMetadata    = 4096
+)
+
+// shareSuffix ends the name of the limit that a `max_share` implies.
+const shareSuffix = ".share"
+
+var (
+	kinds     = []Kind{Rate, Concurrency, Quota}
+	limitKeys = []string{
+		"rate", "concurrency", "quota", "unlimited", "match", "per", "meter", "risk", "replaces", "precision", "scope", "mode",
+		"burst", "algorithm", "hold", "queue", "borrow", "overage", "excess", "alerts", "max_share", "floor", "quota_mode", "metadata",
+	}
+	// keyKinds holds the keys that only some kinds of limit take.
+	keyKinds = map[string][]Kind{
+		"rate": {Rate}, "burst": {Rate}, "algorithm": {Rate},
+		"concurrency": {Concurrency}, "hold": {Concurrency}, "queue": {Rate, Concurrency},
+		"quota": {Quota}, "borrow": {Quota}, "overage": {Quota}, "excess": {Quota}, "alerts": {Quota},
+	}
+	// nestedKeys holds the keys whose own keys merge one by one, as the limit's do.
+	nestedKeys = map[string][]string{
+		"queue":   {"length", "wait"},
+		"borrow":  {"max", "settle", "price"},
+		"overage": {"max", "price", "basis"},
+	}
+)
+
+// compiled is what matching needs of a limit, and what merging into it does.
+type compiled struct {
+	conditions []condition
+	per        []key
+	// sum is set if the meter is derived. Otherwise weights is, unless a call takes one slot.
+	sum     []addend
+	weights []Amount
+	share   *Limit
+	order   int
+	at      yamldoc.Position
+	// written holds the keys as written or inherited; a nested one is named like "queue.wait".
+	written yamldoc.Fields
+}
+
+// readLimits compiles a section of limits as a layer over inherited ones. plan is nil for shared limits.
+func (c *compiler) readLimits(section yamldoc.Node, inherited *limitSet, plan *Plan) *limitSet {
+	entries := section.Entries()
+	if len(entries) == 0 {
+		return inherited
+	}
+	set := &limitSet{parent: inherited, byName: make(map[string]*Limit, len(entries))}
+	for _, entry := range entries {
+		if l, ok := c.readLimit(entry, inherited.find(entry.Name), plan); ok {
+			set.add(entry.Name, l)
+		}
+	}
+	set.buildIndex()
+	c.refuseCircles(set)
+	return set
+}
+
+// readLimit returns nil for an entry that removes its base, and false for one that defines nothing.
+func (c *compiler) readLimit(entry yamldoc.Entry, base *Limit, plan *Plan) (*Limit, bool) {
+	name, n := readName(entry.Key()), entry.In("limit", entry.Name)
+	c.names[name] = true
+	if n.IsNull() {
+		if base == nil {
+			n.Key().Failf("the limit is empty, and there is no inherited one of this name to remove")
+		}
+		return nil, true
+	}
+	if strings.HasSuffix(name, shareSuffix) {
+		n.Key().Failf("names that end in %q are kept for `max_share`", shareSuffix)
+	}
+	f := mergeLimit(n, base)
+	c.order++
+	l := &Limit{
+		Name: name, Shared: plan == nil, Unlimited: f["unlimited"].Bool(), Meter: Requests,
+		Mode:      yamldoc.Choice(f["mode"], Enforce, Soft, Shadow),
+		Scope:     yamldoc.Choice(f["scope"], ScopeGlobal, ScopeRegion, ScopeHome, ScopeLocal),
+		Exact:     yamldoc.Choice(f["precision"], "leased", "exact") == "exact",
+		Risk:      readRisk(f["risk"]),
+		QuotaMode: f["quota_mode"].Bool(),
+		Metadata:  readMetadata(f["metadata"]),
+		compiled:  compiled{conditions: c.readMatch(f["match"]), order: c.order, at: n.Position(), written: f},
+	}
+	if base != nil {
+		l.order = base.order
+	}
+	if !readKind(l, n) {
+		return nil, false
+	}
+	switch l.Kind {
+	case Rate:
+		readRate(l, f)
+	case Concurrency:
+		l.Units, l.Hold = f["concurrency"].Int(0, MaxUnits), readDuration(f["hold"], maxHold)
+	case Quota:
+		c.readQuota(l, f, plan)
+	}
+	if queue := f["queue"]; queue.Present() {
+		l.Queue = Queue{int(f["queue.length"].Int(1, maxQueueLength)), readDuration(f["queue.wait"], maxQueueWait)}
+		if !f["queue.length"].Present() || !f["queue.wait"].Present() {
+			queue.Failf("a queue needs a `length` and a `wait`, as in {length: 100, wait: 200ms}")
+		}
+	}
+	c.readSubject(l, f)
+	c.readShares(l, f)
+	return l, true
+}
+
+// mergeLimit lays a limit's keys over those of the limit that it inherits. A null removes a key.
+func mergeLimit(n yamldoc.Node, base *Limit) yamldoc.Fields {
+	own, merged := n.Fields(limitKeys), yamldoc.Fields{}
+	if base != nil {
+		for name, value := range base.written {
+			merged[name] = value.Under(n)
+		}
+	}
+	remove := func(key string) {
+		delete(merged, key)
+		for _, inner := range nestedKeys[key] {
+			delete(merged, key+"."+inner)
+		}
+	}
+	for _, kind := range kinds {
+		if !own[string(kind)].Present() {
+			continue
+		}
+		remove("unlimited")
+		for key, takers := range keyKinds {
+			if !slices.Contains(takers, kind) {
+				remove(key)
+			}
+		}
+	}
+	for _, key := range limitKeys {
+		value, written := own[key]
+		if !written {
+			continue
+		}
+		if value.IsNull() && base != nil {
+			remove(key)
+			continue
+		}
+		merged[key] = value
+		if nestedKeys[key] == nil {
+			continue
+		}
+		for inner, value := range value.Fields(nestedKeys[key]) {
+			merged[key+"."+inner] = value
+			if value.IsNull() && base != nil {
+				delete(merged, key+"."+inner)
+			}
+		}
+	}
+	return merged
+}
+
+func readKind(l *Limit, n yamldoc.Node) bool {
+	for _, kind := range kinds {
+		if value := l.written[string(kind)]; value.Present() {
+			if l.Kind != "" {
+				value.Key().Failf("a limit is either a %s or a %s; write two limits", l.Kind, kind)
+				return false
+			}
+			l.Kind = kind
+		}
+	}
+	if l.Kind == "" {
+		// An unknown key is most likely the missing one, misspelt, and is reported already.
+		misspelt := slices.ContainsFunc(n.Entries(), func(e yamldoc.Entry) bool { return !slices.Contains(limitKeys, e.Name) })
+		if !l.Unlimited && !misspelt && n.IsMapping() {
+			n.Key().Failf("a limit needs a `rate`, a `concurrency`, a `quota` or `unlimited: true`")
+		}
+		return l.Unlimited
+	}
+	for _, key := range limitKeys {
+		if takers := keyKinds[key]; takers != nil && l.written[key].Present() && !slices.Contains(takers, l.Kind) {
+			l.written[key].Key().Failf("`%s` belongs to a %s limit, and this is a %s limit", key, takers[0], l.Kind)
+		}
+	}
+	return true
+}
+
+func readRate(l *Limit, f yamldoc.Fields) {
+	units, span, ok := cutAmount(f["rate"].Text())
+	every, known := parseSpan(span)
+	if !ok || !known || every < time.Millisecond || every > maxEvery {
+		f["rate"].Wantf("a whole number per second, minute, hour, day or a duration from 1ms to 366d, as in 200/second or 3/10m")
+	}
+	l.Units, l.Every, l.Burst = units, every, units
+	l.Algorithm = yamldoc.Choice(f["algorithm"], Bucket, Sliding, Fixed)
+	if burst := f["burst"]; burst.Present() {
+		l.Burst = burst.Int(1, MaxUnits)
+		if l.Algorithm != Bucket {
+			burst.Key().Failf("only a bucket has a `burst`, and this is a %s window", l.Algorithm)
+		}
+		if l.Units == 0 {
+			l.Burst = 0
+		}
+	}
+}
+
+func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
+	units, span, ok := cutAmount(f["quota"].Text())
+	l.Units, l.Window = units, WindowUnit(strings.TrimSuffix(span, "s"))
+	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Lifetime}, l.Window) {
+		f["quota"].Wantf("a whole number per minute, hour, day, week, month or lifetime, as in 50000/day")
+	}
+	if borrow := f["borrow"]; borrow.Present() {
+		l.BorrowMax, l.BorrowPrice = f["borrow.max"].Int(0, MaxUnits), c.readPrice(f["borrow.price"], plan)
+		l.Repay = l.BorrowPrice == nil
+		if settle := f["borrow.settle"]; settle.Present() {
+			l.Repay = yamldoc.Choice(settle, "repay", "bill") == "repay"
+		}
+		switch {
+		case !f["borrow.max"].Present():
+			borrow.Failf("`borrow` needs a `max`, as in {max: 5000, settle: repay}")
+		case l.Repay && l.BorrowPrice != nil:
+			f["borrow.settle"].Failf("units that are repaid have no price; write `settle: bill`, or remove the price")
+		case !l.Repay && l.BorrowPrice == nil:
+			f["borrow.settle"].Failf("`settle: bill` needs a `price`")
+		case l.Repay && l.Window == Lifetime:
+			borrow.Failf("a lifetime quota has no next window to repay from; write `settle: bill` with a price")
+		}
+	}
+	if f["overage"].Present() {
+		l.OverageMax, l.OveragePrice = Unbounded, c.readPrice(f["overage.price"], plan)
+		if most := f["overage.max"]; most.Present() {
+			l.OverageMax = most.Int(0, MaxUnits)
+		}
+		if basis := f["overage.basis"]; basis.Present() {
+			l.OveragePrice = withBasis(l.OveragePrice, basis)
+		}
+	}
+	if l.BillExcess = yamldoc.Choice(f["excess"], "waive", "bill") == "bill"; l.BillExcess && l.OveragePrice == nil {
+		f["excess"].Failf("excess is billed at the overage price, and there is none; for a hard stop, write overage: {max: 0, price: PRICE}")
+	}
+	for _, alert := range f["alerts"].List() {
+		percent, ok := yamldoc.ParseInt(strings.TrimSuffix(alert.Text(), "%"))
+		if !ok || percent < 1 || percent > maxAlert {
+			alert.Wantf("whole percentages from 1 to %d", maxAlert)
+		}
+		l.Alerts = append(l.Alerts, int(percent))
+	}
+	slices.Sort(l.Alerts)
+	if l.Alerts = slices.Compact(l.Alerts); len(l.Alerts) > maxAlerts {
+		f["alerts"].Failf("there are more than %d alerts", maxAlerts)
+	}
+}
+
+// readSubject reads what a limit counts, for whom, and in place of which others.
+func (c *compiler) readSubject(l *Limit, f yamldoc.Fields) {
+	if f["meter"].Present() {
+		l.Meter = readName(f["meter"])
+	}
+	if l.Kind != Concurrency || f["meter"].Present() {
+		l.sum, l.weights = c.meters[l.Meter], []Amount{{l.Meter, 1}}
+	}
+	for _, n := range f["per"].List() {
+		l.Per = append(l.Per, readName(n))
+	}
+	// Sorted, so that reordering the keys keeps the accounts.
+	slices.Sort(l.Per)
+	if l.Per = slices.Compact(l.Per); len(l.Per) > maxPerKeys {
+		f["per"].Failf("there are more than %d `per` keys", maxPerKeys)
+	}
+	for _, name := range l.Per {
+		l.per = append(l.per, c.key(name))
+	}
+	for _, n := range f["replaces"].List() {
+		l.Replaces = append(l.Replaces, n.Text())
+		c.replaced = append(c.replaced, n)
+	}
+}
+
+// readShares reads how a limit is divided among regions and among tenants.
+func (c *compiler) readShares(l *Limit, f yamldoc.Fields) {
+	if floor := f["floor"]; floor.Present() && !l.Unlimited {
+		l.Floor = readPart(floor, l.Units)
+		switch regions := int64(len(c.Regions)); {
+		case l.Scope != ScopeGlobal:
+			floor.Key().Failf("only a limit of `scope: global` is split among regions, and so has a floor")
+		case regions == 0:
+			floor.Key().Failf("a floor needs the policy's `regions`")
+		case l.Floor*regions > l.Units:
+			floor.Failf("a floor of %d in each of %d regions exceeds the limit of %d", l.Floor, regions, l.Units)
+		}
+	}
+	most := f["max_share"]
+	if !most.Present() {
+		return
+	}
+	if !l.Shared {
+		most.Key().Failf("only a limit under `shared` has a `max_share`")
+	}
+	share := *l
+	share.Name, share.Pool, share.Shared = l.Name+shareSuffix, l, false
+	share.Units = min(l.Units, max(1, readPart(most, l.Units)))
+	scaled := func(units int64) int64 {
+		if units == Unbounded {
+			return units
+		}
+		return scale(units, share.Units, l.Units)
+	}
+	share.Burst, share.Floor = min(l.Burst, max(1, scaled(l.Burst))), scaled(l.Floor)
+	share.BorrowMax, share.OverageMax = scaled(l.BorrowMax), scaled(l.OverageMax)
+	share.Alerts, share.Replaces, share.Metadata = nil, nil, nil
+	l.share = &share
+}
+
+// refuseCircles finds limits that replace each other: a call that matched them all would have none.
+func (c *compiler) refuseCircles(set *limitSet) {
+	walking := map[*Limit]bool{}
+	var circles func(l *Limit) bool
+	circles = func(l *Limit) bool {
+		if open, seen := walking[l]; seen || l == nil {
+			return open
+		}
+		walking[l] = true
+		defer func() { walking[l] = false }()
+		return slices.ContainsFunc(l.Replaces, func(name string) bool { return circles(set.find(name)) || circles(c.shared.find(name)) })
+	}
+	for _, l := range set.own {
+		if len(l.Replaces) > 0 && circles(l) {
+			l.written["replaces"].Failf("`replaces` leads in a circle, so a call that matched each limit in it would have none")
+		}
+	}
+}
+
+func readRisk(n yamldoc.Node) Risk {
+	return Risk(slices.Index(riskNames, yamldoc.Choice(n, riskNames...))) //nolint:gosec // An index of three names.
+}
+
+func readMetadata(n yamldoc.Node) json.RawMessage {
+	if len(n.Entries()) == 0 {
+		return nil
+	}
+	text, err := json.Marshal(n.Value())
+	if err != nil || len(text) > maxMetadata {
+		n.Failf("metadata must fit in %d bytes of JSON, and hold only finite numbers", maxMetadata)
+	}
+	return text
+}
+
+// mergeInto compiles a tenant's own limits over a plan that a tenant record, not the policy, gave
+// it. One that makes no sense there, such as a burst for a limit that the plan lacks, is left out.
+func (p *Policy) mergeInto(plan *Plan, section yamldoc.Node) *limitSet {
+	c := newCompiler(p)
+	c.order = p.lastOrder
+	set := &limitSet{parent: plan.limits, byName: map[string]*Limit{}}
+	for _, entry := range section.Detached().Entries() {
+		entry.Node = entry.Detached()
+		if l, ok := c.readLimit(entry, plan.limits.find(entry.Name), plan); ok && entry.Err() == nil {
+			set.add(entry.Name, l)
+		}
+	}
+	set.buildIndex()
+	return set
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,288 @@
+package policy
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// never follows every instant.
+const never Instant = math.MaxInt64
+
+// datedRecord is a record with the instant from which it applies.
+type datedRecord struct {
+	record
+	from Instant
+}
+
+// dated orders a tenant's records. One that a release implies applies when that release does, so
+// the first release's also govern earlier usage; at one instant, it yields to the tenant's own.
+func (rs *releases) dated(records []record) []datedRecord {
+	dated := make([]datedRecord, 0, len(records))
+	for _, r := range records {
+		if r.release == 0 {
+			dated = append(dated, datedRecord{r, r.at})
+		} else if i, known := rs.index(r.release); known {
+			dated = append(dated, datedRecord{r, rs.starts[i]})
+		}
+	}
+	slices.SortStableFunc(dated, func(a, b datedRecord) int {
+		// Release 0 wraps around, and so sorts last.
+		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.release-1, b.release-1))
+	})
+	return dated
+}
+
+// standing is a tenant's records merged.
+type standing struct {
+	listing
+	// ownPlan says that the plan came from a record of the tenant's own, not from a release.
+	ownPlan bool
+}
+
+func (s *standing) apply(r record) {
+	change := r.change.Value()
+	if change.Status == Unlisted {
+		if !s.ownPlan {
+			s.Plan = ""
+		}
+		return
+	}
+	if change.Plan != "" {
+		s.Plan, s.ownPlan = change.Plan, r.release == 0
+	}
+	s.Timezone, s.BillingDay = cmp.Or(change.Timezone, s.Timezone), cmp.Or(change.BillingDay, s.BillingDay)
+	s.Status, s.Home = cmp.Or(change.Status, s.Status), cmp.Or(change.Home, s.Home)
+	if s.Home == anyHome {
+		s.Home = ""
+	}
+}
+
+// calendarOf gives the earliest record's calendar to all earlier time, so that a new tenant has
+// its own time zone at once. Each later change waits for the period's end.
+func calendarOf(records []datedRecord) calendar {
+	c := utcCalendar
+	var s standing
+	for _, r := range records {
+		s.apply(r.record)
+		zone, err := loadZone(s.Timezone)
+		if err != nil {
+			zone = time.UTC // Not reached: a record's zone was loaded when it was added.
+		}
+		if r.from == records[0].from {
+			c = calendar{{beginning, math.MinInt32, zone, max(1, s.BillingDay)}}
+		} else {
+			c = c.changed(r.from, zone, max(1, s.BillingDay))
+		}
+	}
+	return c
+}
+
+// segment is a span of time in which nothing about a tenant changes.
+type segment struct {
+	Window
+	release *Release
+	status  Status
+	home    string
+	contract
+}
+
+// contract is the plan that a tenant is on, as one release defines it.
+type contract struct {
+	version uint32
+	// plan is nil for an unknown tenant without a default plan, and for the shared limits.
+	plan   *Plan
+	limits *limitSet
+	// known says that a record names the plan; otherwise it is the default plan, with no fee.
+	known bool
+}
+
+// timeline is all that the releases and records say of one tenant. Its segments cover all time,
+// unless there is no release.
+type timeline struct {
+	calendar
+	segments []segment
+}
+
+func (h *History) timelineOf(name string) timeline {
+	name = Normalize(name)
+	return h.timeline(h.releases.Load(), h.tenant(name), name)
+}
+
+func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
+	records := rs.dated(t.records)
+	line := timeline{calendar: calendarOf(records)}
+	var (
+		s       standing
+		current int
+		// billed is the latest segment with a currency.
+		billed segment
+	)
+	for at := beginning; at != never && len(rs.list) > 0; {
+		for ; len(records) > 0 && records[0].from <= at; records = records[1:] {
+			s.apply(records[0].record)
+		}
+		for current+1 < len(rs.starts) && rs.starts[current+1] <= at {
+			current++
+		}
+		next := segment{Window: Window{at, never}, release: rs.list[current], status: s.Status, home: s.Home}
+		if len(records) > 0 {
+			next.End = records[0].from
+		}
+		if current+1 < len(rs.starts) {
+			next.End = min(next.End, rs.starts[current+1])
+		}
+		if t == &h.shared {
+			next.contract = contract{version: next.release.Version, limits: next.release.Policy.shared}
+		} else {
+			next.contract = next.release.contract(name, s.Plan)
+		}
+		// A period has one currency, so a plan in another waits for the period's end.
+		if code := next.currency(); code != "" && billed.currency() != "" && code != billed.currency() {
+			if boundary := line.period(line.day(billed.End - 1)).End; boundary > at {
+				next.contract, next.End = line.segments[len(line.segments)-1].contract, min(next.End, boundary)
+			}
+		}
+		if next.known && next.currency() != "" {
+			billed = next
+		}
+		line.segments = append(line.segments, next)
+		at = next.End
+	}
+	return line
+}
+
+func (r *Release) contract(tenant, planName string) contract {
+	c := contract{version: r.Version, plan: r.Policy.plans[planName]}
+	if c.known = c.plan != nil; !c.known {
+		c.plan = r.Policy.plans[r.Policy.DefaultPlan]
+	}
+	if c.plan != nil {
+		c.limits = r.Policy.limitsOf(c.plan.Name, tenant)
+	}
+	return c
+}
+
+func (c contract) currency() string {
+	if c.plan == nil {
+		return ""
+	}
+	return c.plan.Currency
+}
+
+// index returns the place of the segment that holds an instant.
+func (line timeline) index(at Instant) int {
+	i, found := slices.BinarySearchFunc(line.segments, at, func(s segment, at Instant) int { return cmp.Compare(s.Start, at) })
+	if found {
+		return i
+	}
+	return i - 1
+}
+
+func (s *segment) terms(l *Limit) Terms {
+	t := Terms{
+		Since: max(0, s.Start), PolicyVersion: s.version,
+		Quota: l.Units, BorrowMax: l.BorrowMax, Repay: l.Repay, OverageMax: l.OverageMax,
+	}
+	if s.plan != nil {
+		t.Plan = s.plan.Name
+	}
+	return t
+}
+
+// reshaping says how a quota passes from one meter, `per` or window to another. Before boundary
+// the old limit stays in force with its terms, and no window of the new one starts earlier.
+type reshaping struct {
+	boundary Instant
+	old      *Limit
+	terms    Terms
+	// oldBoundary is where the old limit's own windows began.
+	oldBoundary Instant
+}
+
+// reshaping follows a quota through the segments up to and including the last one given.
+func (line timeline) reshaping(name string, last int) reshaping {
+	r := reshaping{boundary: beginning, oldBoundary: beginning}
+	var previous *segment
+	for i := range line.segments[:last+1] {
+		s := &line.segments[i]
+		l := s.limits.find(name)
+		if l == nil || l.Kind != Quota || l.Unlimited {
+			continue
+		}
+		next := r
+		if r.old != nil && !r.old.sameShape(l) {
+			// A lifetime has no next boundary, and a tenant's first plan is not a change.
+			next.boundary = s.Start
+			if r.old.Window != Lifetime && (previous.known || !s.known) {
+				then := line.today(previous.End - 1)
+				next.boundary = then.window(r.old.Window, previous.End-1).End
+			}
+		}
+		if i == last {
+			return next
+		}
+		if next.boundary < s.End {
+			r = reshaping{next.boundary, l, s.terms(l), next.boundary}
+		}
+		previous = s
+	}
+	return r
+}
+
+// Span is a run of a period's days under one plan with one fee and minimum.
+type Span struct {
+	FirstDay, EndDay Day
+	// Version is the release in force at the span's end, and Plan is that release's.
+	Version uint32
+	Plan    *Plan
+	// Fees is false for an unknown tenant on the default plan, and after a tenant closed.
+	Fees bool
+}
+
+// Period returns the tenant's period that holds an instant. Periods cover all time, without gaps.
+func (h *History) Period(tenant string, at Instant) Period {
+	c := h.calendarOf(tenant)
+	return c.period(c.day(at))
+}
+
+// PeriodOfDay returns the tenant's period that holds one of its days.
+func (h *History) PeriodOfDay(tenant string, day Day) Period { return h.calendarOf(tenant).period(day) }
+
+// Day returns the tenant's day that holds an instant, and its span.
+func (h *History) Day(tenant string, at Instant) (Day, Window) {
+	c := h.calendarOf(tenant)
+	day := c.day(at)
+	return day, c.dayWindow(day)
+}
+
+func (h *History) calendarOf(tenant string) calendar {
+	return calendarOf(h.releases.Load().dated(h.tenant(Normalize(tenant)).records))
+}
+
+// Spans divides a period by plan. A day belongs to the plan in force at its end, and the day on
+// which a tenant closes is the last with fees. Days without a plan are left out.
+func (h *History) Spans(tenant string, period Period) []Span {
+	line := h.timelineOf(tenant)
+	var spans []Span
+	for day := period.FirstDay; day < period.EndDay && len(line.segments) > 0; day++ {
+		w := line.dayWindow(day)
+		morning, evening := line.segments[line.index(w.Start)], line.segments[line.index(w.End-1)]
+		if evening.plan == nil {
+			continue
+		}
+		span := Span{day, day + 1, evening.version, evening.plan, evening.known && (morning.status != Closed || evening.status != Closed)}
+		if last := len(spans) - 1; last >= 0 && spans[last].continuesInto(span) {
+			span.FirstDay, spans = spans[last].FirstDay, spans[:last]
+		}
+		spans = append(spans, span)
+	}
+	return spans
+}
+
+// continuesInto keeps a release that leaves a fee alone from splitting it into lines that each round.
+func (s Span) continuesInto(next Span) bool {
+	return s.EndDay == next.FirstDay && s.Fees == next.Fees && s.Plan.Name == next.Plan.Name &&
+		s.Plan.Currency == next.Plan.Currency && s.Plan.Fee.Cmp(next.Plan.Fee) == 0 && s.Plan.Minimum.Cmp(next.Plan.Minimum) == 0
+}

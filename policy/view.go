@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"strings"
+	"sync"
+)
+
+// view is a tenant's timeline at one instant, kept while it holds: for the rest of the day, or
+// until a release or record arrives. It is why a check does no calendar arithmetic.
+type view struct {
+	releases *releases
+	tenant   *tenant
+	name     string
+	holds    Window
+	segment  segment
+	today    today
+	// reshapings holds a reshaping for each name in releases.reshaped that was asked for.
+	reshapings sync.Map
+}
+
+// viewOf needs at least one release.
+func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view {
+	if v := t.view.Load(); v != nil && v.releases == rs && v.holds.Contains(at) {
+		return v
+	}
+	if len(t.records) == 0 {
+		name = "" // The view serves every unknown tenant.
+	}
+	line := h.timeline(rs, t, name)
+	v := &view{releases: rs, tenant: t, name: strings.Clone(name), segment: line.segments[line.index(at)], today: line.today(at)}
+	v.holds = v.segment.within(v.today.span)
+	t.view.Store(v)
+	return v
+}
+
+// resolve sets a.Limit to the limit in force, which may be an older one of l's name, and gives
+// a quota its window, day and terms.
+func (h *History) resolve(v *view, l *Limit, at Instant, a *Applied) {
+	a.Limit = l
+	if l.Kind != Quota {
+		return
+	}
+	a.Day, a.Window, a.Terms = v.today.day, v.today.window(l.Window, at), v.segment.terms(l)
+	if !v.releases.reshaped[l.Name] {
+		return
+	}
+	cached, ok := v.reshapings.Load(l.Name)
+	if !ok {
+		line := h.timeline(v.releases, v.tenant, v.name)
+		cached = line.reshaping(l.Name, line.index(at))
+		v.reshapings.Store(l.Name, cached)
+	}
+	r := cached.(reshaping)
+	start := r.boundary
+	if at < r.boundary {
+		a.Limit, a.Terms, a.Window, start = r.old, r.terms, v.today.window(r.old.Window, at), r.oldBoundary
+	}
+	a.Window.Start = max(a.Window.Start, start)
+}
+
+// Quota returns a tenant's quota of that name with its Window, Day and Terms, whatever it matches.
+// For the tenant "" it returns a shared quota.
+func (h *History) Quota(tenant, limit string, at Instant) (Applied, bool) {
+	tenant, limit = Normalize(tenant), Normalize(limit)
+	v := h.ownerView(tenant, at)
+	if v == nil {
+		return Applied{}, false
+	}
+	if strings.HasSuffix(limit, shareSuffix) {
+		v = h.viewOf(v.releases, &h.shared, "", at)
+	}
+	l := v.segment.limits.find(limit)
+	if l == nil || l.Kind != Quota || l.Unlimited {
+		return Applied{}, false
+	}
+	return h.account(v, l, tenant, at), true
+}
+
+// Accounts is Quota for each of a tenant's limits, of every kind, that is not unlimited.
+func (h *History) Accounts(tenant string, at Instant) []Applied {
+	tenant = Normalize(tenant)
+	v := h.ownerView(tenant, at)
+	if v == nil {
+		return nil
+	}
+	var accounts []Applied
+	for _, l := range v.segment.limits.all() {
+		if !l.Unlimited {
+			accounts = append(accounts, h.account(v, l, tenant, at))
+		}
+	}
+	return accounts
+}
+
+func (h *History) ownerView(tenant string, at Instant) *view {
+	switch rs := h.releases.Load(); {
+	case len(rs.list) == 0:
+		return nil
+	case tenant == "":
+		return h.viewOf(rs, &h.shared, "", at)
+	default:
+		return h.viewOf(rs, h.tenant(tenant), tenant, at)
+	}
+}
+
+func (h *History) account(v *view, l *Limit, tenant string, at Instant) Applied {
+	a := Applied{Tenant: tenant}
+	h.resolve(v, l, at, &a)
+	a.Risk, a.Weights = a.Limit.Risk, a.Limit.weights
+	return a
+}
