@@ -53,7 +53,15 @@ func (g *Guard) open() bool { return len(g.config.Callers) == 0 }
 
 // Listen listens on address, unless that would open the doors to the network by accident.
 func (g *Guard) Listen(address string) (net.Listener, error) {
-	// The address is resolved once, so that what is judged is what is bound.
+	resolved, err := g.permit(address)
+	if err != nil {
+		return nil, err
+	}
+	return net.ListenTCP("tcp", resolved)
+}
+
+// permit returns the address resolved, so that what was judged is what gets bound.
+func (g *Guard) permit(address string) (*net.TCPAddr, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, err
@@ -65,7 +73,7 @@ func (g *Guard) Listen(address string) (net.Listener, error) {
 	case len(g.byToken) > 0 && g.certificates == nil:
 		g.log.Warn("tokens will cross the network in clear text; set tls, unless a sidecar encrypts them", "address", address)
 	}
-	return net.ListenTCP("tcp", resolved)
+	return resolved, nil
 }
 
 var errAnonymous = errors.New("send a known token as `Authorization: Bearer TOKEN`, or a known client certificate")
