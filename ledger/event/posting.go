@@ -20,9 +20,9 @@ type Posting struct {
 	LastDay  Date `json:"last_day"`
 	// Number counts the tenant's closes from 1, in the order in which they were made.
 	// An adjustment has the number of its close.
-	Number int `json:"number"`
+	Number uint32 `json:"number"`
 	// Revision is 1 for the close, and counts on through its adjustments.
-	Revision int `json:"revision"`
+	Revision uint32 `json:"revision"`
 	// Currency is empty for a tenant whose plan has no prices.
 	Currency string `json:"currency"`
 	// Total is the sum of Lines.
@@ -101,7 +101,7 @@ func (d *Date) UnmarshalText(text []byte) error {
 
 // EventID implements Data.
 func (p *Posting) EventID() string {
-	return newID("period", p.Tenant, p.PeriodStart.String(), strconv.Itoa(p.Revision))
+	return newID("period", p.Tenant, p.PeriodStart.String(), strconv.FormatUint(uint64(p.Revision), 10))
 }
 
 func (p *Posting) eventType() Type {

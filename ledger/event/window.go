@@ -31,15 +31,15 @@ func (w Window) AccountWindow() ledger.AccountWindow {
 
 func (w Window) tenant() string { return w.Tenant }
 
-func (w Window) id(about string, number int) string {
-	return newID(about, w.Tenant, w.Limit, w.Subject, w.WindowStart.String(), w.WindowEnd.String(), strconv.Itoa(number))
+func (w Window) id(about string, number uint32) string {
+	return newID(about, w.Tenant, w.Limit, w.Subject, w.WindowStart.String(), w.WindowEnd.String(), strconv.FormatUint(uint64(number), 10))
 }
 
 // Threshold says that an account has used a share of its allowance. It comes once for each window and percent.
 type Threshold struct {
 	Window
-	Percent   int   `json:"percent"`
-	Allowance int64 `json:"allowance"`
+	Percent   uint32 `json:"percent"`
+	Allowance int64  `json:"allowance"`
 	// Used is what the ledger held when the biller looked.
 	Used int64 `json:"used"`
 }
@@ -53,7 +53,7 @@ func (t *Threshold) eventType() Type { return ThresholdReached }
 type Statement struct {
 	Window
 	// Revision is 1 for the close.
-	Revision int `json:"revision"`
+	Revision uint32 `json:"revision"`
 	Totals
 	// RepayUnits is what this revision adds to the units that are to be repaid. It is negative
 	// when the revision lowers what was borrowed.

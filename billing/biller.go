@@ -1,0 +1,152 @@
+// Package billing closes statements and periods, and emits the billing events.
+//
+// What is due follows from the ledger alone: a biller compares what the usage adds up to with what
+// has been emitted, and emits the difference. So a missed, doubled or concurrent run gives the same
+// events. Nothing that was emitted ever changes; late usage makes a revision or an adjustment.
+package billing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/robfig/cron/v3"
+
+	"quotaledger/billing/books"
+	"quotaledger/billing/internal/turn"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/event"
+	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
+)
+
+const (
+	defaultPageSize = 10_000
+	// saveEvery is how often an idle biller stores its progress.
+	saveEvery = time.Minute
+	// maxTurns bounds how often one close starts over because another biller took the turn.
+	maxTurns = 12
+)
+
+// Config is what a Biller works with.
+type Config struct {
+	Store   *clickhouse.Store
+	Kafka   kafka.Config
+	History *policy.History
+	// CatchUp returns once History has every release and tenant record that the log had when it was called.
+	CatchUp func(context.Context) error
+	// Schedule is a cron expression in UTC, or "@every 2s". The default is every minute.
+	Schedule string
+	// Grace is how long a period stays open for late usage after the watermark has passed it.
+	Grace time.Duration
+	// PageSize is how many windows are closed in one transaction; a fifth as many tenants' periods are. The default is 10,000.
+	PageSize int
+	// Now defaults to the machine's clock. It dates events, and never decides that something is due.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// Biller closes what is due. Any number may run at once, in any processes.
+type Biller struct {
+	config   Config
+	books    *books.Books
+	schedule cron.Schedule
+
+	// mu lets one close run at a time, and guards the rest.
+	mu       sync.Mutex
+	progress books.Progress
+	saved    policy.Instant
+}
+
+// New checks the config. It does no I/O.
+func New(config Config) (*Biller, error) {
+	config.PageSize = cmp.Or(config.PageSize, defaultPageSize)
+	config.Log = cmp.Or(config.Log, slog.Default())
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	if config.Grace < 0 {
+		return nil, fmt.Errorf("billing.grace is %s, and must not be negative", config.Grace)
+	}
+	schedule, err := cron.ParseStandard(cmp.Or(config.Schedule, "* * * * *"))
+	if err != nil {
+		return nil, fmt.Errorf(`billing.schedule %q: %w; write a cron expression such as "*/5 * * * *", or "@every 30s"`, config.Schedule, err)
+	}
+	return &Biller{config: config, books: books.New(config.Store), schedule: schedule}, nil
+}
+
+// Run closes what is due at once, and then on the schedule, until ctx ends. A close that fails is
+// logged, and the next one makes up for it.
+func (b *Biller) Run(ctx context.Context) error {
+	woken := make(chan struct{}, 1)
+	alarm := cron.New(cron.WithLocation(time.UTC))
+	alarm.Schedule(b.schedule, cron.FuncJob(func() {
+		select {
+		case woken <- struct{}{}:
+		default:
+		}
+	}))
+	alarm.Start()
+	defer alarm.Stop()
+	for {
+		emitted, err := b.Close(ctx)
+		if err != nil && ctx.Err() == nil {
+			b.config.Log.Error("billing: cannot close what is due; will try again", "error", err)
+		}
+		if len(emitted) > 0 {
+			b.config.Log.Info("billing: emitted events",
+				"statements", emitted[event.StatementClosed], "revisions", emitted[event.StatementRevised],
+				"periods", emitted[event.PeriodClosed], "adjustments", emitted[event.PeriodAdjusted], "thresholds", emitted[event.ThresholdReached])
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-woken:
+		}
+	}
+}
+
+// Emitted counts events by type.
+type Emitted map[event.Type]int
+
+// Close emits every event that is due, and returns once ClickHouse shows them.
+func (b *Biller) Close(ctx context.Context) (Emitted, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	emitted := Emitted{}
+	// Billers that take the turn from each other wait longer each time, until one of them finishes.
+	pauses := &backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.7, Multiplier: 2, MaxInterval: 2 * time.Minute}
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := b.pass(ctx, emitted)
+		if err != nil {
+			// Another biller may get further meanwhile, so the next pass starts from what is stored.
+			b.progress = books.Progress{}
+			if !errors.Is(err, turn.ErrLost) {
+				err = backoff.Permanent(err)
+			}
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(maxTurns))
+	return emitted, err
+}
+
+func (b *Biller) now() policy.Instant { return policy.InstantOf(b.config.Now()) }
+
+// release returns the release that a charge names.
+func (b *Biller) release(ctx context.Context, version uint32) (*policy.Policy, error) {
+	if b.config.History.Release(version) == nil {
+		if err := b.config.CatchUp(ctx); err != nil {
+			return nil, err
+		}
+	}
+	release := b.config.History.Release(version)
+	if release == nil {
+		return nil, fmt.Errorf("usage was recorded under release %d, which this biller lacks: does it trust the keys that signed it?", version)
+	}
+	return release.Policy, nil
+}

@@ -1,0 +1,58 @@
+package books
+
+import (
+	"context"
+
+	"github.com/shopspring/decimal"
+
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+)
+
+// Adjustment is a top-up, a usage correction, a credit or a debit, as the ledger holds it.
+type Adjustment struct {
+	Tenant, ID    string
+	At            policy.Instant
+	Actor, Reason string
+	Limit         string
+	Grant, Usage  int64
+	Amount        money.Amount
+	Currency      string
+}
+
+// Entered visits the tenants' credits and debits since an instant, oldest first.
+func (b *Books) Entered(ctx context.Context, tenants []string, since policy.Instant, visit func(Adjustment)) error {
+	ctx, err := withTenants(ctx, tenants)
+	if err != nil {
+		return err
+	}
+	return b.adjustments(ctx, ofWantedTenants+` AND amount != 0 AND time >= `+instant(since), nil, visit)
+}
+
+// Adjustment returns a tenant's adjustment with that id, if the ledger has one.
+func (b *Books) Adjustment(ctx context.Context, tenant, id string) (found *Adjustment, err error) {
+	err = b.adjustments(ctx, `tenant = $1 AND id = $2`, []any{tenant, id}, func(a Adjustment) { found = &a })
+	return found, err
+}
+
+func (b *Books) adjustments(ctx context.Context, where string, args []any, visit func(Adjustment)) error {
+	var a Adjustment
+	var amount decimal.Decimal
+	return b.each(ctx, "adjustments", `
+		SELECT tenant, id, toUnixTimestamp64Micro(time), actor, reason, limit_name, granted, usage, amount, currency
+		FROM adjustments WHERE `+where+` ORDER BY time, id`, args,
+		[]any{&a.Tenant, &a.ID, (*int64)(&a.At), &a.Actor, &a.Reason, &a.Limit, &a.Grant, &a.Usage, &amount, &a.Currency},
+		func() (err error) {
+			if a.Amount, err = amountOf(amount, a.Currency); err == nil {
+				visit(a)
+			}
+			return err
+		})
+}
+
+func amountOf(stored decimal.Decimal, currency string) (money.Amount, error) {
+	amount, err := money.Parse(stored.String())
+	return amount.In(currency), err
+}
+
+func stored(amount money.Amount) decimal.Decimal { return decimal.RequireFromString(amount.String()) }

@@ -1,0 +1,102 @@
+package books
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/event"
+	"quotaledger/ledger/recorder"
+	"quotaledger/policy"
+)
+
+// Handle is the recorder's handler for the billing topic.
+func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
+	var revisions []clickhouse.Revision
+	var postings, thresholds, events [][]any
+	for _, r := range records {
+		e, err := event.Decode(r.Value)
+		if errors.Is(err, event.ErrNewerFormat) {
+			return fmt.Errorf("%s, partition %d, offset %d: %w", r.Topic, r.Partition, r.Offset, recorder.ErrNewerFormat)
+		}
+		if err != nil {
+			setAside(r, err)
+			continue
+		}
+		id := e.ID()
+		switch data := e.Data.(type) {
+		case *event.Statement:
+			revisions = append(revisions, revisionRow(data, id, e.Time))
+		case *event.Posting:
+			postings = append(postings, postingRow(data, e.Time))
+		case *event.Threshold:
+			thresholds = append(thresholds, []any{
+				data.Tenant, data.Limit, data.Subject, data.WindowStart.Time(), data.WindowEnd.Time(),
+				data.Percent, data.Allowance, data.Used, e.Time.Time(), id,
+			})
+		}
+		events = append(events, []any{r.Partition, r.Offset, id, string(e.Type()), e.Time.Time(), e.Tenant(), r.Value})
+	}
+	if err := b.store.InsertRevisions(ctx, revisions); err != nil {
+		return err
+	}
+	if err := b.store.Insert(ctx, "postings", postings); err != nil {
+		return err
+	}
+	if err := b.store.Insert(ctx, "threshold_records", thresholds); err != nil {
+		return err
+	}
+	return b.store.Insert(ctx, "billing_event_records", events)
+}
+
+// Record is Handle for a biller, which leaves it to the recorder to report a corrupt record.
+func (b *Books) Record(ctx context.Context, records []*kgo.Record) error {
+	return b.Handle(ctx, records, func(*kgo.Record, error) {})
+}
+
+func revisionRow(s *event.Statement, id string, at policy.Instant) clickhouse.Revision {
+	return clickhouse.Revision{
+		Statement: ledger.Statement{
+			AccountWindow: s.AccountWindow(), Quota: s.Quota, Granted: s.Granted, Repaid: s.Repaid,
+			Used: s.Used, Approximate: s.Approximate, Split: s.Split,
+		},
+		Number: s.Revision, RepayUnits: s.RepayUnits, RepayWindowStart: s.RepayWindowStart, ClosedAt: at, EventID: id,
+	}
+}
+
+// NextOffsets returns, by partition, the offset after the last recorded event.
+func (b *Books) NextOffsets(ctx context.Context) (map[int32]int64, error) {
+	next := map[int32]int64{}
+	var partition int32
+	var last int64
+	err := b.each(ctx, "billing offsets", `SELECT partition, max(offset) FROM billing_event_records GROUP BY partition`,
+		nil, []any{&partition, &last}, func() error { next[partition] = last + 1; return nil })
+	return next, err
+}
+
+// EventFilter selects events. A zero field selects all.
+type EventFilter struct {
+	Tenant string
+	Type   event.Type
+	Since  policy.Instant
+}
+
+// Events visits events, oldest first, each also as it was emitted.
+func (b *Books) Events(ctx context.Context, f EventFilter, visit func(e event.Event, encoded []byte) error) error {
+	var encoded string
+	return b.each(ctx, "billing events", `
+		SELECT event FROM billing_events
+		WHERE ($1 = '' OR tenant = $1) AND ($2 = '' OR type = $2) AND time >= `+instant(f.Since)+`
+		ORDER BY time, partition, offset`,
+		[]any{f.Tenant, string(f.Type)}, []any{&encoded}, func() error {
+			e, err := event.Decode([]byte(encoded))
+			if err != nil {
+				return err
+			}
+			return visit(e, []byte(encoded))
+		})
+}

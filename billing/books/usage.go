@@ -1,0 +1,101 @@
+package books
+
+import (
+	"context"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// Change is the earliest part of a tenant's past that something new bears on: a day of its
+// calendar for usage, or else an instant.
+type Change struct {
+	Tenant string
+	IsDay  bool
+	Day    policy.Day
+	At     policy.Instant
+}
+
+// Changes visits what ClickHouse has got since an instant that can change a period: usage, credits
+// and debits, and tenant records. A tenant may come more than once.
+func (b *Books) Changes(ctx context.Context, since policy.Instant, visit func(Change)) error {
+	isNew := `inserted_at > ` + instant(since)
+	var c Change
+	return b.each(ctx, "changes to periods", `
+		SELECT tenant, true, toInt32(min(day)), toInt64(0) FROM tallies WHERE `+isNew+` AND NOT shadow AND tenant != '' GROUP BY tenant
+		UNION ALL
+		SELECT tenant, false, toInt32(0), toUnixTimestamp64Micro(min(time)) FROM adjustment_entries WHERE `+isNew+` AND amount != '' GROUP BY tenant`,
+		nil, []any{&c.Tenant, &c.IsDay, (*int32)(&c.Day), (*int64)(&c.At)}, func() error { visit(c); return nil })
+}
+
+// ActiveTenants visits the tenants with usage, credits or debits since an instant.
+func (b *Books) ActiveTenants(ctx context.Context, since policy.Instant, visit func(tenant string)) error {
+	var tenant string
+	return b.each(ctx, "active tenants", `
+		SELECT DISTINCT tenant FROM usage_totals WHERE NOT shadow AND tenant != '' AND window_end > `+instant(since)+`
+		UNION DISTINCT SELECT tenant FROM adjustment_entries WHERE time >= `+instant(since),
+		nil, []any{&tenant}, func() error { visit(tenant); return nil })
+}
+
+// DayUsage is what an account used in one window, on one day, under one set of terms.
+type DayUsage struct {
+	ledger.AccountWindow
+	Day policy.Day
+	ledger.Usage
+	// Ranges hold the entries that it comes from.
+	Ranges []event.Range
+}
+
+const dayOrder = `limit_name, subject, window_start, window_end, day, terms_since, policy_version, plan, quota, borrow_max, repay, overage_max`
+
+func intoDayUsage(u *DayUsage) []any {
+	into := append(intoWindow(&u.AccountWindow), (*int32)(&u.Day))
+	return append(append(into, intoTerms(&u.Terms)...), &u.Used, &u.Granted)
+}
+
+// Usage visits the tenants' usage in the windows that overlap a span, in order. It reads the tallies
+// and not the daily totals, so that the units and the ranges of entries are from one moment.
+func (b *Books) Usage(ctx context.Context, tenants []string, span policy.Window, visit func(DayUsage) error) error {
+	ctx, err := withTenants(ctx, tenants)
+	if err != nil {
+		return err
+	}
+	var u DayUsage
+	var streams []string
+	var firsts, lasts []uint64
+	return b.each(ctx, "usage", `
+		SELECT `+windowColumns+`, toInt32(day), `+termsColumns+`, sum(spent - refunded), sum(granted),
+			(minMap([toString(stream)], [if(name = '', first_seq, seq)]) AS firsts).1, firsts.2, maxMap([toString(stream)], [seq]).2
+		FROM tallies FINAL
+		WHERE `+ofWantedTenants+` AND NOT shadow AND window_end > `+instant(span.Start)+` AND window_start < `+instant(span.End)+`
+		GROUP BY tenant, `+dayOrder+` ORDER BY tenant, `+dayOrder,
+		nil, append(intoDayUsage(&u), &streams, &firsts, &lasts), func() error {
+			u.Ranges = make([]event.Range, len(streams))
+			for i, stream := range streams {
+				u.Ranges[i] = event.Range{Stream: stream, FirstSeq: firsts[i], LastSeq: lasts[i]}
+			}
+			return visit(u)
+		})
+}
+
+// longestWindow is longer than any window that repays.
+const longestWindow = 62 * 24 * time.Hour
+
+// Repaid returns what the tenants' windows that end after an instant give up for earlier ones.
+func (b *Books) Repaid(ctx context.Context, tenants []string, after policy.Instant) (map[Opening]int64, error) {
+	ctx, err := withTenants(ctx, tenants)
+	if err != nil {
+		return nil, err
+	}
+	repaid := map[Opening]int64{}
+	var o Opening
+	var units int64
+	err = b.each(ctx, "repayments", `
+		SELECT tenant, limit_name, subject, toUnixTimestamp64Micro(repay_window_start), sum(repay_units)
+		FROM statement_revisions FINAL
+		WHERE `+ofWantedTenants+` AND repay_units != 0 AND repay_window_start >= `+instant(after.Add(-longestWindow))+` GROUP BY ALL`,
+		nil, []any{&o.Tenant, &o.Limit, &o.Subject, (*int64)(&o.Start), &units}, func() error { repaid[o] = units; return nil })
+	return repaid, err
+}

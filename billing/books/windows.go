@@ -1,0 +1,110 @@
+package books
+
+import (
+	"context"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// ChangedWindow is an account's window that may need an event.
+type ChangedWindow struct {
+	ledger.AccountWindow
+	// PolicyVersion and Plan are from the latest terms that changed.
+	PolicyVersion uint32
+	Plan          string
+}
+
+// ChangedWindows visits the windows that got usage or ended since one progress and by another,
+// each account's together and oldest first. It leaves out shadow accounts.
+func (b *Books) ChangedWindows(ctx context.Context, since, until Progress, visit func(ChangedWindow) error) error {
+	const columns = `SELECT tenant, limit_name, subject, window_start, window_end, terms_since, policy_version, plan`
+	changed := columns + ` FROM tallies WHERE NOT shadow AND inserted_at > ` + instant(since.Inserted)
+	if Crosses(since.Windows, until.Windows, time.Minute) {
+		changed += ` UNION ALL ` + columns + ` FROM usage_totals
+			WHERE NOT shadow AND window_end > ` + instant(since.Windows) + ` AND window_end <= ` + instant(until.Windows)
+	}
+	var w ChangedWindow
+	return b.each(ctx, "changed windows", `
+		SELECT `+windowColumns+`, (max((terms_since, policy_version, toString(plan))) AS latest).2, latest.3
+		FROM (`+changed+`) GROUP BY tenant, limit_name, subject, window_start, window_end
+		ORDER BY tenant, limit_name, subject, window_start, window_end`,
+		nil, append(intoWindow(&w.AccountWindow), &w.PolicyVersion, &w.Plan), func() error { return visit(w) })
+}
+
+// Crosses reports whether a multiple of step lies after from and by to.
+func Crosses(from, to policy.Instant, step time.Duration) bool {
+	return int64(to)/step.Microseconds() > int64(from)/step.Microseconds()
+}
+
+// Opening names an account's window by its start alone, as a repayment does.
+type Opening struct {
+	ledger.Account
+	Start policy.Instant
+}
+
+// Closed is a window's latest revision.
+type Closed struct {
+	Revision uint32
+	event.Totals
+	// RepayUnits is the sum over all of its revisions.
+	RepayUnits int64
+}
+
+// Statements is what has been closed of some windows.
+type Statements struct {
+	Closed map[ledger.AccountWindow]Closed
+	// Taken marks the closed windows, and Repaid holds what any window gives up for earlier ones.
+	Taken  map[Opening]bool
+	Repaid map[Opening]int64
+}
+
+// Statements reads the closed revisions of the windows, of the window after each, and of those that repay from them.
+func (b *Books) Statements(ctx context.Context, windows []ledger.AccountWindow) (Statements, error) {
+	s := Statements{map[ledger.AccountWindow]Closed{}, map[Opening]bool{}, map[Opening]int64{}}
+	ctx, earliest, err := withWindows(ctx, windows)
+	if err != nil {
+		return s, err
+	}
+	var w ledger.AccountWindow
+	var c Closed
+	var repayFrom policy.Instant
+	err = b.each(ctx, "closed statements", `
+		SELECT `+windowColumns+`, revision, quota, granted, repaid, used, included, borrowed, overage, excess, approximate,
+			repay_units, toUnixTimestamp64Micro(repay_window_start)
+		FROM statement_revisions FINAL
+		WHERE `+ofWantedAccounts+` AND repay_window_start >= `+instant(earliest)+` AND (
+			(tenant, limit_name, subject, window_start) IN
+				(SELECT tenant, limit_name, subject, arrayJoin([window_start, window_end]) FROM wanted)
+			OR (tenant, limit_name, subject, repay_window_start) IN (SELECT tenant, limit_name, subject, window_start FROM wanted))`,
+		nil, append(intoWindow(&w), &c.Revision, &c.Quota, &c.Granted, &c.Repaid, &c.Used, &c.Included, &c.Borrowed,
+			&c.Overage, &c.Excess, &c.Approximate, &c.RepayUnits, (*int64)(&repayFrom)),
+		func() error {
+			latest := s.Closed[w]
+			if c.Revision > latest.Revision {
+				latest.Revision, latest.Totals = c.Revision, c.Totals
+			}
+			latest.RepayUnits += c.RepayUnits
+			s.Closed[w], s.Taken[Opening{w.Account, w.Window.Start}] = latest, true
+			s.Repaid[Opening{w.Account, repayFrom}] += c.RepayUnits
+			return nil
+		})
+	return s, err
+}
+
+// Thresholds returns the ids of the threshold events that the windows have had.
+func (b *Books) Thresholds(ctx context.Context, windows []ledger.AccountWindow) (map[string]bool, error) {
+	ctx, earliest, err := withWindows(ctx, windows)
+	if err != nil {
+		return nil, err
+	}
+	ids := map[string]bool{}
+	var id string
+	err = b.each(ctx, "thresholds", `
+		SELECT event_id FROM threshold_records WHERE `+ofWantedTenants+` AND window_start >= `+instant(earliest)+`
+		AND (tenant, limit_name, subject, window_start, window_end) IN (SELECT * FROM wanted)`,
+		nil, []any{&id}, func() error { ids[id] = true; return nil })
+	return ids, err
+}

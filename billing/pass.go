@@ -1,0 +1,116 @@
+package billing
+
+import (
+	"context"
+	"errors"
+
+	"quotaledger/billing/books"
+	"quotaledger/billing/internal/turn"
+	"quotaledger/ledger"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// errImportBegan ends a pass early, because an import now holds what it was about to close.
+var errImportBegan = errors.New("an import began")
+
+// pass is one look at what has changed between two points of progress.
+type pass struct {
+	*Biller
+	since, until books.Progress
+	// watermark is ahead of until.Windows while an import runs.
+	watermark policy.Instant
+	// turn is nil until something is due, so an idle pass disturbs no other biller.
+	turn    *turn.Turn
+	emitted Emitted
+}
+
+func (b *Biller) pass(ctx context.Context, emitted Emitted) (err error) {
+	if b.progress == (books.Progress{}) {
+		if b.progress, err = b.books.Progress(ctx); err != nil {
+			return err
+		}
+	}
+	p := &pass{Biller: b, since: b.progress, emitted: emitted}
+	defer func() {
+		if p.turn != nil {
+			p.turn.Close()
+		}
+	}()
+	if p.until.Inserted, err = b.books.InsertedUntil(ctx); err != nil {
+		return err
+	}
+	// The watermark comes first: whatever is read after it is complete that far.
+	if p.watermark, err = b.config.Store.CompleteUpTo(ctx); err != nil || p.watermark == 0 {
+		return err
+	}
+	held, err := b.heldFrom(ctx)
+	if err != nil {
+		return err
+	}
+	// While an import runs these fall back, so all that it touched is looked at again after it.
+	p.until.Windows = min(p.watermark, held)
+	p.until.Periods = min(p.watermark.Add(-b.config.Grace), held)
+
+	// Windows go first, since a period's overage depends on what their closes ask to be repaid.
+	if err = p.closeWindows(ctx); err == nil {
+		err = p.closePeriods(ctx)
+	}
+	if errors.Is(err, errImportBegan) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	b.progress = p.until
+	if p.turn == nil && p.until.Inserted.Sub(b.saved) < saveEvery {
+		return nil
+	}
+	b.saved = p.until.Inserted
+	return b.books.SaveProgress(ctx, p.until)
+}
+
+// heldFrom returns the earliest usage of any running import, or Forever.
+func (b *Biller) heldFrom(ctx context.Context) (policy.Instant, error) {
+	streams, err := b.config.Store.OpenStreams(ctx)
+	held := policy.Forever
+	for _, s := range streams {
+		if s.Kind == ledger.ImportStream {
+			held = min(held, s.Span.Start)
+		}
+	}
+	return held, err
+}
+
+// takeTurn must come before any read of what has been emitted: until then ClickHouse may lag Kafka.
+func (p *pass) takeTurn(ctx context.Context) (err error) {
+	if p.turn == nil {
+		p.turn, err = turn.Take(ctx, p.config.Kafka, p.books)
+	}
+	return err
+}
+
+// emit commits a page's events, of which the last closes something that ends at the given instant.
+func (p *pass) emit(ctx context.Context, page []event.Data, lastEnd policy.Instant) error {
+	if len(page) == 0 {
+		return nil
+	}
+	held, err := p.heldFrom(ctx)
+	if err != nil {
+		return err
+	}
+	if held < lastEnd {
+		return errImportBegan
+	}
+	events, now := make([]event.Event, len(page)), p.now()
+	for i, data := range page {
+		events[i] = event.Event{Time: now, Data: data}
+	}
+	if err := p.turn.Emit(ctx, events); err != nil {
+		return err
+	}
+	for _, e := range events {
+		p.emitted[e.Type()]++
+	}
+	return nil
+}

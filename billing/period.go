@@ -1,0 +1,158 @@
+package billing
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"hash"
+	"maps"
+	"slices"
+
+	"quotaledger/billing/books"
+	"quotaledger/billing/rating"
+	"quotaledger/ledger"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// period gathers what one of a tenant's periods is rated from, and what has been posted to it.
+type period struct {
+	policy.Window
+	firstDay, endDay policy.Day
+	postings         []event.Posting
+
+	pooled  map[pool]policy.Split
+	entered []rating.Entered
+	ranges  map[string]event.Range
+	digest  hash.Hash
+	// used is set by usage on the period's own days.
+	used bool
+}
+
+// pool is all the subjects and windows of one limit under one set of terms.
+type pool struct {
+	limit string
+	terms policy.Terms
+}
+
+func newPeriod(span policy.Window, firstDay, endDay policy.Day) *period {
+	return &period{
+		Window: span, firstDay: firstDay, endDay: endDay,
+		pooled: map[pool]policy.Split{}, ranges: map[string]event.Range{}, digest: sha256.New(),
+	}
+}
+
+func periodOf(p *event.Posting) *period {
+	return newPeriod(policy.Window{Start: p.PeriodStart, End: p.PeriodEnd}, policy.Day(p.FirstDay), policy.Day(p.LastDay)+1)
+}
+
+func (p *period) active() bool { return p.used || len(p.entered) > 0 }
+
+// before reports whether usage belongs before the boundary between two periods.
+func before(u books.DayUsage, boundary policy.Instant, firstDayAfter policy.Day) bool {
+	return u.Window.End <= boundary || u.Window.Start < boundary && u.Day < firstDayAfter
+}
+
+// addWindow adds the period's share of a window: the statement filled up to the period's end, less
+// that filled up to its start. Only a week or a lifetime has anything before the start.
+func (p *period) addWindow(days []books.DayUsage, repaid int64) {
+	var toStart, toEnd []ledger.Usage
+	for _, day := range days {
+		if !before(day, p.End, p.endDay) {
+			continue
+		}
+		toEnd = append(toEnd, day.Usage)
+		if before(day, p.Start, p.firstDay) {
+			toStart = append(toStart, day.Usage)
+		} else {
+			p.used = true
+		}
+		p.rest(day)
+	}
+	of := days[0].AccountWindow
+	for _, part := range ledger.NewStatement(of, toEnd, repaid).Parts {
+		p.pooled[pool{of.Limit, part.Terms}] = p.pooled[pool{of.Limit, part.Terms}].Add(part.Split)
+	}
+	for _, part := range ledger.NewStatement(of, toStart, repaid).Parts {
+		less := policy.Split{Included: -part.Included, Borrowed: -part.Borrowed, Overage: -part.Overage, Excess: -part.Excess}
+		p.pooled[pool{of.Limit, part.Terms}] = p.pooled[pool{of.Limit, part.Terms}].Add(less)
+	}
+}
+
+// rest notes that the period rests on a day's usage. Stored digests depend on this exact text.
+func (p *period) rest(u books.DayUsage) {
+	t := u.Terms
+	if u.Used != 0 || u.Granted != 0 {
+		_, _ = fmt.Fprintf(p.digest, "%x %x %d %d %d %d %d %x %d %d %t %d %d %d\n", u.Limit, u.Subject, u.Window.Start, u.Window.End, u.Day,
+			t.Since, t.PolicyVersion, t.Plan, t.Quota, t.BorrowMax, t.Repay, t.OverageMax, u.Used, u.Granted)
+	}
+	for _, r := range u.Ranges {
+		if known, ok := p.ranges[r.Stream]; ok {
+			r.FirstSeq, r.LastSeq = min(r.FirstSeq, known.FirstSeq), max(r.LastSeq, known.LastSeq)
+		}
+		p.ranges[r.Stream] = r
+	}
+}
+
+func (p *period) usageDigest() string { return hex.EncodeToString(p.digest.Sum(nil)) }
+
+// closing returns the close, with the lines that are in its currency. Lines in any other, which only a
+// back-dated change of plan brings about, follow as an adjustment.
+func (p *period) closing(tenant string, chain books.Chain, currency string, lines []rating.Line) *event.Posting {
+	if currency == "" && len(lines) > 0 {
+		currency = lines[0].Currency
+	}
+	return p.post(event.Posting{Tenant: tenant, Number: chain.Number + 1, Digest: chain.Digest}, currency, lines)
+}
+
+// adjustments returns the difference between the lines and what has been posted: one posting for each currency that has any.
+func (p *period) adjustments(lines []rating.Line) []*event.Posting {
+	differences := slices.Clone(lines)
+	for _, posting := range p.postings {
+		for _, posted := range posting.Lines {
+			i := slices.IndexFunc(differences, func(l rating.Line) bool { return l.Item == posted.Item && l.Currency == posting.Currency })
+			if i < 0 {
+				i = len(differences)
+				gone := event.Line{Item: posted.Item, PolicyVersion: posted.PolicyVersion}
+				differences = append(differences, rating.Line{Line: gone, Currency: posting.Currency})
+			}
+			d := &differences[i]
+			d.Units, d.Amount = d.Units-posted.Units, d.Amount.Sub(posted.Amount)
+			if posting.Revision == 1 {
+				d.Adjusts = posted.ID
+			}
+		}
+	}
+	differences = slices.DeleteFunc(differences, func(l rating.Line) bool { return l.Units == 0 && l.Amount.Sign() == 0 })
+	var currencies []string
+	for i, d := range differences {
+		differences[i].Adjusts = cmp.Or(d.Adjusts, p.postings[0].EventID())
+		if !slices.Contains(currencies, d.Currency) {
+			currencies = append(currencies, d.Currency)
+		}
+	}
+	var due []*event.Posting
+	for _, currency := range currencies {
+		due = append(due, p.post(p.postings[len(p.postings)-1], currency, differences))
+	}
+	return due
+}
+
+// post seals the posting that follows previous, with the lines that are in a currency.
+func (p *period) post(previous event.Posting, currency string, lines []rating.Line) *event.Posting {
+	posting := &event.Posting{
+		Tenant: previous.Tenant, PeriodStart: p.Start, PeriodEnd: p.End, FirstDay: event.Date(p.firstDay), LastDay: event.Date(p.endDay - 1),
+		Number: previous.Number, Revision: previous.Revision + 1, Currency: currency,
+		UsageDigest: p.usageDigest(), PreviousDigest: previous.Digest,
+		Ranges: slices.SortedFunc(maps.Values(p.ranges), func(a, b event.Range) int { return cmp.Compare(a.Stream, b.Stream) }),
+	}
+	for _, line := range lines {
+		if line.Currency == currency {
+			posting.Lines = append(posting.Lines, line.Line)
+		}
+	}
+	posting.Seal()
+	p.postings = append(p.postings, *posting)
+	return posting
+}

@@ -1,0 +1,143 @@
+package billing
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"quotaledger/billing/books"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// Periods end at a local midnight, and every time zone is a multiple of this from UTC.
+const zoneStep = 15 * time.Minute
+
+// closePeriods closes the periods that have ended, and adjusts the closed ones that something new bears on.
+func (p *pass) closePeriods(ctx context.Context) error {
+	due, err := p.dueTenants(ctx)
+	if err != nil {
+		return err
+	}
+	for tenants := range slices.Chunk(slices.Sorted(maps.Keys(due)), max(1, p.config.PageSize/5)) {
+		if err := p.takeTurn(ctx); err != nil {
+			return err
+		}
+		bills, err := p.readBills(ctx, tenants, due, p.until.Periods)
+		if err != nil {
+			return err
+		}
+		var page []event.Data
+		var lastEnd policy.Instant
+		for _, bill := range bills {
+			for _, posting := range bill.postings() {
+				page, lastEnd = append(page, posting), max(lastEnd, posting.PeriodEnd)
+			}
+		}
+		if err := p.emit(ctx, page, lastEnd); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dueTenants returns the tenants to look at, each with the earliest period that may need a posting.
+func (p *pass) dueTenants(ctx context.Context) (map[string]policy.Period, error) {
+	var changes []books.Change
+	if err := p.books.Changes(ctx, p.since.Inserted, func(c books.Change) { changes = append(changes, c) }); err != nil {
+		return nil, err
+	}
+	mayHaveEnded := books.Crosses(p.since.Periods, p.until.Periods, zoneStep)
+	if len(changes) == 0 && !mayHaveEnded {
+		return nil, nil
+	}
+	// After the read above, so that the history has every record that it saw.
+	if err := p.config.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	history, due := p.config.History, map[string]policy.Period{}
+	consider := func(tenant string, period policy.Period) {
+		if earliest, ok := due[tenant]; period.End <= p.until.Periods && (!ok || period.Start < earliest.Start) {
+			due[tenant] = period
+		}
+	}
+	for _, c := range changes {
+		if c.IsDay {
+			consider(c.Tenant, history.PeriodOfDay(c.Tenant, c.Day))
+		} else {
+			consider(c.Tenant, history.Period(c.Tenant, c.At))
+		}
+	}
+	if !mayHaveEnded {
+		return due, nil
+	}
+	for _, tenant := range history.Tenants() {
+		from := p.since.Periods
+		if from == 0 {
+			from, _ = history.FirstRecord(tenant)
+		}
+		consider(tenant, history.Period(tenant, from))
+	}
+	// Tenants without a record share one calendar. On a first pass, all their usage is among the changes.
+	if common := history.Period("", p.since.Periods); p.since.Periods != 0 && common.End <= p.until.Periods {
+		return due, p.books.ActiveTenants(ctx, common.Start, func(tenant string) {
+			consider(tenant, history.Period(tenant, p.since.Periods))
+		})
+	}
+	return due, nil
+}
+
+// readBills reads each tenant's periods, from its given one to the last that ends by an instant.
+func (b *Biller) readBills(ctx context.Context, tenants []string, from map[string]policy.Period, until policy.Instant) ([]*bill, error) {
+	chains, err := b.books.Chains(ctx, tenants)
+	if err != nil {
+		return nil, err
+	}
+	span := policy.Window{Start: policy.Forever}
+	bills, byTenant := make([]*bill, len(tenants)), make(map[string]*bill, len(tenants))
+	for i, tenant := range tenants {
+		bills[i] = &bill{tenant: tenant, history: b.config.History, chain: chains[tenant]}
+		byTenant[tenant], span.Start = bills[i], min(span.Start, from[tenant].Start)
+	}
+	// A day earlier, since a period that was closed in another time zone may end a little before this one starts.
+	err = b.books.PostingsAfter(ctx, tenants, span.Start.Add(-48*time.Hour), func(posted books.Posted) error {
+		byTenant[posted.Tenant].addPosting(posted.Posting)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, bill := range bills {
+		bill.layOut(from[bill.tenant], until)
+		for _, p := range bill.periods {
+			span = policy.Window{Start: min(span.Start, p.Start), End: max(span.End, p.End)}
+		}
+	}
+	if err := b.books.Entered(ctx, tenants, span.Start, func(a books.Adjustment) { byTenant[a.Tenant].addEntered(a) }); err != nil {
+		return nil, err
+	}
+	repaid, err := b.books.Repaid(ctx, tenants, span.Start)
+	if err != nil {
+		return nil, err
+	}
+	// Only one window's days are held at a time, however many subjects a tenant has.
+	var days []books.DayUsage
+	flush := func() {
+		if len(days) > 0 {
+			w := days[0].AccountWindow
+			byTenant[w.Tenant].addWindow(days, repaid[books.Opening{Account: w.Account, Start: w.Window.Start}])
+		}
+		days = days[:0]
+	}
+	err = b.books.Usage(ctx, tenants, span, func(day books.DayUsage) error {
+		if len(days) > 0 && days[0].AccountWindow != day.AccountWindow {
+			flush()
+		}
+		days = append(days, day)
+		_, err := b.release(ctx, day.Terms.PolicyVersion)
+		return err
+	})
+	flush()
+	return bills, err
+}

@@ -1,0 +1,156 @@
+package billing
+
+import (
+	"context"
+	"math/big"
+	"slices"
+
+	"quotaledger/billing/books"
+	"quotaledger/ledger"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+// closeWindows closes or revises the windows that have ended, and raises threshold alerts.
+func (p *pass) closeWindows(ctx context.Context) error {
+	var page []ledger.AccountWindow
+	err := p.books.ChangedWindows(ctx, p.since, p.until, func(w books.ChangedWindow) error {
+		if !p.ended(w.Window) {
+			alerts, err := p.alerts(ctx, w.Account, w.PolicyVersion, w.Plan)
+			// A window that only an import keeps open gets its alerts when it closes.
+			if err != nil || len(alerts) == 0 || w.Window.End <= p.watermark {
+				return err
+			}
+		}
+		if page = append(page, w.AccountWindow); len(page) < p.config.PageSize {
+			return nil
+		}
+		full := page
+		page = nil
+		return p.closeWindowPage(ctx, full)
+	})
+	if err != nil || len(page) == 0 {
+		return err
+	}
+	return p.closeWindowPage(ctx, page)
+}
+
+func (p *pass) ended(w policy.Window) bool { return w.End <= p.until.Windows }
+
+func (p *pass) closeWindowPage(ctx context.Context, page []ledger.AccountWindow) error {
+	var lastEnd policy.Instant
+	for _, w := range page {
+		if p.ended(w.Window) {
+			lastEnd = max(lastEnd, w.Window.End)
+		}
+	}
+	if p.turn == nil && lastEnd == 0 {
+		// An alert that ClickHouse lacks can only look due when it is not, so this look needs no turn.
+		if due, err := p.windowEvents(ctx, page); err != nil || len(due) == 0 {
+			return err
+		}
+	}
+	if err := p.takeTurn(ctx); err != nil {
+		return err
+	}
+	due, err := p.windowEvents(ctx, page)
+	if err != nil {
+		return err
+	}
+	return p.emit(ctx, due, lastEnd)
+}
+
+// windowEvents needs each account's windows oldest first, because each may repay the one before.
+func (p *pass) windowEvents(ctx context.Context, page []ledger.AccountWindow) ([]event.Data, error) {
+	usage, err := p.config.Store.Usage(ctx, page)
+	if err != nil {
+		return nil, err
+	}
+	past, err := p.books.Statements(ctx, page)
+	if err != nil {
+		return nil, err
+	}
+	var due []event.Data
+	var alerted []ledger.AccountWindow
+	for i, w := range page {
+		if len(usage[i]) == 0 {
+			continue
+		}
+		s := ledger.NewStatement(w, usage[i], past.Repaid[books.Opening{Account: w.Account, Start: w.Window.Start}])
+		terms := s.Parts[len(s.Parts)-1].Terms
+		alerts, err := p.alerts(ctx, w.Account, terms.PolicyVersion, terms.Plan)
+		if err != nil {
+			return nil, err
+		}
+		if reached := thresholds(s, terms, alerts); len(reached) > 0 {
+			due, alerted = append(due, reached...), append(alerted, w)
+		}
+		if p.ended(w.Window) {
+			if revision := p.revise(s, past); revision != nil {
+				due = append(due, revision)
+			}
+		}
+	}
+	if len(alerted) == 0 {
+		return due, nil
+	}
+	raised, err := p.books.Thresholds(ctx, alerted)
+	return slices.DeleteFunc(due, func(d event.Data) bool { return raised[d.EventID()] }), err
+}
+
+// revise returns the statement's next revision, or nil if the last one still holds.
+func (p *pass) revise(s ledger.Statement, past books.Statements) *event.Statement {
+	last := past.Closed[s.AccountWindow]
+	next := &event.Statement{
+		Window: event.WindowOf(s.AccountWindow), Revision: last.Revision + 1, Totals: event.TotalsOf(s),
+		RepayUnits: s.ToRepay() - last.RepayUnits, RepayWindowStart: s.Window.End,
+	}
+	if last.Revision > 0 && next.Totals == last.Totals && next.RepayUnits == 0 {
+		return nil
+	}
+	if next.RepayUnits != 0 && (last.Revision > 0 || past.Taken[books.Opening{Account: s.Account, Start: s.Window.End}]) {
+		// The tenant has been told the next window's allowance, and may have used it.
+		next.RepayWindowStart = p.firstUnopened(s.AccountWindow)
+	}
+	past.Repaid[books.Opening{Account: s.Account, Start: next.RepayWindowStart}] += next.RepayUnits
+	return next
+}
+
+func (p *pass) firstUnopened(w ledger.AccountWindow) policy.Instant {
+	now := max(p.now(), p.watermark)
+	if current, ok := p.config.History.Quota(w.Tenant, w.Limit, now); ok {
+		return current.Window.End
+	}
+	// The limit is gone. Should it come back, its windows will most likely be as long as they were.
+	length := w.Window.End - w.Window.Start
+	return now + length - (now-w.Window.End)%length
+}
+
+func (p *pass) alerts(ctx context.Context, account ledger.Account, version uint32, plan string) ([]int, error) {
+	release, err := p.release(ctx, version)
+	if err != nil {
+		return nil, err
+	}
+	if limit := release.Limit(plan, account.Tenant, account.Limit); limit != nil {
+		return limit.Alerts, nil
+	}
+	return nil, nil
+}
+
+// thresholds returns an event for each percentage of the allowance that the window's usage has reached.
+func thresholds(s ledger.Statement, terms policy.Terms, percents []int) []event.Data {
+	if s.Used == 0 || terms.Quota+s.Granted == 0 {
+		return nil
+	}
+	allowance := terms.Allowance(s.Granted, s.Repaid)
+	var reached []event.Data
+	for _, percent := range percents {
+		if allowance == 0 || big.NewRat(s.Used, allowance).Cmp(big.NewRat(int64(percent), 100)) >= 0 {
+			reached = append(reached, &event.Threshold{
+				Window: event.WindowOf(s.AccountWindow), Allowance: allowance, Used: s.Used,
+				Percent: uint32(percent), //nolint:gosec // The policy allows only small, positive percentages.
+			})
+		}
+	}
+	return reached
+}
