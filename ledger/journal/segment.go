@@ -118,7 +118,7 @@ func encodeFrame(frame []byte, salt uint32, entry *ledgerv1.Entry) error {
 	}
 	little.PutUint64(frame[8:], entry.GetSeq())
 	little.PutUint32(frame[4:], crc32.Update(salt, castagnoli, frame[8:]))
-	little.PutUint32(frame, uint32(size)) //nolint:gosec // At most ledger.MaxEntryBytes.
+	little.PutUint32(frame, uint32(size))
 	return nil
 }
 

@@ -83,7 +83,7 @@ func (j *Journal) sync() error {
 // syncPaths fsyncs files or folders.
 func syncPaths(paths ...string) error {
 	for _, path := range paths {
-		file, err := os.Open(path) //nolint:gosec // Inside the journal's folder.
+		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}

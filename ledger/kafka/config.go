@@ -97,5 +97,5 @@ func (c Config) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 // backoff grows to between half a second and a second.
 func backoff(failures int) time.Duration {
 	half := time.Duration(min(max(failures, 1), 10)) * 50 * time.Millisecond
-	return half + rand.N(half) //nolint:gosec // Jitter is no secret.
+	return half + rand.N(half)
 }

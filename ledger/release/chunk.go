@@ -21,7 +21,7 @@ const (
 // split returns the records that carry an encoded publication.
 func split(whole []byte) ([][]byte, error) {
 	digest := sha256.Sum256(whole)
-	chunk := ledgerv1.ReleaseChunk{Format: format, Digest: digest[:], Count: uint32((len(whole) + chunkBytes - 1) / chunkBytes)} //nolint:gosec // At most maxChunks.
+	chunk := ledgerv1.ReleaseChunk{Format: format, Digest: digest[:], Count: uint32((len(whole) + chunkBytes - 1) / chunkBytes)}
 	var records [][]byte
 	for chunk.Data = range slices.Chunk(whole, chunkBytes) {
 		record, err := chunk.MarshalVT()

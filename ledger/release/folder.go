@@ -47,12 +47,12 @@ func openFolder(dir string) (*folder, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	tenants, err := os.OpenFile(filepath.Join(dir, "tenants"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600) //nolint:gosec // Inside the data folder.
+	tenants, err := os.OpenFile(filepath.Join(dir, "tenants"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	return &folder{dir: dir, tenants: tenants}, err
 }
 
 func appendFrame(to, payload []byte) []byte {
-	to = binary.LittleEndian.AppendUint32(to, uint32(len(payload))) //nolint:gosec // At most maxFrameBytes.
+	to = binary.LittleEndian.AppendUint32(to, uint32(len(payload)))
 	return append(binary.LittleEndian.AppendUint32(to, crc32.Checksum(payload, castagnoli)), payload...)
 }
 
@@ -98,7 +98,7 @@ func (f *folder) releaseFiles() ([]string, error) {
 
 // loadRelease judges a saved release afresh, so that a key revoked since then counts.
 func loadRelease(path string, into *chain) (*Release, error) {
-	file, err := os.Open(path) //nolint:gosec // Inside the data folder.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func NewKey() Key {
 
 // ReadKey reads an ed25519 key from a PEM file in PKCS #8, as Write and openssl make them.
 func ReadKey(path string) (Key, error) {
-	text, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return Key{}, fmt.Errorf("read the key: %w", err)
 	}
@@ -45,7 +45,7 @@ func (k Key) Write(path string) error {
 	if err != nil {
 		return fmt.Errorf("encode the key: %w", err)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // The operator names the file.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fmt.Errorf("write the key: %w", err)
 	}

@@ -29,7 +29,7 @@ func (l *Log) PublishTenants(ctx context.Context, key Key, now policy.Instant, r
 			}
 			batch.Records = append(batch.Records, &ledgerv1.TenantRecord{
 				Tenant: r.Tenant, AtUs: int64(r.At), Plan: r.Plan, Timezone: r.Timezone,
-				BillingDay: uint32(r.BillingDay), Status: string(r.Status), Home: r.Home, //nolint:gosec // At most 31.
+				BillingDay: uint32(r.BillingDay), Status: string(r.Status), Home: r.Home,
 			})
 		}
 		encoded, err := batch.MarshalVT()
