@@ -1,27 +1,21 @@
-// Package watermark finds the instant up to which every enforcer's stream is complete in the ledger.
+// Package watermark finds the instant up to which every enforcer's stream is complete in the ledger,
+// and gives up on streams that stay silent.
+//
+// The watermark is the earliest of a reading of Redis's clock and each open stream's last entry
+// before a gap. The ledger is read only after the recorder has stored all that Kafka held at that
+// reading, so a stream can be unknown to it only if it has not reached Kafka, and then Redis knows it.
 package watermark
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
-
-// Registration is a stream that an enforcer has not fully shipped, as Redis knows it.
-type Registration struct {
-	Stream  string
-	Renewed policy.Instant
-}
-
-// Sample is what a region's Redis knew at one instant.
-type Sample struct {
-	// Time is Redis's clock, read no later than the streams.
-	Time    policy.Instant
-	Streams []Registration
-	// ProofStarted is when the latest proof of this Redis began, or 0.
-	ProofStarted policy.Instant
-}
 
 // Hold is a stream that the watermark waits for.
 type Hold struct {
@@ -32,36 +26,70 @@ type Hold struct {
 
 // Holds lists the streams of a region that may still bring entries: those that the ledger has not
 // seen end, and those that only Redis knows of. The furthest behind comes first.
-func Holds(region string, sample Sample, streams []ledger.Stream) []Hold {
-	renewed := make(map[string]policy.Instant, len(sample.Streams))
-	for _, r := range sample.Streams {
-		renewed[r.Stream] = r.Renewed
+func Holds(region string, registry counter.Registry, streams []ledger.Stream) []Hold {
+	unseen := make(map[string]policy.Instant, len(registry.Streams))
+	for _, r := range registry.Streams {
+		unseen[r.Stream] = r.Renewed
 	}
 	var holds []Hold
 	for _, s := range streams {
-		at, registered := renewed[s.Name]
-		delete(renewed, s.Name)
+		renewed, registered := unseen[s.Name]
+		delete(unseen, s.Name)
 		// An abandoned enforcer that renews its stream is taking from Redis again.
-		returned := !s.Closed && at > s.AbandonedAt
+		returned := !s.Closed && renewed > s.AbandonedAt
 		if (registered || s.Kind == ledger.EnforcerStream && s.Region == region) && (!s.Ended() || returned) {
-			holds = append(holds, Hold{Stream: s, Renewed: at})
+			holds = append(holds, Hold{Stream: s, Renewed: renewed})
 		}
 	}
-	for _, r := range sample.Streams {
-		if _, unknown := renewed[r.Stream]; unknown {
-			holds = append(holds, Hold{Stream: ledger.Stream{Name: r.Stream, Kind: ledger.EnforcerStream, Region: region}, Renewed: r.Renewed})
+	for _, r := range registry.Streams {
+		if _, only := unseen[r.Stream]; only {
+			stream := ledger.Stream{Name: r.Stream, Kind: ledger.EnforcerStream, Region: region, Enforcer: r.Enforcer}
+			holds = append(holds, Hold{Stream: stream, Renewed: r.Renewed})
 		}
 	}
-	slices.SortStableFunc(holds, func(a, b Hold) int { return int(a.CompleteTime - b.CompleteTime) })
+	slices.SortStableFunc(holds, func(a, b Hold) int { return cmp.Compare(a.CompleteTime, b.CompleteTime) })
 	return holds
 }
 
-// Of returns the watermark: every entry stamped before it is in the ledger. The holds must come from
-// streams that were read after the recorder had stored all that Kafka held at the sample's time.
-func Of(sample Sample, holds []Hold) policy.Instant {
-	mark := sample.Time
+// Of returns the watermark: every entry stamped before it is in the ledger. It may be lower than
+// the stored one, which then stays.
+func Of(sampled policy.Instant, holds []Hold) policy.Instant {
 	for _, h := range holds {
-		mark = min(mark, h.CompleteTime)
+		sampled = min(sampled, h.CompleteTime)
 	}
-	return mark
+	return sampled
+}
+
+// Abandon returns the operation that gives up on a stream as it stands. The actor is empty when it timed out.
+func Abandon(s ledger.Stream, now policy.Instant, actor, reason string) *ledgerv1.Operation {
+	complete := s.HighestSeq
+	if gaps := s.OpenGaps(); len(gaps) > 0 {
+		complete = gaps[0].First - 1
+	}
+	return &ledgerv1.Operation{
+		// Keepers that give up on the same silence write the same id.
+		Id:     fmt.Sprintf("abandon:%s:%d:%d", s.Name, s.HighestSeq, s.AbandonedAt),
+		TimeUs: int64(now), Region: s.Region,
+		Body: &ledgerv1.Operation_Abandonment{Abandonment: &ledgerv1.Abandonment{
+			Stream: s.Name, LastSeq: complete, LastTimeUs: int64(s.CompleteTime), HighestSeq: s.HighestSeq, Actor: actor, Reason: reason,
+		}},
+	}
+}
+
+// Partition is one partition of one topic.
+type Partition struct {
+	Topic  string
+	Number int32
+}
+
+// Position is an offset in each partition of the log. One that is left out is at 0.
+type Position map[Partition]int64
+
+// Behind returns how many records lie between p and a later position.
+func (p Position) Behind(ends Position) int64 {
+	var records int64
+	for partition, end := range ends {
+		records += max(0, end-p[partition])
+	}
+	return records
 }

@@ -37,6 +37,7 @@ CREATE TABLE IF NOT EXISTS tallies (
     overage_max Int64 CODEC(ZSTD(1)),
     inserted_at DateTime64(6, 'UTC') DEFAULT now64(6) CODEC(ZSTD(1)),
     INDEX by_inserted_at inserted_at TYPE minmax GRANULARITY 1,
+    INDEX by_day day TYPE minmax GRANULARITY 1,
     INDEX by_window_start window_start TYPE minmax GRANULARITY 1,
     INDEX by_window_end window_end TYPE minmax GRANULARITY 1
 ) ENGINE = ReplacingMergeTree(precedence)

@@ -1,0 +1,144 @@
+package clickhouse
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// entryRow is a row of `entries`. Settlements, imported rows and adjustments use the columns of a decision that fit them.
+type entryRow struct {
+	entry *Delivery
+	*ledgerv1.Decision
+	reference string
+}
+
+func newEntryRow(d *Delivery) entryRow {
+	switch body := d.GetBody().(type) {
+	case *ledgerv1.Entry_Settlement:
+		return entryRow{d, &ledgerv1.Decision{Usage: body.Settlement.GetUsage()}, body.Settlement.GetDecisionId()}
+	case *ledgerv1.Entry_Imported:
+		u := body.Imported
+		return entryRow{d, &ledgerv1.Decision{App: u.GetApp(), Endpoint: u.GetEndpoint(), Usage: u.GetUsage(), TraceId: u.GetTraceId()}, u.GetId()}
+	}
+	return entryRow{d, d.GetDecision(), d.GetAdjustment().GetId()}
+}
+
+var counterSources = map[ledgerv1.CounterSource]string{
+	ledgerv1.CounterSource_COUNTER_SOURCE_UNSPECIFIED: "none",
+	ledgerv1.CounterSource_COUNTER_SOURCE_LOCAL:       "local",
+	ledgerv1.CounterSource_COUNTER_SOURCE_CACHE:       "cache",
+	ledgerv1.CounterSource_COUNTER_SOURCE_LEASE:       "lease",
+	ledgerv1.CounterSource_COUNTER_SOURCE_REDIS:       "redis",
+	ledgerv1.CounterSource_COUNTER_SOURCE_ALLOWANCE:   "allowance",
+}
+
+// list is an array column with a value for each element of a row's list. It appends row by row,
+// which is the driver's one way to take arrays without reflection.
+func list[Row, Element, Value any](name string, elements func(*Row) []Element, of func(Element) Value) column[Row] {
+	return column[Row]{name, func(to driver.BatchColumn, rows []Row) error {
+		var values []Value
+		var none any = []Value{}
+		for i := range rows {
+			values = values[:0]
+			for _, element := range elements(&rows[i]) {
+				values = append(values, of(element))
+			}
+			row := none
+			if len(values) > 0 {
+				row = values
+			}
+			if err := to.AppendRow(row); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
+
+func itself(s string) string { return s }
+
+var entryColumns = []column[entryRow]{
+	field("time", func(r *entryRow) time.Time { return micros(r.entry.GetTimeUs()) }),
+	field("stream", func(r *entryRow) string { return r.entry.GetStream() }),
+	field("seq", func(r *entryRow) uint64 { return r.entry.GetSeq() }),
+	field("lead_ms", func(r *entryRow) int64 { return r.entry.leadMillis() }),
+	field("kind", func(r *entryRow) string { return r.entry.kind() }),
+	field("region", func(r *entryRow) string { return r.entry.GetRegion() }),
+	field("enforcer", func(r *entryRow) string { return r.entry.GetEnforcer() }),
+	field("tenant", func(r *entryRow) string { return r.entry.GetTenant() }),
+	field("reference", func(r *entryRow) string { return r.reference }),
+	field("counter_source", func(r *entryRow) string { return counterSources[r.GetCounterSource()] }),
+	field("calls", func(r *entryRow) uint32 { return max(1, r.GetCalls()) }),
+	field("app", (*entryRow).GetApp),
+	field("endpoint", (*entryRow).GetEndpoint),
+	field("method", (*entryRow).GetMethod),
+	field("plan", (*entryRow).GetPlan),
+	field("allowed", (*entryRow).GetAllowed),
+	field("reason", (*entryRow).GetReason),
+	field("denied_by", (*entryRow).GetDeniedBy),
+	field("degraded", (*entryRow).GetDegraded),
+	field("policy_version", (*entryRow).GetPolicyVersion),
+	field("queued_ms", (*entryRow).GetQueuedMs),
+	field("queued_by", (*entryRow).GetQueuedBy),
+	field("priority", (*entryRow).GetPriority),
+	field("reserved", (*entryRow).GetReserved),
+	field("repeat", (*entryRow).GetRepeat),
+	field("trace_id", (*entryRow).GetTraceId),
+	list("limits", (*entryRow).GetLimits, itself),
+	list("shadow_denied_by", (*entryRow).GetShadowDeniedBy, itself),
+	list("soft_exceeded", (*entryRow).GetSoftExceeded, itself),
+	list("usage_meters", (*entryRow).GetUsage, (*ledgerv1.Amount).GetMeter),
+	list("usage_units", (*entryRow).GetUsage, (*ledgerv1.Amount).GetUnits),
+	list("attribute_keys", (*entryRow).GetAttributes, (*ledgerv1.Attribute).GetKey),
+	list("attribute_values", (*entryRow).GetAttributes, (*ledgerv1.Attribute).GetValue),
+}
+
+// chargeRow is a row of `entry_charges` or of `tallies`.
+type chargeRow struct {
+	entry *Delivery
+	*ledgerv1.Charge
+	place uint16
+}
+
+func (r *chargeRow) named() bool { return r.GetTally().GetName() != "" }
+
+// chargeColumns are those that both tables have.
+var chargeColumns = []column[chargeRow]{
+	field("time", func(r *chargeRow) time.Time { return micros(r.entry.GetTimeUs()) }),
+	field("stream", func(r *chargeRow) string { return r.entry.GetStream() }),
+	field("seq", func(r *chargeRow) uint64 { return r.entry.GetSeq() }),
+	field("region", func(r *chargeRow) string { return r.entry.GetRegion() }),
+	field("tenant", (*chargeRow).GetTenant),
+	field("limit_name", (*chargeRow).GetLimit),
+	field("subject", (*chargeRow).GetSubject),
+	field("shadow", (*chargeRow).GetShadow),
+	field("window_start", func(r *chargeRow) time.Time { return micros(r.GetWindowStartUs()) }),
+	field("window_end", func(r *chargeRow) time.Time { return micros(r.GetWindowEndUs()) }),
+	field("day", func(r *chargeRow) time.Time { return policy.Day(r.GetDay()).Time() }),
+	field("meter", (*chargeRow).GetMeter),
+	field("granted", (*chargeRow).GetGranted),
+	field("approximate", (*chargeRow).GetApproximate),
+	field("terms_since", func(r *chargeRow) time.Time { return micros(r.GetTerms().GetSinceUs()) }),
+	field("policy_version", func(r *chargeRow) uint32 { return r.GetTerms().GetPolicyVersion() }),
+	field("plan", func(r *chargeRow) string { return r.GetTerms().GetPlan() }),
+	field("quota", func(r *chargeRow) int64 { return r.GetTerms().GetQuota() }),
+	field("borrow_max", func(r *chargeRow) int64 { return r.GetTerms().GetBorrowMax() }),
+	field("repay", func(r *chargeRow) bool { return r.GetTerms().GetRepay() }),
+	field("overage_max", func(r *chargeRow) int64 { return r.GetTerms().GetOverageMax() }),
+}
+
+var rawChargeColumns = slices.Concat(chargeColumns, []column[chargeRow]{
+	field("place", func(r *chargeRow) uint16 { return r.place }),
+	field("lead_ms", func(r *chargeRow) int64 { return r.entry.leadMillis() }),
+	field("kind", func(r *chargeRow) string { return r.entry.kind() }),
+	field("settles", func(r *chargeRow) string { return r.entry.GetSettlement().GetDecisionId() }),
+	field("units", (*chargeRow).GetUnits),
+	field("named", (*chargeRow).named),
+	field("tally_name", func(r *chargeRow) string { return r.GetTally().GetName() }),
+	field("tally_first_seq", (*chargeRow).firstSeq),
+})

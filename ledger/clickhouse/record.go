@@ -1,0 +1,131 @@
+package clickhouse
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Delivery is an entry as it came from the log.
+type Delivery struct {
+	*ledgerv1.Entry
+	// SentAt is the record's time in Kafka. It is shown as `recorded_at`, so a rebuild shows the same.
+	SentAt time.Time
+}
+
+func (d *Delivery) leadMillis() int64 { return d.GetTimeUs()/1000 - d.SentAt.UnixMilli() }
+
+func (d *Delivery) kind() string {
+	switch d.GetBody().(type) {
+	case *ledgerv1.Entry_Decision:
+		return "decision"
+	case *ledgerv1.Entry_Settlement:
+		return "settlement"
+	case *ledgerv1.Entry_Imported:
+		return "import"
+	case *ledgerv1.Entry_Adjustment:
+		return "adjustment"
+	}
+	return "marker"
+}
+
+func micros(us int64) time.Time { return policy.Instant(us).Time() }
+
+// Record stores entries that ledger.CheckEntry accepts, with their charges and tallies, and only
+// then their streams' progress. After an error, call it again with the same entries.
+func (s *Store) Record(ctx context.Context, deliveries []Delivery) error {
+	entries := make([]entryRow, 0, len(deliveries))
+	charges := make([]chargeRow, 0, len(deliveries))
+	var adjustments []*Delivery
+	for i := range deliveries {
+		d := &deliveries[i]
+		if d.GetMarker() != nil {
+			continue
+		}
+		entries = append(entries, newEntryRow(d))
+		for place, charge := range d.GetCharges() {
+			charges = append(charges, chargeRow{entry: d, Charge: charge, place: uint16(place)}) //nolint:gosec // An entry's size bounds its charges.
+		}
+		if d.GetAdjustment() != nil {
+			adjustments = append(adjustments, d)
+		}
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return insertColumns(groupCtx, s, "entries", entryColumns, entries) })
+	group.Go(func() error { return insertColumns(groupCtx, s, "entry_charges", rawChargeColumns, charges) })
+	group.Go(func() error { return s.insertTallies(groupCtx, latestTallies(charges)) })
+	group.Go(func() error { return s.insertAdjustments(groupCtx, adjustments) })
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return insertColumns(ctx, s, "stream_runs", runColumns, runsOf(deliveries))
+}
+
+func (s *Store) insertAdjustments(ctx context.Context, deliveries []*Delivery) error {
+	rows := make([][]any, len(deliveries))
+	for i, d := range deliveries {
+		a := d.GetAdjustment()
+		rows[i] = []any{
+			d.GetTenant(), a.GetId(), micros(d.GetTimeUs()), d.GetStream(), d.GetSeq(), d.SentAt,
+			a.GetActor(), a.GetReason(), a.GetLimit(), a.GetGrant(), a.GetUsage(), a.GetAmount(), a.GetCurrency(),
+		}
+	}
+	return s.Insert(ctx, "adjustment_entries (tenant, id, time, stream, seq, recorded_at, actor, reason, limit_name, granted, usage, amount, currency)", rows)
+}
+
+// Unreadable is a record that was set aside.
+type Unreadable struct {
+	Topic      string
+	Partition  int32
+	Offset     int64
+	Time       time.Time
+	Key, Value []byte
+	Cause      string
+}
+
+// SetAside keeps records that could not be read, for the view `set_aside`.
+func (s *Store) SetAside(ctx context.Context, records []Unreadable) error {
+	rows := make([][]any, len(records))
+	for i, r := range records {
+		// A corrupt record's own time may be anything.
+		at := time.UnixMilli(max(0, min(r.Time.UnixMilli(), policy.Forever.Time().UnixMilli())))
+		rows[i] = []any{r.Topic, r.Partition, r.Offset, at, string(r.Key), string(r.Value), r.Cause}
+	}
+	return s.Insert(ctx, "set_aside_records", rows)
+}
+
+var repairKinds = map[ledgerv1.RepairKind]string{
+	ledgerv1.RepairKind_REPAIR_KIND_RAISE:   "raise",
+	ledgerv1.RepairKind_REPAIR_KIND_TRUE_UP: "true_up",
+}
+
+// RecordOperations stores repairs, abandonments and proofs.
+func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Operation) error {
+	var repairs, abandonments, proofs [][]any
+	for _, op := range operations {
+		row := []any{op.GetId(), micros(op.GetTimeUs()), op.GetRegion()}
+		if r := op.GetRepair(); r != nil {
+			repairs = append(repairs, append(row, repairKinds[r.GetKind()], r.GetTenant(), r.GetLimit(), r.GetSubject(), r.GetShadow(),
+				micros(r.GetWindowStartUs()), micros(r.GetWindowEndUs()), r.GetEpoch(), r.GetUsedBefore(), r.GetUsedAfter(),
+				micros(r.GetWatermarkUs()), r.GetProof()))
+		}
+		if a := op.GetAbandonment(); a != nil {
+			abandonments = append(abandonments, append(row, a.GetStream(), a.GetLastSeq(), micros(a.GetLastTimeUs()),
+				max(a.GetHighestSeq(), a.GetLastSeq()), a.GetActor(), a.GetReason()))
+		}
+		if p := op.GetProof(); p != nil {
+			proofs = append(proofs, append(row, p.GetToken(), micros(p.GetStartedUs()), p.GetBuckets(), p.GetCounters()))
+		}
+	}
+	if err := s.Insert(ctx, "repair_records", repairs); err != nil {
+		return err
+	}
+	if err := s.Insert(ctx, "abandonment_records", abandonments); err != nil {
+		return err
+	}
+	return s.Insert(ctx, "proof_records", proofs)
+}

@@ -1,0 +1,111 @@
+package clickhouse
+
+import (
+	"context"
+	"encoding/binary"
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+var tallyColumns = slices.Concat(chargeColumns, []column[chargeRow]{
+	field("fold_day", func(r *chargeRow) time.Time { return r.foldDay().Time() }),
+	field("name", func(r *chargeRow) string { return r.GetTally().GetName() }),
+	field("owner", (*chargeRow).owner),
+	field("first_seq", (*chargeRow).firstSeq),
+	field("precedence", (*chargeRow).precedence),
+	field("epoch", (*chargeRow).GetEpoch),
+	field("spent", func(r *chargeRow) int64 { return r.GetTally().GetSpent() }),
+	field("refunded", func(r *chargeRow) int64 { return r.GetTally().GetRefunded() }),
+})
+
+func (r *chargeRow) owner() string {
+	if r.named() {
+		return ""
+	}
+	return r.entry.GetStream()
+}
+
+func (r *chargeRow) firstSeq() uint64 {
+	if r.named() {
+		return 0
+	}
+	return r.GetTally().GetFirstSeq()
+}
+
+// foldDay is a day that every repeat of the tally has too. A running tally lasts for one day, and a
+// settlement has its ticket's. A key or an id may come again on any day of the window.
+func (r *chargeRow) foldDay() policy.Day {
+	if !r.named() || strings.HasPrefix(r.GetTally().GetName(), string(ledger.ByTicket)+":") {
+		return policy.Day(r.GetDay())
+	}
+	return policy.DayOf(micros(r.GetWindowEndUs()))
+}
+
+// precedence is highest for the row of a tally that counts: the latest of a running one, and the
+// earliest by time, stream and sequence number of a named one.
+func (r *chargeRow) precedence() *big.Int {
+	if !r.named() {
+		return new(big.Int).SetUint64(r.entry.GetSeq())
+	}
+	var order [32]byte
+	binary.BigEndian.PutUint64(order[:8], uint64(r.entry.GetTimeUs())) //nolint:gosec // CheckEntry refuses a negative time.
+	copy(order[8:24], r.entry.GetStream())
+	binary.BigEndian.PutUint64(order[24:], r.entry.GetSeq())
+	for i := range order {
+		order[i] = ^order[i]
+	}
+	return new(big.Int).SetBytes(order[:])
+}
+
+// latestTallies keeps each running tally's latest charge, and every named one.
+func latestTallies(charges []chargeRow) []chargeRow {
+	type runningTally struct {
+		of       ledger.AccountWindow
+		stream   string
+		firstSeq uint64
+	}
+	var tallies []chargeRow
+	places := map[runningTally]int{}
+	for _, c := range charges {
+		if c.named() {
+			tallies = append(tallies, c)
+			continue
+		}
+		id := runningTally{ledger.AccountWindowOf(c.Charge), c.entry.GetStream(), c.firstSeq()}
+		if place, seen := places[id]; !seen {
+			places[id] = len(tallies)
+			tallies = append(tallies, c)
+		} else if c.entry.GetSeq() >= tallies[place].entry.GetSeq() {
+			tallies[place] = c
+		}
+	}
+	return tallies
+}
+
+func (s *Store) insertTallies(ctx context.Context, tallies []chargeRow) error {
+	began := time.Now()
+	if err := insertColumns(ctx, s, "tallies", tallyColumns, tallies); err != nil {
+		return err
+	}
+	if time.Since(began) > touchOverlap {
+		// The rows appeared with a stamp that a cursor may already have passed.
+		if err := insertColumns(ctx, s, "tallies", tallyColumns, tallies); err != nil {
+			return err
+		}
+	}
+	// No day is folded until foldDelay after it, so today's tallies need no mark.
+	today := policy.DayOf(time.Now().UTC())
+	var past []int32
+	for i := range tallies {
+		if day := tallies[i].foldDay(); day < today {
+			past = append(past, int32(day))
+		}
+	}
+	slices.Sort(past)
+	return s.touchDays(ctx, slices.Compact(past))
+}

@@ -1,0 +1,238 @@
+package watermark
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Registry is the region's Redis.
+type Registry interface {
+	Registry(context.Context) (counter.Registry, error)
+}
+
+// Offsets tells how far the recorders have come. recorder.Offsets is one.
+type Offsets interface {
+	// Ends returns where the log ends now.
+	Ends(context.Context) (Position, error)
+	// Recorded returns the position below which every record is in the ledger.
+	Recorded(context.Context) (Position, error)
+}
+
+// Ledger holds the streams' progress and the watermark. clickhouse.Store is one.
+type Ledger interface {
+	OpenStreams(ctx context.Context, named ...string) ([]ledger.Stream, error)
+	RaiseWatermark(ctx context.Context, region string, to policy.Instant) error
+}
+
+// Publisher appends operations to the log. kafka.Log is one.
+type Publisher interface {
+	PublishOperations(context.Context, ...*ledgerv1.Operation) error
+}
+
+// Config is what a Keeper works with.
+type Config struct {
+	Region    string
+	Registry  Registry
+	Offsets   Offsets
+	Ledger    Ledger
+	Publisher Publisher
+	// Every is the time between ticks. The default is 400 ms.
+	Every time.Duration
+	// AbandonAfter is how long a stream may be silent in both Kafka and Redis. The default is two minutes.
+	AbandonAfter time.Duration
+	// RegisterWithin is how long enforcers get to renew their streams in a Redis that has lost them. The default is 2 s.
+	RegisterWithin time.Duration
+	Log            *slog.Logger
+}
+
+const (
+	// maxSamples bounds the samples that wait for a recorder that is behind.
+	maxSamples = 64
+	// idleStep is how often the ledger is read while the log stands still.
+	idleStep    = time.Second
+	tickTimeout = 30 * time.Second
+)
+
+// sample is Redis's registry, and where the log ended just after it was read.
+type sample struct {
+	counter.Registry
+	ends Position
+}
+
+// heard is when a stream last showed a new entry.
+type heard struct {
+	seq uint64
+	at  policy.Instant
+}
+
+// Keeper advances one region's watermark. Any number may run at once.
+type Keeper struct {
+	config  Config
+	waiting []sample
+	// used is the latest sample that the ledger was read for.
+	used sample
+	mark policy.Instant
+	// listening is since when every tick has reached every store: only then does silence mean anything.
+	listening policy.Instant
+	heard     map[string]heard
+	// missing is what was last reported as holding the watermark.
+	missing string
+}
+
+// NewKeeper does no I/O.
+func NewKeeper(config Config) *Keeper {
+	config.Every = cmp.Or(config.Every, 400*time.Millisecond)
+	config.AbandonAfter = cmp.Or(config.AbandonAfter, 2*time.Minute)
+	config.RegisterWithin = cmp.Or(config.RegisterWithin, 2*time.Second)
+	config.Log = cmp.Or(config.Log, slog.Default())
+	return &Keeper{config: config}
+}
+
+// Run ticks until ctx ends.
+func (k *Keeper) Run(ctx context.Context) error {
+	ticker := time.NewTicker(k.config.Every)
+	defer ticker.Stop()
+	for failing := false; ; {
+		tickCtx, cancel := context.WithTimeout(ctx, tickTimeout)
+		err := k.Tick(tickCtx)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && !failing:
+			k.config.Log.Warn("the watermark waits for a store", "region", k.config.Region, "error", err)
+		case err == nil && failing:
+			k.config.Log.Info("the watermark's stores are back", "region", k.config.Region)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+// Tick takes a sample, and advances the watermark by the latest one that the recorders have passed.
+func (k *Keeper) Tick(ctx context.Context) error {
+	err := k.tick(ctx)
+	if err != nil {
+		k.listening = 0
+	}
+	return err
+}
+
+func (k *Keeper) tick(ctx context.Context) error {
+	if err := k.takeSample(ctx); err != nil {
+		return err
+	}
+	recorded, err := k.config.Offsets.Recorded(ctx)
+	if err != nil {
+		return err
+	}
+	passed := 0
+	for passed < len(k.waiting) && recorded.Behind(k.waiting[passed].ends) == 0 {
+		passed++
+	}
+	if passed == 0 {
+		return nil
+	}
+	s := k.waiting[passed-1]
+	k.waiting = slices.Delete(k.waiting, 0, passed)
+	// With nothing new in the log, no stream has moved, and only the clock can matter.
+	if maps.Equal(s.ends, k.used.ends) && s.Now.Sub(k.used.Now).Abs() < idleStep {
+		return nil
+	}
+	names := make([]string, len(s.Streams))
+	for i, r := range s.Streams {
+		names[i] = r.Stream
+	}
+	streams, err := k.config.Ledger.OpenStreams(ctx, names...)
+	if err != nil {
+		return err
+	}
+	holds := Holds(k.config.Region, s.Registry, streams)
+	if mark := Of(s.Now, holds); mark > k.mark {
+		if err := k.config.Ledger.RaiseWatermark(ctx, k.config.Region, mark); err != nil {
+			return err
+		}
+		k.mark = mark
+	}
+	k.used = s
+	k.reportGaps(holds)
+	// An import holds no watermark, but one that died would hold up closing for good.
+	for _, stream := range streams {
+		if stream.Kind != ledger.EnforcerStream && stream.Region == k.config.Region && !stream.Ended() {
+			holds = append(holds, Hold{Stream: stream})
+		}
+	}
+	return k.abandonSilent(ctx, s, holds)
+}
+
+func (k *Keeper) takeSample(ctx context.Context) error {
+	registry, err := k.config.Registry.Registry(ctx)
+	if err != nil {
+		return err
+	}
+	ends, err := k.config.Offsets.Ends(ctx)
+	if err != nil {
+		return err
+	}
+	k.listening = cmp.Or(k.listening, registry.Now)
+	if registry.Now.Sub(registry.Since) < k.config.RegisterWithin {
+		return nil
+	}
+	// The oldest samples stay, so that a recorder that is always behind still passes some.
+	k.waiting = append(k.waiting[:min(len(k.waiting), maxSamples-1)], sample{registry, ends})
+	return nil
+}
+
+// minImportSilence spares an import that is slow to read its file, even where enforcers get only seconds.
+const minImportSilence = 30 * time.Second
+
+func (k *Keeper) abandonSilent(ctx context.Context, s sample, holds []Hold) error {
+	var operations []*ledgerv1.Operation
+	latest := make(map[string]heard, len(holds))
+	for _, h := range holds {
+		last, known := k.heard[h.Name]
+		if !known || last.seq != h.HighestSeq {
+			last = heard{seq: h.HighestSeq, at: s.Now}
+		}
+		patience := k.config.AbandonAfter
+		if h.Kind != ledger.EnforcerStream {
+			patience = max(patience, minImportSilence)
+		}
+		if s.Now.Sub(max(last.at, h.Renewed, s.Since, k.listening)) >= patience {
+			operations = append(operations, Abandon(h.Stream, s.Now, "", fmt.Sprintf("silent for %s", patience)))
+			k.config.Log.Warn("abandoning a silent stream; whatever it did not ship is unknown to the ledger",
+				"stream", h.Name, "kind", h.Kind, "enforcer", h.Enforcer, "last_seq", h.HighestSeq, "last_time", h.LastTime)
+		}
+		latest[h.Name] = last
+	}
+	k.heard = latest
+	if len(operations) == 0 {
+		return nil
+	}
+	return k.config.Publisher.PublishOperations(ctx, operations...)
+}
+
+func (k *Keeper) reportGaps(holds []Hold) {
+	var missing string
+	if i := slices.IndexFunc(holds, func(h Hold) bool { return len(h.OpenGaps()) > 0 }); i >= 0 {
+		missing = fmt.Sprintf("stream %s, %s", holds[i].Name, holds[i].OpenGaps()[0])
+	}
+	if missing != "" && missing != k.missing {
+		k.config.Log.Warn("missing entries hold the watermark until they arrive, or `quotaledger streams abandon` gives them up", "missing", missing)
+	}
+	k.missing = missing
+}

@@ -1,0 +1,51 @@
+-- This is ledger.NewStatement in SQL, and a property test holds the two equal. `parts` has an element
+-- for each set of terms, in their order: (since, release, plan, quota, borrow_max, overage_max, used).
+CREATE VIEW IF NOT EXISTS statements AS
+WITH
+    (SELECT groupArray((stream, last_time, abandoned_at)) FROM (
+        SELECT stream, min(a.last_time) AS last_time, max(a.time) AS abandoned_at FROM abandonment_records AS a
+        WHERE stream IN (SELECT stream FROM streams WHERE state IN ('abandoned', 'incomplete') OR missing > 0)
+        GROUP BY stream ORDER BY stream)) AS lost,
+    -- What negative usage still has to take back, after each part, going from the latest to the earliest.
+    arrayReverse(arrayCumSumNonNegative(arrayReverse(arrayMap(p -> -p.7, parts)))) AS owed,
+    arrayMap((p, after, before) -> p.7 + after - before, parts, owed, arrayPushBack(arrayPopFront(owed), 0)) AS kept,
+    arrayFold((held, p, units, allowance) -> (
+            held.1 + (greatest(0, least(units, allowance - held.1)) AS to_included),
+            held.2 + (greatest(0, least(units - to_included, p.5 - held.2)) AS to_borrowed),
+            held.3 + greatest(0, least(units - to_included - to_borrowed, p.6 - held.3))),
+        parts, kept, arrayMap(p -> greatest(0, p.4 + granted - repaid), parts),
+        (toInt64(0), toInt64(0), toInt64(0))) AS split
+SELECT tenant, limit_name, subject, window_start, window_end, meter, parts[-1].3 AS plan,
+    parts[-1].4 AS quota, granted, repaid, arraySum(kept) AS used,
+    split.1 AS included, split.2 AS borrowed, split.3 AS overage, used - included - borrowed - overage AS excess,
+    greatest(0, least(net_approximate, used)) AS approximate,
+    toBool(revision > 0 AND figures = (granted, repaid, used, included, borrowed, overage, excess, approximate)) AS final,
+    revision,
+    arrayMap(l -> l.1, arrayFilter(l -> l.2 < window_end AND l.3 >= window_start, lost)) AS abandoned_streams
+FROM (
+    SELECT tenant, limit_name, subject, window_start, window_end, meter, parts, granted, net_approximate, revision, figures
+    FROM (
+        SELECT tenant, limit_name, subject, window_start, window_end, max(meter) AS meter,
+            arraySort(groupArray((terms_since, policy_version, toString(plan), quota, borrow_max, overage_max, used))) AS parts,
+            sum(granted) AS granted, sum(approximate) AS net_approximate
+        FROM (
+            SELECT tenant, limit_name, subject, window_start, window_end, terms_since, policy_version, plan,
+                max(meter) AS meter, max(quota) AS quota, max(borrow_max) AS borrow_max, max(overage_max) AS overage_max,
+                sum(used) AS used, sum(granted) AS granted, sum(approximate) AS approximate
+            FROM usage_totals WHERE NOT shadow
+            GROUP BY tenant, limit_name, subject, window_start, window_end, terms_since, policy_version, plan)
+        GROUP BY tenant, limit_name, subject, window_start, window_end
+    ) AS windows
+    LEFT JOIN (
+        SELECT tenant, limit_name, subject, window_start, window_end, max(r.revision) AS revision,
+            argMax((granted, repaid, used, included, borrowed, overage, excess, approximate), r.revision) AS figures
+        FROM statement_revisions AS r
+        GROUP BY tenant, limit_name, subject, window_start, window_end
+    ) AS closed USING (tenant, limit_name, subject, window_start, window_end)
+) AS stated
+LEFT JOIN (
+    SELECT tenant, limit_name, subject, starts AS window_start, repaid FROM (
+        SELECT tenant, limit_name, subject, repay_window_start AS starts, sum(repay_units) AS repaid
+        FROM statement_revisions FINAL WHERE repay_units != 0
+        GROUP BY tenant, limit_name, subject, repay_window_start)
+) AS repayments USING (tenant, limit_name, subject, window_start);
