@@ -15,12 +15,13 @@ const foldDelay = 2
 
 const foldDay = `
 	INSERT INTO daily_totals
-	SELECT tenant, limit_name, subject, shadow, window_start, window_end, fold_day,
+	SELECT several_days, tenant, limit_name, subject, shadow, window_start, window_end, fold_day,
 		groupArray((region, day, meter, kept_epoch, used, approximate_units, granted_units,
 			terms_since, policy_version, plan, quota, borrow_max, repay, overage_max)),
 		fromUnixTimestamp64Micro(toInt64($2), 'UTC')
 	FROM (
-		SELECT tenant, limit_name, subject, shadow, window_start, window_end, fold_day, region, day, meter,
+		SELECT name != '' AND NOT startsWith(name, 'ticket:') AS several_days,
+			tenant, limit_name, subject, shadow, window_start, window_end, fold_day, region, day, meter,
 			if(epoch = last_epoch, epoch, 0) AS kept_epoch, terms_since, policy_version, plan, quota, borrow_max, repay, overage_max,
 			sum(spent - refunded) AS used, sumIf(spent - refunded, approximate) AS approximate_units, sum(granted) AS granted_units
 		FROM (
@@ -30,7 +31,7 @@ const foldDay = `
 			WHERE fold_day = toDate32($1) AND tenant IN (
 				SELECT tenant FROM tallies WHERE fold_day = toDate32($1) AND inserted_at >= fromUnixTimestamp64Micro(toInt64($3), 'UTC')))
 		GROUP BY ALL)
-	GROUP BY tenant, limit_name, subject, shadow, window_start, window_end, fold_day`
+	GROUP BY several_days, tenant, limit_name, subject, shadow, window_start, window_end, fold_day`
 
 // Fold sums the tallies of the days behind the watermark into daily totals, and does so again for
 // the tenants that got late usage. It changes no figure in any view, only what a read costs, and

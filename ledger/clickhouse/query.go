@@ -17,7 +17,15 @@ type Rows struct {
 
 // Query runs SQL that the server holds to reading. Any arguments replace $1, $2 and so on.
 func (s *Store) Query(ctx context.Context, query string, args ...any) (*Rows, error) {
-	rows, err := s.conn.Query(ch.Context(ctx, ch.WithSettings(ch.Settings{"readonly": 1})), query, args...)
+	// A user who is read-only already may not set that again.
+	var readOnly bool
+	if err := s.conn.QueryRow(ctx, `SELECT toBool(getSetting('readonly'))`).Scan(&readOnly); err != nil {
+		return nil, s.failed("query", err)
+	}
+	if !readOnly {
+		ctx = ch.Context(ctx, ch.WithSettings(ch.Settings{"readonly": 1}))
+	}
+	rows, err := s.conn.Query(ctx, query, args...)
 	if err != nil {
 		return nil, s.failed("query", err)
 	}

@@ -49,6 +49,8 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
 -- The sum of an account's tallies of one fold day. Of the epochs it keeps only each region's last,
 -- which is the one that a counter may still be in.
 CREATE TABLE IF NOT EXISTS daily_totals (
+    -- The row sums the tallies that are folded at the end of their window, and so are of several days.
+    several_days Bool,
     tenant String CODEC(ZSTD(1)),
     limit_name LowCardinality(String),
     subject String CODEC(ZSTD(1)),
@@ -61,11 +63,12 @@ CREATE TABLE IF NOT EXISTS daily_totals (
         terms_since DateTime64(6, 'UTC'), policy_version UInt32, plan String, quota Int64, borrow_max Int64,
         repay Bool, overage_max Int64)) CODEC(ZSTD(1)),
     folded_at DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    INDEX by_day fold_day TYPE minmax GRANULARITY 1,
     INDEX by_window_start window_start TYPE minmax GRANULARITY 1,
     INDEX by_window_end window_end TYPE minmax GRANULARITY 1
 ) ENGINE = ReplacingMergeTree(folded_at)
 PARTITION BY toYYYYMM(fold_day)
-ORDER BY (tenant, limit_name, subject, shadow, window_start, window_end, fold_day)
+ORDER BY (several_days, tenant, limit_name, subject, shadow, window_start, window_end, fold_day)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, index_granularity = 2048;
 
 -- When a past day last got tallies, and when its latest finished fold began.
@@ -121,12 +124,19 @@ SELECT tenant, limit_name, subject, shadow, window_start, window_end, region, da
 FROM tallies AS t FINAL
 WHERE fold_day > folds.1 OR has(folds.2, fold_day)
 UNION ALL
+SELECT tenant, limit_name, subject, shadow, window_start, window_end, total.region, fold_day, total.meter, total.epoch,
+    total.used, total.approximate, total.granted,
+    total.terms_since, total.policy_version, total.plan, total.quota, total.borrow_max, total.repay, total.overage_max
+FROM daily_totals FINAL
+ARRAY JOIN totals AS total
+WHERE several_days = false AND fold_day <= folds.1 AND NOT has(folds.2, fold_day)
+UNION ALL
 SELECT tenant, limit_name, subject, shadow, window_start, window_end, total.region, total.day, total.meter, total.epoch,
     total.used, total.approximate, total.granted,
     total.terms_since, total.policy_version, total.plan, total.quota, total.borrow_max, total.repay, total.overage_max
 FROM daily_totals FINAL
 ARRAY JOIN totals AS total
-WHERE fold_day <= folds.1 AND NOT has(folds.2, fold_day);
+WHERE several_days = true AND fold_day <= folds.1 AND NOT has(folds.2, fold_day);
 
 CREATE VIEW IF NOT EXISTS daily_usage AS
 SELECT day, tenant, limit_name, subject, meter, region, sum(used) AS used, sum(approximate) AS approximate

@@ -44,8 +44,8 @@ FROM (
     ) AS closed USING (tenant, limit_name, subject, window_start, window_end)
 ) AS stated
 LEFT JOIN (
-    SELECT tenant, limit_name, subject, starts AS window_start, repaid FROM (
-        SELECT tenant, limit_name, subject, repay_window_start AS starts, sum(repay_units) AS repaid
-        FROM statement_revisions FINAL WHERE repay_units != 0
-        GROUP BY tenant, limit_name, subject, repay_window_start)
+    SELECT tenant, limit_name, subject, repay_window_start AS window_start,
+        arraySum(asked -> asked.3, groupUniqArray((r.window_start, revision, repay_units))) AS repaid
+    FROM statement_revisions AS r WHERE repay_units != 0
+    GROUP BY tenant, limit_name, subject, repay_window_start
 ) AS repayments USING (tenant, limit_name, subject, window_start);
