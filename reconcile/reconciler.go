@@ -1,0 +1,186 @@
+// Package reconcile keeps a region's Redis quota counters equal to the ledger.
+//
+// It raises a counter as soon as the ledger knows of more, and lowers one only once the watermark
+// shows that nothing is missing. Every repair names the epoch and version that it read, so any
+// number of reconcilers may run, and any of them may pause or die at any point.
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Counters is what a reconciler needs of a counter.Redis.
+type Counters interface {
+	counter.Prover
+	Time(ctx context.Context) (policy.Instant, error)
+	Read(ctx context.Context, accounts []ledger.AccountWindow) ([]counter.State, error)
+	Scan(ctx context.Context, visit func([]ledger.AccountWindow) error) error
+	Due(ctx context.Context, due counter.Due) ([]counter.State, error)
+	Repair(ctx context.Context, repairs []counter.Repair) ([]counter.Repaired, error)
+}
+
+// Ledger is what a reconciler needs of a clickhouse.Store.
+type Ledger interface {
+	Watermark(ctx context.Context, region string) (policy.Instant, error)
+	Totals(ctx context.Context, region string, counters []clickhouse.CounterEpoch) ([]clickhouse.Total, error)
+	Repaid(ctx context.Context, accounts []ledger.AccountWindow) ([]clickhouse.Repayment, error)
+	Touched(ctx context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]ledger.AccountWindow, clickhouse.Cursor, error)
+	OpenWindows(ctx context.Context, at policy.Instant) ([]ledger.AccountWindow, error)
+}
+
+// Config is a reconciler's stores and times.
+type Config struct {
+	// Region is the region whose Redis Counters is. The default is "default".
+	Region   string
+	Counters Counters
+	Ledger   Ledger
+	// Publish writes operations to the log: kafka.Log.PublishOperations.
+	Publish func(ctx context.Context, operations ...*ledgerv1.Operation) error
+	Log     *slog.Logger
+
+	// Interval is the wait between passes, and so how soon degraded and imported usage reaches
+	// Redis. The default is 2 s.
+	Interval time.Duration
+	// SealEvery is how often a counter in use is sealed, and so how long leaked units stay. Each
+	// seal costs a read of the account's totals. The default is a minute.
+	SealEvery time.Duration
+	// RegisterWait is how long a proof gives enforcers to renew their streams. The default is 3 s.
+	RegisterWait time.Duration
+	// NewToken names a proof. The default is random.
+	NewToken func() string
+}
+
+const (
+	// batchSize is how many counters are read, totalled and repaired together.
+	batchSize = 4096
+	// longestPass ends a pass on a store that has stopped answering. A proof of many millions of
+	// counters must fit in it.
+	longestPass = 15 * time.Minute
+)
+
+// Reconciler repairs one region's counters. Only Stats may be called while Run or Pass runs.
+type Reconciler struct {
+	config Config
+	// cursor is how far the ledger's new tallies have been seen, and waiting is those of their
+	// accounts that are not raised yet.
+	cursor  clickhouse.Cursor
+	waiting []ledger.AccountWindow
+	// proving is the token of the proof that was last logged.
+	proving     string
+	unpublished []*ledgerv1.Operation
+
+	raises, seals, trueUps, proofs, failures, unrecorded atomic.Uint64
+	proven                                               atomic.Bool
+}
+
+// Stats counts what a reconciler has done since it started.
+type Stats struct {
+	// Raises and TrueUps count the repairs that changed what a counter holds as used.
+	Raises, TrueUps uint64
+	Seals, Proofs   uint64
+	// Failures counts the passes that ended in an error.
+	Failures uint64
+	// Unrecorded counts the operations that were dropped because Kafka was away for too long.
+	Unrecorded uint64
+	// Proven is what the latest pass found.
+	Proven bool
+}
+
+// New returns a reconciler. It does no I/O.
+func New(config Config) *Reconciler {
+	config.Region = cmp.Or(config.Region, "default")
+	config.Interval = cmp.Or(config.Interval, 2*time.Second)
+	config.SealEvery = cmp.Or(config.SealEvery, time.Minute)
+	config.RegisterWait = cmp.Or(config.RegisterWait, 3*time.Second)
+	config.Log = cmp.Or(config.Log, slog.Default())
+	if config.NewToken == nil {
+		config.NewToken = func() string { return rand.Text()[:16] }
+	}
+	return &Reconciler{config: config}
+}
+
+// Stats returns the counts so far.
+func (r *Reconciler) Stats() Stats {
+	return Stats{
+		Raises: r.raises.Load(), TrueUps: r.trueUps.Load(), Seals: r.seals.Load(), Proofs: r.proofs.Load(),
+		Failures: r.failures.Load(), Unrecorded: r.unrecorded.Load(), Proven: r.proven.Load(),
+	}
+}
+
+// Run makes passes until ctx ends, and then returns nil. It logs an outage's start and its end.
+func (r *Reconciler) Run(ctx context.Context) error {
+	failing := false
+	for {
+		bounded, cancel := context.WithTimeout(ctx, longestPass)
+		err := r.Pass(bounded)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // Stopping is not a failure.
+		case err != nil && !failing:
+			r.config.Log.Warn("counter repair is failing, and will keep trying", "region", r.config.Region, "error", err)
+		case err == nil && failing:
+			r.config.Log.Info("counter repair works again", "region", r.config.Region)
+		}
+		failing = err != nil
+		wait := r.config.Interval
+		if !r.proven.Load() {
+			// Every check is degraded until the proof ends, so it must not wait for a slow timer.
+			wait = min(wait, 250*time.Millisecond)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(wait):
+		}
+	}
+}
+
+// pass is what one pass read first. Every total is read after its watermark.
+type pass struct {
+	now, watermark policy.Instant
+	markers        *counter.Markers
+}
+
+// Pass takes every step that is due: it proves, trues up, seals and raises. It never waits.
+func (r *Reconciler) Pass(ctx context.Context) error {
+	err := errors.Join(r.repairAll(ctx), r.publish(ctx))
+	if err != nil {
+		r.failures.Add(1)
+	}
+	return err
+}
+
+func (r *Reconciler) repairAll(ctx context.Context) error {
+	var p pass
+	var err error
+	if p.markers, err = r.config.Counters.BeginProof(ctx, r.config.NewToken()); err != nil {
+		return err
+	}
+	r.proven.Store(p.markers.Proven())
+	if p.now, err = r.config.Counters.Time(ctx); err != nil {
+		return err
+	}
+	if p.watermark, err = r.config.Ledger.Watermark(ctx, r.config.Region); err != nil {
+		return err
+	}
+	if err := r.prove(ctx, &p); err != nil {
+		return err
+	}
+	if err := r.cycle(ctx, &p); err != nil {
+		return err
+	}
+	return r.raise(ctx, &p)
+}

@@ -1,0 +1,196 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
+)
+
+// maxRounds bounds the seals and true ups of one pass, so that raises still get their turn.
+const maxRounds = 32
+
+// cycle seals the counters that have been active for long enough, and trues up those whose old
+// epochs can gain no more entries: every grant made before the seal expired behind the watermark.
+func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
+	due := counter.Due{ActiveBefore: p.now.Add(-r.config.SealEvery), SealedBefore: p.watermark.Add(-counter.GrantLife), Limit: batchSize}
+	for range maxRounds {
+		states, err := r.config.Counters.Due(ctx, due)
+		if err != nil || len(states) == 0 {
+			return err
+		}
+		var seals []counter.Repair
+		var sealed []counter.State
+		for _, s := range distinct(states, func(s counter.State) ledger.AccountWindow { return s.AccountWindow }) {
+			if s.Pending() {
+				sealed = append(sealed, s)
+			} else {
+				seals = append(seals, counter.Repair{Kind: counter.Seal, Read: s})
+			}
+		}
+		if _, err := r.apply(ctx, p, seals); err != nil {
+			return err
+		}
+		trueUps, err := r.plan(ctx, p, counter.TrueUp, sealed)
+		if err != nil {
+			return err
+		}
+		if _, err := r.apply(ctx, p, trueUps); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// raise brings in what the ledger has newly learned, and sees to it that each such counter is trued up.
+func (r *Reconciler) raise(ctx context.Context, p *pass) error {
+	if !slices.ContainsFunc(p.markers[:], func(m counter.Marker) bool { return m.Proven }) {
+		return nil
+	}
+	if err := r.findTouched(ctx, p); err != nil {
+		return err
+	}
+	var ready, left []ledger.AccountWindow
+	for _, a := range r.waiting {
+		switch {
+		case a.Window.End <= p.now:
+		case p.markers[counter.BucketOf(a.Tenant)].Proven:
+			ready = append(ready, a)
+		default:
+			left = append(left, a)
+		}
+	}
+	for accounts := range slices.Chunk(ready, batchSize) {
+		missed, err := r.readAndRepair(ctx, p, counter.Raise, accounts)
+		if err != nil {
+			return err
+		}
+		left = append(left, missed...)
+	}
+	r.waiting = left
+	return nil
+}
+
+func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
+	touched, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, p.now)
+	if err != nil {
+		return err
+	}
+	if r.cursor == 0 {
+		// Nobody knows how far the previous reconciler got, and what it missed may be folded by now.
+		open, err := r.config.Ledger.OpenWindows(ctx, p.now)
+		if err != nil {
+			return err
+		}
+		touched = append(touched, open...)
+	}
+	r.cursor = cursor
+	r.waiting = distinct(append(r.waiting, touched...), func(a ledger.AccountWindow) ledger.AccountWindow { return a })
+	return nil
+}
+
+// readAndRepair returns the accounts whose counters were changed by someone else in the meantime.
+func (r *Reconciler) readAndRepair(ctx context.Context, p *pass, kind counter.RepairKind, accounts []ledger.AccountWindow) ([]ledger.AccountWindow, error) {
+	states, err := r.config.Counters.Read(ctx, accounts)
+	if err != nil {
+		return nil, err
+	}
+	repairs, err := r.plan(ctx, p, kind, states)
+	if err != nil {
+		return nil, err
+	}
+	return r.apply(ctx, p, slices.DeleteFunc(repairs, changesNothing))
+}
+
+// changesNothing reports a raise with no news, to a counter that is going to be sealed anyway.
+func changesNothing(r counter.Repair) bool {
+	s := r.Read
+	return r.Kind == counter.Raise && (s.Stage == counter.Active || s.Stage == counter.Resumed) &&
+		r.Total <= s.Base && r.Granted == s.Granted && r.RepaidKnown == s.RepaidKnown
+}
+
+// plan reads the ledger for counters that have just been read. The order matters: a total that was
+// read before its counter could be older than a repair that the counter's version already includes.
+func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind, states []counter.State) ([]counter.Repair, error) {
+	if len(states) == 0 {
+		return nil, nil
+	}
+	wanted := make([]clickhouse.CounterEpoch, len(states))
+	for i, s := range states {
+		wanted[i].AccountWindow = s.AccountWindow
+		if kind != counter.Restore {
+			wanted[i].Epoch = s.Epoch
+		}
+	}
+	totals, err := r.config.Ledger.Totals(ctx, r.config.Region, wanted)
+	if err != nil {
+		return nil, err
+	}
+	repairs := make([]counter.Repair, len(states))
+	for i, s := range states {
+		repairs[i] = counter.Repair{
+			Kind: kind, Read: s, Total: totals[i].Outside, Granted: totals[i].Granted, Repaid: s.Repaid, RepaidKnown: s.RepaidKnown,
+			Watermark: p.watermark, Token: p.markers[counter.BucketOf(s.Tenant)].Token,
+		}
+	}
+	return repairs, r.fillRepaid(ctx, p, repairs)
+}
+
+// fillRepaid asks what each window repays. Raises are frequent and the answer rarely changes, so
+// they ask only until it is known; every true up asks again.
+func (r *Reconciler) fillRepaid(ctx context.Context, p *pass, repairs []counter.Repair) error {
+	var asking []*counter.Repair
+	var accounts []ledger.AccountWindow
+	for i := range repairs {
+		repair := &repairs[i]
+		if repair.Kind != counter.Raise || !repair.RepaidKnown && repair.Read.Window.Start <= p.watermark {
+			asking, accounts = append(asking, repair), append(accounts, repair.Read.AccountWindow)
+		}
+	}
+	if len(accounts) == 0 {
+		return nil
+	}
+	repayments, err := r.config.Ledger.Repaid(ctx, accounts)
+	if err != nil {
+		return err
+	}
+	for i, repayment := range repayments {
+		if repayment.Known {
+			asking[i].Repaid, asking[i].RepaidKnown = repayment.Units, true
+		}
+	}
+	return nil
+}
+
+// apply makes the repairs, records those that changed a number, and returns the accounts of those
+// that came too late.
+func (r *Reconciler) apply(ctx context.Context, p *pass, repairs []counter.Repair) (missed []ledger.AccountWindow, err error) {
+	if len(repairs) == 0 {
+		return nil, nil
+	}
+	done, err := r.config.Counters.Repair(ctx, repairs)
+	for i, d := range done {
+		switch repair := &repairs[i]; {
+		case !d.Applied:
+			missed = append(missed, repair.Read.AccountWindow)
+		case repair.Kind == counter.Seal:
+			r.seals.Add(1)
+		case d.UsedBefore != d.After.Used():
+			r.recordRepair(p, repair, &d)
+		}
+	}
+	return missed, err
+}
+
+// distinct keeps the first item of each account window, in place.
+func distinct[T any](items []T, of func(T) ledger.AccountWindow) []T {
+	seen := make(map[ledger.AccountWindow]bool, len(items))
+	return slices.DeleteFunc(items, func(item T) bool {
+		a := of(item)
+		repeated := seen[a]
+		seen[a] = true
+		return repeated
+	})
+}
