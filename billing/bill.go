@@ -72,12 +72,8 @@ func (b *bill) addWindow(days []books.DayUsage, repaid int64) {
 // postings returns the closes and adjustments that are due.
 func (b *bill) postings() []*event.Posting {
 	var due []*event.Posting
-	firstRecord, known := b.history.FirstRecord(b.tenant)
-	begun := false
 	for _, p := range b.periods {
-		// Fees start with the period of the first record or the first usage.
-		begun = begun || p.active() || known && firstRecord < p.End || b.chain.Number > 0 && b.chain.Start < p.End
-		if !begun {
+		if !b.begunBy(p) {
 			continue
 		}
 		in, currency := b.input(p)
@@ -87,12 +83,21 @@ func (b *bill) postings() []*event.Posting {
 		lines := rating.Rate(in)
 		if len(p.postings) == 0 {
 			closing := p.closing(b.tenant, b.chain, currency, lines)
+			if b.chain.Number == 0 || p.Start < b.chain.Start {
+				b.chain.Start = p.Start
+			}
 			b.chain.Number, b.chain.Digest = closing.Number, closing.Digest
 			due = append(due, closing)
 		}
 		due = append(due, p.adjustments(lines)...)
 	}
 	return due
+}
+
+// begunBy reports whether fees have started: they do with the period of the first record or the first usage.
+func (b *bill) begunBy(p *period) bool {
+	firstRecord, known := b.history.FirstRecord(b.tenant)
+	return p.active() || known && firstRecord < p.End || b.chain.Number > 0 && b.chain.Start < p.End
 }
 
 // input returns what a period is rated from, and the currency of its plan.

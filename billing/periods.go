@@ -11,8 +11,11 @@ import (
 	"quotaledger/policy"
 )
 
-// Periods end at a local midnight, and every time zone is a multiple of this from UTC.
-const zoneStep = 15 * time.Minute
+const (
+	// zoneStep is when periods can end: at a local midnight, and every time zone is a multiple of this from UTC.
+	zoneStep      = 15 * time.Minute
+	longestPeriod = 32 * 24 * time.Hour
+)
 
 // closePeriods closes the periods that have ended, and adjusts the closed ones that something new bears on.
 func (p *pass) closePeriods(ctx context.Context) error {
@@ -100,7 +103,7 @@ func (b *Biller) readBills(ctx context.Context, tenants []string, from map[strin
 		bills[i] = &bill{tenant: tenant, history: b.config.History, chain: chains[tenant]}
 		byTenant[tenant], span.Start = bills[i], min(span.Start, from[tenant].Start)
 	}
-	// A day earlier, since a period that was closed in another time zone may end a little before this one starts.
+	// Earlier still, since a period that was closed in another time zone may end a little before this one starts.
 	err = b.books.PostingsAfter(ctx, tenants, span.Start.Add(-48*time.Hour), func(posted books.Posted) error {
 		byTenant[posted.Tenant].addPosting(posted.Posting)
 		return nil

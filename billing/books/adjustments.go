@@ -2,6 +2,7 @@ package books
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/shopspring/decimal"
 
@@ -18,6 +19,19 @@ type Adjustment struct {
 	Grant, Usage  int64
 	Amount        money.Amount
 	Currency      string
+}
+
+// String says what the adjustment does.
+func (a Adjustment) String() string {
+	switch {
+	case a.Grant != 0:
+		return fmt.Sprintf("a top-up of %d units to %q", a.Grant, a.Limit)
+	case a.Usage != 0:
+		return fmt.Sprintf("a correction of %+d used units to %q", a.Usage, a.Limit)
+	case a.Amount.Sign() < 0:
+		return fmt.Sprintf("a credit of %s %s", a.Amount.Neg(), a.Currency)
+	}
+	return fmt.Sprintf("a debit of %s %s", a.Amount, a.Currency)
 }
 
 // Entered visits the tenants' credits and debits since an instant, oldest first.

@@ -99,3 +99,23 @@ func (b *Books) Repaid(ctx context.Context, tenants []string, after policy.Insta
 		nil, []any{&o.Tenant, &o.Limit, &o.Subject, (*int64)(&o.Start), &units}, func() error { repaid[o] = units; return nil })
 	return repaid, err
 }
+
+// Unclosed visits each tenant with usage or a close, or only the named one. It gives the first day
+// with usage outside the span of its closed periods, or 0, and the end of its last closed period, or 0.
+func (b *Books) Unclosed(ctx context.Context, only string, visit func(tenant string, firstDay policy.Day, closedUntil policy.Instant)) error {
+	var tenant string
+	var firstDay policy.Day
+	var closedUntil policy.Instant
+	return b.each(ctx, "unclosed periods", `
+		SELECT tenant, minIf(day, used AND (day < first_closed OR day > last_closed)), max(closed_until)
+		FROM (
+			SELECT DISTINCT tenant, toInt32(day) AS day, true AS used FROM usage_totals WHERE NOT shadow AND tenant != '' AND ($1 = '' OR tenant = $1)
+		) AS u FULL JOIN (
+			SELECT tenant, toInt32(min(first_day)) AS first_closed, toInt32(max(last_day)) AS last_closed,
+				toUnixTimestamp64Micro(max(period_end)) AS closed_until
+			FROM postings WHERE $1 = '' OR tenant = $1 GROUP BY tenant
+		) AS p USING tenant
+		GROUP BY tenant`,
+		[]any{only}, []any{&tenant, (*int32)(&firstDay), (*int64)(&closedUntil)},
+		func() error { visit(tenant, firstDay, closedUntil); return nil })
+}

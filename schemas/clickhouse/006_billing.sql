@@ -119,14 +119,14 @@ CREATE VIEW IF NOT EXISTS thresholds AS
 SELECT time, tenant, limit_name, subject, window_start, window_end, percent, allowance, used, event_id
 FROM threshold_records FINAL;
 
--- Of the entries with one id, the first that reached the log is the adjustment.
+-- Of the entries with one id, the earliest is the adjustment, as it is of their tallies.
 CREATE VIEW IF NOT EXISTS adjustments AS
 SELECT time, recorded_at, tenant, id,
     multiIf(e.granted != 0, 'grant', e.usage != 0, 'usage', startsWith(e.amount, '-'), 'credit', 'debit') AS kind,
     limit_name, granted, usage, toDecimal128OrZero(e.amount, 4) AS amount, currency, actor, reason,
     concat(stream, '-', toString(seq)) AS decision_id
 FROM (
-    SELECT *, row_number() OVER (PARTITION BY tenant, id ORDER BY recorded_at, stream, seq) AS arrival
+    SELECT *, row_number() OVER (PARTITION BY tenant, id ORDER BY time, stream, seq, recorded_at) AS arrival
     FROM adjustment_entries
 ) AS e
 WHERE arrival = 1;

@@ -1,0 +1,143 @@
+package billing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"quotaledger/billing/books"
+	"quotaledger/ledger"
+	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+const (
+	maxNameBytes   = 256
+	maxReasonBytes = 2000
+)
+
+// Adjustment is a top-up (Grant), a usage correction (Usage), or a credit or debit (Amount): exactly one of them.
+type Adjustment struct {
+	books.Adjustment
+	// Subject picks the account of a limit with `per` keys, and is spelled as the statements show it.
+	Subject string
+	Region  string
+}
+
+// Adjust appends an adjustment to the log, and returns it as recorded. If the ledger already has
+// the same one under its id, it appends nothing and reports a repeat; a different one is an error.
+func (b *Biller) Adjust(ctx context.Context, log *kafka.Log, a Adjustment) (recorded books.Adjustment, repeat bool, err error) {
+	a.Tenant, a.Limit = policy.Normalize(a.Tenant), policy.Normalize(a.Limit)
+	if err := a.check(b.now()); err != nil {
+		return recorded, false, err
+	}
+	earlier, err := b.books.Adjustment(ctx, a.Tenant, a.ID)
+	if err != nil {
+		return recorded, false, err
+	}
+	if earlier != nil {
+		if earlier.Limit != a.Limit || earlier.Grant != a.Grant || earlier.Usage != a.Usage || !earlier.Amount.Equal(a.Amount) {
+			return recorded, false, fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): give this one another --id",
+				a.Tenant, a.ID, earlier, earlier.Actor)
+		}
+		return *earlier, true, nil
+	}
+	if err := b.config.CatchUp(ctx); err != nil {
+		return recorded, false, err
+	}
+	entry, err := a.entry(b.config.History)
+	if err != nil {
+		return recorded, false, err
+	}
+	stream, err := log.OpenStream(ctx, a.Region, b.now(), &ledgerv1.Marker{StreamKind: ledgerv1.StreamKind_STREAM_KIND_ADJUSTMENT})
+	if err != nil {
+		return recorded, false, err
+	}
+	if err := stream.Append(ctx, entry); err != nil {
+		return recorded, false, err
+	}
+	return a.Adjustment, false, stream.Close(ctx, b.now())
+}
+
+func (a *Adjustment) check(now policy.Instant) error {
+	for _, f := range []struct {
+		name, text string
+		most       int
+	}{{"tenant", a.Tenant, maxNameBytes}, {"id", a.ID, maxNameBytes}, {"actor", a.Actor, maxNameBytes}, {"reason", a.Reason, maxReasonBytes}} {
+		if strings.TrimSpace(f.text) == "" || len(f.text) > f.most || !utf8.ValidString(f.text) {
+			return fmt.Errorf("the %s must be text of 1 to %d bytes", f.name, f.most)
+		}
+	}
+	units, isMoney := a.Grant+a.Usage, a.Amount.Sign() != 0
+	switch {
+	case a.Grant != 0 && a.Usage != 0, isMoney == (units != 0):
+		return errors.New("give exactly one of a grant, a usage and an amount, and not 0")
+	case isMoney != (a.Limit == ""):
+		return errors.New("a grant or a usage needs a limit, and an amount takes none")
+	case units > policy.MaxAmount || units < -policy.MaxAmount:
+		return fmt.Errorf("%d units are more than the %d that one adjustment may have", units, policy.MaxAmount)
+	case a.At > now || a.At <= 0:
+		return fmt.Errorf("%s is not a time between 1970 and now", a.At)
+	}
+	return nil
+}
+
+// entry also fills in the currency.
+func (a *Adjustment) entry(history *policy.History) (*ledgerv1.Entry, error) {
+	if history.Latest() == nil {
+		return nil, errNoRelease
+	}
+	body := &ledgerv1.Adjustment{Id: a.ID, Actor: a.Actor, Reason: a.Reason, Limit: a.Limit, Grant: a.Grant, Usage: a.Usage}
+	entry := &ledgerv1.Entry{TimeUs: int64(a.At), Tenant: a.Tenant, Body: &ledgerv1.Entry_Adjustment{Adjustment: body}}
+	if a.Limit != "" {
+		charge, err := a.charge(history)
+		entry.Charges = []*ledgerv1.Charge{charge}
+		return entry, err
+	}
+	currency := ""
+	for _, span := range history.Spans(a.Tenant, history.Period(a.Tenant, a.At)) {
+		if currency == "" {
+			currency = span.Plan.Currency
+		}
+	}
+	switch {
+	case currency == "":
+		return nil, fmt.Errorf("tenant %q has no plan with a currency at %s", a.Tenant, a.At)
+	case a.Currency != "" && a.Currency != currency:
+		return nil, fmt.Errorf("tenant %q is billed in %s, not %s", a.Tenant, currency, a.Currency)
+	case !money.Round(a.Amount.Rat(), currency).Equal(a.Amount):
+		return nil, fmt.Errorf("%s has more decimals than the %d of %s", a.Amount, money.Digits(currency), currency)
+	}
+	a.Amount, a.Currency = a.Amount.In(currency), currency
+	body.Amount, body.Currency = a.Amount.String(), currency
+	return entry, nil
+}
+
+func (a *Adjustment) charge(history *policy.History) (*ledgerv1.Charge, error) {
+	quota, ok := history.Quota(a.Tenant, a.Limit, a.At)
+	switch {
+	case !ok || quota.Tenant != a.Tenant:
+		var names []string
+		for _, account := range history.Accounts(a.Tenant, a.At) {
+			if account.Limit.Kind == policy.Quota && !account.Limit.Shared {
+				names = append(names, account.Limit.Name)
+			}
+		}
+		return nil, fmt.Errorf("tenant %q has no quota %q at %s; its quotas are [%s]", a.Tenant, a.Limit, a.At, strings.Join(names, ", "))
+	case quota.Limit.Mode == policy.Shadow:
+		return nil, fmt.Errorf("quota %q is a shadow, which has no statement to adjust", a.Limit)
+	case len(quota.Limit.Per) > 0 && a.Subject == "":
+		return nil, fmt.Errorf("quota %q counts per %s: name the account with --subject, as the statements view shows it",
+			a.Limit, strings.Join(quota.Limit.Per, " and "))
+	case len(quota.Limit.Per) == 0 && a.Subject != "":
+		return nil, fmt.Errorf("quota %q has no `per` keys, so it takes no --subject", a.Limit)
+	}
+	account := ledger.Account{Tenant: a.Tenant, Limit: quota.Limit.Name, Subject: a.Subject}
+	charge := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: quota.Window}, quota.Day, quota.Limit.Meter, quota.Terms)
+	charge.Units, charge.Granted, charge.Tally = a.Usage, a.Grant, ledger.NamedTally(ledger.ByAdjustment, a.ID, a.Usage)
+	return charge, nil
+}

@@ -1,0 +1,91 @@
+package books
+
+import (
+	"context"
+
+	"quotaledger/policy"
+)
+
+// EntriesBehind visits the usage that each posting's ranges of entries add up to, in the order of
+// Usage. It reads the entries themselves, not their tallies. The index is the posting's in the list.
+func (b *Books) EntriesBehind(ctx context.Context, postings []Posted, visit func(index int, u DayUsage)) error {
+	var rows [][]any
+	span := policy.Window{Start: policy.Forever}
+	for i, p := range postings {
+		span = policy.Window{Start: min(span.Start, p.PeriodStart), End: max(span.End, p.PeriodEnd)}
+		for _, r := range p.Ranges {
+			rows = append(rows, []any{
+				int64(i), p.Tenant, r.Stream, r.FirstSeq, r.LastSeq, p.PeriodStart.Time(), p.PeriodEnd.Time(), int32(p.LastDay),
+			})
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	ctx, err := withTable(ctx, []column{
+		{"posting", "Int64"}, {"tenant", "String"}, {"stream", "String"}, {"first_seq", "UInt64"}, {"last_seq", "UInt64"},
+		{"period_start", "DateTime64(6, 'UTC')"}, {"period_end", "DateTime64(6, 'UTC')"}, {"last_day", "Int32"},
+	}, rows)
+	if err != nil {
+		return err
+	}
+	inRanges := func(named string) string {
+		return `SELECT posting, tenant, ` + dayOrder + `, units, granted, tally_name, time, stream, seq, place
+			FROM (
+				SELECT * FROM entry_charges FINAL WHERE named = ` + named + ` AND NOT shadow AND ` + ofWantedTenants + `
+				AND window_end > ` + instant(span.Start) + ` AND window_start < ` + instant(span.End) + `
+			) AS c JOIN wanted AS w USING (tenant, stream)
+			WHERE seq BETWEEN first_seq AND last_seq AND window_end > period_start
+				AND (window_end <= period_end OR (window_start < period_end AND toInt32(day) <= last_day))`
+	}
+	var index int64
+	var u DayUsage
+	return b.each(ctx, "the entries behind closes", `
+		SELECT posting, `+windowColumns+`, toInt32(day), `+termsColumns+`, sum(units), sum(granted)
+		FROM (`+inRanges("false")+` UNION ALL (`+inRanges("true")+`
+			ORDER BY time, stream, seq, place LIMIT 1 BY posting, limit_name, subject, window_start, window_end, tally_name))
+		GROUP BY posting, tenant, `+dayOrder+` ORDER BY posting, `+dayOrder,
+		nil, append([]any{&index}, intoDayUsage(&u)...), func() error { visit(int(index), u); return nil })
+}
+
+// ExpiredUntil returns, for each stream whose first entries have expired, the last of those.
+func (b *Books) ExpiredUntil(ctx context.Context) (map[string]uint64, error) {
+	expired := map[string]uint64{}
+	var stream string
+	var last uint64
+	err := b.each(ctx, "expired entries", `SELECT stream, max(last_seq) FROM stream_runs WHERE expired GROUP BY stream`,
+		nil, []any{&stream, &last}, func() error { expired[stream] = last; return nil })
+	return expired, err
+}
+
+// Unprojected visits the events that no stored posting or statement agrees with, up to a limit.
+func (b *Books) Unprojected(ctx context.Context, limit int, visit func(id, eventType, tenant string)) error {
+	var id, eventType, tenant string
+	// The events are fixed first: each was stored after its row, so a row that is read later cannot be missing by lag.
+	next, err := b.NextOffsets(ctx)
+	if err != nil {
+		return err
+	}
+	var rows [][]any
+	for partition, offset := range next {
+		rows = append(rows, []any{partition, offset})
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	if ctx, err = withTable(ctx, []column{{"partition", "Int32"}, {"next", "Int64"}}, rows); err != nil {
+		return err
+	}
+	return b.each(ctx, "billing events", `
+		WITH JSONExtract(event, 'data', 'Tuple(digest String, quota Int64, granted Int64, repaid Int64, used Int64, included Int64,
+			borrowed Int64, overage Int64, excess Int64, approximate Int64, repay_units Int64)') AS d
+		SELECT event_id, type, tenant FROM billing_event_records AS e FINAL JOIN wanted USING partition
+		WHERE offset < next AND multiIf(
+			startsWith(type, 'quotaledger.period.'), cityHash64(event_id, d.1) NOT IN (SELECT cityHash64(event_id, digest) FROM postings FINAL),
+			startsWith(type, 'quotaledger.statement.'), cityHash64(event_id, d.2, d.3, d.4, d.5, d.6, d.7, d.8, d.9, d.10, d.11) NOT IN (
+				SELECT cityHash64(event_id, quota, granted, repaid, used, included, borrowed, overage, excess, approximate, repay_units)
+				FROM statement_revisions FINAL),
+			false)
+		ORDER BY partition, offset LIMIT $1`,
+		[]any{limit}, []any{&id, &eventType, &tenant}, func() error { visit(id, eventType, tenant); return nil })
+}

@@ -1,0 +1,57 @@
+package billing
+
+import (
+	"context"
+	"errors"
+
+	"quotaledger/billing/rating"
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+)
+
+var errNoRelease = errors.New("no policy has been published yet")
+
+// Preview is what a period would come to if no more were used in it.
+type Preview struct {
+	Tenant      string         `json:"tenant"`
+	PeriodStart policy.Instant `json:"period_start"`
+	PeriodEnd   policy.Instant `json:"period_end"`
+	// Closed marks a period that has a close. Lines are then its close and its adjustments together.
+	Closed   bool          `json:"closed"`
+	Currency string        `json:"currency"`
+	Total    money.Amount  `json:"total"`
+	Lines    []rating.Line `json:"lines"`
+}
+
+// Preview rates the tenant's period that holds an instant, with the whole of its fee. It emits nothing.
+func (b *Biller) Preview(ctx context.Context, tenant string, at policy.Instant) (Preview, error) {
+	if err := b.config.CatchUp(ctx); err != nil {
+		return Preview{}, err
+	}
+	if b.config.History.Latest() == nil {
+		return Preview{}, errNoRelease
+	}
+	tenant = policy.Normalize(tenant)
+	natural := b.config.History.Period(tenant, at)
+	preview := Preview{Tenant: tenant, PeriodStart: natural.Start, PeriodEnd: natural.End, Lines: []rating.Line{}}
+	bills, err := b.readBills(ctx, []string{tenant}, map[string]policy.Period{tenant: natural}, natural.End.Add(longestPeriod))
+	if err != nil {
+		return Preview{}, err
+	}
+	bill := bills[0]
+	for _, p := range bill.periods {
+		if !p.Contains(at) {
+			continue
+		}
+		in, currency := bill.input(p)
+		if currency == "" && len(in.Days) == 0 && !p.active() {
+			return Preview{}, errors.New("the tenant has no plan and no usage in that period; `tenant list` shows the known tenants")
+		}
+		preview.PeriodStart, preview.PeriodEnd, preview.Closed = p.Start, p.End, len(p.postings) > 0
+		if bill.begunBy(p) {
+			preview.Lines = rating.Rate(in)
+		}
+		preview.Currency, preview.Total = currency, rating.Total(preview.Lines, currency)
+	}
+	return preview, nil
+}

@@ -1,0 +1,153 @@
+package billing
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+// State is where a period stands on its way to being closed.
+type State string
+
+// The states.
+const (
+	// Open periods have not ended.
+	Open State = "open"
+	// Held periods have ended, and wait for the watermark, an import or the grace time.
+	Held State = "held"
+	// Due periods wait only for a biller.
+	Due State = "due"
+)
+
+// Standing is the state of the tenants whose next period to close ends at one instant.
+type Standing struct {
+	PeriodEnd policy.Instant
+	Tenants   int
+	State     State
+	// Reasons say what holds the close up, and what to do about it.
+	Reasons []string
+}
+
+// Status says when the next periods close, and what holds up those that have ended. With a tenant,
+// it is about that tenant alone.
+func (b *Biller) Status(ctx context.Context, tenant string) ([]Standing, error) {
+	if err := b.config.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	if b.config.History.Latest() == nil {
+		return nil, errNoRelease
+	}
+	ends, err := b.nextEnds(ctx, policy.Normalize(tenant))
+	if err != nil {
+		return nil, err
+	}
+	marks, err := b.config.Store.Watermarks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	streams, err := b.config.Store.OpenStreams(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var standings []Standing
+	now := b.now()
+	for end, tenants := range ends {
+		s := Standing{PeriodEnd: end, Tenants: tenants, State: Open}
+		if closes := end.Add(b.config.Grace); end <= now {
+			if now < closes {
+				s.Reasons = append(s.Reasons, fmt.Sprintf("the grace time of %s lasts until %s", b.config.Grace, closes))
+			}
+			if len(marks) == 0 {
+				s.Reasons = append(s.Reasons, "there is no watermark yet: is a recorder running?")
+			}
+			for _, mark := range marks {
+				if mark.Time < end || mark.Time < closes && closes <= now {
+					s.Reasons = append(s.Reasons, watermarkHold(mark.Region, mark.Time, streams))
+				}
+			}
+			s.Reasons = append(s.Reasons, importHolds(end, streams)...)
+			if s.State = Held; len(s.Reasons) == 0 {
+				s.State, s.Reasons = Due, []string{"nothing: a biller closes it when it next wakes, and `billing close` does now"}
+			}
+		}
+		standings = append(standings, s)
+	}
+	slices.SortFunc(standings, func(a, b Standing) int { return int(a.PeriodEnd - b.PeriodEnd) })
+	return standings, nil
+}
+
+// nextEnds counts tenants by the end of their earliest period that is yet to close.
+func (b *Biller) nextEnds(ctx context.Context, only string) (map[policy.Instant]int, error) {
+	history, next := b.config.History, map[string]policy.Instant{}
+	progress, err := b.books.Progress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	consider := func(tenant string, period policy.Period) {
+		if end, ok := next[tenant]; (only == "" || tenant == only) && (!ok || period.End < end) {
+			next[tenant] = period.End
+		}
+	}
+	err = b.books.Unclosed(ctx, only, func(tenant string, firstDay policy.Day, closedUntil policy.Instant) {
+		if firstDay != 0 {
+			consider(tenant, history.PeriodOfDay(tenant, firstDay))
+		}
+		if _, known := history.FirstRecord(tenant); known && closedUntil != 0 {
+			consider(tenant, history.Period(tenant, max(closedUntil, progress.Periods)))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, tenant := range history.Tenants() {
+		if _, counted := next[tenant]; !counted {
+			first, _ := history.FirstRecord(tenant)
+			consider(tenant, history.Period(tenant, max(first, progress.Periods)))
+		}
+	}
+	ends := map[policy.Instant]int{}
+	for _, end := range next {
+		ends[end]++
+	}
+	return ends, nil
+}
+
+// namedStreams bounds how many streams one reason names.
+const namedStreams = 5
+
+func watermarkHold(region string, watermark policy.Instant, streams []ledger.Stream) string {
+	var silent []string
+	for _, s := range streams {
+		// A live stream's heartbeats are seconds ahead of a watermark that something else holds.
+		if s.Kind != ledger.EnforcerStream || s.Region != region || s.CompleteTime.Sub(watermark) > 2*time.Second {
+			continue
+		}
+		why := "is silent since " + s.CompleteTime.String()
+		if gaps := s.OpenGaps(); len(gaps) > 0 {
+			why = "lacks " + gaps[0].String()
+		}
+		if len(silent) < namedStreams {
+			silent = append(silent, fmt.Sprintf("stream %s of enforcer %q %s", s.Name, s.Enforcer, why))
+		}
+	}
+	hold := fmt.Sprintf("the watermark of region %q is at %s", region, watermark)
+	if len(silent) == 0 {
+		return hold + ": the recorder is behind or stopped, or an enforcer cannot reach Kafka; see `status`"
+	}
+	return hold + ": " + strings.Join(silent, "; ") + "; bring the enforcer back, or see `streams` to abandon it"
+}
+
+func importHolds(end policy.Instant, streams []ledger.Stream) []string {
+	var holds []string
+	for _, s := range streams {
+		if s.Kind == ledger.ImportStream && s.Span.Start < end {
+			holds = append(holds, fmt.Sprintf("the import of %q (stream %s) is running, with usage from %s", s.Source, s.Name, s.Span.Start))
+		}
+	}
+	return holds
+}
