@@ -130,7 +130,7 @@ func (e era) billingDate(year int, month time.Month) Day {
 func (c calendar) week(at Instant, day Day) Window {
 	const days = 7
 	start := func(monday Day) Instant { return midnight(monday, c.eraOf(monday-days).zone) }
-	monday := day - Day(day.Time().Weekday()+days-time.Monday)%days //nolint:gosec // Below 14.
+	monday := day - Day(day.Time().Weekday()+days-time.Monday)%days
 	if at < start(monday) {
 		monday -= days
 	} else if at >= start(monday+days) {

@@ -34,7 +34,7 @@ type key struct {
 func (c *compiler) key(name string) key {
 	k := key{name, field(slices.Index(fieldNames[:], name)), c.kept[name]}
 	if k.field == notAField {
-		c.used[name] = true
+		c.reads[name] = true
 	}
 	return k
 }

@@ -58,6 +58,8 @@ type record struct {
 	release uint32
 }
 
+func compact(r TenantRecord) record { return record{r.At, unique.Make(r.listing()), r.Release} }
+
 // NewHistory returns an empty history. Only Match needs the key, and only for a policy with `private`.
 func NewHistory(key PrivateKey) *History {
 	h := &History{hasher: newHasher(key), shapes: map[string]*Limit{}}
@@ -73,7 +75,7 @@ func (h *History) AddRelease(r Release) error {
 		return errors.New("a release needs a policy and a version above 0")
 	}
 	old := h.releases.Load()
-	next := &releases{list: append(slices.Clone(old.list), &r), starts: append(slices.Clone(old.starts), r.Effective)}
+	next := old.with(&r)
 	var previous *Policy
 	if latest := old.latest(); latest != nil {
 		if r.Version <= latest.Version {
@@ -85,16 +87,21 @@ func (h *History) AddRelease(r Release) error {
 		lean.listed = nil
 		next.list[len(old.list)-1] = &Release{latest.Version, latest.Effective, &lean}
 	}
-	for i := range next.starts {
-		next.starts[i] = min(next.starts[i], r.Effective)
-	}
-	next.starts[0] = beginning
 	next.reshaped = h.noteShapes(r.Policy, old.reshaped)
 	for _, implied := range ImpliedRecords(previous, r) {
 		h.add(implied)
 	}
 	h.releases.Store(next)
 	return nil
+}
+
+func (rs *releases) with(r *Release) *releases {
+	next := &releases{list: append(slices.Clone(rs.list), r), starts: append(slices.Clone(rs.starts), r.Effective)}
+	for i := range next.starts {
+		next.starts[i] = min(next.starts[i], r.Effective)
+	}
+	next.starts[0] = beginning
+	return next
 }
 
 func (h *History) noteShapes(p *Policy, before map[string]bool) map[string]bool {
@@ -124,7 +131,7 @@ func (h *History) AddRecord(r TenantRecord) error {
 
 func (h *History) add(r TenantRecord) {
 	name := strings.Clone(Normalize(r.Tenant))
-	added, records := record{r.At, unique.Make(r.listing()), r.Release}, h.tenant(name).records
+	added, records := compact(r), h.tenant(name).records
 	if !slices.Contains(records, added) {
 		h.tenants.Store(name, &tenant{records: append(slices.Clip(records), added)})
 	}

@@ -141,6 +141,8 @@ type Queue struct {
 	Wait   time.Duration
 }
 
+func (l *Limit) isQuota() bool { return l != nil && l.Kind == Quota && !l.Unlimited }
+
 // sameShape reports whether two quotas count the same thing in the same windows.
 func (l *Limit) sameShape(other *Limit) bool {
 	return l.Meter == other.Meter && l.Window == other.Window && slices.Equal(l.Per, other.Per)

@@ -37,8 +37,8 @@ func Normalize(text string) string { return norm.NFC.String(text) }
 // compiler holds what is needed only while a document becomes a Policy.
 type compiler struct {
 	*Policy
-	// used collects the attributes that the policy reads.
-	used map[string]bool
+	// reads collects the attributes that limits and meters read.
+	reads map[string]bool
 	// An inherited match or price is compiled once, however many plans and tenants inherit it.
 	matches map[*yaml.Node][]condition
 	prices  map[*yaml.Node]*Price
@@ -50,7 +50,7 @@ type compiler struct {
 
 func newCompiler(p *Policy) *compiler {
 	return &compiler{
-		Policy: p, used: map[string]bool{}, names: map[string]bool{},
+		Policy: p, reads: map[string]bool{}, names: map[string]bool{},
 		matches: map[*yaml.Node][]condition{}, prices: map[*yaml.Node]*Price{},
 	}
 }
@@ -65,6 +65,7 @@ func Parse(name string, text []byte) (*Policy, error) {
 	c := newCompiler(&Policy{
 		plans: map[string]*Plan{}, listed: map[string]listing{}, own: map[string]*ownLimits{},
 		endpoints: map[string]*endpoint{}, routes: &routeNode{}, meters: map[string][]addend{}, kept: map[string]bool{},
+		replaceable: map[string]bool{}, privateAt: map[string]yamldoc.Position{}, file: name,
 	})
 	if !root.IsNull() {
 		c.document(root)
@@ -98,7 +99,8 @@ func (c *compiler) document(root yamldoc.Node) {
 		c.kept[attributeName(n)] = false
 	}
 	for _, n := range top["private"].List() {
-		c.kept[attributeName(n)] = true
+		name := attributeName(n)
+		c.kept[name], c.privateAt[name] = true, n.Position()
 	}
 	c.readRegions(top["regions"])
 	c.readEndpoints(top["endpoints"])
@@ -108,18 +110,19 @@ func (c *compiler) document(root yamldoc.Node) {
 	c.DefaultPlan = c.planName(top["default_plan"])
 	c.readTenants(top["tenants"])
 	for _, n := range c.replaced {
+		c.replaceable[n.Text()] = true
 		if !c.names[n.Text()] {
 			n.Unknown("limit", n.Text(), func() []string { return sortedKeys(c.names) })
 		}
 	}
 	for _, layer := range c.layers() {
 		for _, l := range layer.own {
-			if l.Kind == Quota && !l.Unlimited {
+			if l.isQuota() {
 				c.quotas = append(c.quotas, l)
 			}
 		}
 	}
-	c.lastOrder = c.order
+	c.lastOrder, c.used = c.order, c.reads
 	for attribute := range c.used {
 		if _, listed := c.kept[attribute]; !listed {
 			c.kept[attribute] = false
@@ -211,7 +214,6 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, heirs []string) *
 			extends.Failf("plans extend each other more than %d deep", maxExtends)
 		default:
 			plan = *c.plans[parent]
-			plan.extends = parent
 			plan.depth++
 		}
 	}

@@ -347,7 +347,7 @@ func (c *compiler) refuseCircles(set *limitSet) {
 }
 
 func readRisk(n yamldoc.Node) Risk {
-	return Risk(slices.Index(riskNames, yamldoc.Choice(n, riskNames...))) //nolint:gosec // An index of three names.
+	return Risk(slices.Index(riskNames, yamldoc.Choice(n, riskNames...)))
 }
 
 func readMetadata(n yamldoc.Node) json.RawMessage {

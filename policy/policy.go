@@ -31,6 +31,11 @@ type Policy struct {
 	// quotas holds every quota that is written anywhere, and lastOrder the highest order of any limit.
 	quotas    []*Limit
 	lastOrder int
+
+	// For Lint and Diff: the attributes that limits and meters read, and the limits that any other replaces.
+	used, replaceable map[string]bool
+	privateAt         map[string]yamldoc.Position
+	file              string
 }
 
 // Region is a place with its own Redis. A window opens with each cap split by Weight.
@@ -58,10 +63,9 @@ type Plan struct {
 	Fee, Minimum *apd.Decimal
 	Headers      HeaderStyle
 
-	limits  *limitSet
-	extends string
-	depth   int
-	at      yamldoc.Position
+	limits *limitSet
+	depth  int
+	at     yamldoc.Position
 }
 
 // Plan returns the named plan, or nil.

@@ -208,7 +208,7 @@ func (line timeline) reshaping(name string, last int) reshaping {
 	for i := range line.segments[:last+1] {
 		s := &line.segments[i]
 		l := s.limits.find(name)
-		if l == nil || l.Kind != Quota || l.Unlimited {
+		if !l.isQuota() {
 			continue
 		}
 		next := r

@@ -70,7 +70,7 @@ func (h *History) Quota(tenant, limit string, at Instant) (Applied, bool) {
 		v = h.viewOf(v.releases, &h.shared, "", at)
 	}
 	l := v.segment.limits.find(limit)
-	if l == nil || l.Kind != Quota || l.Unlimited {
+	if !l.isQuota() {
 		return Applied{}, false
 	}
 	return h.account(v, l, tenant, at), true
