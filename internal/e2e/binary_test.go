@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"quotaledger/internal/embedded/servers"
+)
+
+// patience bounds every wait. Only a failing test uses it up.
+const patience = 2 * time.Minute
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more of them fit than there are cores. -parallel still wins.
+	_ = flag.Set("test.parallel", "4")
+	os.Exit(m.Run())
+}
+
+// build compiles the product once, with the race detector if the tests have it.
+var build = sync.OnceValues(func() (string, error) {
+	const root = "../.."
+	// go test caches a result until a file that the test read changes, and cannot see into go build.
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && path != root && entry.IsDir() && (entry.Name() == "bin" || entry.Name()[0] == '.') {
+			return fs.SkipDir
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	dir, err := servers.TempDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "quotaledger")
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", path, root+"/cmd/quotaledger").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("go build: %w\n%s", err, output)
+	}
+	return path, nil
+})
+
+func binary(t *testing.T) string {
+	t.Helper()
+	path, err := build()
+	must(t, err)
+	return path
+}
+
+// outcome is how a command ended.
+type outcome struct {
+	t              *testing.T
+	args           []string
+	status         int
+	stdout, stderr string
+}
+
+// run runs the binary to its end, in an empty folder.
+func run(t *testing.T, env []string, args ...string) outcome {
+	t.Helper()
+	path := binary(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, args...)
+	var stdout, stderr bytes.Buffer
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.TempDir(), append(os.Environ(), env...), &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return outcome{t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+// expect fails the test unless the command ended with status and printed every one of words.
+func (o outcome) expect(status int, words ...string) outcome {
+	o.t.Helper()
+	printed := o.stdout + o.stderr
+	if o.status != status || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(printed, w) }) {
+		o.t.Fatalf("quotaledger %s: want exit status %d and %q, got %d and:\n%s", strings.Join(o.args, " "), status, words, o.status, printed)
+	}
+	return o
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatalf("waited %s for this: %s", patience, what)
+		}
+	}
+}
