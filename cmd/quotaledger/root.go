@@ -40,6 +40,8 @@ func newRoot() *cobra.Command {
 	flags.StringSliceVar(&s.kafka, "kafka", nil, "Kafka `BROKERS`, as HOST:PORT,...")
 	flags.StringVar(&s.clickHouse, "clickhouse", "", "`URL` of ClickHouse")
 	root.AddCommand(
+		newDevCommand(s),
+		newServeCommand(s),
 		group("policy", "Check, compare and release policies"),
 		group("tenant", "Keep dated tenant records, without a release"),
 		group("billing", "Close periods, and export what they came to"),

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"quotaledger/internal/access"
+	"quotaledger/ledger/journal"
 	"quotaledger/ledger/release"
 )
 
@@ -17,6 +19,8 @@ type Config struct {
 	// GRPC and HTTP are where dev and serve listen, and where check and usage call.
 	GRPC string `yaml:"grpc" env:"GRPC"`
 	HTTP string `yaml:"http" env:"HTTP"`
+	// Access says who may call those two ports.
+	Access access.Config `yaml:",inline"`
 
 	Redis    string `yaml:"redis,omitempty" env:"REDIS"`
 	RedisTLS TLS    `yaml:"redis_tls,omitempty" envPrefix:"REDIS_TLS_"`
@@ -75,12 +79,18 @@ type Enforcer struct {
 	// Name is recorded with each decision. It defaults to the host's name.
 	Name string `yaml:"name,omitempty" env:"NAME"`
 	// Count is how many enforcers share the region's limits while Redis is away, unless more were seen alive.
-	Count      int           `yaml:"count" env:"COUNT"`
-	Durability string        `yaml:"durability" env:"DURABILITY"`
-	JournalMax int64         `yaml:"journal_max_bytes" env:"JOURNAL_MAX_BYTES"`
-	RedisWait  time.Duration `yaml:"redis_wait" env:"REDIS_WAIT"`
+	Count      int                `yaml:"count" env:"COUNT"`
+	Durability journal.Durability `yaml:"durability" env:"DURABILITY"`
+	JournalMax int64              `yaml:"journal_max_bytes" env:"JOURNAL_MAX_BYTES"`
+	RedisWait  time.Duration      `yaml:"redis_wait" env:"REDIS_WAIT"`
 	// Drain is how long a stopping enforcer waits for Kafka to take the rest of its journal.
 	Drain time.Duration `yaml:"drain" env:"DRAIN"`
+	// TicketLife is how long a reservation can be settled.
+	TicketLife time.Duration `yaml:"ticket_life" env:"TICKET_LIFE"`
+	// LegacyHeaders adds X-RateLimit-Limit, -Remaining and -Reset to answers.
+	LegacyHeaders bool `yaml:"legacy_headers,omitempty" env:"LEGACY_HEADERS"`
+	// EnvoyMetadata repeats a request's descriptors in Envoy's dynamic metadata.
+	EnvoyMetadata bool `yaml:"envoy_metadata,omitempty" env:"ENVOY_METADATA"`
 }
 
 // Recorder is the recorder role.
@@ -117,8 +127,8 @@ func Default() Config {
 		HTTP:   "127.0.0.1:8080",
 		Topics: Topics{Prefix: "quotaledger"},
 		Enforcer: Enforcer{
-			Count: 1, Durability: "process", JournalMax: 4 << 30,
-			RedisWait: 250 * time.Millisecond, Drain: 20 * time.Second,
+			Count: 1, Durability: journal.Process, JournalMax: 4 << 30,
+			RedisWait: 250 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
 		},
 		Recorder:   Recorder{AbandonAfter: 2 * time.Minute},
 		Reconciler: Reconciler{RaiseEvery: 2 * time.Second, SealEvery: time.Minute},

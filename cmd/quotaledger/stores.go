@@ -1,0 +1,26 @@
+package main
+
+import (
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+)
+
+// withStores makes a RunE of a command that uses the stores in the config.
+func (s *settings) withStores(run func(cmd *cobra.Command, args []string, stores *node.Stores) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := s.config()
+		if err != nil {
+			return err
+		}
+		// What a server would note in passing is noise beside a command's answer.
+		if c.Log.Level == slog.LevelInfo {
+			c.Log.Level = slog.LevelWarn
+		}
+		stores := &node.Stores{Config: c, Logger: newLogger(c.Log)}
+		defer stores.Close()
+		return run(cmd, args, stores)
+	}
+}

@@ -1,0 +1,152 @@
+// Package node wires the roles to their stores and ports, and starts and stops them in the order that loses nothing.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/enforcer"
+	"quotaledger/enforcer/door"
+	"quotaledger/internal/config"
+)
+
+// Role is a job that a process can do.
+type Role string
+
+// The roles.
+const (
+	Enforcer   Role = "enforcer"
+	Recorder   Role = "recorder"
+	Reconciler Role = "reconciler"
+	Biller     Role = "biller"
+)
+
+// Roles lists every role, in the order in which they start.
+var Roles = []Role{Recorder, Reconciler, Biller, Enforcer}
+
+// Options say what a node does.
+type Options struct {
+	// Config's data folder, if it names one, must be locked by the caller.
+	Config config.Config
+	Roles  []Role
+	Logger *slog.Logger
+	// AnyPort listens on a free port where the config's is taken.
+	AnyPort bool
+}
+
+// Node is one process's roles.
+type Node struct {
+	Addresses
+
+	config  config.Config
+	log     *slog.Logger
+	stores  *Stores
+	metrics *prometheus.Registry
+	ports   *ports
+
+	// tasks run until the doors have drained.
+	tasks    []func(context.Context) error
+	enforcer *enforcer.Enforcer
+	draining atomic.Bool
+}
+
+// New connects the roles to their stores and opens the ports. ctx bounds that alone. The caller must Run the node.
+func New(ctx context.Context, o Options) (*Node, error) {
+	n := &Node{config: o.Config, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger}, metrics: prometheus.NewRegistry()}
+	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	var err error
+	if n.ports, err = listen(o); err != nil {
+		return nil, err
+	}
+	n.Addresses = n.ports.addresses()
+	if err := n.wire(ctx, o.Roles); err != nil {
+		n.ports.close()
+		n.closeEnforcer(ctx)
+		n.stores.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *Node) wire(ctx context.Context, roles []Role) error {
+	if slices.Contains(roles, Enforcer) {
+		// The follower is shared, and the enforcer's must keep its releases on disk.
+		if err := n.followOnDisk(); err != nil {
+			return err
+		}
+	}
+	add := map[Role]func(context.Context) error{
+		Enforcer: n.addEnforcer, Recorder: n.addRecorder, Reconciler: n.addReconciler, Biller: n.addBiller,
+	}
+	for _, role := range Roles {
+		if !slices.Contains(roles, role) {
+			continue
+		}
+		if err := add[role](ctx); err != nil {
+			return fmt.Errorf("%s: %w", role, err)
+		}
+	}
+	if n.stores.follower != nil {
+		n.tasks = append(n.tasks, n.stores.follower.Run)
+	}
+	probes := door.NewProbes(n.Ready, n.metrics)
+	probes.Register(n.ports.grpc)
+	probes.Mount(n.ports.mux)
+	if err := n.ports.seal(); err != nil {
+		return err
+	}
+	if n.config.Data == "" {
+		return nil
+	}
+	return n.announce(n.config.Data)
+}
+
+// Ready returns why the node should be sent no calls, or nil.
+func (n *Node) Ready() error {
+	switch {
+	case n.draining.Load():
+		return errors.New("the process is stopping")
+	case n.enforcer != nil:
+		return n.enforcer.Ready()
+	}
+	return nil
+}
+
+// Run serves until ctx ends or a role fails. Then it answers the calls in progress, closes the
+// enforcer's stream, and stops the other roles.
+func (n *Node) Run(ctx context.Context) error {
+	defer n.stores.Close()
+	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWork()
+	tasks, work := errgroup.WithContext(work)
+	for _, task := range n.tasks {
+		tasks.Go(func() error {
+			if err := task(work); work.Err() == nil {
+				return err
+			}
+			return nil
+		})
+	}
+	tasks.Go(n.ports.serveGRPC)
+	tasks.Go(n.ports.serveHTTP)
+	n.log.Info("listening", "grpc", n.GRPC, "http", n.HTTP)
+
+	select {
+	case <-ctx.Done():
+	case <-work.Done():
+	}
+	n.draining.Store(true)
+	n.ports.drain(ctx)
+	stopWork()
+	err := tasks.Wait()
+	n.closeEnforcer(ctx)
+	return err
+}

@@ -1,0 +1,201 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"quotaledger/internal/config"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
+	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+)
+
+// connectWait is how long a store has to answer at start.
+const connectWait = 10 * time.Second
+
+// Stores reaches the stores of a config, each when it is first asked for. It is for one goroutine;
+// what it returns is safe for many.
+type Stores struct {
+	Config config.Config
+	Logger *slog.Logger
+
+	clickHouse *clickhouse.Store
+	log        *kafka.Log
+	counters   *counter.Redis
+	follower   *release.Follower
+	history    *policy.History
+	closers    []func()
+}
+
+// Close drops every connection.
+func (s *Stores) Close() {
+	for _, closeOne := range slices.Backward(s.closers) {
+		closeOne()
+	}
+	s.closers = nil
+}
+
+func unset(store, key string) error {
+	return fmt.Errorf("no %s is configured: pass --config FILE (`dev` writes one to its data folder), or --%s", store, key)
+}
+
+// ClickHouse returns the ledger's database, which answers.
+func (s *Stores) ClickHouse(ctx context.Context) (*clickhouse.Store, error) {
+	if s.clickHouse != nil {
+		return s.clickHouse, nil
+	}
+	var err error
+	s.clickHouse, err = s.openClickHouse(ctx, s.Config.ClickHouse)
+	return s.clickHouse, err
+}
+
+// ReadOnlyClickHouse is ClickHouse as the read-only user, if the config has one.
+func (s *Stores) ReadOnlyClickHouse(ctx context.Context) (*clickhouse.Store, error) {
+	if s.Config.ClickHouseReadOnly == "" {
+		return s.ClickHouse(ctx)
+	}
+	return s.openClickHouse(ctx, s.Config.ClickHouseReadOnly)
+}
+
+func (s *Stores) openClickHouse(ctx context.Context, url string) (*clickhouse.Store, error) {
+	if url == "" {
+		return nil, unset("ClickHouse", "clickhouse")
+	}
+	secure, err := s.Config.ClickHouseTLS.Client()
+	if err != nil {
+		return nil, fmt.Errorf("clickhouse_tls: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: url, TLS: secure})
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, func() { _ = store.Close() })
+	return store, nil
+}
+
+// Kafka returns the log, whose brokers answer and whose topics exist.
+func (s *Stores) Kafka(ctx context.Context) (*kafka.Log, error) {
+	log, err := s.kafkaUnchecked()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	if err := log.Ping(ctx); err != nil {
+		return nil, err
+	}
+	return log, log.CreateTopics(ctx)
+}
+
+func (s *Stores) kafkaUnchecked() (*kafka.Log, error) {
+	if s.log != nil {
+		return s.log, nil
+	}
+	c := s.Config
+	if len(c.Kafka) == 0 {
+		return nil, unset("Kafka", "kafka")
+	}
+	secure, err := c.KafkaTLS.Client()
+	if err != nil {
+		return nil, fmt.Errorf("kafka_tls: %w", err)
+	}
+	s.log, err = kafka.New(kafka.Config{
+		Brokers: c.Kafka, TLS: secure, SASL: kafka.SASL(c.KafkaSASL),
+		Prefix: c.Topics.Prefix, Partitions: c.Topics.Partitions, Replication: c.Topics.Replication, Retention: c.Topics.Retention,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, s.log.Close)
+	return s.log, nil
+}
+
+// Counters returns the region's Redis, which answers.
+func (s *Stores) Counters(ctx context.Context) (*counter.Redis, error) {
+	counters, err := s.countersUnchecked()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	if _, err := counters.Time(ctx); err != nil {
+		return nil, err
+	}
+	return counters, nil
+}
+
+func (s *Stores) countersUnchecked() (*counter.Redis, error) {
+	if s.counters != nil {
+		return s.counters, nil
+	}
+	if s.Config.Redis == "" {
+		return nil, unset("Redis", "redis")
+	}
+	secure, err := s.Config.RedisTLS.Client()
+	if err != nil {
+		return nil, fmt.Errorf("redis_tls: %w", err)
+	}
+	counters, err := counter.New(counter.Config{URL: s.Config.Redis, TLS: secure})
+	if err != nil {
+		return nil, err
+	}
+	s.counters, s.closers = counters, append(s.closers, func() { _ = counters.Close() })
+	return counters, nil
+}
+
+// Releases returns the releases and tenant records, as the config's trusted keys see them.
+func (s *Stores) Releases(ctx context.Context) (*release.Log, error) {
+	if _, err := s.Kafka(ctx); err != nil {
+		return nil, err
+	}
+	return s.releasesUnchecked()
+}
+
+func (s *Stores) releasesUnchecked() (*release.Log, error) {
+	log, err := s.kafkaUnchecked()
+	if err != nil {
+		return nil, err
+	}
+	if len(s.Config.Keys.Trusted) == 0 {
+		return nil, errors.New("keys.trusted is empty, so no release would count; `policy keygen` makes a key and prints its line")
+	}
+	return release.NewLog(log, s.Config.Keys.Trusted)
+}
+
+// History returns every release and tenant record that the log has now, and the follower that can bring it later ones.
+func (s *Stores) History(ctx context.Context) (*policy.History, *release.Follower, error) {
+	if _, err := s.Kafka(ctx); err != nil {
+		return nil, nil, err
+	}
+	if err := s.follow(""); err != nil {
+		return nil, nil, err
+	}
+	return s.history, s.follower, s.follower.CatchUp(ctx)
+}
+
+// follow makes the process's one follower, which keeps what it accepts in dir unless that is empty.
+func (s *Stores) follow(dir string) error {
+	if s.follower != nil {
+		return nil
+	}
+	releases, err := s.releasesUnchecked()
+	if err != nil {
+		return err
+	}
+	private := s.Config.Keys.Private
+	history := policy.NewHistory(policy.PrivateKey{ID: private.ID, Secret: []byte(private.Value)})
+	follower, err := releases.Follow(history, release.FollowerOptions{Dir: dir, Logger: s.Logger})
+	if err != nil {
+		return err
+	}
+	s.history, s.follower, s.closers = history, follower, append(s.closers, follower.Close)
+	return nil
+}
