@@ -1,0 +1,253 @@
+package counter_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"quotaledger/internal/embedded/storetest"
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+	"quotaledger/reconcile"
+)
+
+// store is everything that Redis and Memory both do.
+type store interface {
+	counter.Counters
+	reconcile.Counters
+	Registry(ctx context.Context) (counter.Registry, error)
+}
+
+// twins plays one random history on Redis and on Memory, under one virtual clock.
+type twins struct {
+	*testing.T
+	*rand.Rand
+	redis  *counter.Redis
+	memory *counter.Memory
+	now    policy.Instant
+	step   uint64
+	// grants, reads and begun are earlier answers, which later steps use when they are stale.
+	grants []counter.Change
+	reads  []counter.State
+	begun  *counter.Markers
+}
+
+// TestMemoryEqualsLua is what lets the simulator stand Memory in for Redis.
+func TestMemoryEqualsLua(t *testing.T) {
+	seeds, url := uint64(4), stoppedMiniredis(t)
+	if storetest.Real() {
+		seeds, url = 20, storetest.Redis(t).URL
+	}
+	r := open(t, url)
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future}
+			epoch := func() uint64 { return w.step * 0x9e3779b97f4a7c15 }
+			r.UseTestClock(epoch)
+			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
+			w.flush()
+			w.both("assume", func(s store) (any, error) { return nil, counter.Assume(t.Context(), s) })
+			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely}
+			for w.step = 1; w.step <= 400; w.step++ {
+				pick(w, steps...)()
+			}
+		})
+	}
+}
+
+// stoppedMiniredis is the embedded server with a clock that stands still, so that it reports expiry exactly.
+func stoppedMiniredis(t *testing.T) string {
+	t.Helper()
+	m := miniredis.RunT(t)
+	m.SetTime(future.Add(-time.Hour).Time())
+	m.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
+		if command == "INFO" {
+			peer.WriteBulk("role:master\r\nmaster_replid:" + strings.Repeat("a", 40) + "\r\n")
+		}
+		return command == "INFO"
+	})
+	return "redis://" + m.Addr()
+}
+
+// future is late enough that no key expires by the server's own clock.
+var future = policy.InstantOf(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC))
+
+func pick[T any](w *twins, from ...T) T { return from[w.IntN(len(from))] }
+
+func (w *twins) both(what any, do func(store) (any, error)) any {
+	w.Helper()
+	got, err := do(w.redis)
+	check(w.T, err)
+	want, err := do(w.memory)
+	check(w.T, err)
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		w.Fatalf("step %d, %+v (-memory +redis):\n%s", w.step, what, diff)
+	}
+	return got
+}
+
+func (w *twins) flush() {
+	w.memory.Flush()
+	check(w.T, w.redis.Client().FlushAll(w.Context()).Err())
+	w.setClock()
+}
+
+func (w *twins) setClock() {
+	check(w.T, w.redis.Client().Set(w.Context(), counter.ClockKey, int64(w.now), 0).Err())
+}
+
+// wait also expires keys as the server would, so that a wrong expiry shows as a wrong answer.
+func (w *twins) wait() {
+	w.now = w.now.Add(time.Duration(w.Int64N(int64(pick(w, time.Millisecond, time.Second, time.Second, 5*time.Second, 3*time.Minute)))))
+	w.setClock()
+	for _, key := range w.redis.Client().Keys(w.Context(), "ql:*").Val() {
+		at, err := w.redis.Client().Do(w.Context(), "PEXPIRETIME", key).Int64()
+		check(w.T, err)
+		if at > 0 && at < int64(w.now)/1000 {
+			check(w.T, w.redis.Client().Del(w.Context(), key).Err())
+		}
+	}
+}
+
+func (w *twins) account(tenant string) ledger.AccountWindow {
+	start := w.now - w.now%policy.Instant(10*time.Minute/time.Microsecond)
+	return ledger.AccountWindow{
+		Account: ledger.Account{Tenant: tenant, Limit: "l", Subject: pick(w, "", "", "a b}"), Shadow: w.IntN(10) == 0},
+		Window:  pick(w, policy.Window{Start: start, End: start.Add(10 * time.Minute)}, policy.Window{End: policy.Forever}),
+	}
+}
+
+func (w *twins) tenant() string { return pick(w, "acme", "acme", "", "{é} 1:") }
+
+func (w *twins) newTake() counter.Take {
+	take := counter.Take{Look: w.IntN(8) == 0, Key: pick(w, "", "", "", "k"), Memo: pick(w, "", "memo"), Slot: pick(w, w.Uint64(), w.Uint64(), 7)}
+	tenant, scale := w.tenant(), pick[int64](w, 1, 1, 1, 1, 1, 1, 50, 1e9)
+	for _, kind := range w.Perm(5)[:1+w.IntN(3)] {
+		c := counter.Claim{
+			Kind: counter.Kind(kind), Mode: pick(w, counter.Enforce, counter.Enforce, counter.Enforce, counter.Force, counter.Shadow, counter.Either),
+			AccountWindow: w.account(tenant), Need: (w.Int64N(12) - 2) * scale, Wish: pick[int64](w, 0, 3, 1e12),
+		}
+		switch c.Kind {
+		case counter.Quota:
+			c.Terms = policy.Terms{Quota: w.Int64N(200) * scale, BorrowMax: w.Int64N(20), Repay: w.IntN(2) == 0, OverageMax: pick(w, 0, 0, 0, 9, policy.Unbounded)}
+			c.Owed, c.OwedAt = pick[int64](w, 0, 0, 30), pick(w, future, w.now)
+		case counter.Slots:
+			c.Max, c.Period = w.Int64N(4), pick(w, time.Second, time.Minute)
+		default:
+			c.Max, c.Burst, c.Period = pick[int64](w, 0, 7, 7, 60, 1e6)*scale, pick[int64](w, 7, 60)*scale, pick(w, 7*time.Second, time.Hour)
+			// A key's expiry follows from the numbers that last wrote it, so each set has its own.
+			c.Limit = fmt.Sprint(c.Max, c.Period)
+		}
+		if c.Kind != counter.Quota {
+			c.Window, c.Shadow = policy.Window{}, false
+		}
+		take.Claims = append(take.Claims, c)
+	}
+	return take
+}
+
+func (w *twins) take() {
+	take := w.newTake()
+	for range 1 + w.IntN(2) {
+		o := w.both(take, func(s store) (any, error) { return s.Take(w.Context(), take) }).(counter.Outcome)
+		for i, r := range o.Results {
+			if r.Taken > 0 {
+				w.grants = append(w.grants, counter.Change{Claim: take.Claims[i], Units: r.Taken, Epoch: r.Epoch, At: o.Now, Slot: take.Slot})
+			}
+		}
+	}
+}
+
+func (w *twins) takeEach() {
+	takes := []counter.Take{w.newTake(), w.newTake(), w.newTake()}
+	takes = append(takes, takes...)
+	w.both(takes, func(s store) (any, error) { return s.TakeEach(w.Context(), takes), nil })
+}
+
+func (w *twins) changes() (changes []counter.Change) {
+	for range min(len(w.grants), 3) {
+		change := pick(w, w.grants[max(0, len(w.grants)-8):]...)
+		change.Units = w.Int64N(change.Units + 1)
+		changes = append(changes, change)
+	}
+	return changes
+}
+
+// look shows what changes did.
+func (w *twins) look(changes []counter.Change) {
+	for _, change := range changes {
+		take := counter.Take{Claims: []counter.Claim{change.Claim}, Look: true}
+		w.both(changes, func(s store) (any, error) { return s.Take(w.Context(), take) })
+	}
+}
+
+func (w *twins) giveBack() {
+	changes := w.changes()
+	w.both(changes, func(s store) (any, error) { return nil, s.GiveBack(w.Context(), changes) })
+	w.look(changes)
+}
+
+func (w *twins) settle() {
+	settlement := counter.Settlement{Ticket: fmt.Sprint(w.IntN(12)), Tenant: "acme", Until: w.now.Add(time.Minute), Changes: w.changes()}
+	for i := range settlement.Changes {
+		settlement.Changes[i].Units *= pick[int64](w, -1, 1)
+	}
+	w.both(settlement, func(s store) (any, error) { return s.Settle(w.Context(), settlement) })
+	w.look(settlement.Changes)
+}
+
+func (w *twins) repair() {
+	accounts := []ledger.AccountWindow{w.account(w.tenant()), w.account(w.tenant())}
+	w.reads = append(w.reads, w.both(accounts, func(s store) (any, error) { return s.Read(w.Context(), accounts) }).([]counter.State)...)
+	var repairs []counter.Repair
+	for _, read := range w.reads[max(0, len(w.reads)-5):] {
+		repairs = append(repairs, counter.Repair{
+			Kind: counter.RepairKind(w.IntN(4)), Read: read, Total: w.Int64N(100) - 5, Granted: pick[int64](w, 0, 15),
+			Repaid: w.Int64N(30) - 5, RepaidKnown: w.IntN(3) > 0, Watermark: w.now - 5, Token: pick(w, "", "one", "two"),
+		})
+	}
+	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+}
+
+func (w *twins) due() {
+	due := counter.Due{ActiveBefore: w.now - policy.Instant(w.IntN(2e6)), SealedBefore: w.now - policy.Instant(w.IntN(2e6)), Limit: pick(w, 3, 100)}
+	w.reads = append(w.reads, w.both(due, func(s store) (any, error) { return s.Due(w.Context(), due) }).([]counter.State)...)
+}
+
+func (w *twins) rarely() {
+	ctx, token := w.Context(), pick(w, "one", "two")
+	switch n := w.IntN(16); {
+	case n == 0:
+		w.flush()
+	case n < 5:
+		w.begun = w.both("begin", func(s store) (any, error) { return s.BeginProof(ctx, token) }).(*counter.Markers)
+	case n < 10 && w.begun != nil:
+		w.both("finish", func(s store) (any, error) { return s.FinishProof(ctx, w.begun) })
+	case n < 14:
+		renewal := counter.Renewal{Enforcer: pick(w, "e 1", ""), Live: token, Unshipped: pick(w, nil, []string{"old"}), Shipped: pick(w, nil, nil, []string{token})}
+		w.both(renewal, func(s store) (any, error) { return s.Renew(ctx, renewal) })
+		w.both("registry", func(s store) (any, error) { return s.Registry(ctx) })
+	default:
+		w.both("scan", func(s store) (any, error) {
+			var names []string
+			err := s.Scan(ctx, func(accounts []ledger.AccountWindow) error {
+				for _, a := range accounts {
+					names = append(names, a.String())
+				}
+				return nil
+			})
+			slices.Sort(names)
+			return names, err
+		})
+	}
+}
