@@ -17,7 +17,8 @@ const clockSlack = 5 * time.Minute
 // ErrConflict means that another release was published first.
 var ErrConflict = errors.New("propose the change again, on top of the latest release")
 
-var errDuplicate = errors.New("it repeats a release that is already known")
+// ErrDuplicate marks a release that was published twice.
+var ErrDuplicate = errors.New("it repeats the latest release")
 
 // chain holds the rules by which records of the releases topic become releases. It does no I/O.
 type chain struct {
@@ -90,7 +91,7 @@ func (c *chain) checkOrder(r *Release, proposal *ledgerv1.Proposal) error {
 	case c.latest == nil:
 		return nil
 	case bytes.Equal(r.publication.GetProposal(), c.latest.publication.GetProposal()):
-		return errDuplicate
+		return ErrDuplicate
 	case r.Version <= c.latest.Version:
 		return fmt.Errorf("version %d by %s was published first: %w", c.latest.Version, c.latest.Author.Name, ErrConflict)
 	case r.Version == c.latest.Version+1 && !bytes.Equal(proposal.GetBaseChecksum(), c.latest.Checksum[:]):

@@ -18,8 +18,12 @@ const (
 	maxPartial = 8
 )
 
-// split returns the records that carry an encoded publication.
-func split(whole []byte) ([][]byte, error) {
+// split returns the records that carry a publication.
+func split(publication *ledgerv1.Publication) ([][]byte, error) {
+	whole, err := publication.MarshalVT()
+	if err != nil {
+		return nil, fmt.Errorf("encode the release: %w", err)
+	}
 	digest := sha256.Sum256(whole)
 	chunk := ledgerv1.ReleaseChunk{Format: format, Digest: digest[:], Count: uint32((len(whole) + chunkBytes - 1) / chunkBytes)}
 	var records [][]byte

@@ -95,6 +95,11 @@ func (p *Proposal) signed() []byte {
 	return encoded
 }
 
+// publication returns the proposal as it travels, but for its body.
+func (p *Proposal) publication(now policy.Instant) *ledgerv1.Publication {
+	return &ledgerv1.Publication{Proposal: p.signed(), Author: p.author, Approver: p.approver, PublishedUs: int64(now)}
+}
+
 // Approve adds a second person's signature, and returns the author. It needs no log.
 func (p *Proposal) Approve(trust Trust, approver Key, now policy.Instant) (Signer, error) {
 	if err := trust.check(); err != nil {

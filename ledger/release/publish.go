@@ -9,7 +9,6 @@ import (
 
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
-	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // Log reads and writes releases and tenant records, as one list of trusted keys sees them.
@@ -78,7 +77,7 @@ func (l *Log) Latest(ctx context.Context) (*Release, error) { return l.Walk(ctx,
 // Publish appends a proposal to the log, and reads the log back to see that it won. If another
 // release got there first the error is an ErrConflict. Publishing the same proposal again changes nothing.
 func (l *Log) Publish(ctx context.Context, p *Proposal, now policy.Instant) (*Release, error) {
-	publication := &ledgerv1.Publication{Proposal: p.signed(), Author: p.author, Approver: p.approver, PublishedUs: int64(now)}
+	publication := p.publication(now)
 	var won *Release
 	var refusal error
 	w := l.newWalker()
@@ -106,11 +105,7 @@ func (l *Log) Publish(ctx context.Context, p *Proposal, now policy.Instant) (*Re
 	if _, err := w.judge(publication, now); err != nil {
 		return nil, err
 	}
-	whole, err := publication.MarshalVT()
-	if err != nil {
-		return nil, fmt.Errorf("encode the release: %w", err)
-	}
-	records, err := split(whole)
+	records, err := split(publication)
 	if err != nil {
 		return nil, err
 	}

@@ -75,3 +75,14 @@ func (r *Release) Compile() (policy.Release, error) {
 	compiled, err := policy.Parse(fmt.Sprintf("release %d", r.Version), r.Document)
 	return policy.Release{Version: r.Version, Effective: r.Effective, Policy: compiled}, err
 }
+
+// Stage returns "live", "shadow" or "canary".
+func (r *Release) Stage() string {
+	switch {
+	case r.Trial == nil:
+		return "live"
+	case r.Trial.GetCanaryBasisPoints() == 0:
+		return "shadow"
+	}
+	return "canary"
+}
