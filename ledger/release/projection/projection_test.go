@@ -59,7 +59,7 @@ func TestTheViewsAgreeWithTheHistoryHoweverOftenRecordsCome(t *testing.T) {
 	const tenants, versions = 40, 4
 	random, now := rand.New(rand.NewPCG(1, 2)), policy.InstantOf(time.Now())
 	for version := range versions {
-		document := "regions: {eu: 1, us: 1}\nplans: {free: {limits: {r: {rate: 1/second}}}, pro: {limits: {r: {rate: 2/second}}}}\ntenants:\n  always: {plan: pro}\n"
+		document := "regions: {eu: {}, us: {}}\nplans: {free: {limits: {r: {rate: 1/second}}}, pro: {limits: {r: {rate: 2/second}}}}\ntenants:\n  always: {plan: pro}\n"
 		var own []policy.TenantRecord
 		for i := range tenants {
 			if random.IntN(3) > 0 {
