@@ -42,7 +42,11 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newDevCommand(s),
 		newServeCommand(s),
-		group("policy", "Check, compare and release policies"),
+		group("policy", "Check, compare and release policies",
+			newPolicyCheckCommand(),
+			newPolicyDiffCommand(),
+			newPolicyFromEnvoyCommand(),
+		),
 		group("tenant", "Keep dated tenant records, without a release"),
 		group("billing", "Close periods, and export what they came to"),
 	)

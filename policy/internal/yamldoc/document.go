@@ -53,7 +53,7 @@ type Document struct {
 func Read(file string, text []byte) (Node, error) {
 	doc := &Document{file: file}
 	if len(text) > MaxBytes {
-		return Node{}, fmt.Errorf("%s: the file is %d bytes long, and the most is %d", file, len(text), MaxBytes)
+		return Node{}, fmt.Errorf("%s: the file is larger than the limit of %d MiB", file, MaxBytes>>20)
 	}
 	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1, Column: 1}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
