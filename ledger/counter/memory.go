@@ -254,7 +254,8 @@ func (m *Memory) create(key string, a ledger.AccountWindow, now policy.Instant) 
 	return v
 }
 
-func newEpoch(random func() uint64) ledger.Epoch { return ledger.Epoch(max(1, random())) }
+// newEpoch has 51 bits, which is ten characters in Redis. It need only differ from the same counter's others.
+func newEpoch(random func() uint64) ledger.Epoch { return ledger.Epoch(max(1, random()>>13)) }
 
 // touch sees to it that the counter will be sealed and trued up once more.
 func (m *Memory) touch(key string, s *State, now policy.Instant) {

@@ -106,8 +106,8 @@ func (r *Redis) Repair(ctx context.Context, repairs []Repair) ([]Repaired, error
 			repaid = strconv.FormatInt(p.Repaid, 10)
 		}
 		b.add(i, r.group(BucketOf(p.Read.Tenant)), []string{r.keys.of(Quota, &p.Read.AccountWindow)},
-			fmt.Sprintf("%c %s %d %d %d %s %d %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version,
-				min(p.Total, policy.Unbounded), p.Granted, repaid, int64(p.Watermark), expiryMillis(expiryOf(p.Read.Window)), p.Token))
+			fmt.Sprintf("%c %s %d %d %d %s %s %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version,
+				min(p.Total, policy.Unbounded), p.Granted, repaid, strconv.FormatInt(int64(p.Watermark), 36), expiryMillis(expiryOf(p.Read.Window)), p.Token))
 	}
 	done := make([]Repaired, len(repairs))
 	err := r.runBatch(ctx, b, func(i int, reply *reply) {

@@ -150,10 +150,12 @@ func (r *reply) check(ok bool) {
 }
 
 // number cuts the first number off fields.
-func (r *reply) number(fields *string) int64 {
+func (r *reply) number(fields *string) int64 { return r.inBase(10, fields) }
+
+func (r *reply) inBase(base int, fields *string) int64 {
 	var digits string
 	digits, *fields, _ = strings.Cut(*fields, " ")
-	n, err := strconv.ParseInt(digits, 10, 64)
+	n, err := strconv.ParseInt(digits, base, 64)
 	r.check(err == nil)
 	return n
 }
@@ -179,15 +181,12 @@ func (r *reply) state(of ledger.AccountWindow) State {
 	if !unknown {
 		s.Repaid, s.RepaidKnown = r.number(&fields), true
 	}
-	s.TruedUp, s.Version = policy.Instant(r.number(&fields)), r.number(&fields)
-	fields, _, _ = strings.Cut(fields, " ")
-	epoch, err := strconv.ParseUint(fields, 36, 64)
-	r.check(err == nil)
-	s.Epoch = ledger.Epoch(epoch)
+	s.TruedUp, s.Version = policy.Instant(r.inBase(36, &fields)), r.number(&fields)
+	s.Epoch = ledger.Epoch(r.inBase(36, &fields)) //nolint:gosec // An epoch is written without a sign.
 	return s
 }
 
-// name writes an epoch or a slot, which Lua only compares: they do not fit its numbers.
+// name writes an epoch or a slot, which Lua only compares.
 func name[T ~uint64](id T) string { return strconv.FormatUint(uint64(id), 36) }
 
 func appendNumbers(text []byte, numbers ...int64) []byte {

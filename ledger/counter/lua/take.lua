@@ -79,7 +79,7 @@ while a < #ARGV do
         live = tonumber(live)
         local used = max(0, live + base)
         room = min($UNBOUNDED, max(0, c.limit + granted - (repaid == '?' and c.assumed or repaid)) + c.beyond) - used
-        if c.owed and tonumber(truedUp) <= c.owedAt then
+        if c.owed and tonumber(truedUp, 36) <= c.owedAt then
           room = room - c.owed
         end
         useds[i], states[i], stages[i], sinces[i], lives[i] = used, rest, stage, since, live
