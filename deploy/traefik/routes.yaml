@@ -9,6 +9,7 @@ http:
       entryPoints: [checks]
       rule: Path(`/v1/auth`)
       service: enforcer-or-pass
+      # middlewares: [token]
 
   middlewares:
     # Replace this with your own authentication. It must overwrite Quotaledger-Tenant.
@@ -26,9 +27,14 @@ http:
         # The enforcer believes its headers, so no other header of the client's may reach it.
         authRequestHeaders: [Quotaledger-Tenant]
         # Traefik gives these to the backend, which can copy them to its response.
-        authResponseHeaders: [RateLimit, RateLimit-Policy, X-RateLimit-Tier, Quotaledger-Decision-Id]
+        authResponseHeaders:
+          [RateLimit, RateLimit-Policy, X-RateLimit-Tier, Quotaledger-Decision-Id,
+           X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset]
         trustForwardHeader: false
         maxResponseBodySize: 65536
+    # token:
+    #   headers:
+    #     customRequestHeaders: {Quotaledger-Token: TOKEN}
 
   services:
     backend:
