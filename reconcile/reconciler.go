@@ -56,7 +56,7 @@ type Config struct {
 	// SealEvery is how often a counter in use is sealed, and so how long leaked units stay. Each
 	// seal costs a read of the account's totals. The default is a minute.
 	SealEvery time.Duration
-	// RegisterWait is how long a proof gives enforcers to renew their streams. The default is 3 s.
+	// RegisterWait is how long a proof gives enforcers to renew their streams. The default is 2 s.
 	RegisterWait time.Duration
 	// NewToken names a proof. The default is random.
 	NewToken func() string
@@ -103,7 +103,7 @@ func New(config Config) *Reconciler {
 	config.Region = cmp.Or(config.Region, "default")
 	config.Interval = cmp.Or(config.Interval, 2*time.Second)
 	config.SealEvery = cmp.Or(config.SealEvery, time.Minute)
-	config.RegisterWait = cmp.Or(config.RegisterWait, 3*time.Second)
+	config.RegisterWait = cmp.Or(config.RegisterWait, 2*time.Second)
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.NewToken == nil {
 		config.NewToken = func() string { return rand.Text()[:16] }
