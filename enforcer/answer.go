@@ -31,7 +31,7 @@ type Answer struct {
 	DeniedBy string
 	// Detail tells an operator what is wrong when the reason is ReasonUnavailable.
 	Detail string
-	// ID has Seq 0 if the decision has no entry of its own: the journal refused it, or folded it.
+	// ID has Seq 0 if the journal refused the decision. A folded denial has the ID of the first like it.
 	ID            ledger.EntryID
 	PolicyVersion uint32
 	Plan          string

@@ -8,7 +8,6 @@ import (
 )
 
 // Clock is the machine's clock, corrected to that of Redis. It keeps its last offset while Redis is away.
-// The enforcer sets the offset; the journal's markers are stamped from the same Clock.
 type Clock struct {
 	local  func() time.Time
 	origin time.Time
@@ -27,6 +26,11 @@ func (c *Clock) Now() policy.Instant { return policy.Instant(c.elapsed() + c.off
 
 // elapsed is monotonic, so that setting the machine's clock moves nothing here.
 func (c *Clock) elapsed() int64 { return c.local().Sub(c.origin).Microseconds() }
+
+// since is the time from an earlier reading of elapsed.
+func (c *Clock) since(earlier int64) time.Duration {
+	return time.Duration(c.elapsed()-earlier) * time.Microsecond
+}
 
 // observe takes a time that Redis read between two readings of elapsed. The offset moves only as far
 // as that reply proves it wrong, so a slow reply changes nothing.

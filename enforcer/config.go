@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"quotaledger/enforcer/internal/allowance"
 	"quotaledger/ledger/counter"
 	"quotaledger/ledger/journal"
 	"quotaledger/policy"
@@ -38,7 +39,7 @@ type Config struct {
 	// TicketLife is how long a reservation can be settled. The default is an hour. Redis remembers
 	// each settled ticket for that long.
 	TicketLife time.Duration
-	// AccountBytes bounds the memory for accounts. The default is 96 MiB, about 170,000 of them. An
+	// AccountBytes bounds the memory for accounts. The default is 96 MiB, about 150,000 of them. An
 	// account that is evicted loses its lease and starts a new tally.
 	AccountBytes int
 
@@ -85,6 +86,9 @@ func (c Config) withDefaults() (Config, error) {
 	c.RedisWait = cmp.Or(c.RedisWait, 250*time.Millisecond)
 	c.TicketLife = cmp.Or(c.TicketLife, time.Hour)
 	c.AccountBytes = cmp.Or(c.AccountBytes, 96<<20)
+	if c.Disk == nil {
+		c.Disk = allowance.Folder(c.Dir)
+	}
 	if c.Stale == nil {
 		c.Stale = func() bool { return false }
 	}

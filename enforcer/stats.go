@@ -1,12 +1,16 @@
 package enforcer
 
-import "time"
+import (
+	"time"
+
+	"quotaledger/policy"
+)
 
 // Stats are an enforcer's figures, for metrics. None is kept by tenant or account.
 type Stats struct {
 	// These only grow.
 
-	// RedisCalls counts takes, give-backs and settlements, and RedisFailures those with no answer in time.
+	// RedisCalls counts takes, give-backs and settlements, but not renewals, and RedisFailures those with no answer in time.
 	RedisCalls, RedisFailures uint64
 	// Degraded counts the decisions made without Redis.
 	Degraded uint64
@@ -34,4 +38,22 @@ type Stats struct {
 	Outage time.Duration
 	// ClockOffset is how far Redis's clock is ahead of this machine's.
 	ClockOffset time.Duration
+}
+
+// Stats returns the enforcer's figures.
+func (e *Enforcer) Stats() Stats {
+	now := e.now()
+	s := Stats{
+		RedisCalls: e.redis.calls.Load(), RedisFailures: e.redis.failures.Load(),
+		Degraded: e.counts.degraded.Load(), Unrecorded: e.counts.unrecorded.Load(),
+		Folded: e.counts.folded.Load(), Queued: e.counts.queued.Load(),
+		Waiting: e.lines.Waiting(), Enforcers: e.book.Enforcers(), PolicyStale: e.config.Stale(),
+		BreakerOpen: e.redis.breaker.isOpen(), Proven: e.redis.proven.Load(), Outage: e.book.Outage(now),
+		ClockOffset: e.clock.Now().Sub(policy.InstantOf(e.clock.local())),
+	}
+	s.Accounts, s.Evictions = e.accounts.size()
+	if release := e.config.History.At(now); release != nil {
+		s.PolicyVersion = release.Version
+	}
+	return s
 }

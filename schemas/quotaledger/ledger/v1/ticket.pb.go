@@ -30,8 +30,10 @@ type Ticket struct {
 	Seq       uint64 `protobuf:"varint,3,opt,name=seq,proto3" json:"seq,omitempty"`
 	Tenant    string `protobuf:"bytes,4,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	ExpiresUs int64  `protobuf:"varint,5,opt,name=expires_us,json=expiresUs,proto3" json:"expires_us,omitempty"`
-	// Set for a keyed check: every repeat's ticket has the same, so that only one of them counts.
+	// For a keyed check, what the ledger and what Redis know the ticket by, in place of its decision.
+	// Every repeat's ticket has the same two, so that only one of them counts.
 	Name          string         `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	Scope         string         `protobuf:"bytes,10,opt,name=scope,proto3" json:"scope,omitempty"`
 	Slot          uint64         `protobuf:"fixed64,7,opt,name=slot,proto3" json:"slot,omitempty"`
 	Estimate      []*Amount      `protobuf:"bytes,8,rep,name=estimate,proto3" json:"estimate,omitempty"`
 	Reservations  []*Reservation `protobuf:"bytes,9,rep,name=reservations,proto3" json:"reservations,omitempty"`
@@ -107,6 +109,13 @@ func (x *Ticket) GetExpiresUs() int64 {
 func (x *Ticket) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *Ticket) GetScope() string {
+	if x != nil {
+		return x.Scope
 	}
 	return ""
 }
@@ -242,7 +251,7 @@ var File_quotaledger_ledger_v1_ticket_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\n" +
-	"\"quotaledger/ledger/v1/ticket.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\"\xac\x02\n" +
+	"\"quotaledger/ledger/v1/ticket.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\"\xc2\x02\n" +
 	"\x06Ticket\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x10\n" +
@@ -250,7 +259,9 @@ const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\x06tenant\x18\x04 \x01(\tR\x06tenant\x12\x1d\n" +
 	"\n" +
 	"expires_us\x18\x05 \x01(\x03R\texpiresUs\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\tR\x04name\x12\x12\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\x12\x14\n" +
+	"\x05scope\x18\n" +
+	" \x01(\tR\x05scope\x12\x12\n" +
 	"\x04slot\x18\a \x01(\x06R\x04slot\x129\n" +
 	"\bestimate\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\bestimate\x12F\n" +
 	"\freservations\x18\t \x03(\v2\".quotaledger.ledger.v1.ReservationR\freservations\"\xaf\x02\n" +

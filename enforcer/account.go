@@ -1,0 +1,237 @@
+package enforcer
+
+import (
+	"time"
+
+	"quotaledger/enforcer/internal/allowance"
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+)
+
+const (
+	// denialLife is short so that a refund at another enforcer, or a top-up, shows soon.
+	denialLife = 200 * time.Millisecond
+	// unprovenLife spares a recovering Redis a call for each check.
+	unprovenLife = 100 * time.Millisecond
+	// spendMargin leaves a check the time to stamp its entry before the lease expires.
+	spendMargin = 5 * time.Millisecond
+)
+
+// account is what the enforcer holds for one account and window. Its shard's lock guards all of it but the tally.
+type account struct {
+	key          accountKey
+	shard        *shard
+	newer, older *account
+
+	shape shape
+	view  view
+	lease grant
+	// spare is what waits to be given back, and holding says that the shard lists the account for that.
+	spare   []counter.Change
+	holding bool
+	// refunds counts what was given back or settled, so that a denial from before one is not cached.
+	refunds uint32
+	denial  denial
+	demand  demand
+	// flight is the take that is fetching a lease, and scarce says that the last one got none.
+	flight        *flight
+	scarce        bool
+	unprovenUntil policy.Instant
+
+	// tally is guarded by the journal's order.
+	tally tally
+}
+
+type accountKey struct {
+	ledger.AccountWindow
+	kind counter.Kind
+}
+
+// shape is the numbers that a lease or a denial holds under.
+type shape struct {
+	terms      policy.Terms
+	max, burst int64
+	period     time.Duration
+}
+
+func shapeOf(cl *counter.Claim) shape {
+	return shape{terms: cl.Terms, max: cl.Max, burst: cl.Burst, period: cl.Period}
+}
+
+// view is the counter as Redis last described it.
+type view struct {
+	at, reset       policy.Instant
+	cap, used       int64
+	granted, repaid int64
+	// freed is the part of used that has left the lease unspent since.
+	freed int64
+	// alone is the part of used that this enforcer admitted without Redis.
+	alone int64
+	// outdated says that the numbers or the counter are known to have changed.
+	outdated bool
+	// inherited says that the fallback counter has been brought down to this view.
+	inherited bool
+}
+
+// grant is units that a counter gave.
+type grant struct {
+	units       int64
+	epoch       ledger.Epoch
+	at, expires policy.Instant
+}
+
+// denial says that a need, and so any larger one, does not fit.
+type denial struct {
+	need         int64
+	until, retry policy.Instant
+}
+
+// demand is the units asked for in this span of a lease's life and in the one before.
+type demand struct {
+	since             policy.Instant
+	current, previous int64
+}
+
+func (d *demand) add(now policy.Instant, units int64) {
+	switch age := now.Sub(d.since); {
+	case age >= 2*counter.GrantLife:
+		*d = demand{since: now}
+	case age >= counter.GrantLife:
+		*d = demand{since: d.since.Add(counter.GrantLife), previous: d.current}
+	}
+	d.current = min(policy.MaxUnits, d.current+units)
+}
+
+// wish is the lease to ask for on top of a need: a little less than the last second's other checks
+// asked for, so that it is usually spent before it expires, in whole needs.
+func (d *demand) wish(now policy.Instant, need int64) int64 {
+	overlap := int64(min(counter.GrantLife, max(0, counter.GrantLife-now.Sub(d.since))) * 64 / counter.GrantLife)
+	others := max(0, d.current+d.previous*overlap/64-need)
+	return (others - others/8) / need * need
+}
+
+// draw decides a claim from the lease or a cached answer, if it can.
+func (a *account) draw(cl *claim, now policy.Instant) {
+	a.reshape(cl)
+	least := max(1, cl.Need)
+	switch {
+	case !cl.leasable:
+	case a.lease.units >= least && now.Add(spendMargin) < a.lease.expires:
+		a.lease.units -= cl.Need
+		cl.source, cl.grant = fromLease, a.lease
+		cl.grant.units = cl.Need
+	case cl.Need == 0 && !cl.gate && a.fresh(now):
+		cl.source = fromCache
+	case now < a.denial.until && least >= a.denial.need && cl.Mode != counter.Force:
+		cl.source, cl.over = fromCache, true
+		cl.retryAfter = a.denial.retry.Sub(now)
+	}
+	a.describe(cl, now)
+}
+
+// reshape drops what was granted or denied under other numbers.
+func (a *account) reshape(cl *claim) {
+	s := shapeOf(&cl.Claim)
+	if s == a.shape {
+		return
+	}
+	a.endLease()
+	a.shape, a.denial, a.view.outdated = s, denial{}, true
+	switch cl.Kind {
+	case counter.Quota:
+		a.view.cap = a.seen().Cap(cl.Terms)
+	case counter.Bucket:
+		a.view.cap = cl.Burst
+	default:
+		a.view.cap = cl.Max
+	}
+}
+
+func (a *account) fresh(now policy.Instant) bool {
+	return !a.view.outdated && now.Sub(a.view.at) < counter.GrantLife
+}
+
+// used leaves out what this enforcer took and did not spend.
+func (a *account) used() int64 { return max(0, a.view.used-a.lease.units-a.view.freed) }
+
+func (a *account) seen() allowance.Seen {
+	return allowance.Seen{At: a.view.at, Used: max(0, a.used()-a.view.alone), Granted: a.view.granted, Repaid: a.view.repaid}
+}
+
+func (a *account) describe(cl *claim, now policy.Instant) {
+	cl.fresh, cl.cap, cl.reset = a.fresh(now), a.view.cap, a.view.reset
+	cl.remaining = max(0, a.view.cap-a.used())
+	if cl.Kind != counter.Quota && now > a.view.reset && !cl.fresh {
+		cl.remaining = cl.cap
+	}
+}
+
+// observe takes in a result, unless a later one came first.
+func (a *account) observe(r *counter.Result, at policy.Instant, alone int64) {
+	if at < a.view.at && a.view.at.Sub(at) < counter.GrantLife {
+		return
+	}
+	a.view = view{at: at, reset: r.Reset, cap: r.Cap, used: r.Used, granted: r.Granted, repaid: r.Repaid, alone: alone}
+	for i := range a.spare {
+		a.view.freed += a.spare[i].Units
+	}
+}
+
+// keep adds unspent units, granted under the account's present shape, to the lease.
+func (a *account) keep(g grant) {
+	if g.units <= 0 {
+		return
+	}
+	switch lease := a.lease; {
+	case lease.units == 0:
+	case lease.epoch == g.epoch && (a.key.kind == counter.Quota || lease.at == g.at):
+		// A later grant in the same epoch shows that there was no seal in between, so its expiry
+		// is safe for the earlier units too.
+		g.units, g.at, g.expires = g.units+lease.units, max(g.at, lease.at), max(g.expires, lease.expires)
+	case lease.at > g.at:
+		a.discard(a.claim(), g, 0)
+		return
+	default:
+		a.endLease()
+	}
+	a.lease = g
+	a.shard.hold(a)
+}
+
+// takeBack undoes what a claim got from the lease or from Redis.
+func (a *account) takeBack(cl *counter.Claim, g grant, leasable bool, slot uint64) {
+	if leasable && a.shape == shapeOf(cl) {
+		a.keep(g)
+	} else {
+		a.discard(a.claimOf(cl.Max, cl.Burst, cl.Period), g, slot)
+	}
+}
+
+func (a *account) endLease() {
+	a.discard(a.claim(), a.lease, 0)
+	a.lease = grant{}
+}
+
+func (a *account) discard(under counter.Claim, g grant, slot uint64) {
+	if g.units <= 0 {
+		return
+	}
+	a.view.freed += g.units
+	a.spare = append(a.spare, counter.Change{Claim: under, Units: g.units, Epoch: g.epoch, At: g.at, Slot: slot})
+	a.shard.hold(a)
+}
+
+func (a *account) claim() counter.Claim { return a.claimOf(a.shape.max, a.shape.burst, a.shape.period) }
+
+func (a *account) claimOf(most, burst int64, period time.Duration) counter.Claim {
+	return counter.Claim{Kind: a.key.kind, AccountWindow: a.key.AccountWindow, Max: most, Burst: burst, Period: period}
+}
+
+// refunded drops a cached denial, after units went back to the counter.
+func (a *account) refunded() {
+	a.shard.mu.Lock()
+	defer a.shard.mu.Unlock()
+	a.refunds++
+	a.denial, a.view.outdated = denial{}, true
+}
