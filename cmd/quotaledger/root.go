@@ -42,6 +42,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newDevCommand(s),
 		newServeCommand(s),
+		newTokenCommand(),
 		group("policy", "Check, compare and release policies",
 			newPolicyCheckCommand(),
 			newPolicyDiffCommand(),

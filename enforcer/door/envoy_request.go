@@ -179,6 +179,10 @@ func (c *envoyCall) addEntry(r *policy.Request, key, value string) {
 // clients' headers and lets a call through when we answer with an error, so refusing an overlong
 // or binary value would let a client escape its limits by sending one.
 func fit(value string, most int) string {
+	// To a policy an empty value is an absent one, which no `per` limit counts.
+	if value == "" {
+		return "~"
+	}
 	text := len(value)
 	for i, r := range value {
 		if r < ' ' || r == 0x7f || r == utf8.RuneError {

@@ -21,6 +21,9 @@ type Config struct {
 	HTTP string `yaml:"http" env:"HTTP"`
 	// Access says who may call those two ports.
 	Access access.Config `yaml:",inline"`
+	// Token and GRPCTLS are how check and usage reach an enforcer that asks for credentials.
+	Token   string `yaml:"token,omitempty" env:"TOKEN"`
+	GRPCTLS TLS    `yaml:"grpc_tls,omitempty" envPrefix:"GRPC_TLS_"`
 
 	Redis    string `yaml:"redis,omitempty" env:"REDIS"`
 	RedisTLS TLS    `yaml:"redis_tls,omitempty" envPrefix:"REDIS_TLS_"`

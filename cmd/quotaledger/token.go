@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/goccy/go-yaml"
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/access"
+)
+
+func newTokenCommand() *cobra.Command {
+	var caller access.Caller
+	cmd := &cobra.Command{
+		Use:   "token NAME --role ROLE",
+		Short: "Make an access token, and the config that admits it",
+		Example: `  quotaledger token edge --role gateway
+  quotaledger token acme-portal --role tenant --tenant acme`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			caller.Name = args[0]
+			token, err := caller.NewToken()
+			if err != nil {
+				return usagef("%v", err)
+			}
+			config, err := yaml.Marshal(access.Config{Callers: []access.Caller{caller}})
+			if err != nil {
+				return err
+			}
+			// The token is not a comment in the YAML, where it would be pasted into the config with the rest.
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n\nGive that token to %s; it is stored nowhere. Add this to the server's config:\n\n%s", token, caller.Name, config)
+			return err
+		},
+	}
+	cmd.Flags().StringVar((*string)(&caller.Role), "role", "", fmt.Sprintf("`ROLE`, one of %v", access.Roles))
+	cmd.Flags().StringVar(&caller.Tenant, "tenant", "", "for the role tenant, the `TENANT` whose usage it reads")
+	return cmd
+}
