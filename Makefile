@@ -1,5 +1,6 @@
 # Developer tools are built into bin/tools, at the versions in tools/go.mod.
 TOOLS := $(CURDIR)/bin/tools
+GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto)
 # Extra flags for `go test`, such as -race or -run NAME.
 TESTFLAGS ?=
 
@@ -7,7 +8,7 @@ TESTFLAGS ?=
 STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/internal\/embedded/ {print $$1}')
 
-.PHONY: build run test test-real test-storeless lint generate
+.PHONY: build run test test-real test-storeless lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -30,8 +31,10 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	$(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 
-generate: $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto)
+generate: $(GENERATORS)
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
+
+tools: $(TOOLS)/golangci-lint $(GENERATORS)
 
 $(TOOLS)/%: tools/go.mod
 	cd tools && go build -ldflags='-s -w' -o $@ $$(go list tool | grep '/$*$$')
