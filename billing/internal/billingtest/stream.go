@@ -1,0 +1,120 @@
+package billingtest
+
+import (
+	"fmt"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Stream writes allowed decisions with running tallies, as an enforcer does, or an import's rows.
+type Stream struct {
+	ledger  *Ledger
+	name    string
+	seq     uint64
+	marker  *ledgerv1.Marker
+	tallies map[tally]*ledgerv1.Tally
+	pending []clickhouse.Delivery
+}
+
+type tally struct {
+	ledger.AccountWindow
+	day         policy.Day
+	terms       policy.Terms
+	approximate bool
+}
+
+// Enforcer returns an enforcer's stream. It has no markers, and so holds nothing up.
+func (l *Ledger) Enforcer() *Stream {
+	return &Stream{ledger: l, name: ledger.NewStreamName(), tallies: map[tally]*ledgerv1.Tally{}}
+}
+
+// Import records the opening marker of an import.
+func (l *Ledger) Import(from, to string) *Stream {
+	return l.Enforcer().Open(&ledgerv1.Marker{
+		StreamKind: ledgerv1.StreamKind_STREAM_KIND_IMPORT, Source: "usage.csv", SpanStartUs: int64(At(from)), SpanEndUs: int64(At(to)),
+	})
+}
+
+// Open records an opening marker.
+func (s *Stream) Open(marker *ledgerv1.Marker) *Stream {
+	s.marker = marker
+	s.mark(ledgerv1.MarkerKind_MARKER_KIND_OPEN)
+	return s
+}
+
+// Close records what is pending, and the closing marker.
+func (s *Stream) Close() { s.mark(ledgerv1.MarkerKind_MARKER_KIND_CLOSE) }
+
+func (s *Stream) mark(kind ledgerv1.MarkerKind) {
+	s.marker.Kind = kind
+	s.Add(&ledgerv1.Entry{TimeUs: s.ledger.now.Load(), Body: &ledgerv1.Entry_Marker{Marker: s.marker}}).Record()
+}
+
+// Add numbers an entry and keeps it for Record.
+func (s *Stream) Add(entry *ledgerv1.Entry) *Stream {
+	s.seq++
+	entry.Format, entry.Stream, entry.Seq, entry.Region, entry.Enforcer = ledger.Format, s.name, s.seq, "default", "edge-1"
+	Must(s.ledger.t, ledger.CheckEntry(entry))
+	s.pending = append(s.pending, clickhouse.Delivery{Entry: entry, SentAt: max(policy.Instant(entry.GetTimeUs()), policy.InstantOf(s.ledger.Now())).Time()})
+	return s
+}
+
+// Record stores what is pending.
+func (s *Stream) Record() {
+	s.ledger.t.Helper()
+	Must(s.ledger.t, s.ledger.Store.Record(s.ledger.t.Context(), s.pending))
+	s.pending = nil
+}
+
+// Call is one call that used some units of the requests meter.
+type Call struct {
+	Tenant, App string
+	At          policy.Instant
+	Units       int64
+	// Row makes it an imported row with that id.
+	Row      string
+	Degraded bool
+}
+
+// Use adds a plain call.
+func (s *Stream) Use(tenant, at string, units int64) *Stream {
+	return s.Call(Call{Tenant: tenant, At: At(at), Units: units})
+}
+
+// Call adds a call, charged to every quota that the policy applies to it.
+func (s *Stream) Call(c Call) *Stream {
+	s.ledger.t.Helper()
+	var m policy.Match
+	request := &policy.Request{Tenant: c.Tenant, App: c.App, Usage: map[string]int64{policy.Requests: c.Units}}
+	Must(s.ledger.t, s.ledger.History.Match(request, c.At, &m))
+	if m.Outcome != policy.OK {
+		Must(s.ledger.t, fmt.Errorf("%+v: %s", c, m.Outcome))
+	}
+	entry := &ledgerv1.Entry{TimeUs: int64(c.At), Tenant: c.Tenant, Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{
+		Allowed: true, Reason: "ok", Calls: 1, App: c.App, Plan: m.Plan, PolicyVersion: m.Version, Degraded: c.Degraded,
+	}}}
+	if c.Row != "" {
+		entry.Body = &ledgerv1.Entry_Imported{Imported: &ledgerv1.ImportedUsage{Id: c.Row, App: c.App}}
+	}
+	for _, a := range m.Limits {
+		if a.Limit.Kind != policy.Quota {
+			continue
+		}
+		account := ledger.Account{Tenant: a.Tenant, Limit: a.Limit.Name, Subject: a.Subject, Shadow: a.Limit.Mode == policy.Shadow}
+		key := tally{ledger.AccountWindow{Account: account, Window: a.Window}, a.Day, a.Terms, c.Degraded}
+		charge := ledger.NewCharge(key.AccountWindow, a.Day, a.Limit.Meter, a.Terms)
+		charge.Units, charge.Approximate, charge.Tally = a.Units, c.Degraded, ledger.NamedTally(ledger.ByRow, c.Row, a.Units)
+		if c.Row == "" {
+			charge.Tally = &ledgerv1.Tally{FirstSeq: s.seq + 1, Spent: a.Units}
+			if before := s.tallies[key]; before != nil {
+				charge.Tally = &ledgerv1.Tally{FirstSeq: before.GetFirstSeq(), Spent: before.GetSpent() + a.Units}
+			}
+			s.tallies[key] = charge.GetTally()
+		}
+		entry.Charges = append(entry.Charges, charge)
+	}
+	return s.Add(entry)
+}
