@@ -17,6 +17,7 @@ import (
 	"quotaledger/billing/internal/turn"
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
 )
 
 const paris = `
@@ -38,13 +39,18 @@ func busyWeek(t *testing.T) *bt.Ledger {
 	l := bt.New(t, "2026-03-01 12:00", paris)
 	enforcer := l.Enforcer()
 	for day := range 6 {
-		for tenant := range 3 {
-			at := bt.At("2026-03-28 12:00").Add(time.Duration(day) * 24 * time.Hour)
-			enforcer.Call(bt.Call{Tenant: fmt.Sprint("t", tenant), At: at, Units: int64(105 + 10*tenant)})
-		}
+		busyDay(enforcer, day)
 	}
 	enforcer.Record()
 	return l
+}
+
+func busyDay(enforcer *bt.Stream, day int) (noon policy.Instant) {
+	noon = bt.At("2026-03-28 12:00").Add(time.Duration(day) * 24 * time.Hour)
+	for tenant := range 3 {
+		enforcer.Call(bt.Call{Tenant: fmt.Sprint("t", tenant), At: noon, Units: int64(105 + 10*tenant)})
+	}
+	return noon
 }
 
 // facts are the events without what differs between two ledgers: times of emission and stream names.
@@ -65,10 +71,15 @@ func facts(l *bt.Ledger) []string {
 func TestEveryWayOfRunningGivesTheSameEvents(t *testing.T) {
 	t.Parallel()
 	const end = "2026-04-05"
-	daily := busyWeek(t)
-	for _, day := range []string{"2026-03-29", "2026-03-30", "2026-03-31", "2026-04-01", "2026-04-02", end, end} {
-		daily.Close(day)
+	daily := bt.New(t, "2026-03-01 12:00", paris)
+	enforcer := daily.Enforcer()
+	for day := range 6 {
+		noon := busyDay(enforcer, day)
+		enforcer.Record()
+		daily.Close(noon.String())
 	}
+	daily.Close(end)
+	daily.Close(end)
 	want := facts(daily)
 	if len(want) != 18+18+3 {
 		t.Fatalf("got %d events, want 18 statements, 18 alerts and 3 closes", len(want))
@@ -89,13 +100,13 @@ func TestEveryWayOfRunningGivesTheSameEvents(t *testing.T) {
 			}
 			billers.Wait()
 		},
-		"ClickHouse lost all that was emitted": func(_ *testing.T, l *bt.Ledger) {
-			l.Close("2026-04-01")
+		"ClickHouse lost all that was emitted": func(t *testing.T, l *bt.Ledger) {
+			l.Close("2026-04-03")
 			for _, table := range []string{"billing_event_records", "postings", "statement_revisions", "threshold_records", "billing_progress"} {
 				l.Exec(`TRUNCATE TABLE ` + table)
 			}
 			l.Advance(end)
-			_, err := l.NewBiller().Close(context.Background())
+			_, err := l.NewBiller().Close(t.Context())
 			bt.Must(t, err)
 		},
 		"a crash after each commit": func(t *testing.T, l *bt.Ledger) {

@@ -13,13 +13,16 @@ func TestVerifyCatchesEdits(t *testing.T) {
 	l := bt.New(t, "2026-03-01", borrowing)
 	row := bt.Call{Tenant: "acme", At: bt.At("2026-03-03 10:00"), Units: 7, Row: "r1"}
 	enforcer := l.Enforcer()
-	enforcer.Use("acme", "2026-03-02 10:00", 100).Use("acme", "2026-03-02 11:00", 30).Call(row).Call(row).Use("acme", "2026-04-02", 1).Record()
+	enforcer.Use("acme", "2026-03-02 10:00", 100).Use("acme", "2026-03-02 11:00", 30).Use("acme", "2026-04-02", 1).Record()
+	l.Import("2026-03-03", "2026-03-04").Call(row).Call(row).Close()
 	l.Close("2026-05-01")
 	// What comes after a close is outside its ranges, even a repeat that takes the place of a row within them.
 	row.At, row.Units = bt.At("2026-03-03 09:00"), 9
-	enforcer.Use("acme", "2026-03-02 12:00", 5).Call(row).Record()
+	enforcer.Use("acme", "2026-03-02 12:00", 5).Record()
+	l.Import("2026-03-03", "2026-03-04").Call(row).Close()
 	l.Verified()
 	l.Close("2026-05-02")
+	l.Want(`SELECT number, revision, toString(total) FROM postings FINAL ORDER BY 1, 2`, "1 1 50; 1 2 0.5; 2 1 49")
 	l.Verified()
 
 	for _, c := range []struct{ table, edit, want string }{

@@ -26,7 +26,9 @@ func (b *Books) Changes(ctx context.Context, since policy.Instant, visit func(Ch
 	return b.each(ctx, "changes to periods", `
 		SELECT tenant, true, toInt32(min(day)), toInt64(0) FROM tallies WHERE `+isNew+` AND NOT shadow AND tenant != '' GROUP BY tenant
 		UNION ALL
-		SELECT tenant, false, toInt32(0), toUnixTimestamp64Micro(min(time)) FROM adjustment_entries WHERE `+isNew+` AND amount != '' GROUP BY tenant`,
+		SELECT tenant, false, toInt32(0), toUnixTimestamp64Micro(min(time)) FROM adjustment_entries WHERE `+isNew+` AND amount != '' GROUP BY tenant
+		UNION ALL
+		SELECT tenant, false, toInt32(0), toUnixTimestamp64Micro(min(time)) FROM tenant_records WHERE `+isNew+` GROUP BY tenant`,
 		nil, []any{&c.Tenant, &c.IsDay, (*int32)(&c.Day), (*int64)(&c.At)}, func() error { visit(c); return nil })
 }
 
