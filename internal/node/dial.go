@@ -1,7 +1,9 @@
 package node
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -11,8 +13,8 @@ import (
 	"quotaledger/internal/config"
 )
 
-// Dial returns a connection to the enforcer at c.GRPC, with the config's token and TLS.
-func Dial(c config.Config) (*grpc.ClientConn, error) {
+// Dial returns a connection to the node that the config names, on which each call may take up to wait.
+func Dial(c config.Config, wait time.Duration) (*grpc.ClientConn, error) {
 	secure, err := c.GRPCTLS.Client()
 	if err != nil {
 		return nil, fmt.Errorf("grpc_tls: %w", err)
@@ -21,7 +23,12 @@ func Dial(c config.Config) (*grpc.ClientConn, error) {
 	if secure != nil {
 		transport = credentials.NewTLS(secure)
 	}
-	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
+	bound := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		ctx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		return invoke(ctx, method, request, reply, conn, options...)
+	}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(transport), grpc.WithUnaryInterceptor(bound)}
 	if c.Token != "" {
 		options = append(options, grpc.WithPerRPCCredentials(client.Token(c.Token)))
 	}

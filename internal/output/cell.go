@@ -14,8 +14,8 @@ const (
 	null kind = iota
 	text
 	number
-	// decimal is a number to people and spreadsheets, and a string in JSON, whose readers would round it.
-	decimal
+	// money is a number to people and spreadsheets, and a string in JSON, whose readers would round it.
+	money
 	// literal is already JSON.
 	literal
 )
@@ -41,7 +41,7 @@ func Int[N ~int | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64](n N) C
 func Number(digits string) Cell { return Cell{number, digits} }
 
 // Money is a decimal amount. It is a string in JSON.
-func Money(digits string) Cell { return Cell{decimal, digits} }
+func Money(digits string) Cell { return Cell{money, digits} }
 
 // Bool is true or false.
 func Bool(b bool) Cell { return Cell{literal, strconv.FormatBool(b)} }
@@ -61,7 +61,7 @@ func (c Cell) appendJSON(line []byte) []byte {
 	switch c.kind {
 	case null:
 		return append(line, "null"...)
-	case text, decimal:
+	case text, money:
 		quoted, _ := json.Marshal(c.value) // A string always encodes.
 		return append(line, quoted...)
 	default:
@@ -75,4 +75,12 @@ func (c Cell) forTerminal() string {
 		return c.value
 	}
 	return strconv.Quote(c.value)
+}
+
+// Duration is a length of time, spelled by Seconds.
+func Duration(d time.Duration) Cell { return Text(Seconds(d)) }
+
+// Seconds spells a duration as the JSON API does, to the millisecond: 1.5s.
+func Seconds(d time.Duration) string {
+	return strconv.FormatFloat(d.Round(time.Millisecond).Seconds(), 'f', -1, 64) + "s"
 }

@@ -128,7 +128,7 @@ func (r *Rows) writePage() {
 	var aligned []table.ColumnConfig
 	for i, name := range r.columns {
 		header[i] = Text(name).forTerminal()
-		if len(r.page) > 0 && (r.page[0][i].kind == number || r.page[0][i].kind == decimal) {
+		if len(r.page) > 0 && (r.page[0][i].kind == number || r.page[0][i].kind == money) {
 			aligned = append(aligned, table.ColumnConfig{Number: i + 1, Align: prettytext.AlignRight, AlignHeader: prettytext.AlignRight})
 		}
 	}

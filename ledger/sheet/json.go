@@ -81,6 +81,11 @@ func (o object) at(path string) json.RawMessage {
 }
 
 func scalar(value json.RawMessage) (string, error) {
+	// A logged HTTP header is a list, mostly of one.
+	var list []json.RawMessage
+	if bytes.HasPrefix(value, []byte("[")) && json.Unmarshal(value, &list) == nil && len(list) == 1 {
+		value = list[0]
+	}
 	switch {
 	case value == nil || string(value) == "null":
 		return "", nil

@@ -44,10 +44,16 @@ var headers = [attributeCells][]string{
 	traceCell:    {"trace_id"},
 }
 
-// logHeaders are tried next in an access log: what the gateways' own formats call the fields.
+// logHeaders are tried next in an access log: what the shipped gateway configs call the fields.
 var logHeaders = [attributeCells][]string{
-	idCell:    {"request_id"},
-	traceCell: {"request_id"},
+	timeCell:     {"StartUTC"},
+	tenantCell:   {"ClientUsername"},
+	idCell:       {"request_id", "resp_headers.X-Request-Id"},
+	methodCell:   {"request.method", "RequestMethod"},
+	pathCell:     {"request.uri", "RequestPath"},
+	statusCell:   {"DownstreamStatus"},
+	decisionCell: {"resp_headers.Quotaledger-Decision-Id", "request_Quotaledger-Decision-Id"},
+	traceCell:    {"request_id", "resp_headers.X-Request-Id"},
 }
 
 // ParseField returns the field of that name.

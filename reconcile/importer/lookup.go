@@ -2,12 +2,13 @@ package importer
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
+	"quotaledger/ledger"
 	"quotaledger/policy"
 )
 
@@ -67,23 +68,36 @@ func (j *job) allowedCalls(ctx context.Context, batch []row) (map[call]bool, err
 // awaitLedger waits until every decision that the log's calls may have had is in the ledger.
 // An enforcer can decide a little after the gateway gave up on it.
 func (j *job) awaitLedger(ctx context.Context, lastCall policy.Instant) error {
-	const lateAnswer, patience, poll = 2 * time.Second, 30 * time.Second, 200 * time.Millisecond
+	const lateAnswer, patience = 2 * time.Second, 30 * time.Second
+	var complete policy.Instant
+	var err error
+	caughtUp := await(ctx, patience, func() bool {
+		complete, err = j.Ledger.CompleteUpTo(ctx)
+		return err != nil || complete >= lastCall.Add(lateAnswer)
+	})
+	if !caughtUp {
+		return fmt.Errorf("the log runs to %s and the ledger is complete only up to %s, so a call could be billed twice; see `status`, and try again", lastCall, complete)
+	}
+	return err
+}
+
+// AwaitRecorded reports whether an import's rows were all in the views within the time given.
+func (im *Importer) AwaitRecorded(ctx context.Context, result Result, patience time.Duration) bool {
+	return result.Stream == "" || await(ctx, patience, func() bool {
+		streams, _ := im.Ledger.OpenStreams(ctx, result.Stream) // An error is a no.
+		return slices.ContainsFunc(streams, func(s ledger.Stream) bool { return s.Name == result.Stream && s.Closed && len(s.Gaps) == 0 })
+	})
+}
+
+func await(ctx context.Context, patience time.Duration, done func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var complete policy.Instant
-	for {
-		latest, err := j.Ledger.CompleteUpTo(ctx)
-		if complete = max(complete, latest); complete >= lastCall.Add(lateAnswer) {
-			return nil
-		}
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return fmt.Errorf("the log runs to %s and the ledger is complete only up to %s, so a call could be billed twice; see `status`, and try again", lastCall, complete)
-		} else if err != nil {
-			return err
-		}
+	for !done() {
 		select {
 		case <-ctx.Done():
-		case <-time.After(poll):
+			return false
+		case <-time.After(100 * time.Millisecond):
 		}
 	}
+	return true
 }

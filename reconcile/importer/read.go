@@ -126,7 +126,7 @@ func (j *job) entry(cells, attributes []string, match *policy.Match) (*ledgerv1.
 
 // refusals are the statuses with which a gateway turns a call away before its backend sees it.
 var refusals = []int{
-	http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests,
+	http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests,
 	http.StatusBadGateway, http.StatusServiceUnavailable,
 }
 

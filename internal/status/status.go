@@ -1,0 +1,175 @@
+// Package status looks at each part of a deployment, and says what is wrong and what to do about it.
+package status
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"quotaledger/internal/node"
+	"quotaledger/ledger"
+	"quotaledger/policy"
+)
+
+// State is how a part is doing.
+type State string
+
+// The states. Only Failing makes the status command fail.
+const (
+	OK      State = "ok"
+	Warning State = "warning"
+	Failing State = "failing"
+)
+
+// Finding is the state of one part.
+type Finding struct {
+	Part   string
+	State  State
+	Detail string
+}
+
+const (
+	// partWait bounds each look, so that one dead store does not hide the others.
+	partWait = 5 * time.Second
+	// Beyond these, a person should look.
+	maxLag  = 30 * time.Second
+	maxSkew = time.Second
+)
+
+// Look returns the findings for a config's stores and enforcer.
+func Look(ctx context.Context, stores *node.Stores, now func() time.Time) []Finding {
+	l := &look{stores: stores, now: now}
+	for _, part := range []struct {
+		name string
+		look func(context.Context) error
+	}{{"redis", l.redis}, {"kafka", l.kafka}, {"clickhouse", l.clickHouse}, {"enforcer", l.enforcer}} {
+		ctx, cancel := context.WithTimeout(ctx, partWait)
+		if err := part.look(ctx); err != nil {
+			l.add(part.name, Failing, err.Error())
+		}
+		cancel()
+	}
+	return l.findings
+}
+
+type look struct {
+	stores   *node.Stores
+	now      func() time.Time
+	findings []Finding
+}
+
+func (l *look) add(part string, state State, detail string) {
+	l.findings = append(l.findings, Finding{part, state, detail})
+}
+
+func (l *look) redis(ctx context.Context) error {
+	counters, err := l.stores.Counters(ctx)
+	if err != nil {
+		return err
+	}
+	proven, err := counters.Proven(ctx)
+	if err != nil {
+		return err
+	}
+	if proven {
+		l.add("redis", OK, counters.Address()+", proven")
+	} else {
+		l.add("redis", Warning, counters.Address()+" is unproven, so quota checks are degraded until a reconciler has proven it")
+	}
+	warning, err := counters.Eviction(ctx)
+	if err != nil {
+		return err
+	}
+	if warning != "" {
+		l.add("eviction", Warning, warning)
+	}
+	theirs, err := counters.Time(ctx)
+	if skew := l.now().Sub(theirs.Time()); err == nil && skew.Abs() > maxSkew {
+		l.add("clock", Warning, fmt.Sprintf("this machine is %s from Redis, whose clock stamps the ledger; run NTP on both", skew.Round(time.Millisecond)))
+	}
+	return err
+}
+
+func (l *look) kafka(ctx context.Context) error {
+	log, err := l.stores.Kafka(ctx)
+	if err != nil {
+		return err
+	}
+	l.add("kafka", OK, log.Config().String())
+	releases, err := l.stores.Releases(ctx)
+	if err != nil {
+		return err
+	}
+	latest, err := releases.Latest(ctx)
+	switch {
+	case err != nil:
+		return err
+	case latest == nil:
+		l.add("policy", Failing, "no release has been published, so enforcers refuse every call; see `policy publish`")
+	default:
+		l.add("policy", OK, fmt.Sprintf("release %d, effective %s", latest.Version, latest.Effective.Time().Format(time.RFC3339)))
+	}
+	return nil
+}
+
+func (l *look) clickHouse(ctx context.Context) error {
+	store, err := l.stores.ClickHouse(ctx)
+	if err != nil {
+		return err
+	}
+	watermarks, err := store.Watermarks(ctx)
+	if err != nil {
+		return err
+	}
+	l.add("clickhouse", OK, "answers")
+	if len(watermarks) == 0 {
+		l.add("watermark", Warning, "there is none yet; is a recorder running?")
+	}
+	for _, w := range watermarks {
+		lag := policy.InstantOf(l.now()).Sub(w.Time)
+		switch detail := fmt.Sprintf("region %s is complete up to %s, %s ago", w.Region, w.Time.Time().Format(time.RFC3339), lag.Round(100*time.Millisecond)); {
+		case w.Time == 0:
+			l.add("watermark", Warning, fmt.Sprintf("region %s has none yet; is its recorder running?", w.Region))
+		case lag > maxLag:
+			l.add("watermark", Warning, detail+"; `streams` shows what holds it")
+		default:
+			l.add("watermark", OK, detail)
+		}
+	}
+	streams, err := store.OpenStreams(ctx)
+	l.streams(streams)
+	return err
+}
+
+func (l *look) streams(open []ledger.Stream) {
+	for _, s := range open {
+		if len(s.OpenGaps()) > 0 {
+			l.add("streams", Warning, fmt.Sprintf("stream %s of %s lacks entries; `verify` names them", s.Name, s.Enforcer))
+		}
+		if s.PolicyStale {
+			l.add("streams", Warning, fmt.Sprintf("enforcer %s has a stale policy: it cannot reach the releases topic", s.Enforcer))
+		}
+	}
+	l.add("streams", OK, fmt.Sprintf("%d open", len(open)))
+}
+
+// enforcer only warns: the config may be that of a machine with no enforcer.
+func (l *look) enforcer(ctx context.Context) error {
+	address := l.stores.Config.GRPC
+	conn, err := node.Dial(l.stores.Config, partWait)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	switch health, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); {
+	case err != nil:
+		l.add("enforcer", Warning, "none answers at "+address)
+	case health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
+		l.add("enforcer", Warning, address+" is not ready; its /readyz says why")
+	default:
+		l.add("enforcer", OK, address+", ready")
+	}
+	return nil
+}
