@@ -3,6 +3,7 @@ package door
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,12 +59,20 @@ func (w *writer) responseHeader(name string, text []byte) {
 	w.close(header)
 }
 
+// passed reports whether a descriptor had room. Under quota_mode it may have none in an allowed call.
+func (c *envoyCall) passed(part *enforcer.PartStatus) bool {
+	return part.Reason == enforcer.ReasonOK && !slices.ContainsFunc(part.Limits, func(i int) bool {
+		l := &c.answer.Limits[i]
+		return l.Over && l.Limit.QuotaMode && l.Limit.Mode == policy.Enforce
+	})
+}
+
 // writeStatus writes the fields of a DescriptorStatus.
 func (c *envoyCall) writeStatus(i int) {
 	const code, currentLimit, limitRemaining, durationUntilReset = 1, 2, 3, 4
 	a, w := &c.answer, &c.out
 	part := &a.Parts[i]
-	w.number(code, envoyCode(part.Reason == enforcer.ReasonOK))
+	w.number(code, envoyCode(c.passed(part)))
 	switch {
 	// Envoy can turn a status into X-RateLimit headers, so what a plan hides is hidden here too.
 	case hidesNumbers(a), a.Reason == enforcer.ReasonUnavailable:
@@ -144,7 +153,7 @@ func (c *envoyCall) passedMetadata() (*structpb.Struct, error) {
 	for _, part := range c.answer.Parts {
 		for _, i := range part.Limits {
 			limit := c.answer.Limits[i].Limit
-			if limit.Metadata == nil || part.Reason != enforcer.ReasonOK {
+			if limit.Metadata == nil || !c.passed(&part) {
 				continue
 			}
 			next := new(structpb.Struct)

@@ -44,7 +44,9 @@ func newSite(t *testing.T, g *Guard) *site {
 	t.Helper()
 	admitted := status.Error(codes.Aborted, "admitted")
 	s := &site{mux: g.NewMux(), server: grpc.NewServer(slices.Concat(door.ServerOptions(), g.ServerOptions(), []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) { return nil, admitted }),
+		grpc.ChainUnaryInterceptor(func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) {
+			return nil, admitted
+		}),
 		grpc.ChainStreamInterceptor(func(any, grpc.ServerStream, *grpc.StreamServerInfo, grpc.StreamHandler) error { return admitted }),
 	})...)}
 	doors, probes := door.New(nil, door.Options{}), door.NewProbes(nil, prometheus.NewRegistry())
