@@ -112,7 +112,7 @@ func (p *Proposal) Approve(trust Trust, approver Key, now policy.Instant) (Signe
 	if approver.ID() == author.KeyID {
 		return author, fmt.Errorf("this key of %s signed the proposal: another person must approve it", author.Name)
 	}
-	key, err := trust.signer(approver.ID(), Approver, now)
+	key, err := trust.Signer(approver, Approver, now)
 	if err != nil {
 		return author, err
 	}
@@ -156,12 +156,15 @@ func (p *Proposal) Encode() ([]byte, error) {
 	return append(append(text, separator...), p.Document...), nil
 }
 
+// ErrNotProposal marks a file that has no proposal's header.
+var ErrNotProposal = errors.New("is not a proposal: make one from a policy with `quotaledger policy propose`")
+
 // DecodeProposal reads what Encode wrote. name is the file, for messages.
 func DecodeProposal(name string, text []byte) (*Proposal, error) {
 	top, document, found := bytes.Cut(normalize(text), []byte(separator))
 	var h header
 	if err := json.Unmarshal(top, &h); err != nil || !found || h.Format == 0 {
-		return nil, fmt.Errorf("%s is not a proposal: make one from a policy with `quotaledger policy propose`", name)
+		return nil, fmt.Errorf("%s %w", name, ErrNotProposal)
 	}
 	if err := checkFormat(h.Format); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)

@@ -129,26 +129,30 @@ func (l *Log) Publish(ctx context.Context, p *Proposal, now policy.Instant) (*Re
 }
 
 // ProposeRollback signs a release that brings back the policy of an earlier version; 0 stands for the
-// latest release's rollback pointer. That one can be published as it is, and any other needs an approval.
-func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string, author Key, now policy.Instant) (*Proposal, error) {
+// latest release's rollback pointer. Only that one is approved already.
+func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string, author Key, now policy.Instant) (p *Proposal, approved bool, err error) {
 	latest, err := l.Latest(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if latest == nil || version == 0 && latest.RollbackTo == 0 {
-		return nil, errors.New("there is no earlier release to roll back to")
+		return nil, false, errors.New("there is no earlier release to roll back to")
 	}
 	if version == 0 {
 		version = latest.RollbackTo
 	}
+	if version == latest.Version {
+		return nil, false, fmt.Errorf("version %d is the latest release already", version)
+	}
 	target, err := l.Find(ctx, version)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	return Propose(latest, Draft{
+	p, err = Propose(latest, Draft{
 		Name: fmt.Sprintf("release %d", version), Document: target.Document, Restores: version,
 		Reason: reason, Impact: fmt.Sprintf("brings back the policy of version %d", version),
 	}, author, now)
+	return p, version == latest.RollbackTo, err
 }
 
 // Find returns the release of a version.

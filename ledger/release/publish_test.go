@@ -58,21 +58,21 @@ func TestALargePolicyIsChunkedAndAChangeToItIsSmall(t *testing.T) {
 func TestOneKeyRollsBackOneStepAndNoFurther(t *testing.T) {
 	m := newTeam(t, storetest.Kafka(t))
 	m.publish(document(1))
-	_, err := m.log.ProposeRollback(m.ctx, 0, "oops", m.bob, now())
+	_, _, err := m.log.ProposeRollback(m.ctx, 0, "oops", m.bob, now())
 	wantError(t, err, "no earlier release")
 	m.publish(document(2))
 	m.publish(document(3))
 
-	far, err := m.log.ProposeRollback(m.ctx, 1, "oops", m.bob, now())
+	far, farApproved, err := m.log.ProposeRollback(m.ctx, 1, "oops", m.bob, now())
 	m.must(err)
 	_, err = m.log.Publish(m.ctx, far, now())
 	wantError(t, err, "nobody has approved it")
 
-	near, err := m.log.ProposeRollback(m.ctx, 0, "oops", m.bob, now())
+	near, nearApproved, err := m.log.ProposeRollback(m.ctx, 0, "oops", m.bob, now())
 	m.must(err)
 	r, err := m.log.Publish(m.ctx, near, now())
 	m.must(err)
-	if r.Version != 4 || r.Restores != 2 || r.RollbackTo != 3 || !bytes.Equal(r.Document, document(2)) {
+	if farApproved || !nearApproved || r.Version != 4 || r.Restores != 2 || r.RollbackTo != 3 || !bytes.Equal(r.Document, document(2)) {
 		t.Errorf("got %+v", r)
 	}
 

@@ -20,7 +20,7 @@ import (
 const format = 1
 
 // maxDocumentBytes bounds a policy's text.
-const maxDocumentBytes = 64 << 20
+const maxDocumentBytes = policy.MaxBytes
 
 // DefaultTTL is how long an enforcer may go without word from the log before its release is stale.
 const DefaultTTL = time.Hour

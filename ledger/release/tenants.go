@@ -17,7 +17,7 @@ const batchRecords = 500
 // PublishTenants checks all the records, and then signs them and appends them to the tenants topic.
 // After an error from Kafka some may have arrived; publishing the same records again is safe.
 func (l *Log) PublishTenants(ctx context.Context, key Key, now policy.Instant, records ...policy.TenantRecord) error {
-	if _, err := l.trust.signer(key.ID(), Tenants, now); err != nil {
+	if _, err := l.trust.Signer(key, Tenants, now); err != nil {
 		return err
 	}
 	var values [][]byte

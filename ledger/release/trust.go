@@ -101,6 +101,12 @@ func (t Trust) check() error {
 	return nil
 }
 
+// Signer returns who holds a key, if it could sign in a role at an instant.
+func (t Trust) Signer(key Key, role Role, at policy.Instant) (Signer, error) {
+	trusted, err := t.signer(key.ID(), role, at)
+	return Signer{Name: trusted.Name, KeyID: key.ID()}, err
+}
+
 // signer returns the key with that id, if it could sign in a role at an instant.
 func (t Trust) signer(id string, role Role, at policy.Instant) (TrustedKey, error) {
 	i := slices.IndexFunc(t, func(key TrustedKey) bool { return keyID(key.Public) == id })

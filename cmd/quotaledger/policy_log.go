@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/ledger/release"
+)
+
+func newPolicyLogCommand(s *settings) *cobra.Command {
+	var ignored bool
+	cmd := &cobra.Command{
+		Use:   "log",
+		Short: "List the releases, oldest first",
+		Example: `  quotaledger policy log
+  quotaledger policy log --format json
+  quotaledger policy log --ignored`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().BoolVar(&ignored, "ignored", false, "list the records that count for nothing instead, and why")
+	format := formatFlag(cmd)
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		log, err := stores.Releases(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if ignored {
+			rows := output.New(cmd.OutOrStdout(), *format, "offset", "logged_at", "cause")
+			_, err := log.Walk(cmd.Context(), nil, func(i release.Ignored) {
+				rows.Add(output.Int(i.Offset), output.Time(i.Logged.Time()), output.Text(i.Cause.Error()))
+			})
+			return errors.Join(err, rows.Close())
+		}
+		columns := []string{
+			"version", "effective_at", "stage", "author", "approver", "restores", "reason",
+			"impact", "published_at", "ttl", "rollback_to", "checksum", "bytes", "delta",
+		}
+		if *format == output.Table {
+			columns = columns[:7] // What fits a terminal.
+		}
+		rows, skipped := output.New(cmd.OutOrStdout(), *format, columns...), 0
+		_, err = log.Walk(cmd.Context(), func(r *release.Release) {
+			rows.Add([]output.Cell{
+				output.Int(r.Version), output.Time(r.Effective.Time()), output.Text(r.Stage()), output.Text(r.Author.Name),
+				textOrNull(r.Approver.Name), countOrNull(r.Restores), output.Text(r.Reason),
+				output.Text(r.Impact), output.Time(r.Published.Time()), output.Text(r.TTL.String()), countOrNull(r.RollbackTo),
+				output.Text(r.Checksum.String()), output.Int(r.Bytes), output.Bool(r.Delta),
+			}[:len(columns)]...)
+		}, func(release.Ignored) { skipped++ })
+		err = errors.Join(err, rows.Close())
+		if skipped > 0 {
+			cmd.PrintErrf("Records that count for nothing: %d; --ignored says why.\n", skipped)
+		}
+		return err
+	})
+	return cmd
+}
+
+func newPolicyShowCommand(s *settings) *cobra.Command {
+	return &cobra.Command{
+		Use:   "show [VERSION]",
+		Short: "Print the policy of the latest release, or of an earlier one",
+		Example: `  quotaledger policy show 12
+  quotaledger policy diff <(quotaledger policy show) policy.yaml`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+			find := (*release.Log).Latest
+			if len(args) == 1 {
+				version, err := strconv.ParseUint(args[0], 10, 32)
+				if err != nil {
+					return usagef("%q is not a version: give its number, from `quotaledger policy log`", args[0])
+				}
+				find = func(log *release.Log, ctx context.Context) (*release.Release, error) {
+					return log.Find(ctx, uint32(version))
+				}
+			}
+			log, err := stores.Releases(cmd.Context())
+			if err != nil {
+				return err
+			}
+			found, err := find(log, cmd.Context())
+			if err != nil || found == nil {
+				return cmp.Or(err, errNoRelease)
+			}
+			_, err = cmd.OutOrStdout().Write(found.Document)
+			return err
+		}),
+	}
+}
+
+var errNoRelease = errors.New("no release is published, or none that keys.trusted vouches for; `quotaledger policy log --ignored` tells which")

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+)
+
+func newPolicyPublishCommand(s *settings) *cobra.Command {
+	var draft draftFlags
+	var approverKey string
+	cmd := &cobra.Command{
+		Use:   "publish PROPOSAL|FILE",
+		Short: "Put an approved proposal in force",
+		Long: `Put an approved proposal in force. That needs no key, and doing it twice is safe.
+Whoever holds both an author's and an approver's key may instead give a policy FILE and
+--reason, to propose, approve and publish at once.`,
+		Example: `  quotaledger policy publish policy.proposal
+  quotaledger policy publish policy.yaml --reason "First release" --key alice.key --approver-key bob.key`,
+		Args: cobra.ExactArgs(1),
+		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+			text, err := readPolicyText(args[0])
+			if err != nil {
+				return err
+			}
+			proposal, err := release.DecodeProposal(args[0], text)
+			switch {
+			case errors.Is(err, release.ErrNotProposal) && draft.reason != "":
+				if proposal, err = draft.propose(cmd, stores, args[0], text); err == nil {
+					_, err = approve(stores, proposal, approverKey, "--approver-key")
+				}
+			case errors.Is(err, release.ErrNotProposal):
+				return fmt.Errorf("%w, or add --reason if you hold both keys", err)
+			case err == nil && (draft != draftFlags{} || approverKey != ""):
+				return usagef("%s is signed already, so no flag can change it", args[0])
+			}
+			if errors.Is(err, errUnchanged) {
+				fmt.Fprintf(cmd.OutOrStdout(), "%v.\n", err)
+				return nil
+			} else if err != nil {
+				return err
+			}
+			return publish(cmd, stores, proposal)
+		}),
+	}
+	draft.add(cmd)
+	cmd.Flags().StringVar(&approverKey, "approver-key", "", "the approver's key `FILE` (default keys.approver in the config)")
+	return cmd
+}
+
+func publish(cmd *cobra.Command, stores *node.Stores, proposal *release.Proposal) error {
+	// Again, because tenants may have moved to a plan since the proposal dropped it.
+	if err := review(cmd, stores, proposal); err != nil {
+		return err
+	}
+	log, err := stores.Releases(cmd.Context())
+	if err != nil {
+		return err
+	}
+	published, err := log.Publish(cmd.Context(), proposal, policy.InstantOf(time.Now()))
+	if err != nil {
+		return err
+	}
+	var restores string
+	if published.Restores != 0 {
+		restores = fmt.Sprintf(", with the policy of version %d", published.Restores)
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Published version %d%s, effective %s.\n", published.Version, restores, published.Effective.Time().Format(time.RFC3339))
+	return nil
+}
+
+func newPolicyRollbackCommand(s *settings) *cobra.Command {
+	var to uint32
+	var reason, keyPath, approverKey, out string
+	cmd := &cobra.Command{
+		Use:   "rollback",
+		Short: "Bring back the previous policy, as a new release",
+		Long: `Bring back the previous policy, as a new release. One author's key is enough, because going
+back was approved with the release. Going further back, with --to, needs an approval.`,
+		Example: `  quotaledger policy rollback --key alice.key --reason "Denials doubled"
+  quotaledger policy rollback --key alice.key --to 12 --out rollback.proposal`,
+		Args: cobra.NoArgs,
+		RunE: s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+			key, err := signingKey(cmp.Or(keyPath, stores.Config.Keys.Author), release.Author, "--key")
+			if err != nil {
+				return err
+			}
+			log, err := stores.Releases(cmd.Context())
+			if err != nil {
+				return err
+			}
+			proposal, approved, err := log.ProposeRollback(cmd.Context(), to, reason, key, policy.InstantOf(time.Now()))
+			switch {
+			case err != nil:
+				return err
+			case out != "":
+				return handOver(cmd, proposal, out)
+			case !approved && cmp.Or(approverKey, stores.Config.Keys.Approver) == "":
+				return fmt.Errorf("going back to version %d needs an approval: pass --out FILE for someone to approve, or --approver-key FILE", to)
+			case !approved:
+				if _, err := approve(stores, proposal, approverKey, "--approver-key"); err != nil {
+					return err
+				}
+			}
+			return publish(cmd, stores, proposal)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.Uint32Var(&to, "to", 0, "the `VERSION` to bring back (default the latest release's rollback pointer)")
+	flags.StringVar(&reason, "reason", "rollback", "why, as `TEXT`")
+	flags.StringVar(&keyPath, "key", "", "the author's key `FILE` (default keys.author in the config)")
+	flags.StringVar(&approverKey, "approver-key", "", "the approver's key `FILE`, for --to (default keys.approver in the config)")
+	flags.StringVar(&out, "out", "", "write a proposal to `FILE`, and publish nothing")
+	return cmd
+}

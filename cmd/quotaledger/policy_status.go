@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/ledger"
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+)
+
+func newPolicyStatusCommand(s *settings) *cobra.Command {
+	var wait time.Duration
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the release that each enforcer has in force",
+		Example: `  quotaledger policy status
+  quotaledger policy publish policy.proposal && quotaledger policy status --wait 30s`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().DurationVar(&wait, "wait", 0, "wait this long for every enforcer to have the release in force, and exit 1 if one does not")
+	format := formatFlag(cmd)
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		deadline := time.Now().Add(wait)
+		status, err := readCoverage(cmd.Context(), stores)
+		for err == nil && !status.complete() && time.Now().Before(deadline) {
+			time.Sleep(250 * time.Millisecond)
+			status, err = readCoverage(cmd.Context(), stores)
+		}
+		if err != nil {
+			return err
+		}
+		rows := output.New(cmd.OutOrStdout(), *format, "enforcer", "region", "stream", "version", "current", "stale", "heard_at")
+		for _, e := range status.enforcers {
+			rows.Add(output.Text(e.Enforcer), output.Text(e.Region), output.Text(e.Name), output.Int(e.PolicyVersion),
+				output.Bool(e.PolicyVersion == status.inForce), output.Bool(e.PolicyStale), output.Time(e.LastTime.Time()))
+		}
+		if err := rows.Close(); err != nil {
+			return err
+		}
+		cmd.PrintErrf("Version %d is in force at %d of %d enforcers.\n", status.inForce, status.current(), len(status.enforcers))
+		if status.due != nil {
+			cmd.PrintErrf("Version %d takes effect at %s.\n", status.due.Version, status.due.Effective)
+		}
+		if wait > 0 && !status.complete() {
+			return fmt.Errorf("after %s, version %d is not in force everywhere", wait, status.inForce)
+		}
+		return nil
+	})
+	return cmd
+}
+
+// coverage is what the log says should be in force, and what the enforcers' heartbeats say is.
+type coverage struct {
+	inForce   uint32
+	due       *release.Release
+	enforcers []ledger.Stream
+}
+
+func (c coverage) current() (n int) {
+	for _, e := range c.enforcers {
+		if e.PolicyVersion == c.inForce {
+			n++
+		}
+	}
+	return n
+}
+
+func (c coverage) complete() bool { return len(c.enforcers) > 0 && c.current() == len(c.enforcers) }
+
+func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err error) {
+	log, logErr := stores.Releases(ctx)
+	store, err := stores.ClickHouse(ctx)
+	if err := errors.Join(logErr, err); err != nil {
+		return c, err
+	}
+	now := policy.InstantOf(time.Now())
+	latest, err := log.Walk(ctx, func(r *release.Release) {
+		if r.Trial == nil && (r.Effective <= now || c.inForce == 0) {
+			c.inForce, c.due = r.Version, nil
+		} else if r.Trial == nil {
+			c.due = r
+		}
+	}, nil)
+	if err != nil {
+		return c, err
+	} else if latest == nil {
+		return c, errNoRelease
+	}
+	streams, err := store.OpenStreams(ctx)
+	c.enforcers = slices.DeleteFunc(streams, func(s ledger.Stream) bool { return s.Enforcer == "" || s.Closed })
+	return c, err
+}

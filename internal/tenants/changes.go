@@ -1,0 +1,127 @@
+// Package tenants checks changes to tenants against the policy and the records so far, one at a
+// time or a file at once, and leaves out those that would change nothing.
+package tenants
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"quotaledger/ledger/sheet"
+	"quotaledger/policy"
+)
+
+// Changes collects the records to publish. It adds each to its History, which must be the caller's own copy.
+type Changes struct {
+	History *policy.History
+	Now     policy.Instant
+	// Calendar reads dates. Where it has no zone, they are in the tenant's.
+	Calendar sheet.Calendar
+
+	// Records are those to publish, and Unchanged counts those left out.
+	Records   []policy.TenantRecord
+	Unchanged int
+}
+
+// Add checks a change that starts at a time as a person writes it, or now if that is empty.
+func (c *Changes) Add(r policy.TenantRecord, at string) error {
+	r, err := c.resolve(r, at)
+	if err != nil {
+		return err
+	}
+	if err := c.add(r, at != ""); err != nil {
+		return err
+	}
+	return c.checkPlanned(r)
+}
+
+// resolve returns the record with its time, spelled as the policy spells things.
+func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord, error) {
+	if c.History.Latest() == nil {
+		return r, errors.New("no policy is published yet, so there are no plans: run `quotaledger policy publish` first")
+	}
+	if r == (policy.TenantRecord{Tenant: r.Tenant}) {
+		return r, errors.New("nothing is set: give a plan, timezone, billing day, status or home")
+	}
+	r.Tenant, r.Home, r.Status = policy.Normalize(r.Tenant), policy.Normalize(r.Home), policy.Status(strings.ToLower(string(r.Status)))
+	if r.At = c.Now; at != "" {
+		if err := r.Validate(); err != nil {
+			return r, err
+		}
+		calendar := c.Calendar
+		if calendar.Zone == nil {
+			known, _ := c.History.Tenant(r.Tenant, policy.Forever)
+			calendar.Zone, _ = time.LoadLocation(cmp.Or(r.Timezone, known.Timezone)) // Both were validated.
+		}
+		t, err := calendar.Time(at)
+		if err != nil {
+			return r, fmt.Errorf("at: %w", err)
+		}
+		r.At = policy.InstantOf(t)
+	}
+	// A plan must exist when the record starts, and must not be about to go.
+	for _, release := range []*policy.Release{c.History.At(max(r.At, c.Now)), c.History.Latest()} {
+		r.Plan = planNamed(release.Policy, r.Plan)
+		if err := release.Policy.CheckRecord(r); err != nil {
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+// planNamed forgives letter case where only one plan can be meant.
+func planNamed(p *policy.Policy, name string) string {
+	if name = policy.Normalize(name); name == "" || p.Plan(name) != nil {
+		return name
+	}
+	if alike := slices.DeleteFunc(p.PlanNames(), func(plan string) bool { return !strings.EqualFold(plan, name) }); len(alike) == 1 {
+		return alike[0]
+	}
+	return name
+}
+
+func (c *Changes) add(r policy.TenantRecord, dated bool) error {
+	records := c.History.Records(r.Tenant)
+	state, _ := c.History.Tenant(r.Tenant, r.At)
+	if slices.Contains(records, r) && !holds(state, r) {
+		return fmt.Errorf("%s already has this record, and a later one for the same instant overrides it: date the change a second later", r.Tenant)
+	}
+	// What only the policy's tenants section says is not yet the tenant's own, and would go with that section.
+	var own policy.TenantRecord
+	for _, earlier := range records {
+		if earlier.Release == 0 && earlier.At <= r.At {
+			own = merge(own, earlier)
+		}
+	}
+	if slices.Contains(records, r) || !dated && holds(state, r) && holds(own, r) {
+		c.Unchanged++
+		return nil
+	}
+	c.Records = append(c.Records, r)
+	return c.History.AddRecord(r)
+}
+
+// checkPlanned catches a mistyped name, which would make a tenant that can do nothing.
+func (c *Changes) checkPlanned(r policy.TenantRecord) error {
+	planned := slices.ContainsFunc(c.History.Records(r.Tenant), func(r policy.TenantRecord) bool { return r.Plan != "" })
+	if !planned && c.History.Latest().Policy.DefaultPlan == "" {
+		return fmt.Errorf("there is no tenant %q, and the policy has no default_plan: check the name, or give a plan", r.Tenant)
+	}
+	return nil
+}
+
+func merge(state, change policy.TenantRecord) policy.TenantRecord {
+	state.Plan, state.Timezone = cmp.Or(change.Plan, state.Plan), cmp.Or(change.Timezone, state.Timezone)
+	state.BillingDay, state.Status = cmp.Or(change.BillingDay, state.BillingDay), cmp.Or(change.Status, state.Status)
+	state.Home = cmp.Or(change.Home, state.Home)
+	return state
+}
+
+// holds reports whether a state already has all that a change sets.
+func holds(state, change policy.TenantRecord) bool {
+	state.Home = cmp.Or(state.Home, "any")
+	return merge(state, change) == state
+}

@@ -1,0 +1,89 @@
+package tenants
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"quotaledger/ledger/sheet"
+	"quotaledger/policy"
+)
+
+// maxFaults is how many bad rows are named before reading stops.
+const maxFaults = 20
+
+var columns = []sheet.Column{
+	{Names: []string{"tenant", "tenant_id", "id"}, Required: true},
+	{Names: []string{"plan"}},
+	{Names: []string{"timezone", "tz"}},
+	{Names: []string{"billing_day"}},
+	{Names: []string{"status"}},
+	{Names: []string{"home"}},
+	{Names: []string{"at", "time", "date", "since"}},
+}
+
+// AddFile adds a change for each row of a table, and names every bad row by its line.
+// After an error none of the changes should be published.
+func (c *Changes) AddFile(file io.Reader, name string) error {
+	table, err := sheet.Open(file, name, columns)
+	if err != nil {
+		return err
+	}
+	type moment struct {
+		tenant string
+		at     policy.Instant
+	}
+	type row struct {
+		line   int
+		record policy.TenantRecord
+	}
+	var rows []row
+	var faults []error
+	earlier := map[moment]int{}
+	for len(faults) < maxFaults {
+		next, err := table.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if _, oneRow := errors.AsType[*sheet.RowError](err); oneRow {
+			faults = append(faults, err)
+			continue
+		} else if err != nil {
+			return errors.Join(append(faults, err)...)
+		}
+		r, dated, err := c.readRow(next.Cells)
+		if i, twice := earlier[moment{r.Tenant, r.At}]; err == nil && twice && rows[i].record != r {
+			err = fmt.Errorf("line %d says something else of %s for the same time: keep one, or date them apart", rows[i].line, r.Tenant)
+		}
+		if err == nil {
+			err = c.add(r, dated)
+		}
+		if err != nil {
+			faults = append(faults, table.At(next.Line, err))
+			continue
+		}
+		earlier[moment{r.Tenant, r.At}], rows = len(rows), append(rows, row{next.Line, r})
+	}
+	// Last, because the row that gives a tenant its plan may come after another of its rows.
+	for _, r := range rows {
+		if err := c.checkPlanned(r.record); err != nil && len(faults) < maxFaults {
+			faults = append(faults, table.At(r.line, err))
+		}
+	}
+	if len(faults) == 0 && len(rows) == 0 {
+		return fmt.Errorf("%s has no rows", name)
+	}
+	return errors.Join(faults...)
+}
+
+func (c *Changes) readRow(cells []string) (r policy.TenantRecord, dated bool, err error) {
+	r = policy.TenantRecord{Tenant: cells[0], Plan: cells[1], Timezone: cells[2], Status: policy.Status(cells[4]), Home: cells[5]}
+	if cells[3] != "" {
+		day, err := sheet.DecimalMark("").Int(cells[3])
+		if err != nil || day < 1 || day > 31 {
+			return r, false, fmt.Errorf("billing_day is %q, and must be from 1 to 31", cells[3])
+		}
+		r.BillingDay = int(day)
+	}
+	r, err = c.resolve(r, cells[6])
+	return r, cells[6] != "", err
+}
