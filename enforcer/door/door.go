@@ -29,6 +29,10 @@ type Options struct {
 	// EnvoyMetadata repeats the request's domain and descriptors in Envoy's dynamic metadata, as
 	// envoyproxy/ratelimit does under RESPONSE_DYNAMIC_METADATA. It costs CPU on every check.
 	EnvoyMetadata bool
+	// EnvoyHitsHappened takes a descriptor's own hits_addend as usage that has happened, which is
+	// recorded even past a limit. It is for an Envoy that sends one only under apply_on_stream_done,
+	// and whose config cannot be given the key that says so.
+	EnvoyHitsHappened bool
 	// Metrics receives the doors' metrics, unless it is nil.
 	Metrics prometheus.Registerer
 }

@@ -36,6 +36,8 @@ type envoyCall struct {
 	domain  string
 	parts   []enforcer.Part
 	options enforcer.Options
+	// ownHits says that a descriptor spends a hits_addend of its own.
+	ownHits bool
 
 	descriptors []descriptorMemory
 	keys        []byte
@@ -63,6 +65,7 @@ func (s *envoyService) decide(ctx context.Context, call *envoyCall) (encoded, er
 	start := time.Now()
 	err := call.readRequest()
 	if err == nil {
+		call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
 		err = s.enforcer.CheckParts(ctx, call.parts, call.options, &call.answer)
 	}
 	if err == nil {

@@ -53,6 +53,7 @@ type descriptorMemory struct {
 // readRequest turns the RateLimitRequest in c.wire into a part for each descriptor.
 func (c *envoyCall) readRequest() error {
 	c.domain, c.parts, c.options = "", c.parts[:0], enforcer.Options{NeverSettles: true}
+	c.ownHits = false
 	var malformed bool
 	var hits uint32
 	descriptors := 0
@@ -120,7 +121,7 @@ func (c *envoyCall) readDescriptor(r reader, requestHits uint32) *policy.FieldEr
 			}
 		case 3<<3 | delimited:
 			hits = readWrapped(r.nested())
-			part.Look = hits == 0
+			part.Look, c.ownHits = hits == 0, c.ownHits || hits > 0
 		case 4<<3 | varint:
 			part.Refund = r.number != 0
 		}

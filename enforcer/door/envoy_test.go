@@ -138,6 +138,14 @@ func TestEnvoyKeysFillTheChecksFields(t *testing.T) {
 	s.expect(s.http("GET", "/v1/usage?tenant=writer", ""), 200, `"used":"1200"`, `"excess":"200"`)
 }
 
+func TestEnvoyReportsAfterTheCallCountPastTheLimit(t *testing.T) {
+	s := serve(t, edge, Options{EnvoyHitsHappened: true})
+	s.leaves(s.envoy(9, entries("ip", "a")), codeOver, 5)
+	s.leaves(s.envoy(0, adding(0, entries("ip", "a"))), codeOK, 5)
+	s.envoy(0, adding(9, entries("ip", "a")))
+	s.leaves(s.envoy(0, adding(0, entries("ip", "a"))), codeOver, 0)
+}
+
 func TestEnvoyQuotaModeRoutesByMetadata(t *testing.T) {
 	s := serve(t, edge, Options{EnvoyMetadata: true})
 	for i, want := range []any{

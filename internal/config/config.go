@@ -94,6 +94,8 @@ type Enforcer struct {
 	LegacyHeaders bool `yaml:"legacy_headers,omitempty" env:"LEGACY_HEADERS"`
 	// EnvoyMetadata repeats a request's descriptors in Envoy's dynamic metadata.
 	EnvoyMetadata bool `yaml:"envoy_metadata,omitempty" env:"ENVOY_METADATA"`
+	// EnvoyHitsHappened records a descriptor's own hits_addend even past a limit, as apply_on_stream_done needs.
+	EnvoyHitsHappened bool `yaml:"envoy_hits_happened,omitempty" env:"ENVOY_HITS_HAPPENED"`
 }
 
 // Recorder is the recorder role.

@@ -60,7 +60,10 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 		return errors.Join(err, book.Close(ctx, policy.InstantOf(time.Now())))
 	}
 	n.metrics.MustRegister(door.NewCollector(n.enforcer, book))
-	doors := door.New(n.enforcer, door.Options{LegacyHeaders: c.Enforcer.LegacyHeaders, EnvoyMetadata: c.Enforcer.EnvoyMetadata, Metrics: n.metrics})
+	doors := door.New(n.enforcer, door.Options{
+		LegacyHeaders: c.Enforcer.LegacyHeaders, EnvoyMetadata: c.Enforcer.EnvoyMetadata,
+		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, Metrics: n.metrics,
+	})
 	doors.Register(n.ports.grpc)
 	doors.Mount(n.ports.mux)
 	n.tasks = append(n.tasks, n.enforcer.Run)
