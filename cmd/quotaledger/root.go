@@ -69,7 +69,14 @@ func newRoot() *cobra.Command {
 			newTenantShowCommand(s),
 			newTenantListCommand(s),
 		),
-		group("billing", "Close periods, and export what they came to"),
+		newAdjustCommand(s),
+		group("billing", "Close periods, and export what they came to",
+			newBillingQuoteCommand(),
+			newBillingPreviewCommand(s),
+			newBillingStatusCommand(s),
+			newBillingCloseCommand(s),
+			newBillingEventsCommand(s),
+		),
 	)
 	return root
 }

@@ -46,6 +46,7 @@ type Data interface {
 	EventID() string
 	eventType() Type
 	tenant() string
+	summary() string
 }
 
 // Event is one record of the billing topic.

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os/user"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/billing"
+	"quotaledger/billing/books"
+	"quotaledger/internal/node"
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+)
+
+func newAdjustCommand(s *settings) *cobra.Command {
+	var a billing.Adjustment
+	var amount string
+	cmd := &cobra.Command{
+		Use:   "adjust TENANT --id ID --reason TEXT (--limit L --grant N | --limit L --usage N | --amount MONEY)",
+		Short: "Record a top-up, a usage correction or a credit",
+		Long: `Record a top-up, a usage correction or a credit. The same id twice is one adjustment.
+One that is dated in a closed period becomes an adjustment of that period.`,
+		Example: `  quotaledger adjust acme --id order-812 --reason "bought a top-up" --limit daily --grant 10000
+  quotaledger adjust acme --id case-77 --reason "our retries" --limit daily --usage -250 --at 2026-03-14T12:00:00Z
+  quotaledger adjust acme --id case-78 --reason "service credit" --amount -25.00`,
+		Args: cobra.ExactArgs(1),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&a.ID, "id", "", "names the adjustment among the tenant's")
+	flags.StringVar(&a.Reason, "reason", "", "why it is made")
+	flags.StringVar(&a.Actor, "actor", "", "who makes it (default: your user name)")
+	flags.StringVar(&a.Limit, "limit", "", "the quota to top up or correct")
+	flags.StringVar(&a.Subject, "subject", "", "the account of a quota with per keys, as the statements view shows it")
+	flags.Int64Var(&a.Grant, "grant", 0, "units to add to the window's allowance")
+	flags.Int64Var(&a.Usage, "usage", 0, "units to add to what was used; negative takes back")
+	flags.StringVar(&amount, "amount", "", "`MONEY` to add to the period, in the plan's currency; negative is a credit")
+	flags.Var((*instantValue)(&a.At), "at", "picks the window or the period (default now)")
+	wait := flags.Duration("wait", 30*time.Second, "how long to wait for the ledger to show it")
+	cmd.MarkFlagsOneRequired("grant", "usage", "amount")
+	cmd.MarkFlagsMutuallyExclusive("grant", "usage", "amount")
+	cmd.MarkFlagsMutuallyExclusive("limit", "amount")
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		a.Tenant, a.At = args[0], cmp.Or(a.At, policy.InstantOf(time.Now()))
+		if me, err := user.Current(); a.Actor == "" && err == nil {
+			a.Actor = me.Username
+		}
+		if a.ID == "" || a.Reason == "" || a.Actor == "" || amount == "" && a.Limit == "" {
+			return usagef("give --id, --reason and --actor (unless your user has a name), and --limit with a grant or a usage")
+		}
+		if amount == "" {
+			return nil
+		}
+		number, currency, _ := strings.Cut(amount, " ")
+		a.Currency = strings.ToUpper(currency)
+		if a.Amount, err = money.Parse(number); err != nil {
+			return usagef("--amount: %w", err)
+		}
+		return nil
+	}
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		a.Region = stores.Config.Region
+		return recordAdjustment(cmd, stores, a, *wait)
+	})
+	return cmd
+}
+
+func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustment, wait time.Duration) error {
+	ctx := cmd.Context()
+	biller, err := stores.Biller(ctx)
+	if err != nil {
+		return err
+	}
+	log, err := stores.Kafka(ctx)
+	if err != nil {
+		return err
+	}
+	store, err := stores.ClickHouse(ctx)
+	if err != nil {
+		return err
+	}
+	recorded, repeat, err := biller.Adjust(ctx, log, a)
+	if err != nil {
+		return err
+	}
+	// A repeat is recognised in ClickHouse, so the next command must find this one there.
+	shown, err := pollFor(ctx, wait, func() (bool, error) {
+		found, err := books.New(store).Adjustment(ctx, recorded.Tenant, recorded.ID)
+		return found != nil, err
+	})
+	verb := "Recorded"
+	if repeat {
+		verb = "Already recorded"
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s %q for %q: %s, at %s.\n", verb, recorded.ID, recorded.Tenant, recorded, recorded.At)
+	if !shown {
+		fmt.Fprintf(cmd.ErrOrStderr(), "It is safe in Kafka, but no recorder has stored it yet. If you repeat it before then, add --at %s.\n", recorded.At)
+	}
+	return err
+}

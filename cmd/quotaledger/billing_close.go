@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+func newBillingCloseCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "close",
+		Short: "Close whatever is due, now",
+		Long: `Close the statements and periods that are due, and count the events that this emitted.
+It is safe beside running billers; what one of them closed first is not counted.`,
+		Example: `  quotaledger billing close`,
+		Args:    cobra.NoArgs,
+	}
+	format := formatFlag(cmd)
+	wait := cmd.Flags().Duration("wait", 15*time.Second, "how long to wait first for the ledger to be complete up to now")
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		ctx, called := cmd.Context(), policy.InstantOf(time.Now())
+		biller, err := stores.Biller(ctx)
+		if err != nil {
+			return err
+		}
+		store, err := stores.ClickHouse(ctx)
+		if err != nil {
+			return err
+		}
+		complete, err := pollFor(ctx, *wait, func() (bool, error) {
+			watermark, err := store.CompleteUpTo(ctx)
+			return watermark >= called, err
+		})
+		if err != nil {
+			return err
+		}
+		if !complete && *wait > 0 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "The ledger is not complete up to now, so something may stay open; `billing status` says why.")
+		}
+		emitted, err := biller.Close(ctx)
+		if err != nil {
+			return err
+		}
+		rows := output.New(cmd.OutOrStdout(), *format, "type", "emitted")
+		for _, t := range event.Types() {
+			rows.Add(output.Text(string(t)), output.Int(emitted[t]))
+		}
+		return rows.Close()
+	})
+	return cmd
+}
+
+// pollFor reports whether a condition came to hold within the wait. It looks at least once.
+func pollFor(ctx context.Context, wait time.Duration, holds func() (bool, error)) (bool, error) {
+	for deadline := time.Now().Add(wait); ; {
+		if ok, err := holds(); ok || err != nil || !time.Now().Before(deadline) {
+			return ok, err
+		}
+		select {
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

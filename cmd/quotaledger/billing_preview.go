@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/policy"
+)
+
+func newBillingPreviewCommand(s *settings) *cobra.Command {
+	var tenant string
+	var at policy.Instant
+	cmd := &cobra.Command{
+		Use:   "preview TENANT",
+		Short: "Show what a tenant's open period comes to so far",
+		Example: `  quotaledger billing preview acme
+  quotaledger billing preview acme --at 2026-03-15 --format json`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	format := formatFlag(cmd)
+	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant, in place of the argument")
+	cmd.Flags().Var((*instantValue)(&at), "at", "show the period that holds this time (default now)")
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		if (len(args) == 0) == (tenant == "") {
+			return usagef("name one tenant")
+		}
+		biller, err := stores.Biller(cmd.Context())
+		if err != nil {
+			return err
+		}
+		preview, err := biller.Preview(cmd.Context(), append(args, tenant)[0], cmp.Or(at, policy.InstantOf(time.Now())))
+		if err != nil {
+			return err
+		}
+		switch *format {
+		case output.JSONLines:
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(preview)
+		case output.Table:
+			state := "open"
+			if preview.Closed {
+				state = "closed; shown with its adjustments"
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%q, %s to %s (%s)\n\n", preview.Tenant, preview.PeriodStart, preview.PeriodEnd, state)
+		case output.CSV:
+		}
+		return printRatedLines(cmd.OutOrStdout(), *format, preview.Lines, preview.Total, preview.Currency)
+	})
+	return cmd
+}
