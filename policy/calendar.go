@@ -111,13 +111,22 @@ func (c calendar) dayWindow(day Day) Window { return Window{c.start(day), c.star
 
 func (c calendar) period(day Day) Period {
 	e := c.eraOf(day)
+	// A move east by a whole day leaves an era's first day empty, and that is no period by itself.
+	opening := e.firstDay
+	if e.start != beginning && c.start(opening+1) == e.start {
+		opening++
+	}
+	day = max(day, opening)
 	year, month, _ := day.Time().Date()
 	if e.billingDate(year, month) > day {
 		month--
 	}
 	natural, end := e.billingDate(year, month), e.billingDate(year, month+1)
-	first := max(natural, e.firstDay)
-	return Period{Window{c.start(first), c.start(end)}, first, end, int(end - natural), e.zone}
+	first := natural
+	if natural <= opening {
+		first = e.firstDay
+	}
+	return Period{Window{c.start(first), c.start(end)}, first, end, int(end - min(first, natural)), e.zone}
 }
 
 func (e era) billingDate(year int, month time.Month) Day {

@@ -107,7 +107,8 @@ func (x *linter) lintMatch(l *Limit) {
 	}
 	names, only := l.namedEndpoints()
 	dearest, method := x.dearest, l.condition(methodField)
-	if l.condition(endpointField) != nil || method != nil {
+	if len(l.conditions) > 0 || slices.ContainsFunc(l.per, func(k key) bool { return k.field == notAField }) {
+		// Calls to the dearest endpoint may well lack what the limit asks for.
 		dearest = nil
 	}
 	reachable := !only || method == nil

@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"quotaledger/policy/internal/yamldoc"
+)
+
+const schemaPath = "../schemas/policy.schema.json"
+
+func TestSchemaHasTheParsersKeys(t *testing.T) {
+	type schema struct {
+		Properties map[string]schema
+		Defs       map[string]schema `json:"$defs"`
+	}
+	text, err := os.ReadFile(schemaPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var root schema
+	if err := json.Unmarshal(text, &root); err != nil {
+		t.Fatal(err)
+	}
+	same := func(name string, s schema, keys []string) {
+		if got, want := sortedKeys(s.Properties), slices.Sorted(slices.Values(keys)); !slices.Equal(got, want) {
+			t.Errorf("%s: the schema has %v, and the parser %v", name, got, want)
+		}
+	}
+	same("policy", root, policyKeys)
+	for name, keys := range map[string][]string{
+		"endpoint": endpointKeys, "plan": planKeys, "tenant": tenantKeys, "region": regionKeys, "meter": meterKeys, "addend": addendKeys,
+		"limit": limitKeys, "condition": conditionKeys, "price_form": priceKeys, "package": packageKeys, "tier": tierKeys,
+	} {
+		same(name, root.Defs[name], keys)
+	}
+	for name, keys := range nestedKeys {
+		same(name, root.Defs["limit"].Properties[name], keys)
+	}
+}
+
+func TestSchemaAndParserAgree(t *testing.T) {
+	schema, err := jsonschema.NewCompiler().Compile(schemaPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	valid := map[string]bool{
+		"shared: {a: {rate: 1/s, mode: dry}}": false, "shared: {a: {quota: 1/year}}": false, "shared: {a: {concurrency: -1}}": false,
+		"plans: {a: {currency: USD, fee: -1}}": false, "shared: {a: {rate: 1/s, match: {a: {nor: b}}}}": false,
+	}
+	examples, _ := filepath.Glob("../docs/examples/*.yaml")
+	for _, path := range append(examples, "testdata/everything.yaml") {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		valid[string(text)] = true
+	}
+	for text, want := range valid {
+		root, err := yamldoc.Read("p.yaml", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		encoded, _ := json.Marshal(root.Value())
+		value, _ := jsonschema.UnmarshalJSON(bytes.NewReader(encoded))
+		_, parseErr := Parse("p.yaml", []byte(text))
+		if schemaErr := schema.Validate(value); (schemaErr == nil) != want || (parseErr == nil) != want {
+			t.Errorf("%.80s\nwant valid: %v\nschema: %v\nparser: %v", text, want, schemaErr, parseErr)
+		}
+	}
+}
