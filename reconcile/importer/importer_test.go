@@ -1,0 +1,198 @@
+package importer_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"quotaledger/internal/embedded/storetest"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/recorder"
+	"quotaledger/ledger/sheet"
+	"quotaledger/policy"
+	"quotaledger/reconcile/importer"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+const document = `
+endpoints:
+  search: {route: GET /search, cost: 5}
+plans:
+  pro:
+    limits:
+      daily: {quota: 100/day}
+      tokens: {quota: 1000/month, meter: tokens, per: [model]}
+tenants:
+  acme: {plan: pro, timezone: Asia/Shanghai}
+`
+
+var now = time.Date(2026, 3, 15, 0, 0, 0, 0, time.UTC)
+
+type system struct {
+	*importer.Importer
+	t *testing.T
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func start(t *testing.T) system {
+	t.Helper()
+	t.Parallel()
+	ctx := t.Context()
+	parsed, err := policy.Parse("policy.yaml", []byte(document))
+	must(t, err)
+	history := policy.NewHistory(policy.PrivateKey{})
+	must(t, history.AddRelease(policy.Release{Version: 1, Effective: policy.InstantOf(now), Policy: parsed}))
+	broker := storetest.Kafka(t)
+	log, err := kafka.Open(ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix, Partitions: 1})
+	must(t, err)
+	t.Cleanup(log.Close)
+	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
+	must(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	must(t, store.Migrate(ctx))
+	return system{&importer.Importer{History: history, Ledger: store, Log: log, Region: "default", Now: func() time.Time { return now }}, t}
+}
+
+func (s system) record() {
+	r, err := recorder.New(s.t.Context(), recorder.Config{Kafka: s.Log.Config(), Store: s.Ledger, Linger: time.Millisecond, Log: slog.New(slog.DiscardHandler)})
+	must(s.t, err)
+	ctx, stop := context.WithCancel(s.t.Context())
+	done := make(chan error)
+	go func() { done <- r.Run(ctx) }()
+	s.t.Cleanup(func() {
+		stop()
+		<-done
+		r.Close()
+	})
+}
+
+func (s system) send(file string, options importer.Options, want importer.Result) importer.Result {
+	s.t.Helper()
+	got, err := s.Import(s.t.Context(), strings.NewReader(file), "usage.csv", options)
+	must(s.t, err)
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(got, "Stream")); diff != "" {
+		s.t.Error(diff)
+	}
+	return got
+}
+
+func (s system) await(result importer.Result) {
+	s.t.Helper()
+	if !s.AwaitRecorded(s.t.Context(), result, time.Minute) {
+		s.t.Fatal("the import was not recorded")
+	}
+}
+
+func (s system) expectUsage(want string) {
+	s.t.Helper()
+	var got string
+	must(s.t, s.Ledger.Conn().QueryRow(s.t.Context(), `
+		SELECT arrayStringConcat(arraySort(groupArray(concat(toString(day), ' ', limit_name, subject, ' ', toString(used)))), '; ')
+		FROM daily_usage`).Scan(&got))
+	if got != want {
+		s.t.Errorf("usage is %q, want %q", got, want)
+	}
+}
+
+func TestTheSameOrAnOverlappingFileAddsNothingTwice(t *testing.T) {
+	s := start(t)
+	const twice = "time,tenant,units\n2026-02-01T15:59:59Z,acme,3\n2026-02-01T15:59:59Z,acme,3\n"
+	s.send(twice, importer.Options{DryRun: true}, importer.Result{Rows: 2, Imported: 2, Units: 6})
+	// With no recorder the second import cannot see the first, so only the tallies' names keep them apart.
+	first := s.send(twice, importer.Options{}, importer.Result{Rows: 2, Imported: 2, Units: 6})
+	second := s.send(twice, importer.Options{}, importer.Result{Rows: 2, Imported: 2, Units: 6})
+	s.record()
+	s.await(first)
+	s.await(second)
+	s.expectUsage("2026-02-01 daily 6")
+
+	const respelled = "February\n\nUNITS;Customer;Time\n3;acme;01.02.2026 23:59:59\n;;\n3;acme;01.02.2026 23:59:59\n3;acme;01.02.2026 23:59:59\n1 000;acme;02.02.2026 00:00\n"
+	options := importer.Options{Columns: map[importer.Field]string{"tenant": "customer"}, Calendar: sheet.Calendar{Zone: time.FixedZone("", 8*3600)}}
+	s.await(s.send(respelled, options, importer.Result{Rows: 4, Imported: 2, Units: 1003, Known: 2}))
+	s.expectUsage("2026-02-01 daily 9; 2026-02-02 daily 1000")
+}
+
+func TestAnIDCountsOnceWhateverItsTime(t *testing.T) {
+	s := start(t)
+	s.record()
+	options := importer.Options{Attributes: map[string]string{"model": "model"}}
+	s.await(s.send(`{"id": "a'$1", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big"}
+{"id": "a'$1", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big", "meter": "tokens", "units": 40}
+{"id": "a'$1", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big"}
+{"id": "b", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big", "meter": "bytes", "units": 7}`,
+		options, importer.Result{Rows: 4, Imported: 3, Units: 48, Known: 1, Warnings: []string{"usage.csv:4: no quota counts this row and 0 more"}}))
+	s.send("id,time,tenant,note\na'$1,2026-02-05T00:00:00Z,acme,x\n", importer.Options{}, importer.Result{Rows: 1, Known: 1, Warnings: []string{
+		`usage.csv: ignored the columns ["note"]; --column FIELD=HEADER or --attribute reads one`,
+		"usage.csv:2: a known id comes with another time or amount, which was ignored, in this row and 0 more",
+	}})
+	s.expectUsage("2026-02-01 daily 1; 2026-02-01 tokensmodel=big 40")
+}
+
+func TestABadRowImportsNothing(t *testing.T) {
+	s := start(t)
+	_, err := s.Import(t.Context(), strings.NewReader(`time,tenant,units
+2026-02-01T00:00:00Z,acme,1
+2026-02-01 00:00,acme,1
+2026-02-01T00:00:00Z,acme,-1
+2026-02-01T00:00:00Z,acne,1
+2027-02-01T00:00:00Z,acme,1
+2026-02-01T00:00:00Z,acme,1.5
+2026-02-01T00:00:00Z,,1
+`), "usage.csv", importer.Options{})
+	for line, cause := range map[int]string{
+		3: `time: "2026-02-01 00:00" has no time zone`, 4: "units: is -1", 5: `tenant "acne" had no plan`,
+		6: `time: "2027-02-01T00:00:00Z" is in the future`, 7: `units: "1.5" is not a whole number`, 8: "tenant: is empty",
+	} {
+		if want := fmt.Sprintf("usage.csv:%d: %s", line, cause); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+	if end, err := s.Log.End(t.Context(), kafka.Entries); end != 0 || err != nil {
+		t.Errorf("Kafka has %d entries (%v), want none", end, err)
+	}
+}
+
+func TestAnAccessLogBillsOnlyCallsThatFailedOpen(t *testing.T) {
+	s := start(t)
+	s.record()
+	at := policy.InstantOf(time.Date(2026, 2, 1, 0, 0, 0, 0, time.UTC))
+	stream, err := s.Log.OpenStream(t.Context(), "default", at, &ledgerv1.Marker{StreamKind: ledgerv1.StreamKind_STREAM_KIND_ENFORCER})
+	must(t, err)
+	for trace, allowed := range map[string]bool{"late-yes": true, "late-no": false} {
+		must(t, stream.Append(t.Context(), &ledgerv1.Entry{TimeUs: int64(at), Tenant: "acme", Body: &ledgerv1.Entry_Decision{
+			Decision: &ledgerv1.Decision{Allowed: allowed, TraceId: trace, Calls: 1},
+		}}))
+	}
+	must(t, stream.Close(t.Context(), at))
+	s.await(importer.Result{Stream: stream.Name()})
+	must(t, s.Ledger.RaiseWatermark(t.Context(), "default", policy.InstantOf(now)))
+
+	var log strings.Builder
+	for _, c := range []struct {
+		tenant, request, decision string
+		status                    int
+	}{
+		{"acme", "answered", "abc-2", 200}, {"acme", "late-yes", "-", 200},
+		{"acme", "late-no", "", 200}, {"acme", "failed-open", "-", 404},
+		{"acme", "failed-closed", "", 503}, {"", "anonymous", "", 200}, {"stranger", "no-plan", "", 200},
+	} {
+		fmt.Fprintf(&log, `{"time":%q,"tenant":%q,"method":"GET","path":"/search?q=1","status":%d,"request_id":%q,"decision_id":%q}`+"\n",
+			at, c.tenant, c.status, c.request, c.decision)
+	}
+	s.await(s.send(log.String(), importer.Options{AccessLog: true}, importer.Result{Rows: 7, Imported: 2, Units: 10, Known: 2, Skipped: 3}))
+	s.send(log.String(), importer.Options{AccessLog: true}, importer.Result{Rows: 7, Known: 4, Skipped: 3})
+	s.expectUsage("2026-02-01 daily 10")
+}
