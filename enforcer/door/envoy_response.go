@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -204,8 +205,9 @@ func describeDescriptor(r reader) *structpb.Value {
 			key, value := readEntry(r.nested())
 			entries.Values = append(entries.Values, structpb.NewStringValue(strings.ToValidUTF8(key+"="+value, "\ufffd")))
 		case 2<<3 | delimited:
-			override := readOverride(r.nested())
-			members["limit"] = structpb.NewStringValue(fmt.Sprintf("%d/%s", override.Count, override.Period))
+			if override := new(commonv3.RateLimitDescriptor_RateLimitOverride); proto.Unmarshal([]byte(r.text), override) == nil {
+				members["limit"] = structpb.NewStringValue(override.String())
+			}
 		case 3<<3 | delimited:
 			members["hitsAddend"] = structpb.NewNumberValue(float64(readWrapped(r.nested())))
 		}
