@@ -25,6 +25,11 @@ func CheckEntry(e *ledgerv1.Entry) error {
 	case e.GetTimeUs() < 0 || !Storable(e.GetTimeUs(), e.GetMarker().GetSpanStartUs(), e.GetMarker().GetSpanEndUs()):
 		return errors.New("its time is not between 1970 and 2200")
 	}
+	return CheckCharges(e)
+}
+
+// CheckCharges is the part of CheckEntry that concerns the charges.
+func CheckCharges(e *ledgerv1.Entry) error {
 	for _, c := range e.GetCharges() {
 		if err := checkCharge(c, e.GetSeq()); err != nil {
 			return fmt.Errorf("its charge to limit %q: %w", c.GetLimit(), err)

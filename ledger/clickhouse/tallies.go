@@ -98,7 +98,11 @@ func (s *Store) insertTallies(ctx context.Context, tallies []chargeRow) error {
 			return err
 		}
 	}
-	// No day is folded until foldDelay after it, so today's tallies need no mark.
+	return s.touchPastDays(ctx, tallies)
+}
+
+// touchPastDays leaves today unmarked: no day is folded until foldDelay after it.
+func (s *Store) touchPastDays(ctx context.Context, tallies []chargeRow) error {
 	today := policy.DayOf(time.Now().UTC())
 	var past []int32
 	for i := range tallies {

@@ -23,7 +23,7 @@ type Offsets struct {
 }
 
 func newOffsets(config kafka.Config, ledger string, topics []string) (*Offsets, error) {
-	client, err := config.NewClient()
+	client, err := config.NewClient(kgo.DisableIdempotentWrite())
 	return &Offsets{kafka: config, client: client, ledger: ledger, group: config.Topic("recorder") + "." + ledger, topics: topics}, err
 }
 

@@ -73,6 +73,7 @@ func New(ctx context.Context, config Config) (*Recorder, error) {
 	}
 	r.handlers[r.kafka.Topic(kafka.Entries)] = r.recordEntries
 	r.handlers[r.kafka.Topic(kafka.Operations)] = r.recordOperations
+	r.handlers[r.kafka.Topic(kafka.Checkpoints)] = r.restoreCheckpoints
 	for topic, handler := range config.Handlers {
 		r.handlers[r.kafka.Topic(topic)] = handler
 	}

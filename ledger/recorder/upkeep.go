@@ -2,22 +2,119 @@ package recorder
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/kafka"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
-// upkeepEvery is the time between folds, and how long a day must be quiet to be folded.
-const upkeepEvery = time.Minute
+const (
+	// upkeepEvery is the time between folds, and how long a day must be quiet to be folded.
+	upkeepEvery = time.Minute
+	// An entry is in a checkpoint within a quarter of the retention, and within the hour.
+	checkpointsPerRetention = 4
+	longestCheckpointPause  = time.Hour
+	recordsPerWrite         = 5000
+)
 
-// Upkeep folds past days into daily totals until ctx ends. It runs beside Run, in any number of recorders.
+// Upkeep folds past days into daily totals and, if the entries topic has a retention, writes
+// checkpoints, until ctx ends. It runs beside Run, in any number of recorders.
 func (r *Recorder) Upkeep(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return r.repeat(ctx, upkeepEvery, "cannot fold past days; reads are right, but slower", func() error {
+			_, err := r.store.Fold(ctx, upkeepEvery)
+			return err
+		})
+	})
+	if pause := min(longestCheckpointPause, r.kafka.Retention/checkpointsPerRetention); pause > 0 {
+		group.Go(func() error {
+			return r.repeat(ctx, min(upkeepEvery, pause), "cannot write a checkpoint; entries that expire before the next cannot be rebuilt", func() error {
+				if age, err := r.store.LastCheckpoint(ctx); err != nil || age < pause {
+					return err
+				}
+				return r.Checkpoint(ctx)
+			})
+		})
+	}
+	return group.Wait()
+}
+
+func (r *Recorder) repeat(ctx context.Context, pause time.Duration, warning string, step func() error) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(upkeepEvery):
+		case <-time.After(pause):
 		}
-		if _, err := r.store.Fold(ctx, upkeepEvery); err != nil && ctx.Err() == nil {
-			r.log.Warn("cannot fold past days; reads are right, but slower", "error", err)
+		if err := step(); err != nil && ctx.Err() == nil {
+			r.log.Warn(warning, "error", err)
 		}
 	}
+}
+
+// Checkpoint writes what the ledger has gained since the last checkpoint to the checkpoints topic.
+func (r *Recorder) Checkpoint(ctx context.Context) error {
+	return r.store.Checkpoint(ctx, &checkpointWriter{client: r.offsets.client, topic: r.kafka.Topic(kafka.Checkpoints), ledger: r.offsets.ledger})
+}
+
+type checkpointWriter struct {
+	client        *kgo.Client
+	topic, ledger string
+	pending       []*kgo.Record
+}
+
+func (w *checkpointWriter) Add(ctx context.Context, key string, record *ledgerv1.Checkpoint) error {
+	record.Format, record.Ledger = ledger.Format, w.ledger
+	value, err := record.MarshalVT()
+	if err != nil {
+		return err
+	}
+	if w.pending = append(w.pending, &kgo.Record{Topic: w.topic, Key: []byte(key), Value: value}); len(w.pending) < recordsPerWrite {
+		return nil
+	}
+	return w.Flush(ctx)
+}
+
+func (w *checkpointWriter) Flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	if err := w.client.ProduceSync(ctx, w.pending...).FirstErr(); err != nil {
+		return fmt.Errorf("cannot write to %s: %w", w.topic, err)
+	}
+	w.pending = nil
+	return nil
+}
+
+func (r *Recorder) restoreCheckpoints(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
+	var foreign []*ledgerv1.Checkpoint
+	err := decodeAll(records, setAside, checkCheckpoint, func(c *ledgerv1.Checkpoint, _ *kgo.Record) {
+		if c.GetLedger() != r.offsets.ledger {
+			foreign = append(foreign, c)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return r.store.Restore(ctx, foreign)
+}
+
+func checkCheckpoint(c *ledgerv1.Checkpoint) error {
+	run, tally := c.GetRun(), c.GetTally()
+	switch {
+	case c.GetBody() == nil:
+		return errors.New("it has no body")
+	case run != nil && (run.GetFirstSeq() == 0 || run.GetFirstSeq() > run.GetLastSeq()):
+		return errors.New("its run is empty")
+	case !ledger.Storable(c.GetStoredUs(), tally.GetTimeUs(), c.GetAdjustment().GetTimeUs(),
+		run.GetFirstTimeUs(), run.GetLastTimeUs(), run.GetSpanStartUs(), run.GetSpanEndUs()):
+		return errors.New("a time is not between 1970 and 2200")
+	}
+	return ledger.CheckCharges(tally)
 }

@@ -124,7 +124,9 @@ CREATE TABLE IF NOT EXISTS stream_runs (
     recovered Bool,
     -- As of the run's last marker.
     policy_version UInt32 CODEC(ZSTD(1)),
-    policy_stale Bool
+    policy_stale Bool,
+    inserted_at DateTime('UTC') DEFAULT now() CODEC(Delta, ZSTD(1)),
+    INDEX by_inserted_at inserted_at TYPE minmax GRANULARITY 1
 ) ENGINE = ReplacingMergeTree
 ORDER BY (stream, last_seq, first_seq, expired)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
