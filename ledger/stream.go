@@ -69,3 +69,16 @@ func (s Stream) Abandoned() bool { return s.AbandonedAt != 0 && s.HighestSeq <= 
 
 // Ended reports whether the ledger expects nothing more of the stream.
 func (s Stream) Ended() bool { return s.Abandoned() || s.Closed && len(s.OpenGaps()) == 0 }
+
+// State is the stream's `state` in the view `streams`: open, incomplete, closed or abandoned.
+func (s Stream) State() string {
+	switch {
+	case s.Closed && len(s.Gaps) == 0:
+		return "closed"
+	case s.Ended():
+		return "abandoned"
+	case len(s.Gaps) > 0:
+		return "incomplete"
+	}
+	return "open"
+}

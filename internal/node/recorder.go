@@ -2,10 +2,15 @@ package node
 
 import (
 	"context"
-	"errors"
 
+	"github.com/prometheus/client_golang/prometheus"
+
+	"quotaledger/billing/books"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/recorder"
+	"quotaledger/ledger/release/projection"
+	"quotaledger/ledger/watermark"
 )
 
 // ledger returns the log and its projection, migrated, so that the roles may start in any order.
@@ -21,4 +26,61 @@ func (n *Node) ledger(ctx context.Context) (*kafka.Log, *clickhouse.Store, error
 	return log, store, store.Migrate(ctx)
 }
 
-func (n *Node) addRecorder(context.Context) error { return errors.New("not wired yet") }
+// Recorder migrates the ledger, and returns a recorder of every topic.
+func (s *Stores) Recorder(ctx context.Context) (*recorder.Recorder, error) {
+	releases, err := s.Releases(ctx)
+	if err != nil {
+		return nil, err
+	}
+	store, err := s.ClickHouse(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := store.Migrate(ctx); err != nil {
+		return nil, err
+	}
+	handlers := projection.Handlers(releases, store)
+	handlers[kafka.Billing] = books.New(store).Handle
+	r, err := recorder.New(ctx, recorder.Config{Kafka: s.log.Config(), Store: store, Handlers: handlers, Log: s.Logger})
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, r.Close)
+	return r, nil
+}
+
+func (n *Node) addRecorder(ctx context.Context) error {
+	log, store, err := n.ledger(ctx)
+	if err != nil {
+		return err
+	}
+	counters, err := n.stores.Counters(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := n.stores.Recorder(ctx)
+	if err != nil {
+		return err
+	}
+	keeper := watermark.NewKeeper(watermark.Config{
+		Region: n.config.Region, Registry: counters, Offsets: r.Offsets(), Ledger: store, Publisher: log,
+		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log,
+	})
+	n.tasks = append(n.tasks, r.Run, r.Upkeep, keeper.Run)
+
+	count := func(name, help string, read func() uint64) prometheus.Collector {
+		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
+	}
+	gauge := func(name, help string, read func() float64) prometheus.Collector {
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
+	}
+	n.metrics.MustRegister(
+		count("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return r.Stats().Recorded }),
+		count("quotaledger_recorder_set_aside_total", "Corrupt records set aside.", func() uint64 { return r.Stats().SetAside }),
+		count("quotaledger_recorder_failures_total", "Writes to ClickHouse that had to be tried again.", func() uint64 { return r.Stats().Failures }),
+		gauge("quotaledger_recorder_lag_records", "Records that the recorders have yet to store.", func() float64 { return float64(keeper.Stats().Lag) }),
+		gauge("quotaledger_watermark_timestamp_seconds", "The instant up to which the region's ledger is complete.",
+			func() float64 { return float64(keeper.Stats().Watermark) / 1e6 }),
+	)
+	return nil
+}

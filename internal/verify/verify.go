@@ -70,6 +70,15 @@ type Report struct {
 	Notes []string
 }
 
+// Summary says in a line what was compared.
+func (r Report) Summary() string {
+	complete := "no watermark yet"
+	if r.Watermark > 0 {
+		complete = "complete up to " + r.Watermark.String()
+	}
+	return fmt.Sprintf("entries %d, streams %d, counters %d, differences %d; %s", r.Entries, r.Streams, r.Counters, len(r.Differences), complete)
+}
+
 // Run verifies. An error means that it could not look; what it found is in the report.
 func Run(ctx context.Context, config Config) (Report, error) {
 	v := &verifier{Config: config, deadline: time.Now().Add(config.Wait)}

@@ -39,7 +39,9 @@ func intoUsage(u *ledger.Usage) []any {
 }
 
 // instant is an instant in SQL.
-func instant(i policy.Instant) string { return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", i) }
+func instant(i policy.Instant) string {
+	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", i)
+}
 
 // CounterEpoch names one life of one counter.
 type CounterEpoch struct {

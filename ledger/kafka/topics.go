@@ -22,9 +22,11 @@ const (
 	Tenants    Topic = "tenants"
 	Billing    Topic = "billing"
 	Operations Topic = "operations"
+	// Checkpoints has one partition too, and is compacted. It stays empty unless the entries have a retention.
+	Checkpoints Topic = "checkpoints"
 )
 
-var topics = []Topic{Entries, Releases, Tenants, Billing, Operations}
+var topics = []Topic{Entries, Releases, Tenants, Billing, Operations, Checkpoints}
 
 const defaultPartitions = 6
 
@@ -41,6 +43,9 @@ func (c Config) layout(t Topic) (partitions int32, settings map[string]*string) 
 	}
 	if t == Entries && c.Retention > 0 {
 		settings["retention.ms"] = new(strconv.FormatInt(c.Retention.Milliseconds(), 10))
+	}
+	if t == Checkpoints {
+		settings["cleanup.policy"] = new("compact")
 	}
 	if t == Releases || t == Tenants {
 		// The broker dates these records, so whoever holds a revoked key cannot backdate one.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"quotaledger/ledger"
@@ -81,7 +82,8 @@ type Keeper struct {
 	waiting []sample
 	// used is the latest sample that the ledger was read for.
 	used sample
-	mark policy.Instant
+	// mark and lag are also read by Stats.
+	mark, lag atomic.Int64
 	// listening is since when every tick has reached every store: only then does silence mean anything.
 	listening policy.Instant
 	heard     map[string]heard
@@ -96,6 +98,19 @@ func NewKeeper(config Config) *Keeper {
 	config.RegisterWithin = cmp.Or(config.RegisterWithin, 2*time.Second)
 	config.Log = cmp.Or(config.Log, slog.Default())
 	return &Keeper{config: config}
+}
+
+// Stats is what a Keeper saw at its latest tick.
+type Stats struct {
+	// Watermark is the highest that this Keeper has stored.
+	Watermark policy.Instant
+	// Lag is how many records the recorders had yet to store.
+	Lag int64
+}
+
+// Stats may be called at any time.
+func (k *Keeper) Stats() Stats {
+	return Stats{Watermark: policy.Instant(k.mark.Load()), Lag: k.lag.Load()}
 }
 
 // Run ticks until ctx ends.
@@ -140,6 +155,9 @@ func (k *Keeper) tick(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(k.waiting) > 0 {
+		k.lag.Store(recorded.Behind(k.waiting[len(k.waiting)-1].ends))
+	}
 	passed := 0
 	for passed < len(k.waiting) && recorded.Behind(k.waiting[passed].ends) == 0 {
 		passed++
@@ -162,11 +180,11 @@ func (k *Keeper) tick(ctx context.Context) error {
 		return err
 	}
 	holds := Holds(k.config.Region, s.Registry, streams)
-	if mark := Of(s.Now, holds); mark > k.mark {
+	if mark := Of(s.Now, holds); int64(mark) > k.mark.Load() {
 		if err := k.config.Ledger.RaiseWatermark(ctx, k.config.Region, mark); err != nil {
 			return err
 		}
-		k.mark = mark
+		k.mark.Store(int64(mark))
 	}
 	k.used = s
 	k.reportGaps(holds)

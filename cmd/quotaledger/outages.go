@@ -1,0 +1,65 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/policy"
+)
+
+func newOutagesCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "outages",
+		Short: "List the times when enforcers decided without Redis, and what each cost",
+		Example: `  quotaledger outages
+  quotaledger outages --since 24h --format json`,
+		Args: cobra.NoArgs,
+	}
+	since := cmd.Flags().Duration("since", 0, "list only the outages that ended within this long")
+	format := formatFlag(cmd)
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		store, err := stores.ClickHouse(cmd.Context())
+		if err != nil {
+			return err
+		}
+		var from policy.Instant
+		if *since > 0 {
+			from = policy.InstantOf(time.Now().Add(-*since))
+		}
+		outages, err := store.Outages(cmd.Context(), from)
+		if err != nil {
+			return err
+		}
+		rows := output.New(cmd.OutOrStdout(), *format, "started_at", "ended_at", "region", "enforcers", "tenants",
+			"degraded_decisions", "admitted", "refused", "approximate", "excess", "repaired_at")
+		for _, o := range outages {
+			var repaired output.Cell
+			if o.RepairedAt != nil {
+				repaired = output.Time(*o.RepairedAt)
+			}
+			rows.Add(output.Time(o.StartedAt), output.Time(o.EndedAt), output.Text(o.Region), namesCell(*format, o.Enforcers), namesCell(*format, o.Tenants),
+				output.Int(o.DegradedDecisions), output.Int(o.Admitted), output.Int(o.Refused), output.Int(o.Approximate), output.Int(o.Excess), repaired)
+		}
+		return rows.Close()
+	})
+	return cmd
+}
+
+// namesCell is a whole list for programs, and its start for people.
+func namesCell(format output.Format, names []string) output.Cell {
+	const most = 3
+	switch {
+	case format != output.Table:
+		encoded, _ := json.Marshal(append([]string{}, names...)) // Strings always encode.
+		return output.JSON(encoded)
+	case len(names) > most:
+		return output.Text(fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most))
+	}
+	return output.Text(strings.Join(names, ", "))
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+)
+
+func newRebuildCommand(s *settings) *cobra.Command {
+	return &cobra.Command{
+		Use:   "rebuild",
+		Short: "Fill an empty ClickHouse from the log",
+		Long: `Creates the database and its views, and records everything that Kafka holds now. It deletes nothing,
+resumes where it was stopped, and exits 1 naming each gap if the log lacks entries. The new ledger has
+no watermark, so nothing is repaired or closed from it, until a recorder is pointed at it and has caught up.`,
+		Example: `  quotaledger rebuild --clickhouse clickhouse://USER:PASSWORD@HOST:9000/quotaledger_new`,
+		Args:    cobra.NoArgs,
+		RunE: s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+			ctx := cmd.Context()
+			recorder, err := stores.Recorder(ctx)
+			if err != nil {
+				return err
+			}
+			progress := rebuildProgress{out: cmd.ErrOrStderr(), began: time.Now()}
+			if err := recorder.CatchUp(ctx, progress.report); ctx.Err() != nil {
+				return fmt.Errorf("stopped with %d records left; run it again to resume", progress.left)
+			} else if err != nil {
+				return err
+			}
+			store, err := stores.ClickHouse(ctx)
+			if err != nil {
+				return err
+			}
+			streams, err := store.Streams(ctx)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Recorded %d records in %s. The ledger has %d streams.\n",
+				progress.total, time.Since(progress.began).Round(100*time.Millisecond), len(streams))
+			var gaps int
+			for _, stream := range streams {
+				for _, gap := range stream.Gaps {
+					fmt.Fprintf(cmd.OutOrStdout(), "stream %s lacks %s\n", stream.Name, gap)
+				}
+				gaps += len(stream.OpenGaps())
+			}
+			if gaps > 0 {
+				return fmt.Errorf("gaps that nobody has abandoned: %d; an enforcer's holds the watermark until `quotaledger streams abandon` gives it up", gaps)
+			}
+			return nil
+		}),
+	}
+}
+
+// rebuildProgress prints a line every two seconds, which suits a terminal and a log alike.
+type rebuildProgress struct {
+	out            io.Writer
+	began, printed time.Time
+	total, left    int64
+}
+
+func (p *rebuildProgress) report(left int64) {
+	p.total, p.left = max(p.total, left), left
+	if p.total == 0 || left > 0 && time.Since(p.printed) < 2*time.Second {
+		return
+	}
+	p.printed = time.Now()
+	done := p.total - left
+	line := fmt.Sprintf("%3d%%  %d of %d records", 100*done/p.total, done, p.total)
+	if done > 0 && left > 0 {
+		line += fmt.Sprintf(", about %s left", time.Duration(float64(time.Since(p.began))*float64(left)/float64(done)).Round(time.Second))
+	}
+	fmt.Fprintln(p.out, line)
+}
