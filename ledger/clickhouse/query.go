@@ -3,15 +3,22 @@ package clickhouse
 import (
 	"context"
 	"reflect"
+	"regexp"
+	"time"
 
 	ch "github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"quotaledger/policy"
 )
+
+var dateType = regexp.MustCompile(`\bDate(32)?\)*$`)
 
 // Rows is the result of a query, read one row at a time. It must be closed.
 type Rows struct {
 	rows    driver.Rows
 	targets []any
+	dates   []bool
 	err     error
 }
 
@@ -32,6 +39,7 @@ func (s *Store) Query(ctx context.Context, query string, args ...any) (*Rows, er
 	r := &Rows{rows: rows}
 	for _, column := range rows.ColumnTypes() {
 		r.targets = append(r.targets, reflect.New(column.ScanType()).Interface())
+		r.dates = append(r.dates, dateType.MatchString(column.DatabaseTypeName()))
 	}
 	return r, nil
 }
@@ -40,7 +48,7 @@ func (s *Store) Query(ctx context.Context, query string, args ...any) (*Rows, er
 func (r *Rows) Columns() []string { return r.rows.Columns() }
 
 // Next returns the next row, or false after the last one or an error. Each value has the Go type
-// of its column, such as string, uint64, bool, time.Time, a slice or a map. NULL is nil.
+// of its column, such as string, uint64, bool, time.Time, policy.Day, a slice or a map. NULL is nil.
 func (r *Rows) Next() ([]any, bool) {
 	if r.err != nil || !r.rows.Next() {
 		return nil, false
@@ -53,6 +61,9 @@ func (r *Rows) Next() ([]any, bool) {
 		held := reflect.ValueOf(target).Elem()
 		if value := reflect.Indirect(held); value.IsValid() {
 			row[i] = value.Interface()
+			if t, isTime := row[i].(time.Time); isTime && r.dates[i] {
+				row[i] = policy.DayOf(t)
+			}
 			// A big integer prints through its pointer.
 			if _, prints := held.Interface().(interface{ BitLen() int }); prints {
 				row[i] = held.Interface()

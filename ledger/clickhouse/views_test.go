@@ -76,7 +76,7 @@ func TestRedeliveryChangesNoView(t *testing.T) {
 	b.want("SELECT count(), any(allowed), any(degraded), min(decision_id) FROM decisions", "7 true false one-2")
 	b.want("SELECT tenant, sum(units) FROM usage_entries GROUP BY 1 ORDER BY 1", " 3; acme 112")
 	b.want("SELECT used, included, borrowed, overage, final, revision FROM statements WHERE tenant = 'acme'", "112 100 10 2 false 0")
-	b.want("SELECT toString(day), used FROM daily_usage WHERE tenant = 'acme'", "2024-03-01 112")
+	b.want("SELECT day, used FROM daily_usage WHERE tenant = 'acme'", "2024-03-01 112")
 	b.want("SELECT stream, state, last_seq, missing FROM streams ORDER BY 1", "one closed 7 0; two open 2 0")
 	b.want("SELECT kind, difference FROM repairs", "raise 4")
 	once := b.allViews()
