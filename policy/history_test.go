@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -183,6 +184,36 @@ func BenchmarkParse(b *testing.B) {
 				historyOf(b, text).Latest().Policy.Lint()
 			}
 		})
+	}
+}
+
+func heapInUse() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+// BenchmarkMemory reports what a History keeps for a tenant, for one that has called, and for each limit of a release.
+func BenchmarkMemory(b *testing.B) {
+	const tenants, limits = 1_000_000, 5000
+	for b.Loop() {
+		empty := heapInUse()
+		h := historyOf(b, largePolicy(limits, 100))
+		released := heapInUse()
+		for i := range tenants {
+			if err := h.AddRecord(policy.TenantRecord{Tenant: fmt.Sprint("tenant-", i), At: 1, Plan: "pro"}); err != nil {
+				b.Fatal(err)
+			}
+		}
+		recorded := heapInUse()
+		for i := range tenants {
+			h.Quota(fmt.Sprint("tenant-", i), "daily", 2)
+		}
+		b.ReportMetric((released-empty)/limits, "B/limit")
+		b.ReportMetric((recorded-released)/tenants, "B/tenant")
+		b.ReportMetric((heapInUse()-released)/tenants, "B/active-tenant")
+		runtime.KeepAlive(h)
 	}
 }
 

@@ -117,6 +117,10 @@ func (c *compiler) document(root yamldoc.Node) {
 	}
 	for _, layer := range c.layers() {
 		for _, l := range layer.own {
+			if len(c.own) == 0 || l.Shared {
+				// Nothing will be merged into it any more, and a History keeps every release.
+				l.written = nil
+			}
 			if l.isQuota() {
 				c.quotas = append(c.quotas, l)
 			}

@@ -323,7 +323,7 @@ func (c *compiler) readShares(l *Limit, f yamldoc.Fields) {
 	}
 	share.Burst, share.Floor = min(l.Burst, max(1, scaled(l.Burst))), scaled(l.Floor)
 	share.BorrowMax, share.OverageMax = scaled(l.BorrowMax), scaled(l.OverageMax)
-	share.Alerts, share.Replaces, share.Metadata = nil, nil, nil
+	share.Alerts, share.Replaces, share.Metadata, share.written = nil, nil, nil, nil
 	l.share = &share
 }
 

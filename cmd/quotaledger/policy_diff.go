@@ -5,47 +5,66 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/policy"
 )
 
-func newPolicyDiffCommand() *cobra.Command {
+func newPolicyDiffCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "diff OLD NEW",
-		Short: "List what differs in meaning between two policies, and exit 1 if anything does",
-		Example: `  quotaledger policy diff old.yaml policy.yaml
+		Use:   "diff [OLD] NEW",
+		Short: "List how a policy differs in meaning from the latest release or another file, and exit 1 if it does",
+		Example: `  quotaledger policy diff policy.yaml
   quotaledger policy diff <(git show HEAD:policy.yaml) policy.yaml --format json`,
-		Args: cobra.ExactArgs(2),
+		Args: cobra.RangeArgs(1, 2),
 	}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		_, old, oldErr := readPolicy(paths[0])
-		_, next, err := readPolicy(paths[1])
-		if err := errors.Join(oldErr, err); err != nil {
+		_, next, err := readPolicy(paths[len(paths)-1])
+		if err != nil {
 			return err
 		}
-		changes := policy.Diff(old, next)
-		if len(changes) == 0 && *format == output.Table {
-			cmd.PrintErrln("The policies mean the same.")
-			return nil
-		}
-		rows := output.New(cmd.OutOrStdout(), *format, "change", "subject", "key", "old", "new", "starts")
-		for _, c := range changes {
-			verb, starts := "changed", "at once"
-			if c.Key == "" && c.Old == "" {
-				verb = "added"
-			} else if c.Key == "" {
-				verb = "removed"
+		if len(paths) == 2 {
+			_, old, err := readPolicy(paths[0])
+			if err != nil {
+				return err
 			}
-			if c.Deferred {
-				starts = "next boundary"
+			return printChanges(cmd, *format, policy.Diff(old, next))
+		}
+		return s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+			history, _, err := stores.History(cmd.Context())
+			if err != nil {
+				return err
 			}
-			rows.Add(output.Text(verb), output.Text(c.Subject), output.Text(c.Key), output.Text(c.Old), output.Text(c.New), output.Text(starts))
-		}
-		if err := rows.Close(); err != nil || len(changes) == 0 {
-			return err
-		}
-		return errors.New("the policies differ")
+			if history.Latest() == nil {
+				return errors.New("nothing is published yet; to compare two files, name both")
+			}
+			return printChanges(cmd, *format, policy.Diff(history.Latest().Policy, next))
+		})(cmd, paths)
 	}
 	return cmd
+}
+
+func printChanges(cmd *cobra.Command, format output.Format, changes []policy.Change) error {
+	if len(changes) == 0 && format == output.Table {
+		cmd.PrintErrln("The policies mean the same.")
+		return nil
+	}
+	rows := output.New(cmd.OutOrStdout(), format, "change", "subject", "key", "old", "new", "starts")
+	for _, c := range changes {
+		verb, starts := "changed", "at once"
+		if c.Key == "" && c.Old == "" {
+			verb = "added"
+		} else if c.Key == "" {
+			verb = "removed"
+		}
+		if c.Deferred {
+			starts = "next boundary"
+		}
+		rows.Add(output.Text(verb), output.Text(c.Subject), output.Text(c.Key), output.Text(c.Old), output.Text(c.New), output.Text(starts))
+	}
+	if err := rows.Close(); err != nil || len(changes) == 0 {
+		return err
+	}
+	return errors.New("the policies differ")
 }

@@ -57,7 +57,7 @@ func newRoot() *cobra.Command {
 		newRebuildCommand(s),
 		group("policy", "Check, compare and release policies",
 			newPolicyCheckCommand(),
-			newPolicyDiffCommand(),
+			newPolicyDiffCommand(s),
 			newPolicyFromEnvoyCommand(),
 			newPolicyKeygenCommand(),
 			newPolicyProposeCommand(s),
