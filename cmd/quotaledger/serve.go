@@ -50,7 +50,7 @@ ships the journal and closes the stream.`,
 			return n.Run(cmd.Context())
 		},
 	}
-	cmd.Flags().StringSliceVar(&names, "role", nil, "`ROLES` to run: enforcer, recorder, reconciler, biller")
+	cmd.Flags().StringSliceVar(&names, "role", nil, "`ROLES` to run: enforcer, recorder, reconciler, biller, signup")
 	_ = cmd.MarkFlagRequired("role")
 	s.serverFlags(cmd, "`DIR` for the journal and the last good releases")
 	return cmd

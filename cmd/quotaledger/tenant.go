@@ -43,17 +43,22 @@ func newTenantSetCommand(s *settings) *cobra.Command {
 			return usagef("--billing-day must be from 1 to 31")
 		}
 		record.Tenant = args[0]
-		changes, err := changeTenants(cmd, stores, keyPath, func(c *tenants.Changes) error { return c.Add(record, at) })
+		var from policy.Instant
+		changes, err := changeTenants(cmd, stores, keyPath, func(c *tenants.Changes) (err error) {
+			from, err = c.Add(record, at)
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		from := changes.Now
 		if len(changes.Records) == 0 {
 			cmd.PrintErrln("The tenant is so already; nothing was written.")
-		} else {
-			from = changes.Records[0].At
 		}
-		state, _ := changes.History.Tenant(args[0], from)
+		history, _, err := stores.History(cmd.Context())
+		if err != nil {
+			return err
+		}
+		state, _ := history.Tenant(args[0], from)
 		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
 		rows.Add(tenantCells(state)...)
 		return rows.Close()

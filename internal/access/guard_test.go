@@ -54,6 +54,8 @@ func newSite(t *testing.T, g *Guard) *site {
 	probes.Register(s.server)
 	doors.Mount(s)
 	probes.Mount(s)
+	quotaledgerv1.RegisterTenantsServer(s.server, quotaledgerv1.UnimplementedTenantsServer{})
+	door.MountTenants(s, quotaledgerv1.UnimplementedTenantsServer{})
 
 	var err error
 	s.handler, err = s.mux.Handler()
@@ -109,8 +111,10 @@ func everyRole(t *testing.T) (Config, map[string]string) {
 
 func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 	const (
-		anyone   = "anonymous finance forged gateway operator tenant viewer"
-		anyRole  = "finance gateway operator tenant viewer"
+		anyone   = "anonymous finance forged gateway operator signup tenant viewer"
+		anyRole  = "finance gateway operator signup tenant viewer"
+		users    = "finance gateway operator tenant viewer"
+		listers  = "finance operator signup viewer"
 		checkers = "gateway operator"
 	)
 	want := map[string]string{
@@ -123,7 +127,10 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"POST /v1/settle":      checkers,
 		"POST /json":           checkers,
 		"/v1/auth":             checkers,
-		"GET /v1/usage":        anyRole,
+		"GET /v1/usage":        users,
+		"POST /v1/tenants":     "operator signup",
+		"GET /v1/tenant":       listers,
+		"GET /v1/tenants":      listers,
 
 		"/grpc.health.v1.Health/Check":                                   anyone,
 		"/grpc.health.v1.Health/List":                                    anyone,
@@ -135,7 +142,10 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"/quotaledger.v1.Enforcer/CheckBatch":                            checkers,
 		"/quotaledger.v1.Enforcer/CheckStream":                           checkers,
 		"/quotaledger.v1.Enforcer/Settle":                                checkers,
-		"/quotaledger.v1.Enforcer/Usage":                                 anyRole,
+		"/quotaledger.v1.Enforcer/Usage":                                 users,
+		"/quotaledger.v1.Tenants/Set":                                    "operator signup",
+		"/quotaledger.v1.Tenants/Get":                                    listers,
+		"/quotaledger.v1.Tenants/List":                                   listers,
 	}
 
 	config, tokens := everyRole(t)

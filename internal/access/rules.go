@@ -13,12 +13,14 @@ const (
 	Finance Role = "finance"
 	// Operator may do everything.
 	Operator Role = "operator"
+	// Signup reads and changes tenant records.
+	Signup Role = "signup"
 	// Tenant reads one tenant's usage.
 	Tenant Role = "tenant"
 )
 
 // Roles lists every role.
-var Roles = []Role{Gateway, Viewer, Finance, Operator, Tenant}
+var Roles = []Role{Gateway, Viewer, Finance, Operator, Signup, Tenant}
 
 // rule says who may use a route or an RPC.
 type rule struct {
@@ -38,6 +40,8 @@ var (
 	checking   = rule{roles: []Role{Gateway, Operator}}
 	usage      = rule{roles: []Role{Gateway, Viewer, Finance, Operator}, ownTenant: true}
 	monitoring = rule{roles: []Role{Viewer, Operator}}
+	signingUp  = rule{roles: []Role{Signup, Operator}}
+	listing    = rule{roles: []Role{Signup, Viewer, Finance, Operator}}
 	describing = rule{roles: Roles}
 )
 
@@ -52,6 +56,9 @@ var routes = map[string]rule{
 	"POST /v1/settle":      checking,
 	"POST /json":           checking,
 	"/v1/auth":             {roles: checking.roles, forwarded: true},
+	"POST /v1/tenants":     signingUp,
+	"GET /v1/tenant":       listing,
+	"GET /v1/tenants":      listing,
 	"GET /v1/usage":        usage,
 }
 
@@ -63,6 +70,9 @@ var rpcs = map[string]rule{
 	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      describing,
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": describing,
 	"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit":   checking,
+	"/quotaledger.v1.Tenants/Set":                                    signingUp,
+	"/quotaledger.v1.Tenants/Get":                                    listing,
+	"/quotaledger.v1.Tenants/List":                                   listing,
 	"/quotaledger.v1.Enforcer/Check":                                 checking,
 	"/quotaledger.v1.Enforcer/CheckBatch":                            checking,
 	"/quotaledger.v1.Enforcer/CheckStream":                           checking,

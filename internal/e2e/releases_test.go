@@ -2,10 +2,17 @@ package e2e
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func TestAChangeIsProposedApprovedPublishedAndRolledBack(t *testing.T) {
@@ -82,4 +89,49 @@ func TestTenantsChangeWithoutARelease(t *testing.T) {
 
 	s.run("tenant", "show", "newco", "--format", "csv").expect(0, "newco,roomy,active,Asia/Tokyo,1")
 	s.awaitRows("SELECT plan, status FROM tenants WHERE tenant = 'newco' ORDER BY step", "('roomy','active') ('roomy','suspended') ('roomy','active')")
+}
+
+func TestASignupServiceKeepsTenantsOverGRPCAndHTTP(t *testing.T) {
+	t.Parallel()
+	s := startSystem(t, stores{})
+	client := quotaledgerv1.NewTenantsClient(s.dev.conn)
+	call := func(method, path, body string, wantStatus int, want string) {
+		t.Helper()
+		r, err := http.NewRequestWithContext(t.Context(), method, "http://"+s.dev.http+path, strings.NewReader(body))
+		must(t, err)
+		response, err := http.DefaultClient.Do(r)
+		must(t, err)
+		defer response.Body.Close()
+		if got, _ := io.ReadAll(response.Body); response.StatusCode != wantStatus || !strings.Contains(string(got), want) {
+			t.Errorf("%s %s %s: %d %s", method, path, body, response.StatusCode, got)
+		}
+	}
+	for range 2 {
+		call("POST", "/v1/tenants", `{"tenant": "a/b", "plan": "roomy", "billing_day": 9}`, 200, `"status":"active"`)
+	}
+	equal(t, "the new tenant's quota", s.dev.check(t, &request{Tenant: "a/b"}).Limits[0].Limit, 100000000)
+	call("POST", "/v1/tenants", `{"tenant": "a/b", "status": "closed", "at": "2150-01-01T00:00:00Z"}`, 200, `"status":"closed"`)
+	call("POST", "/v1/tenants", `{"tenant": "c", "plan": "gold"}`, 400, `"field":"plan"`)
+	call("POST", "/v1/tenants", `{"tenant": "c", "plan": "roomy", "limits": {}}`, 400, `"field":"limits"`)
+	call("GET", "/v1/tenant?tenant=c", "", 404, "no record")
+	call("GET", "/v1/tenant?tenant=a%2Fb", "", 200, `"billing_day":9`)
+	call("GET", "/v1/tenants?plan=roomy", "", 400, "after")
+	_, err := client.Set(t.Context(), &quotaledgerv1.Tenant{Tenant: "c", Timezone: "Mars"})
+	equal(t, "an unknown zone", status.Code(err), codes.InvalidArgument)
+	got, err := client.Get(t.Context(), &quotaledgerv1.GetTenantRequest{Tenant: "a/b"})
+	must(t, err)
+	equal(t, "records and status", fmt.Sprintf("%d %s", len(got.Records), got.Current.Status), "2 active")
+
+	many := []byte("tenant,plan\n")
+	for i := range 6000 {
+		many = fmt.Appendf(many, "t%d,daily\n", i)
+	}
+	must(t, os.WriteFile(filepath.Join(s.dir, "many.csv"), many, 0o600))
+	s.run("tenant", "load", filepath.Join(s.dir, "many.csv")).expect(0)
+	first, err := client.List(t.Context(), &quotaledgerv1.ListTenantsRequest{})
+	must(t, err)
+	rest, err := client.List(t.Context(), &quotaledgerv1.ListTenantsRequest{After: first.Next})
+	must(t, err)
+	listed := strings.Count(s.run("tenant", "list", "--format", "json").expect(0).stdout, "\n")
+	equal(t, "the pages", fmt.Sprint(len(first.Tenants), len(rest.Tenants), rest.Next), fmt.Sprint(5000, listed-5000, ""))
 }

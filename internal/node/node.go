@@ -27,10 +27,11 @@ const (
 	Recorder   Role = "recorder"
 	Reconciler Role = "reconciler"
 	Biller     Role = "biller"
+	Signup     Role = "signup"
 )
 
 // Roles lists every role, in the order in which they start.
-var Roles = []Role{Recorder, Reconciler, Biller, Enforcer}
+var Roles = []Role{Recorder, Reconciler, Biller, Signup, Enforcer}
 
 // Options say what a node does.
 type Options struct {
@@ -85,6 +86,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 	}
 	add := map[Role]func(context.Context) error{
 		Enforcer: n.addEnforcer, Recorder: n.addRecorder, Reconciler: n.addReconciler, Biller: n.addBiller,
+		Signup: n.addSignup,
 	}
 	for _, role := range Roles {
 		if !slices.Contains(roles, role) {

@@ -14,7 +14,7 @@ import (
 	"quotaledger/policy"
 )
 
-// Changes collects the records to publish. It adds each to its History, which must be the caller's own copy.
+// Changes collects the records to publish.
 type Changes struct {
 	History *policy.History
 	Now     policy.Instant
@@ -26,16 +26,17 @@ type Changes struct {
 	Unchanged int
 }
 
-// Add checks a change that starts at a time as a person writes it, or now if that is empty.
-func (c *Changes) Add(r policy.TenantRecord, at string) error {
+// Add checks a change that starts at a time as a person writes it, or now if that is empty,
+// and returns that time. A fault of the change is a *policy.FieldError.
+func (c *Changes) Add(r policy.TenantRecord, at string) (policy.Instant, error) {
 	r, err := c.resolve(r, at)
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.checkPlanned(r)
 	}
-	if err := c.add(r, at != ""); err != nil {
-		return err
+	if err == nil {
+		err = c.add(r, at != "")
 	}
-	return c.checkPlanned(r)
+	return r.At, err
 }
 
 // resolve returns the record with its time, spelled as the policy spells things.
@@ -44,7 +45,7 @@ func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord
 		return r, errors.New("no policy is published yet, so there are no plans: run `quotaledger policy publish` first")
 	}
 	if r == (policy.TenantRecord{Tenant: r.Tenant}) {
-		return r, errors.New("nothing is set: give a plan, timezone, billing day, status or home")
+		return r, &policy.FieldError{Field: "plan", Problem: "nothing is set; give a plan, timezone, billing_day, status or home"}
 	}
 	r.Tenant, r.Home, r.Status = policy.Normalize(r.Tenant), policy.Normalize(r.Home), policy.Status(strings.ToLower(string(r.Status)))
 	if r.At = c.Now; at != "" {
@@ -58,7 +59,7 @@ func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord
 		}
 		t, err := calendar.Time(at)
 		if err != nil {
-			return r, fmt.Errorf("at: %w", err)
+			return r, &policy.FieldError{Field: "at", Problem: err.Error()}
 		}
 		r.At = policy.InstantOf(t)
 	}
@@ -87,7 +88,7 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) error {
 	records := c.History.Records(r.Tenant)
 	state, _ := c.History.Tenant(r.Tenant, r.At)
 	if slices.Contains(records, r) && !holds(state, r) {
-		return fmt.Errorf("%s already has this record, and a later one for the same instant overrides it: date the change a second later", r.Tenant)
+		return &policy.FieldError{Field: "at", Problem: "the tenant has this record already, and a later one for the same instant overrides it; date the change a second later"}
 	}
 	// What only the policy's tenants section says is not yet the tenant's own, and would go with that section.
 	var own policy.TenantRecord
@@ -101,14 +102,14 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) error {
 		return nil
 	}
 	c.Records = append(c.Records, r)
-	return c.History.AddRecord(r)
+	return nil
 }
 
 // checkPlanned catches a mistyped name, which would make a tenant that can do nothing.
 func (c *Changes) checkPlanned(r policy.TenantRecord) error {
-	planned := slices.ContainsFunc(c.History.Records(r.Tenant), func(r policy.TenantRecord) bool { return r.Plan != "" })
+	planned := r.Plan != "" || slices.ContainsFunc(c.History.Records(r.Tenant), func(r policy.TenantRecord) bool { return r.Plan != "" })
 	if !planned && c.History.Latest().Policy.DefaultPlan == "" {
-		return fmt.Errorf("there is no tenant %q, and the policy has no default_plan: check the name, or give a plan", r.Tenant)
+		return &policy.FieldError{Field: "tenant", Problem: fmt.Sprintf("there is no tenant %q, and the policy has no default_plan; check the name, or give a plan", r.Tenant)}
 	}
 	return nil
 }

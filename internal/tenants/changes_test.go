@@ -73,8 +73,11 @@ func TestEveryBadRowIsNamed(t *testing.T) {
 func TestARepeatThatCouldNotTakeEffectIsRefused(t *testing.T) {
 	c := newChanges(t)
 	for i, plan := range []string{"pro", "free", "pro"} {
-		if err := c.Add(policy.TenantRecord{Tenant: "acme", Plan: plan}, "2026-07-01"); (err != nil) != (i == 2) {
+		if _, err := c.Add(policy.TenantRecord{Tenant: "acme", Plan: plan}, "2026-07-01"); (err != nil) != (i == 2) {
 			t.Errorf("change %d: %v", i, err)
+		}
+		if err := c.History.AddRecord(c.Records[len(c.Records)-1]); err != nil {
+			t.Fatal(err)
 		}
 	}
 }

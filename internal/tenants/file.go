@@ -23,7 +23,8 @@ var columns = []sheet.Column{
 }
 
 // AddFile adds a change for each row of a table, and names every bad row by its line.
-// After an error none of the changes should be published.
+// After an error none of the changes should be published. Later rows build on earlier ones, so it
+// adds them to the History, which must be the caller's own.
 func (c *Changes) AddFile(file io.Reader, name string) error {
 	table, err := sheet.Open(file, name, columns)
 	if err != nil {
@@ -50,12 +51,16 @@ func (c *Changes) AddFile(file io.Reader, name string) error {
 		} else if err != nil {
 			return errors.Join(append(faults, err)...)
 		}
+		before := len(c.Records)
 		r, dated, err := c.readRow(next.Cells)
 		if i, twice := earlier[moment{r.Tenant, r.At}]; err == nil && twice && rows[i].record != r {
 			err = fmt.Errorf("line %d says something else of %s for the same time: keep one, or date them apart", rows[i].line, r.Tenant)
 		}
 		if err == nil {
 			err = c.add(r, dated)
+		}
+		if err == nil && len(c.Records) > before {
+			err = c.History.AddRecord(r)
 		}
 		if err != nil {
 			faults = append(faults, table.At(next.Line, err))

@@ -1,0 +1,136 @@
+package tenants
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+const (
+	// pageSize keeps a page of the longest names under gRPC's default limit of 4 MiB.
+	pageSize = 5000
+	// kafkaWait is how long a call waits for Kafka before it is refused as unavailable.
+	kafkaWait = 10 * time.Second
+)
+
+// Service is quotaledger.v1.Tenants.
+type Service struct {
+	quotaledgerv1.UnimplementedTenantsServer
+
+	Log *release.Log
+	// Key has the role tenants.
+	Key release.Key
+	// Follower feeds History.
+	History  *policy.History
+	Follower *release.Follower
+}
+
+// Set implements the RPC.
+func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quotaledgerv1.Tenant, error) {
+	var at string
+	if change.GetAt() != nil {
+		if change.GetAt().CheckValid() != nil {
+			return nil, refusal{&policy.FieldError{Field: "at", Problem: "is not a time"}}
+		}
+		at = change.GetAt().AsTime().Format(time.RFC3339Nano)
+	}
+	if err := s.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now())}
+	from, err := changes.Add(policy.TenantRecord{
+		Tenant: change.GetTenant(), Plan: change.GetPlan(), Status: policy.Status(change.GetStatus()),
+		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
+	}, at)
+	if err != nil {
+		return nil, refusal{err}
+	}
+	writing, cancel := context.WithTimeout(ctx, kafkaWait)
+	defer cancel()
+	if err := s.Log.PublishTenants(writing, s.Key, changes.Now, changes.Records...); err != nil {
+		return nil, refusal{err}
+	}
+	if err := s.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	state, _ := s.History.Tenant(change.GetTenant(), from)
+	return message(state), nil
+}
+
+// Get implements the RPC.
+func (s *Service) Get(ctx context.Context, request *quotaledgerv1.GetTenantRequest) (*quotaledgerv1.GetTenantResponse, error) {
+	if err := (policy.TenantRecord{Tenant: request.GetTenant()}).Validate(); err != nil {
+		return nil, refusal{err}
+	}
+	if err := s.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	response := new(quotaledgerv1.GetTenantResponse)
+	for _, r := range s.History.Records(request.GetTenant()) {
+		response.Records = append(response.Records, message(r))
+	}
+	if len(response.Records) == 0 {
+		return nil, status.Errorf(codes.NotFound, "tenant %q has no record", request.GetTenant())
+	}
+	if state, found := s.History.Tenant(request.GetTenant(), policy.InstantOf(time.Now())); found {
+		response.Current = message(state)
+	}
+	return response, nil
+}
+
+// List implements the RPC.
+func (s *Service) List(ctx context.Context, request *quotaledgerv1.ListTenantsRequest) (*quotaledgerv1.ListTenantsResponse, error) {
+	if err := s.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	names, now := s.History.Tenants(), policy.InstantOf(time.Now())
+	first, _ := slices.BinarySearch(names, request.GetAfter()+"\x00")
+	response := new(quotaledgerv1.ListTenantsResponse)
+	if names = names[first:]; len(names) > pageSize {
+		names, response.Next = names[:pageSize], names[pageSize-1]
+	}
+	for _, name := range names {
+		if state, found := s.History.Tenant(name, now); found {
+			response.Tenants = append(response.Tenants, message(state))
+		}
+	}
+	return response, nil
+}
+
+func (s *Service) catchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, kafkaWait)
+	defer cancel()
+	if err := s.Follower.CatchUp(ctx); err != nil {
+		return refusal{err}
+	}
+	return nil
+}
+
+func message(r policy.TenantRecord) *quotaledgerv1.Tenant {
+	return &quotaledgerv1.Tenant{
+		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone,
+		BillingDay: int32(r.BillingDay), Home: r.Home, At: timestamppb.New(r.At.Time()),
+	}
+}
+
+// refusal is the caller's fault if it names a field. Otherwise the call may be tried again later.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+// GRPCStatus is how the gRPC server learns the error's code.
+func (r refusal) GRPCStatus() *status.Status {
+	if _, ok := errors.AsType[*policy.FieldError](r.error); ok {
+		return status.New(codes.InvalidArgument, r.Error())
+	}
+	return status.New(codes.Unavailable, r.Error())
+}
