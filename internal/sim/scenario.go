@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"quotaledger/policy"
+)
+
+// scenario is what a seed fixes at the start. Each run turns on only some kinds of fault, which
+// reaches deeper into each than turning on all of them would.
+type scenario struct {
+	history   *policy.History
+	tenants   []string
+	enforcers int
+	// doubled is how many recorders, and how many reconcilers, run.
+	doubled int
+	// length is how long faults go on, and faultGap the mean time between two.
+	length, faultGap time.Duration
+	faults           []fault
+	// callGap is a caller's mean pause, and skew the furthest that a machine's clock is off.
+	callGap, skew time.Duration
+	// mishaps is the chance that something befalls a call to a store.
+	mishaps float64
+	// touchOverlap is how long the ledger lists an account again as touched.
+	touchOverlap time.Duration
+}
+
+const policyText = `
+plans:
+  plan:
+    currency: USD
+    limits:
+      rps: {rate: 60/second}
+      calls:
+        quota: %d/minute
+        borrow: {max: %d, settle: repay}
+        overage: {max: %d, price: 1}
+      tokens: {quota: %d/%s, meter: tokens, precision: %s}
+default_plan: plan
+`
+
+func (w *world) drawScenario() error {
+	s := &w.scenario
+	*s = scenario{
+		history: policy.NewHistory(policy.PrivateKey{}), tenants: []string{"acme", "globex"}[:1+w.IntN(2)],
+		enforcers: 1 + w.IntN(3), doubled: 1 + w.IntN(2),
+		length: w.between(15*time.Second, 45*time.Second), faultGap: pick(w, 1500*time.Millisecond, 4*time.Second, 10*time.Second),
+		callGap: pick(w, 60*time.Millisecond, 200*time.Millisecond, 200*time.Millisecond, time.Second), skew: pick(w, 0, 50*time.Millisecond, 10*time.Second),
+		mishaps: pick(w, 0, 0.002, 0.02), touchOverlap: pick(w, 0, 4*time.Second),
+	}
+	for len(s.faults) == 0 {
+		for _, f := range faults {
+			if w.chance(0.4) {
+				s.faults = append(s.faults, f)
+			}
+		}
+	}
+	// The quotas are near the demand, so that some run out and others are leased from to the end.
+	demand := int(s.length/s.callGap) * s.enforcers
+	window, precision := pick(w, "day", "month", "lifetime"), pick(w, "leased", "exact")
+	for version := range uint32(1 + w.IntN(2)) {
+		text := fmt.Sprintf(policyText, 5+w.IntN(demand), 1+w.IntN(20), 1+w.IntN(20), 50+w.IntN(30*demand), window, precision)
+		p, err := policy.Parse("sim.yaml", []byte(text))
+		if err != nil {
+			return err
+		}
+		effective := w.start.Add(time.Duration(version) * w.between(time.Second, s.length))
+		if err := s.history.AddRelease(policy.Release{Version: version + 1, Effective: effective, Policy: p}); err != nil {
+			return err
+		}
+		w.log("release %d from %s:%s", version+1, effective.Sub(w.start), text)
+	}
+	w.log("%d enforcers, %d of each other role, skew %s, mishaps %g", s.enforcers, s.doubled, s.skew, s.mishaps)
+	return nil
+}
