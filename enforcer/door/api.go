@@ -1,6 +1,7 @@
 package door
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -21,9 +23,23 @@ import (
 
 // checkAPI is the service quotaledger.v1.Enforcer.
 type checkAPI struct {
-	quotaledgerv1.UnimplementedEnforcerServer
 	*Doors
 	counts *doorCounts
+}
+
+// service stands in for the generated description, whose handlers cannot return encoded answers.
+func (api *checkAPI) service() *grpc.ServiceDesc {
+	return &grpc.ServiceDesc{
+		ServiceName: quotaledgerv1.Enforcer_ServiceDesc.ServiceName,
+		Metadata:    quotaledgerv1.Enforcer_ServiceDesc.Metadata,
+		Methods: []grpc.MethodDesc{
+			unary(quotaledgerv1.Enforcer_Check_FullMethodName, api.Check),
+			unary(quotaledgerv1.Enforcer_CheckBatch_FullMethodName, api.CheckBatch),
+			unary(quotaledgerv1.Enforcer_Settle_FullMethodName, api.Settle),
+			unary(quotaledgerv1.Enforcer_Usage_FullMethodName, api.Usage),
+		},
+		Streams: []grpc.StreamDesc{{StreamName: "CheckStream", Handler: api.CheckStream, ServerStreams: true, ClientStreams: true}},
+	}
 }
 
 // scratch is the memory that one request needs only until it is answered.
@@ -31,6 +47,7 @@ type scratch struct {
 	checks  []enforcer.Check
 	answers []enforcer.Answer
 	headers headers
+	out     writer
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -40,6 +57,7 @@ func newScratch(n int) *scratch {
 	s := scratches.Get().(*scratch)
 	s.checks = slices.Grow(s.checks[:0], n)[:n]
 	s.answers = slices.Grow(s.answers[:0], n)[:n]
+	s.out = s.out[:0]
 	return s
 }
 
@@ -48,7 +66,7 @@ func (s *scratch) release() {
 	scratches.Put(s)
 }
 
-func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequest) (*quotaledgerv1.CheckResponse, error) {
+func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequest) (encoded, error) {
 	start := time.Now()
 	s := newScratch(1)
 	defer s.release()
@@ -58,10 +76,11 @@ func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequ
 	}
 	api.counts.decided(&s.answers[0])
 	api.counts.took(start)
-	return api.responses(s, true)[0], nil
+	api.writeAnswer(s, &s.answers[0], true)
+	return bytes.Clone(s.out), nil
 }
 
-func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest) (*quotaledgerv1.CheckBatchResponse, error) {
+func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest) (encoded, error) {
 	if len(batch.GetChecks()) > enforcer.MaxBatch {
 		return nil, api.counts.failed(invalid("checks", fmt.Sprintf("there are more than %d; send smaller batches", enforcer.MaxBatch)))
 	}
@@ -75,15 +94,20 @@ func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckB
 		return nil, api.counts.failed(err)
 	}
 	for i := range s.answers {
+		const results = 1
 		api.counts.decided(&s.answers[i])
+		result := s.out.open(results)
+		api.writeAnswer(s, &s.answers[i], !batch.GetOmitHeaders())
+		s.out.close(result)
 	}
 	api.counts.took(start)
-	return &quotaledgerv1.CheckBatchResponse{Results: api.responses(s, !batch.GetOmitHeaders())}, nil
+	return bytes.Clone(s.out), nil
 }
 
-func (api *checkAPI) CheckStream(stream quotaledgerv1.Enforcer_CheckStreamServer) error {
+func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 	for {
-		batch, err := stream.Recv()
+		batch := new(quotaledgerv1.CheckBatchRequest)
+		err := stream.RecvMsg(batch)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -94,7 +118,7 @@ func (api *checkAPI) CheckStream(stream quotaledgerv1.Enforcer_CheckStreamServer
 		if err != nil {
 			return err
 		}
-		if err := stream.Send(results); err != nil {
+		if err := stream.SendMsg(results); err != nil {
 			return err
 		}
 	}
@@ -112,59 +136,36 @@ func checkOf(r *quotaledgerv1.CheckRequest) enforcer.Check {
 	}
 }
 
-// responses converts the answers. The messages of a whole batch share a few allocations.
-func (api *checkAPI) responses(s *scratch, withHeaders bool) []*quotaledgerv1.CheckResponse {
-	limitCount := 0
-	for i := range s.answers {
-		limitCount += len(s.answers[i].Limits)
-	}
-	results := make([]*quotaledgerv1.CheckResponse, len(s.answers))
-	responses := make([]struct {
-		quotaledgerv1.CheckResponse
-		retryAfter durationpb.Duration
-	}, len(s.answers))
-	limits := make([]struct {
-		status quotaledgerv1.LimitStatus
-		reset  durationpb.Duration
-	}, limitCount)
-	listed := make([]*quotaledgerv1.LimitStatus, 0, limitCount)
-
-	for i := range s.answers {
-		a, r := &s.answers[i], &responses[i]
-		r.Allowed, r.Reason, r.DeniedBy, r.Detail = a.Allowed, string(a.Reason), a.DeniedBy, a.Detail
-		r.DecisionId, r.PolicyVersion, r.Degraded, r.Ticket = decisionID(a), a.PolicyVersion, a.Degraded, a.Ticket
-		r.RetryAfter = setDuration(&r.retryAfter, a.RetryAfter)
-		first := len(listed)
-		for _, from := range a.Limits {
-			if from.Limit.Mode == policy.Shadow || hidesNumbers(a) {
-				continue
-			}
-			l := &limits[len(listed)]
-			l.status.Name, l.status.Limit, l.status.Remaining = from.Limit.Name, from.Max, from.Remaining
-			l.status.Reset_ = setDuration(&l.reset, from.Reset)
-			listed = append(listed, &l.status)
+// writeAnswer appends the fields of a CheckResponse to s.out.
+func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders bool) {
+	const allowed, reason, id, policyVersion, degraded, retryAfter, ticket, limits, headers, deniedBy, detail = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+	w := &s.out
+	w.flag(allowed, a.Allowed)
+	w.text(reason, string(a.Reason))
+	w.text(id, decisionID(a))
+	w.number(policyVersion, uint64(a.PolicyVersion))
+	w.flag(degraded, a.Degraded)
+	w.duration(retryAfter, a.RetryAfter)
+	w.text(ticket, a.Ticket)
+	w.text(deniedBy, a.DeniedBy)
+	w.text(detail, a.Detail)
+	for i := range a.Limits {
+		if l := &a.Limits[i]; l.Limit.Mode != policy.Shadow && !hidesNumbers(a) {
+			const name, limit, remaining, reset = 1, 2, 3, 4
+			status := w.open(limits)
+			w.text(name, l.Limit.Name)
+			w.number(limit, uint64(l.Max))
+			w.number(remaining, uint64(l.Remaining))
+			w.duration(reset, l.Reset)
+			w.close(status)
 		}
-		r.Limits = slices.Clip(listed[first:])
-		if withHeaders {
-			s.headers.build(a, api.options.LegacyHeaders)
-			r.Headers = s.headers.asMap()
+	}
+	if withHeaders {
+		s.headers.build(a, api.options.LegacyHeaders)
+		for _, field := range s.headers.fields {
+			w.pair(headers, field.name, s.headers.value(field))
 		}
-		results[i] = &r.CheckResponse
 	}
-	return results
-}
-
-func setDuration(to *durationpb.Duration, d time.Duration) *durationpb.Duration {
-	to.Seconds, to.Nanos = int64(d/time.Second), int32(d%time.Second)
-	return to
-}
-
-func (h *headers) asMap() map[string]string {
-	text, values := string(h.text), make(map[string]string, len(h.fields))
-	for _, f := range h.fields {
-		values[f.name] = text[f.start:f.end]
-	}
-	return values
 }
 
 func (api *checkAPI) Settle(ctx context.Context, request *quotaledgerv1.SettleRequest) (*quotaledgerv1.SettleResponse, error) {

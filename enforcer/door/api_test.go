@@ -11,10 +11,14 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/fixture"
+	"quotaledger/ledger"
+	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -50,6 +54,23 @@ func TestACheckIsAllowedAndThenDenied(t *testing.T) {
 		Reason: "quota", DeniedBy: "daily", DecisionId: s.journal.Stream() + "-3", PolicyVersion: 1, RetryAfter: durationpb.New(time.Hour),
 		Headers: map[string]string{"RateLimit-Policy": `"rps";q=200;w=1, "daily";q=3;w=86400`, "RateLimit": `"daily";r=1;t=3600`, "Retry-After": "3600"},
 	}, protocmp.IgnoreFields(second, "limits"))
+}
+
+func TestAnAnswerIsEncodedAsTheSchemaSays(t *testing.T) {
+	s, long := newScratch(0), strings.Repeat("x", 20_000)
+	defer s.release()
+	(&checkAPI{Doors: &Doors{}}).writeAnswer(s, &enforcer.Answer{
+		Allowed: true, Reason: "reason", DeniedBy: "by", Detail: "detail", ID: ledger.EntryID{Stream: "s", Seq: 7}, PolicyVersion: 300,
+		Degraded: true, RetryAfter: 1500 * time.Millisecond, Ticket: "ticket",
+		Limits: []enforcer.LimitStatus{{Limit: &policy.Limit{Name: long}, Max: policy.Unbounded, Remaining: 1 << 40, Reset: time.Hour}},
+	}, false)
+	got := new(quotaledgerv1.CheckResponse)
+	must(t, proto.Unmarshal(s.out, got))
+	equal(t, "response", got, &quotaledgerv1.CheckResponse{
+		Allowed: true, Reason: "reason", DeniedBy: "by", Detail: "detail", DecisionId: "s-7", PolicyVersion: 300,
+		Degraded: true, RetryAfter: durationpb.New(1500 * time.Millisecond), Ticket: "ticket",
+		Limits: []*quotaledgerv1.LimitStatus{{Name: long, Limit: policy.Unbounded, Remaining: 1 << 40, Reset_: durationpb.New(time.Hour)}},
+	})
 }
 
 func TestAPlanCanHideItsNumbers(t *testing.T) {
@@ -161,11 +182,15 @@ func TestJSONWritesZeroValuesAndNamesWhatItCannotRead(t *testing.T) {
 }
 
 func BenchmarkCheckBatchOf100(b *testing.B) {
-	s := serve(b, roomy, Options{})
+	e, _ := fixture.Enforcer(b, roomy)
+	doors := New(e, Options{})
+	api := &checkAPI{Doors: doors, counts: doors.metrics.door("grpc")}
 	batch := batchOf(100, "acme")
 	b.ReportAllocs()
 	for b.Loop() {
-		_, err := s.api.CheckBatch(b.Context(), batch)
+		results, err := api.CheckBatch(b.Context(), batch)
+		must(b, err)
+		_, err = codec{}.Marshal(results)
 		must(b, err)
 	}
 }

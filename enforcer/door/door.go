@@ -51,8 +51,8 @@ func New(e *enforcer.Enforcer, options Options) *Doors {
 
 // Register adds the check API and Envoy's service to a server that was made with ServerOptions.
 func (d *Doors) Register(server grpc.ServiceRegistrar) {
-	quotaledgerv1.RegisterEnforcerServer(server, &checkAPI{Doors: d, counts: d.metrics.door("grpc")})
-	server.RegisterService(&envoyServiceDesc, &envoyService{Doors: d, counts: d.metrics.door("envoy")})
+	server.RegisterService((&checkAPI{Doors: d, counts: d.metrics.door("grpc")}).service(), nil)
+	server.RegisterService((&envoyService{Doors: d, counts: d.metrics.door("envoy")}).service(), nil)
 }
 
 // Mux is the part of an http.ServeMux that doors need.
@@ -63,8 +63,8 @@ type Mux interface {
 // Mount adds the JSON routes and forward-auth to mux.
 func (d *Doors) Mount(mux Mux) {
 	api := &checkAPI{Doors: d, counts: d.metrics.door("json")}
-	mux.Handle("POST /v1/check", post(api.Check))
-	mux.Handle("POST /v1/check-batch", post(api.CheckBatch))
+	mux.Handle("POST /v1/check", post(decoding[quotaledgerv1.CheckResponse](api.Check)))
+	mux.Handle("POST /v1/check-batch", post(decoding[quotaledgerv1.CheckBatchResponse](api.CheckBatch)))
 	mux.Handle("POST /v1/settle", post(api.Settle))
 	mux.Handle("GET /v1/usage", http.HandlerFunc(api.serveUsage))
 	mux.Handle("POST /json", &envoyService{Doors: d, counts: d.metrics.door("envoy")})

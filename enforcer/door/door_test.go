@@ -178,6 +178,13 @@ func TestReflectionDescribesBothServices(t *testing.T) {
 	}
 }
 
+func TestEveryRPCOfTheSchemaIsServed(t *testing.T) {
+	server := grpc.NewServer()
+	New(nil, Options{}).Register(server)
+	generated := quotaledgerv1.Enforcer_ServiceDesc
+	equal(t, "methods", len(server.GetServiceInfo()[generated.ServiceName].Methods), len(generated.Methods)+len(generated.Streams))
+}
+
 func TestMadeUpTenantsAddNoSeries(t *testing.T) {
 	s := serve(t, plans, Options{})
 	s.http("POST", "/v1/check", `{"tenant": "acme"}`)

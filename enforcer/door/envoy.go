@@ -21,12 +21,13 @@ type envoyService struct {
 	counts *doorCounts
 }
 
-// envoyServiceDesc stands in for the generated description, whose handler decodes by reflection.
-var envoyServiceDesc = grpc.ServiceDesc{
-	ServiceName: rlsv3.RateLimitService_ServiceDesc.ServiceName,
-	Metadata:    rlsv3.RateLimitService_ServiceDesc.Metadata,
-	HandlerType: (*any)(nil),
-	Methods:     []grpc.MethodDesc{{MethodName: "ShouldRateLimit", Handler: handleShouldRateLimit}},
+// service stands in for the generated description, whose handler decodes by reflection.
+func (s *envoyService) service() *grpc.ServiceDesc {
+	return &grpc.ServiceDesc{
+		ServiceName: rlsv3.RateLimitService_ServiceDesc.ServiceName,
+		Metadata:    rlsv3.RateLimitService_ServiceDesc.Metadata,
+		Methods:     []grpc.MethodDesc{unary(rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, s.ShouldRateLimit)},
+	}
 }
 
 // envoyCall is one request and the memory to answer it with.
@@ -48,21 +49,11 @@ type envoyCall struct {
 
 var envoyCalls = sync.Pool{New: func() any { return new(envoyCall) }}
 
-func handleShouldRateLimit(server any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-	service, call := server.(*envoyService), envoyCalls.Get().(*envoyCall)
-	defer envoyCalls.Put(call)
-	if err := decode(call); err != nil {
-		return nil, err
-	}
-	if intercept == nil {
-		return service.decide(ctx, call)
-	}
-	info := &grpc.UnaryServerInfo{Server: server, FullMethod: rlsv3.RateLimitService_ShouldRateLimit_FullMethodName}
-	return intercept(ctx, call, info, func(ctx context.Context, _ any) (any, error) { return service.decide(ctx, call) })
-}
-
-func (s *envoyService) decide(ctx context.Context, call *envoyCall) (encoded, error) {
+func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) (encoded, error) {
 	start := time.Now()
+	call := envoyCalls.Get().(*envoyCall)
+	defer envoyCalls.Put(call)
+	call.wire = string(*request)
 	err := call.readRequest()
 	if err == nil {
 		call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
@@ -94,7 +85,7 @@ func (s *envoyService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *envoyService) decideJSON(w http.ResponseWriter, r *http.Request) (*rlsv3.RateLimitResponse, error) {
-	request, response := new(rlsv3.RateLimitRequest), new(rlsv3.RateLimitResponse)
+	request := new(rlsv3.RateLimitRequest)
 	if err := readJSON(w, r, request); err != nil {
 		return nil, err
 	}
@@ -102,9 +93,5 @@ func (s *envoyService) decideJSON(w http.ResponseWriter, r *http.Request) (*rlsv
 	if err != nil {
 		return nil, err
 	}
-	answer, err := s.decide(r.Context(), &envoyCall{wire: string(wire)})
-	if err != nil {
-		return nil, err
-	}
-	return response, proto.Unmarshal(answer, response)
+	return decoding[rlsv3.RateLimitResponse](s.ShouldRateLimit)(r.Context(), new(undecoded(wire)))
 }

@@ -19,7 +19,7 @@ import (
 
 // writeResponse encodes c.answer into c.out, as a RateLimitResponse.
 func (c *envoyCall) writeResponse(options Options) error {
-	const overallCode, statuses, rawBody, dynamicMetadata = 1, 2, 5, 6
+	const overallCode, statuses, responseHeadersToAdd, rawBody, dynamicMetadata = 1, 2, 3, 5, 6
 	a, w := &c.answer, &c.out
 	*w = (*w)[:0]
 	// Every refusal is OVER_LIMIT, an outage too: Envoy lets a call through on an error.
@@ -31,10 +31,10 @@ func (c *envoyCall) writeResponse(options Options) error {
 	}
 	c.headers.build(a, options.LegacyHeaders)
 	for _, field := range c.headers.fields {
-		w.responseHeader(field.name, c.headers.value(field))
+		w.pair(responseHeadersToAdd, field.name, c.headers.value(field))
 	}
 	if !a.Allowed {
-		w.responseHeader("Content-Type", []byte(problem.ContentType))
+		w.pair(responseHeadersToAdd, "Content-Type", []byte(problem.ContentType))
 		w.bytes(rawBody, denial(a).JSON())
 	}
 	metadata := w.open(dynamicMetadata)
@@ -51,14 +51,6 @@ func envoyCode(ok bool) uint64 {
 }
 
 func clamp32(n int64) uint64 { return uint64(min(max(n, 0), math.MaxUint32)) }
-
-func (w *writer) responseHeader(name string, text []byte) {
-	const responseHeadersToAdd, key, value = 3, 1, 2
-	header := w.open(responseHeadersToAdd)
-	w.text(key, name)
-	w.bytes(value, text)
-	w.close(header)
-}
 
 // passed reports whether a descriptor had room. Under quota_mode it may have none in an allowed call.
 func (c *envoyCall) passed(part *enforcer.PartStatus) bool {
@@ -83,7 +75,8 @@ func (c *envoyCall) writeStatus(i int) {
 		w.rateLimit(l)
 		w.close(limit)
 		w.number(limitRemaining, clamp32(l.Remaining))
-		w.wholeSeconds(durationUntilReset, l.Reset)
+		// Envoy drops a fraction of a second, which would send its clients back too early.
+		w.duration(durationUntilReset, time.Duration(seconds(l.Reset))*time.Second)
 	case len(part.Unlimited) > 0:
 		w.number(limitRemaining, math.MaxUint32)
 	}

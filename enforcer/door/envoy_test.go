@@ -265,12 +265,11 @@ func BenchmarkEnvoyCheck(b *testing.B) {
 	service := &envoyService{Doors: doors, counts: doors.metrics.door("envoy")}
 	wire, err := proto.Marshal(&rlsv3.RateLimitRequest{Domain: "edge", Descriptors: []*descriptor{entries("tenant", "acme", "method", "GET", "path", "/invoices")}})
 	must(b, err)
-	var call envoyCall
 	b.ReportAllocs()
 	for b.Loop() {
-		call.wire = string(wire)
-		if _, err := service.decide(b.Context(), &call); err != nil || !call.answer.Allowed {
-			b.Fatal(err, call.answer.Reason)
+		answer, err := service.ShouldRateLimit(b.Context(), new(undecoded(wire)))
+		if err != nil || answer[1] != byte(codeOK) {
+			b.Fatalf("%q, %v", answer, err)
 		}
 	}
 }

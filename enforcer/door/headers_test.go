@@ -75,6 +75,10 @@ func TestHeaders(t *testing.T) {
 	} {
 		var h headers
 		h.build(&c.answer, c.legacy)
-		equal(t, name, h.asMap(), c.want)
+		got := map[string]string{}
+		for _, field := range h.fields {
+			got[field.name] = string(h.value(field))
+		}
+		equal(t, name, got, c.want)
 	}
 }

@@ -38,6 +38,21 @@ func post[Request, Response proto.Message](rpc func(context.Context, Request) (R
 	})
 }
 
+// decoding turns an RPC's encoded answer back into a message.
+func decoding[Response any, Pointer interface {
+	*Response
+	proto.Message
+}, Request any](rpc func(context.Context, Request) (encoded, error)) func(context.Context, Request) (Pointer, error) {
+	return func(ctx context.Context, request Request) (Pointer, error) {
+		answer, err := rpc(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		response := Pointer(new(Response))
+		return response, proto.Unmarshal(answer, response)
+	}
+}
+
 func (api *checkAPI) serveUsage(w http.ResponseWriter, r *http.Request) {
 	request, err := usageRequest(r.URL.RawQuery)
 	if err != nil {

@@ -1,7 +1,9 @@
 package door
 
 import (
+	"context"
 	"fmt"
+	"path"
 	"time"
 
 	"google.golang.org/grpc"
@@ -36,6 +38,28 @@ func ServerOptions() []grpc.ServerOption {
 // encoded is a message that is already in wire format.
 type encoded []byte
 
+// undecoded is a request that is still in wire format.
+type undecoded string
+
+// unary describes a method to the gRPC server.
+func unary[Request, Response any](fullName string, rpc func(context.Context, *Request) (Response, error)) grpc.MethodDesc {
+	info := &grpc.UnaryServerInfo{FullMethod: fullName}
+	serve := func(ctx context.Context, request any) (any, error) { return rpc(ctx, request.(*Request)) }
+	return grpc.MethodDesc{
+		MethodName: path.Base(fullName),
+		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			request := new(Request)
+			if err := decode(request); err != nil {
+				return nil, err
+			}
+			if intercept == nil {
+				return serve(ctx, request)
+			}
+			return intercept(ctx, request, info, serve)
+		},
+	}
+}
+
 // codec is gRPC's protobuf codec, but with generated code in place of reflection where a message has it.
 type codec struct{}
 
@@ -61,8 +85,8 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
 	switch m := v.(type) {
-	case *envoyCall:
-		m.wire = string(buffer.ReadOnlyData())
+	case *undecoded:
+		*m = undecoded(buffer.ReadOnlyData())
 		return nil
 	case *quotaledgerv1.CheckBatchRequest:
 		return m.UnmarshalVT(cutOverlongBatch(buffer.ReadOnlyData()))

@@ -7,9 +7,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Envoy's generated messages decode by reflection, with an allocation for each entry, status and
-// string. On the busiest door that costs more than the decision, so it reads and writes the wire
-// format itself. Tests hold both directions equal to the generated code.
+// Generated messages take an allocation for each entry, status, map and string, and Envoy's also go
+// through reflection. That is a large part of what a check costs, so the doors read Envoy's
+// requests and write all decisions in wire format themselves. Tests hold both directions equal to
+// the generated code.
 
 // reader walks the fields of a protobuf message. What it returns are substrings of the message.
 type reader struct {
@@ -82,8 +83,12 @@ func (w *writer) number(field protowire.Number, n uint64) {
 }
 
 func (w *writer) text(field protowire.Number, text string) {
-	*w = protowire.AppendString(protowire.AppendTag(*w, field, protowire.BytesType), text)
+	if text != "" {
+		*w = protowire.AppendString(protowire.AppendTag(*w, field, protowire.BytesType), text)
+	}
 }
+
+func (w *writer) flag(field protowire.Number, set bool) { w.number(field, protowire.EncodeBool(set)) }
 
 func (w *writer) bytes(field protowire.Number, b []byte) {
 	*w = protowire.AppendBytes(protowire.AppendTag(*w, field, protowire.BytesType), b)
@@ -105,8 +110,17 @@ func (w *writer) close(start int) {
 	binary.PutUvarint((*w)[start-1:], uint64(size))
 }
 
-func (w *writer) wholeSeconds(field protowire.Number, d time.Duration) {
+func (w *writer) duration(field protowire.Number, d time.Duration) {
 	duration := w.open(field)
-	w.number(1, uint64(seconds(d)))
+	w.number(1, uint64(d/time.Second))
+	w.number(2, uint64(d%time.Second))
 	w.close(duration)
+}
+
+// pair writes a map's entry or a HeaderValue, which have the same fields.
+func (w *writer) pair(field protowire.Number, key string, value []byte) {
+	pair := w.open(field)
+	w.text(1, key)
+	w.bytes(2, value)
+	w.close(pair)
 }
