@@ -15,7 +15,7 @@ import (
 const (
 	// maxBytes bounds the book's memory: about 200,000 accounts with short names.
 	maxBytes  = 64 << 20
-	pageBytes = 300
+	pageBytes = 320
 	// crowdedMemory is how long a crowded book remembers an account that has spent nothing since.
 	crowdedMemory = time.Hour
 )
@@ -45,6 +45,8 @@ type page struct {
 	account ledger.AccountWindow
 	seen    Seen
 	Debt
+	// earlier is the debt as it once stood, so that a steady trickle of new debt cannot keep the old from being cleared.
+	earlier Debt
 }
 
 // Debt is what an enforcer admitted to one account and window without Redis.
@@ -112,6 +114,7 @@ func (b *Book) Undo(account ledger.AccountWindow, units int64) {
 	defer b.mu.Unlock()
 	if p := b.pages[account]; p != nil {
 		p.Spent, p.Owed = max(0, p.Spent-units), max(0, p.Owed-units)
+		p.earlier.Owed = max(0, p.earlier.Owed-units)
 		_ = b.write(p.record()) // Without it the disk only says that less is left.
 	}
 }
@@ -129,12 +132,25 @@ func (b *Book) Debt(account ledger.AccountWindow) Debt {
 	return Debt{}
 }
 
-// TruedUp clears what an account owes if its counter has been trued up past the last of it.
+// TruedUp clears what an account owed before the watermark of its counter's last true up.
 func (b *Book) TruedUp(account ledger.AccountWindow, watermark policy.Instant) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if p := b.pages[account]; p != nil && p.Owed > 0 && watermark > p.OwedAt {
+	p := b.pages[account]
+	if p == nil {
+		return
+	}
+	owed := p.Owed
+	switch {
+	case watermark > p.OwedAt:
 		p.Owed = 0
+	case watermark > p.earlier.OwedAt:
+		p.Owed -= p.earlier.Owed
+	default:
+		return
+	}
+	p.earlier = p.Debt
+	if p.Owed != owed {
 		_ = b.write(p.record()) // Without it a restart only asks Redis once more.
 	}
 }

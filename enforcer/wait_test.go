@@ -1,0 +1,67 @@
+package enforcer_test
+
+import (
+	"testing"
+
+	"quotaledger/enforcer"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// enqueue starts a check, and returns once it stands in a queue.
+func (n *node) enqueue(priority int32) <-chan enforcer.Answer {
+	n.world.t.Helper()
+	check, answer, before := acme, make(chan enforcer.Answer, 1), n.Stats().Queued
+	check.Priority = priority
+	go func() { answer <- n.check(check) }()
+	eventually(n.world.t, "the check is queued", func() bool { return n.Stats().Queued > before })
+	return answer
+}
+
+func TestAQueueIsBoundedAndOrderedByPriority(t *testing.T) {
+	t.Parallel()
+	w := onRedis(t, plan("inflight: {concurrency: 1, hold: 1h, queue: {length: 3, wait: 1m}}"))
+	e, other := w.enforcer(), w.enforcer()
+	ticket := e.check(acme).Ticket
+	first, second, third := e.enqueue(0), e.enqueue(0), e.enqueue(0)
+	want(t, "a fourth", e.check(acme).Reason, enforcer.ReasonConcurrency)
+	urgent := e.enqueue(5)
+	want(t, "the last in line, pushed out", (<-third).Reason, enforcer.ReasonConcurrency)
+	for _, next := range []<-chan enforcer.Answer{urgent, first, second} {
+		other.settle(ticket, nil)
+		answer := <-next
+		want(t, "allowed in its turn", answer.Allowed, true)
+		ticket = answer.Ticket
+	}
+	want(t, "recorded as queued", w.books().count(func(d *ledgerv1.Decision) bool { return d.GetQueuedBy() == "inflight" && d.GetQueuedMs() > 0 }), 4)
+}
+
+func TestAQueuedCheckTimesOut(t *testing.T) {
+	t.Parallel()
+	w := onRedis(t, plan("r: {rate: 1/day, queue: {length: 3, wait: 30ms}}, q: {quota: 5/lifetime, precision: exact}"))
+	e := w.enforcer()
+	e.check(acme)
+	answers := make([]enforcer.Answer, 1)
+	must(t, e.CheckBatch(t.Context(), []enforcer.Check{acme}, answers))
+	want(t, "in a batch", answers[0].Reason, enforcer.ReasonQueueTimeout)
+	want(t, "alone", e.check(acme).Reason, enforcer.ReasonQueueTimeout)
+	want(t, "recorded with its wait", w.books().count(func(d *ledgerv1.Decision) bool { return d.GetQueuedMs() >= 30 && d.GetDeniedBy() == "r" }), 2)
+	want(t, "in Redis", w.inRedis("q"), 1)
+}
+
+func TestAQueueNeverOutlastsTheCallersDeadline(t *testing.T) {
+	t.Parallel()
+	e := at(t, noon, plan("r: {rate: 1/day, queue: {length: 3, wait: 1m}}")).enforcer()
+	e.check(acme)
+	var answer enforcer.Answer
+	must(t, e.Check(in20ms{t.Context()}, &acme, &answer))
+	if answer.Reason != enforcer.ReasonQueueTimeout && !answer.Degraded || answer.Queued >= patience {
+		t.Errorf("got %s after %s", answer.Reason, answer.Queued)
+	}
+}
+
+func TestACallThatAnotherLimitDeniesDoesNotQueue(t *testing.T) {
+	t.Parallel()
+	e := at(t, noon, plan("r: {rate: 1/day, queue: {length: 3, wait: 1m}}, q: {quota: 1/day}")).enforcer()
+	want(t, "allowed", e.allowed(acme, 2), 1)
+	want(t, "queued", e.Stats().Queued, 0)
+}
