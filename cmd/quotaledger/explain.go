@@ -1,18 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"quotaledger/internal/explain"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/ledger"
@@ -45,120 +42,22 @@ func newExplainCommand(s *settings) *cobra.Command {
 		}
 		switch *format {
 		case output.Table:
-			for _, line := range explain(d) {
-				fmt.Fprintf(cmd.OutOrStdout(), "%-11s%s\n", line.topic, line.text)
+			for _, line := range explain.Decision(d) {
+				fmt.Fprintf(cmd.OutOrStdout(), "%-11s%s\n", line.Topic, line.Text)
 			}
 			return nil
 		case output.CSV:
-			return printExplanation(cmd.OutOrStdout(), explain(d))
+			return printExplanation(cmd.OutOrStdout(), explain.Decision(d))
 		}
 		return json.NewEncoder(cmd.OutOrStdout()).Encode(d)
 	})
 	return cmd
 }
 
-type explanation struct{ topic, text string }
-
-func printExplanation(out io.Writer, lines []explanation) error {
+func printExplanation(out io.Writer, lines []explain.Line) error {
 	rows := output.New(out, output.CSV, "topic", "text")
 	for _, line := range lines {
-		rows.Add(output.Text(line.topic), output.Text(line.text))
+		rows.Add(output.Text(line.Topic), output.Text(line.Text))
 	}
 	return rows.Close()
-}
-
-var denials = map[string]string{
-	"rate":           "calls came faster than the rate allows",
-	"concurrency":    "every slot was in use",
-	"quota":          "too little of the quota was left",
-	"queue_timeout":  "no slot came free while it waited",
-	"suspended":      "the tenant was suspended or closed",
-	"unknown_tenant": "the tenant had no plan",
-	"no_policy":      "the enforcer had no policy that covers the call",
-	"unavailable":    "the counts could not be reached, and its risk allows no more without them; it was not over its quota",
-}
-
-var counterSources = map[string]string{
-	"none":      "no count was needed",
-	"local":     "local: the enforcer's own count, for a limit with scope: local",
-	"cache":     "cache: a denial that Redis gave less than a second before",
-	"lease":     "lease: units that the enforcer had taken from Redis ahead of need",
-	"redis":     "redis: asked for this call",
-	"allowance": "allowance: the enforcer's own share, because Redis was unreachable or unproven",
-}
-
-// explain quotes whatever a caller wrote, so that it cannot pass for a line of the answer.
-func explain(d clickhouse.Decision) []explanation {
-	var lines []explanation
-	say := func(topic, format string, args ...any) {
-		lines = append(lines, explanation{topic, fmt.Sprintf(format, args...)})
-	}
-	say("Decision", "%s, at %s, by enforcer %q in region %q", d.ID, d.Time.Format(time.RFC3339Nano), d.Enforcer, d.Region)
-	say("Call", "%s", describeCall(d))
-	switch {
-	case d.Allowed && d.Repeat:
-		say("Answer", "allowed, as a repeat of an idempotency key, which is charged once")
-	case d.Allowed:
-		say("Answer", "allowed")
-	case d.DeniedBy != "":
-		say("Answer", "denied (%s) by limit %q: %s", d.Reason, d.DeniedBy, denials[d.Reason])
-	default:
-		say("Answer", "denied (%s): %s", d.Reason, denials[d.Reason])
-	}
-	if d.Calls > 1 {
-		say("Folded", "this entry stands for %d such denials, because the journal was nearly full", d.Calls)
-	}
-	if d.QueuedMillis > 0 {
-		say("Queued", "%d ms for limit %q", d.QueuedMillis, d.QueuedBy)
-	}
-	say("Limits", "%s", cmp.Or(strings.Join(d.Limits, ", "), "none applied"))
-	if len(d.ShadowDeniedBy) > 0 {
-		say("Shadow", "would have been denied by %s", strings.Join(d.ShadowDeniedBy, ", "))
-	}
-	if len(d.SoftExceeded) > 0 {
-		say("Soft", "passed %s", strings.Join(d.SoftExceeded, ", "))
-	}
-	if d.Degraded {
-		say("Degraded", "decided without Redis; `quotaledger outages` has the outage")
-	}
-	say("Counts", "%s", counterSources[d.CounterSource])
-	if r := d.Release; r != nil {
-		say("Release", "%d, by %q, in force from %s: %q", d.PolicyVersion, r.Author, r.EffectiveAt.Format(time.RFC3339), r.Reason)
-	} else {
-		say("Release", "%d", d.PolicyVersion)
-	}
-	if len(d.Charges) == 0 {
-		say("Charged", "nothing")
-	}
-	for _, c := range d.Charges {
-		topic, state := "Charged", "still open"
-		if c.Kind == "settlement" {
-			topic = "Settled"
-		}
-		st := c.Statement
-		if st.Final {
-			state = fmt.Sprintf("final at revision %d", st.Revision)
-		}
-		account := ledger.Account{Tenant: c.Tenant, Limit: c.Limit, Subject: c.Subject}
-		say(topic, "%d %s to %s, in the window from %s to %s", c.Units, c.Meter, account, c.WindowStart.Format(time.RFC3339), c.WindowEnd.Format(time.RFC3339))
-		say("Statement", "%d used of an allowance of %d: %d included, %d borrowed, %d overage, %d excess; %s",
-			st.Used, max(0, st.Quota+st.Granted-st.Repaid), st.Included, st.Borrowed, st.Overage, st.Excess, state)
-	}
-	return lines
-}
-
-func describeCall(d clickhouse.Decision) string {
-	var parts []string
-	for _, field := range [][2]string{{"tenant", d.Tenant}, {"plan", d.Plan}, {"app", d.App}, {"method", d.Method}, {"endpoint", d.Endpoint}, {"trace", d.TraceID}} {
-		if field[1] != "" {
-			parts = append(parts, fmt.Sprintf("%s %q", field[0], field[1]))
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(d.Attributes)) {
-		parts = append(parts, fmt.Sprintf("%s %q", key, d.Attributes[key]))
-	}
-	for _, meter := range slices.Sorted(maps.Keys(d.Usage)) {
-		parts = append(parts, fmt.Sprintf("%d of %q", d.Usage[meter], meter))
-	}
-	return strings.Join(parts, ", ")
 }

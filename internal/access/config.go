@@ -17,6 +17,11 @@ type Config struct {
 	// Hosts are the names, beside localhost, by which a server with no callers may be reached over loopback.
 	Hosts []string `yaml:"hosts,omitempty" env:"HOSTS"`
 	TLS   TLS      `yaml:"tls,omitempty" envPrefix:"TLS_"`
+	// OIDC signs people in to the console.
+	OIDC OIDC `yaml:"oidc,omitempty" envPrefix:"OIDC_"`
+	// SessionKey seals the console's cookies. Without it each process makes its own, so a sign-in
+	// lasts until that process stops and is known to no other.
+	SessionKey string `yaml:"session_key,omitempty" env:"SESSION_KEY"`
 }
 
 // Caller is a program or a person, known by a token or by a client certificate.

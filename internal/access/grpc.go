@@ -44,20 +44,21 @@ func (g *Guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 	if named, ok := request.(interface{ GetTenant() string }); ok {
 		tenant = named.GetTenant()
 	}
-	if err := g.admitRPC(ctx, info.FullMethod, tenant); err != nil {
+	ctx, err := g.admitRPC(ctx, info.FullMethod, tenant)
+	if err != nil {
 		return nil, err
 	}
 	return handler(ctx, request)
 }
 
 func (g *Guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if err := g.admitRPC(stream.Context(), info.FullMethod, ""); err != nil {
+	if _, err := g.admitRPC(stream.Context(), info.FullMethod, ""); err != nil {
 		return err
 	}
 	return handler(server, stream)
 }
 
-func (g *Guard) admitRPC(ctx context.Context, method, tenant string) error {
+func (g *Guard) admitRPC(ctx context.Context, method, tenant string) (context.Context, error) {
 	var token string
 	var connection *tls.ConnectionState
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
@@ -68,11 +69,14 @@ func (g *Guard) admitRPC(ctx context.Context, method, tenant string) error {
 			connection = &info.State
 		}
 	}
-	switch err := rpcs[method].admit(g.identify(token, connection), tenant); {
+	rule, caller := rpcs[method], g.identify(token, connection)
+	switch err := rule.admit(caller, tenant); {
 	case errors.Is(err, errAnonymous):
-		return status.Error(codes.Unauthenticated, err.Error())
+		return nil, status.Error(codes.Unauthenticated, err.Error())
 	case err != nil:
-		return status.Error(codes.PermissionDenied, err.Error())
+		return nil, status.Error(codes.PermissionDenied, err.Error())
+	case rule.changes:
+		return withCaller(ctx, caller), nil
 	}
-	return nil
+	return ctx, nil
 }

@@ -3,6 +3,7 @@
 package access
 
 import (
+	"crypto/cipher"
 	"crypto/sha256"
 	"crypto/tls"
 	"errors"
@@ -22,6 +23,9 @@ type Guard struct {
 	byCertificate map[string]*Caller
 	// certificates is nil without TLS.
 	certificates *certificates
+	cookies      cipher.AEAD
+	// provider is nil without OIDC.
+	provider *provider
 }
 
 // New checks the config and reads its certificates.
@@ -30,8 +34,8 @@ func New(config Config, log *slog.Logger) (*Guard, error) {
 	switch {
 	case config.Auth != "" && config.Auth != "none":
 		return nil, fmt.Errorf("auth: %q is not a choice; write `auth: none`, or leave it out and list callers", config.Auth)
-	case config.Auth == "none" && len(config.Callers) > 0:
-		return nil, errors.New("the config has both `auth: none` and callers; remove one")
+	case config.Auth == "none" && (len(config.Callers) > 0 || config.OIDC.Issuer != ""):
+		return nil, errors.New("the config has both `auth: none` and callers or oidc; remove one")
 	case config.TLS.ClientCA != "" && len(config.Callers) == 0:
 		return nil, errors.New("tls.client_ca admits nobody by itself; list each certificate and its role under callers")
 	}
@@ -40,16 +44,22 @@ func New(config Config, log *slog.Logger) (*Guard, error) {
 			return nil, fmt.Errorf("callers[%d] %q: %w", i, config.Callers[i].Name, err)
 		}
 	}
+	var err error
+	if g.cookies, err = newSeal(config.SessionKey); err != nil {
+		return nil, err
+	}
+	if g.provider, err = newProvider(config.OIDC); err != nil {
+		return nil, fmt.Errorf("oidc: %w", err)
+	}
 	if config.TLS == (TLS{}) {
 		return g, nil
 	}
-	var err error
 	g.certificates, err = newCertificates(config.TLS, log)
 	return g, err
 }
 
 // open reports whether no credentials are asked for.
-func (g *Guard) open() bool { return len(g.config.Callers) == 0 }
+func (g *Guard) open() bool { return len(g.config.Callers) == 0 && g.provider == nil }
 
 // Listen listens on address, unless that would open the doors to the network by accident.
 func (g *Guard) Listen(address string) (net.Listener, error) {
@@ -70,8 +80,8 @@ func (g *Guard) permit(address string) (*net.TCPAddr, error) {
 	case resolved.IP.IsLoopback():
 	case g.open() && g.config.Auth != "none":
 		return nil, fmt.Errorf("%s is not a loopback address, and the config has no callers: add one (`quotaledger token` makes it), or say `auth: none` to serve anyone", address)
-	case len(g.byToken) > 0 && g.certificates == nil:
-		g.log.Warn("tokens will cross the network in clear text; set tls, unless a sidecar encrypts them", "address", address)
+	case !g.open() && g.certificates == nil:
+		g.log.Warn("tokens and cookies will cross the network in clear text; set tls, unless a proxy encrypts them", "address", address)
 	}
 	return resolved, nil
 }

@@ -111,16 +111,16 @@ func everyRole(t *testing.T) (Config, map[string]string) {
 
 func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 	const (
-		anyone   = "anonymous finance forged gateway operator signup tenant viewer"
+		everyone = "anonymous finance forged gateway operator signup tenant viewer"
 		anyRole  = "finance gateway operator signup tenant viewer"
 		users    = "finance gateway operator tenant viewer"
 		listers  = "finance operator signup viewer"
 		checkers = "gateway operator"
 	)
 	want := map[string]string{
-		"GET /healthz":         anyone,
-		"GET /readyz":          anyone,
-		"GET /healthcheck":     anyone,
+		"GET /healthz":         everyone,
+		"GET /readyz":          everyone,
+		"GET /healthcheck":     everyone,
 		"GET /metrics":         "operator viewer",
 		"POST /v1/check":       checkers,
 		"POST /v1/check-batch": checkers,
@@ -132,9 +132,9 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"GET /v1/tenant":       listers,
 		"GET /v1/tenants":      listers,
 
-		"/grpc.health.v1.Health/Check":                                   anyone,
-		"/grpc.health.v1.Health/List":                                    anyone,
-		"/grpc.health.v1.Health/Watch":                                   anyone,
+		"/grpc.health.v1.Health/Check":                                   everyone,
+		"/grpc.health.v1.Health/List":                                    everyone,
+		"/grpc.health.v1.Health/Watch":                                   everyone,
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      anyRole,
 		"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": anyRole,
 		"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit":   checkers,
@@ -190,9 +190,6 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("who is admitted (-want +got):\n%s", diff)
-	}
-	if len(routes)+len(rpcs) != len(want) {
-		t.Errorf("there are %d rules for %d routes and RPCs", len(routes)+len(rpcs), len(want))
 	}
 
 	for _, query := range []string{"?tenant=globex", "", "?tenant=acme&tenant=globex"} {

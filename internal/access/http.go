@@ -11,13 +11,18 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Mux is an http.ServeMux that puts each route behind its rule.
 type Mux struct {
-	guard   *Guard
-	routes  http.ServeMux
-	missing []error
+	// RefusePage answers, in place of JSON, when a page of the console is refused.
+	RefusePage func(w http.ResponseWriter, r *http.Request, status int, cause error)
+
+	guard    *Guard
+	routes   http.ServeMux
+	patterns []string
+	missing  []error
 }
 
 // NewMux returns a mux with no routes.
@@ -30,37 +35,62 @@ func (m *Mux) Handle(pattern string, handler http.Handler) {
 		m.missing = append(m.missing, fmt.Errorf("the route %q has no access rule", pattern))
 		return
 	}
+	m.patterns = append(m.patterns, pattern)
 	m.routes.Handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := m.guard.admitRequest(rule, r); err != nil {
-			refuse(w, err)
+		caller, err := m.guard.admitRequest(rule, r)
+		if rule.page || rule.changes {
+			r = r.WithContext(withCaller(r.Context(), caller))
+		}
+		if err == nil {
+			handler.ServeHTTP(w, r)
 			return
 		}
-		handler.ServeHTTP(w, r)
+		status := http.StatusForbidden
+		if errors.Is(err, errAnonymous) {
+			status = http.StatusUnauthorized
+			w.Header().Set("WWW-Authenticate", `Bearer realm="quotaledger"`)
+		}
+		if rule.page && m.RefusePage != nil {
+			m.RefusePage(w, r, status, err)
+		} else {
+			refuse(w, status, err)
+		}
 	}))
 }
+
+// Patterns lists the routes that were added.
+func (m *Mux) Patterns() []string { return m.patterns }
 
 // Handler returns the routes, or an error if one had no rule.
 func (m *Mux) Handler() (http.Handler, error) { return &m.routes, errors.Join(m.missing...) }
 
-func (g *Guard) admitRequest(rule rule, r *http.Request) error {
-	if rule.public {
-		return nil
+// admitRequest returns the caller if it is known, admitted or not.
+func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
+	if rule.public && !rule.page {
+		return nil, nil
 	}
 	if err := checkSite(rule, r); err != nil {
-		return err
+		return nil, err
 	}
 	if g.open() {
-		return g.checkHost(r)
+		if err := g.checkHost(r); err != nil {
+			return nil, err
+		}
+		return &anyone, nil
 	}
 	// A gateway that passes on its client's Authorization header sends its own token in the other.
 	token := cmp.Or(r.Header.Get("Quotaledger-Token"), bearer(r.Header.Get("Authorization")))
+	caller := g.identify(token, r.TLS)
+	if rule.page && token == "" {
+		caller = cmp.Or(g.signedIn(r, time.Now()), caller)
+	}
 	var tenant string
 	if rule.ownTenant {
 		if named := r.URL.Query()["tenant"]; len(named) == 1 {
 			tenant = named[0]
 		}
 	}
-	return rule.admit(g.identify(token, r.TLS), tenant)
+	return caller, rule.admit(caller, tenant)
 }
 
 var crossOrigin http.CrossOriginProtection
@@ -96,12 +126,7 @@ func (g *Guard) checkHost(r *http.Request) error {
 	return fmt.Errorf("the Host header says %q; send localhost or an IP address, or list that name under `hosts` in the config", host)
 }
 
-func refuse(w http.ResponseWriter, err error) {
-	status := http.StatusForbidden
-	if errors.Is(err, errAnonymous) {
-		status = http.StatusUnauthorized
-		w.Header().Set("WWW-Authenticate", `Bearer realm="quotaledger"`)
-	}
+func refuse(w http.ResponseWriter, status int, err error) {
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(struct { // A client that has gone needs no answer.

@@ -22,6 +22,9 @@ const (
 // Roles lists every role.
 var Roles = []Role{Gateway, Viewer, Finance, Operator, Signup, Tenant}
 
+// people are the roles that have a use for the console.
+var people = []Role{Viewer, Finance, Operator, Tenant}
+
 // rule says who may use a route or an RPC.
 type rule struct {
 	// public needs no credentials.
@@ -32,6 +35,10 @@ type rule struct {
 	// forwarded marks forward-auth, which spends whatever its method, and carries the headers of
 	// the gateway's own client.
 	forwarded bool
+	// page belongs to the console, and so also takes its cookie.
+	page bool
+	// changes are recorded with their actor, so the handler is told who calls.
+	changes bool
 }
 
 var (
@@ -40,9 +47,17 @@ var (
 	checking   = rule{roles: []Role{Gateway, Operator}}
 	usage      = rule{roles: []Role{Gateway, Viewer, Finance, Operator}, ownTenant: true}
 	monitoring = rule{roles: []Role{Viewer, Operator}}
-	signingUp  = rule{roles: []Role{Signup, Operator}}
+	signingUp  = rule{roles: []Role{Signup, Operator}, changes: true}
 	listing    = rule{roles: []Role{Signup, Viewer, Finance, Operator}}
 	describing = rule{roles: Roles}
+
+	signingIn = rule{page: true, public: true}
+	// The first page sends a tenant on to its own.
+	landing   = rule{page: true, roles: people}
+	looking   = rule{page: true, roles: []Role{Viewer, Finance, Operator}}
+	ownUsage  = rule{page: true, roles: looking.roles, ownTenant: true}
+	money     = rule{page: true, roles: []Role{Finance, Operator}}
+	releasing = rule{page: true, roles: []Role{Operator}, changes: true}
 )
 
 // routes has a rule for each http.ServeMux pattern. A server with a route that is not here does not start.
@@ -60,6 +75,30 @@ var routes = map[string]rule{
 	"GET /v1/tenant":       listing,
 	"GET /v1/tenants":      listing,
 	"GET /v1/usage":        usage,
+
+	"GET /{$}":                   signingIn,
+	"GET /console/":              signingIn,
+	"GET /console/style.css":     signingIn,
+	"GET /console/icon.svg":      signingIn,
+	"POST /console/sign-in":      signingIn,
+	"POST /console/sign-out":     signingIn,
+	"GET /console/oidc/start":    signingIn,
+	"GET /console/oidc/callback": signingIn,
+	"GET /console/{$}":           landing,
+	"GET /console/tenants":       looking,
+	"GET /console/outages":       looking,
+	"GET /console/releases":      looking,
+	"GET /console/release":       looking,
+	"GET /console/regions":       looking,
+	"GET /console/changes":       looking,
+	"GET /console/tenant":        ownUsage,
+	"GET /console/statement":     ownUsage,
+	"GET /console/calls":         ownUsage,
+	"GET /console/call":          ownUsage,
+	"GET /console/periods":       money,
+	"GET /console/period":        money,
+	"GET /console/export":        money,
+	"POST /console/rollback":     releasing,
 }
 
 // rpcs has a rule for each gRPC method. A server with a method that is not here does not start.

@@ -1,0 +1,131 @@
+package access
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	sessionCookie = "quotaledger_session"
+	sessionLife   = 8 * time.Hour
+
+	minSessionKeyLength = 16
+)
+
+// session names what a person signed in by, so that it ends when the config no longer has that.
+type session struct {
+	TokenSHA256 []byte `json:"token_sha256,omitempty"`
+
+	Grant  Grant  `json:"grant,omitzero"`
+	Name   string `json:"name,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+}
+
+// Ways says how a person can sign in. A server with neither asks nobody to, or only for certificates.
+type Ways struct{ Token, OIDC bool }
+
+// Ways returns the ways that the config allows.
+func (g *Guard) Ways() Ways { return Ways{Token: len(g.byToken) > 0, OIDC: g.provider != nil} }
+
+// SignIn starts a session for the holder of a token. The token itself is not kept in the browser.
+func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) error {
+	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	switch caller := g.byToken[digest]; {
+	case caller == nil:
+		return errors.New("that token is not known here")
+	case !slices.Contains(people, caller.Role):
+		return fmt.Errorf("that token has the role %s, and the console needs one of %v", caller.Role, people)
+	default:
+		g.log.Info("signed in to the console", "name", caller.Name, "role", caller.Role)
+	}
+	return setCookie(g, w, r, sessionCookie, session{TokenSHA256: digest[:]}, sessionLife)
+}
+
+// SignOut removes the session from the browser.
+func (g *Guard) SignOut(w http.ResponseWriter, r *http.Request) {
+	http.SetCookie(w, g.cookie(r, sessionCookie, "", -time.Second))
+}
+
+// HasSession reports whether the request comes from someone who can sign out.
+func (g *Guard) HasSession(r *http.Request) bool { return g.signedIn(r, time.Now()) != nil }
+
+func (g *Guard) signedIn(r *http.Request, now time.Time) *Caller {
+	s, ok := readCookie[session](g, r, sessionCookie, now)
+	switch {
+	case !ok:
+		return nil
+	case len(s.TokenSHA256) == sha256.Size:
+		return g.byToken[[sha256.Size]byte(s.TokenSHA256)]
+	case slices.Contains(g.config.OIDC.Grants, s.Grant):
+		return &Caller{Name: s.Name, Role: s.Grant.Role, Tenant: s.Tenant}
+	}
+	return nil
+}
+
+func newSeal(key string) (cipher.AEAD, error) {
+	if key == "" {
+		key = rand.Text()
+	}
+	if len(key) < minSessionKeyLength {
+		return nil, fmt.Errorf("session_key needs at least %d random characters", minSessionKeyLength)
+	}
+	digest := sha256.Sum256([]byte(key))
+	block, err := aes.NewCipher(digest[:])
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// sealed is a cookie's content. It holds its own expiry, because a browser's word for that is no proof.
+type sealed[T any] struct {
+	Value   T         `json:"value"`
+	Expires time.Time `json:"expires"`
+}
+
+func setCookie[T any](g *Guard, w http.ResponseWriter, r *http.Request, name string, value T, life time.Duration) error {
+	plain, err := json.Marshal(sealed[T]{value, time.Now().Add(life)})
+	if err != nil {
+		return err
+	}
+	// The name is sealed in, so that one kind of cookie cannot pass for another.
+	text := base64.RawURLEncoding.EncodeToString(g.cookies.Seal(nil, nil, plain, []byte(name)))
+	http.SetCookie(w, g.cookie(r, name, text, life))
+	return nil
+}
+
+func readCookie[T any](g *Guard, r *http.Request, name string, now time.Time) (value T, ok bool) {
+	cookie, err := r.Cookie(name)
+	if err != nil {
+		return value, false
+	}
+	raw, err := base64.RawURLEncoding.DecodeString(cookie.Value)
+	if err == nil {
+		raw, err = g.cookies.Open(nil, nil, raw, []byte(name))
+	}
+	var content sealed[T]
+	if err != nil || json.Unmarshal(raw, &content) != nil || !now.Before(content.Expires) {
+		return value, false
+	}
+	return content.Value, true
+}
+
+func (g *Guard) cookie(r *http.Request, name, value string, life time.Duration) *http.Cookie {
+	return &http.Cookie{
+		Name: name, Value: value, Path: "/console", MaxAge: int(life.Seconds()), HttpOnly: true,
+		// Not Strict: a link in an alert, and the way back from the provider, come from other sites.
+		SameSite: http.SameSiteLaxMode,
+		// Behind a proxy that ends TLS, the browser's own address tells.
+		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:") || strings.HasPrefix(g.config.OIDC.RedirectURL, "https:"),
+	}
+}
