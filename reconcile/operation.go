@@ -34,6 +34,11 @@ func (r *Reconciler) recordRepair(p *pass, repair *counter.Repair, done *counter
 	} else {
 		r.trueUps.Add(1)
 	}
+	if change := body.UsedAfter - body.UsedBefore; change > 0 {
+		r.undercounted.Add(uint64(change))
+	} else {
+		r.overcounted.Add(uint64(-change))
+	}
 	if len(r.unpublished) >= maxUnpublished {
 		r.unrecorded.Add(1)
 		return

@@ -82,6 +82,7 @@ type Reconciler struct {
 	unpublished []*ledgerv1.Operation
 
 	raises, seals, trueUps, proofs, failures, unrecorded atomic.Uint64
+	undercounted, overcounted                            atomic.Uint64
 	proven                                               atomic.Bool
 }
 
@@ -90,6 +91,8 @@ type Stats struct {
 	// Raises and TrueUps count the repairs that changed what a counter holds as used.
 	Raises, TrueUps uint64
 	Seals, Proofs   uint64
+	// Undercounted and Overcounted are the units that those repairs added and removed.
+	Undercounted, Overcounted uint64
 	// Failures counts the passes that ended in an error.
 	Failures uint64
 	// Unrecorded counts the operations that were dropped because Kafka was away for too long.
@@ -115,6 +118,7 @@ func New(config Config) *Reconciler {
 func (r *Reconciler) Stats() Stats {
 	return Stats{
 		Raises: r.raises.Load(), TrueUps: r.trueUps.Load(), Seals: r.seals.Load(), Proofs: r.proofs.Load(),
+		Undercounted: r.undercounted.Load(), Overcounted: r.overcounted.Load(),
 		Failures: r.failures.Load(), Unrecorded: r.unrecorded.Load(), Proven: r.proven.Load(),
 	}
 }

@@ -71,10 +71,10 @@ func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequ
 	s := newScratch(1)
 	defer s.release()
 	s.checks[0] = checkOf(request)
-	if err := api.enforcer.Check(ctx, &s.checks[0], &s.answers[0]); err != nil {
+	if err := api.decide(ctx, &s.checks[0], &s.answers[0]); err != nil {
 		return nil, api.counts.failed(err)
 	}
-	api.counts.decided(&s.answers[0])
+	api.counts.decided(&s.checks[0].Request, &s.answers[0])
 	api.counts.took(start)
 	api.writeAnswer(s, &s.answers[0], true)
 	return bytes.Clone(s.out), nil
@@ -90,12 +90,17 @@ func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckB
 	for i, request := range batch.GetChecks() {
 		s.checks[i] = checkOf(request)
 	}
-	if err := api.enforcer.CheckBatch(ctx, s.checks, s.answers); err != nil {
+	spans := api.startSpans(ctx, s.checks)
+	err := api.enforcer.CheckBatch(ctx, s.checks, s.answers)
+	for i, span := range spans {
+		endSpan(span, s.checks[i].Tenant, s.checks[i].TraceID, &s.answers[i], err)
+	}
+	if err != nil {
 		return nil, api.counts.failed(err)
 	}
 	for i := range s.answers {
 		const results = 1
-		api.counts.decided(&s.answers[i])
+		api.counts.decided(&s.checks[i].Request, &s.answers[i])
 		result := s.out.open(results)
 		api.writeAnswer(s, &s.answers[i], !batch.GetOmitHeaders())
 		s.out.close(result)

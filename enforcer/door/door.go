@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -35,6 +36,8 @@ type Options struct {
 	EnvoyHitsHappened bool
 	// Metrics receives the doors' metrics, unless it is nil.
 	Metrics prometheus.Registerer
+	// Tracer is given a span for each check, unless it is nil.
+	Tracer trace.Tracer
 }
 
 // Doors serve one enforcer.
@@ -63,12 +66,19 @@ type Mux interface {
 // Mount adds the JSON routes and forward-auth to mux.
 func (d *Doors) Mount(mux Mux) {
 	api := &checkAPI{Doors: d, counts: d.metrics.door("json")}
-	mux.Handle("POST /v1/check", post(decoding[quotaledgerv1.CheckResponse](api.Check)))
-	mux.Handle("POST /v1/check-batch", post(decoding[quotaledgerv1.CheckBatchResponse](api.CheckBatch)))
+	mux.Handle("POST /v1/check", d.withParent(post(decoding[quotaledgerv1.CheckResponse](api.Check))))
+	mux.Handle("POST /v1/check-batch", d.withParent(post(decoding[quotaledgerv1.CheckBatchResponse](api.CheckBatch))))
 	mux.Handle("POST /v1/settle", post(api.Settle))
 	mux.Handle("GET /v1/usage", http.HandlerFunc(api.serveUsage))
-	mux.Handle("POST /json", &envoyService{Doors: d, counts: d.metrics.door("envoy")})
-	mux.Handle("/v1/auth", &forwardAuth{Doors: d, counts: d.metrics.door("auth")})
+	mux.Handle("POST /json", d.withParent(&envoyService{Doors: d, counts: d.metrics.door("envoy")}))
+	mux.Handle("/v1/auth", d.withParent(&forwardAuth{Doors: d, counts: d.metrics.door("auth")}))
+}
+
+func (d *Doors) decide(ctx context.Context, check *enforcer.Check, answer *enforcer.Answer) error {
+	span := d.startSpan(ctx, &check.Options)
+	err := d.enforcer.Check(ctx, check, answer)
+	endSpan(span, check.Tenant, check.TraceID, answer, err)
+	return err
 }
 
 // failure is a request that got no decision. It reads as a gRPC status or as an HTTP problem.

@@ -57,7 +57,9 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 	err := call.readRequest()
 	if err == nil {
 		call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
+		span := s.startSpan(ctx, &call.options)
 		err = s.enforcer.CheckParts(ctx, call.parts, call.options, &call.answer)
+		endSpan(span, call.parts[0].Tenant, call.options.TraceID, &call.answer, err)
 	}
 	if err == nil {
 		err = call.writeResponse(s.options)
@@ -65,7 +67,7 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 	if err != nil {
 		return nil, s.counts.failed(err)
 	}
-	s.counts.decided(&call.answer)
+	s.counts.decided(&call.parts[0].Request, &call.answer)
 	s.counts.took(start)
 	return bytes.Clone(call.out), nil
 }

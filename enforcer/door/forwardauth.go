@@ -29,13 +29,13 @@ func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	err := readForwarded(r.Header, &s.checks[0])
 	if err == nil {
-		err = f.enforcer.Check(r.Context(), &s.checks[0], answer)
+		err = f.decide(r.Context(), &s.checks[0], answer)
 	}
 	if err != nil {
 		refuse(w, r, problemOf(f.counts.failed(err)))
 		return
 	}
-	f.counts.decided(answer)
+	f.counts.decided(&s.checks[0].Request, answer)
 	f.counts.took(start)
 
 	s.headers.build(answer, f.options.LegacyHeaders)

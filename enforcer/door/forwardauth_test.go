@@ -1,6 +1,7 @@
 package door
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
@@ -44,4 +45,18 @@ func TestForwardAuthReadsAttributesAndRefusesDoubledHeaders(t *testing.T) {
 	s.expect(s.http("GET", "/v1/auth", "", as("bob")...), 200)
 	s.expect(s.http("GET", "/v1/auth", "", as("cy", "Quotaledger-Tenant", "acme")...), 400, `"field":"Quotaledger-Tenant"`)
 	s.expect(s.http("GET", "/v1/auth", "", as("cy", "Quotaledger-Priority", "high")...), 400, `"field":"Quotaledger-Priority"`)
+}
+
+// FuzzForwardAuth holds that any headers get a decision or a 400, and that nginx can carry the refusal in a header.
+func FuzzForwardAuth(f *testing.F) {
+	f.Add("acme", "/search/%2e%2e/x?q", "Quotaledger-Attribute-User-Id", "ann")
+	f.Add("wr\u00efter", "*", "Quotaledger-Priority", "-1\r\n")
+	s := serve(f, plans, Options{})
+	f.Fuzz(func(t *testing.T, tenant, uri, name, value string) {
+		answer := s.http("GET", "/v1/auth?deny=403", "", "Quotaledger-Tenant", tenant, "X-Forwarded-Uri", uri, name, value)
+		status, problem := answer.Header().Get("Quotaledger-Status"), answer.Header().Get("Quotaledger-Problem")
+		if answer.Code != http.StatusOK && (!strings.HasPrefix(status, "4") || !json.Valid([]byte(problem)) || strings.ContainsAny(problem, "\r\n\x00")) {
+			t.Errorf("the answer is %d, status %q, problem %q", answer.Code, status, problem)
+		}
+	})
 }

@@ -1,6 +1,8 @@
 package door
 
 import (
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -8,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"quotaledger/enforcer"
+	"quotaledger/policy"
 )
 
 // metrics are labelled only with words from this program, never with a caller's, so no flood of
@@ -15,6 +18,11 @@ import (
 type metrics struct {
 	decisions, degraded, unrecorded, failures, settlements *prometheus.CounterVec
 	latency                                                *prometheus.HistogramVec
+
+	hot hotKeys
+	// degradedSecond is the latest second that degradedSeconds has counted.
+	degradedSeconds prometheus.Counter
+	degradedSecond  atomic.Int64
 }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
@@ -22,7 +30,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return register.NewCounterVec(prometheus.CounterOpts{Namespace: "quotaledger", Name: name, Help: help}, labels)
 	}
-	return &metrics{
+	m := &metrics{
 		decisions:   counter("decisions_total", "Checks answered.", "door", "reason"),
 		degraded:    counter("degraded_decisions_total", "Checks answered without Redis.", "door"),
 		unrecorded:  counter("unrecorded_refusals_total", "Checks refused with no entry, for a full journal or overload.", "door"),
@@ -32,11 +40,20 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 			Namespace: "quotaledger", Name: "check_duration_seconds", Help: "Time to decide a check or a batch, queueing included.",
 			Buckets: []float64{.00005, .0001, .00025, .0005, .001, .0025, .005, .01, .02, .05, .1, .25, .5, 1, 5},
 		}, []string{"door"}),
+		degradedSeconds: counter("degraded_seconds_total", "Seconds in which a check was answered without Redis.").WithLabelValues(),
 	}
+	for rank := 1; rank <= hotRanks; rank++ {
+		register.NewGaugeFunc(prometheus.GaugeOpts{
+			Namespace: "quotaledger", Name: "hot_key_checks_per_second", ConstLabels: prometheus.Labels{"rank": strconv.Itoa(rank)},
+			Help: "Checks for the busiest tenants, or attributes where there is no tenant, estimated over ten seconds.",
+		}, func() float64 { return m.hot.perSecond(rank, time.Now()) })
+	}
+	return m
 }
 
 // doorCounts are one door's series, looked up once.
 type doorCounts struct {
+	all                  *metrics
 	byReason             map[enforcer.Reason]prometheus.Counter
 	degraded, unrecorded prometheus.Counter
 	failures             *prometheus.CounterVec
@@ -45,6 +62,7 @@ type doorCounts struct {
 
 func (m *metrics) door(name string) *doorCounts {
 	counts := &doorCounts{
+		all:        m,
 		byReason:   map[enforcer.Reason]prometheus.Counter{},
 		degraded:   m.degraded.WithLabelValues(name),
 		unrecorded: m.unrecorded.WithLabelValues(name),
@@ -60,10 +78,14 @@ func (m *metrics) door(name string) *doorCounts {
 	return counts
 }
 
-func (c *doorCounts) decided(a *enforcer.Answer) {
+func (c *doorCounts) decided(r *policy.Request, a *enforcer.Answer) {
+	c.all.hot.sample(r)
 	c.byReason[a.Reason].Inc()
 	if a.Degraded {
 		c.degraded.Inc()
+		if now, last := time.Now().Unix(), c.all.degradedSecond.Load(); now != last && c.all.degradedSecond.CompareAndSwap(last, now) {
+			c.all.degradedSeconds.Inc()
+		}
 	}
 	if a.Reason == enforcer.ReasonUnavailable && a.ID.Seq == 0 {
 		c.unrecorded.Inc()

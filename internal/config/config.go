@@ -43,6 +43,7 @@ type Config struct {
 	Recorder   Recorder   `yaml:"recorder" envPrefix:"RECORDER_"`
 	Reconciler Reconciler `yaml:"reconciler" envPrefix:"RECONCILER_"`
 	Billing    Billing    `yaml:"billing" envPrefix:"BILLING_"`
+	Tracing    Tracing    `yaml:"tracing" envPrefix:"TRACING_"`
 	Log        Log        `yaml:"log" envPrefix:"LOG_"`
 }
 
@@ -118,6 +119,16 @@ type Billing struct {
 	Grace time.Duration `yaml:"grace" env:"GRACE"`
 }
 
+// Tracing sends an OpenTelemetry span for each sampled check.
+type Tracing struct {
+	// URL is where a collector takes OTLP over HTTP, such as http://127.0.0.1:4318/v1/traces. Without one, tracing is off.
+	URL string `yaml:"url,omitempty" env:"URL"`
+	// Authorization is sent to the collector as that header.
+	Authorization string `yaml:"authorization,omitempty" env:"AUTHORIZATION"`
+	// Sample is the share of checks to trace, of those that come with no traceparent to say.
+	Sample float64 `yaml:"sample" env:"SAMPLE"`
+}
+
 // Log is the program's own log, on standard error.
 type Log struct {
 	Level slog.Level `yaml:"level" env:"LEVEL"`
@@ -137,6 +148,7 @@ func Default() Config {
 		},
 		Recorder:   Recorder{AbandonAfter: 2 * time.Minute},
 		Reconciler: Reconciler{RaiseEvery: 2 * time.Second, SealEvery: time.Minute},
+		Tracing:    Tracing{Sample: 0.01},
 		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
 	}
 }

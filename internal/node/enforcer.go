@@ -30,6 +30,10 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	if len(c.Keys.Tickets) == 0 {
 		return errors.New("keys.tickets is empty; give every enforcer the same ID:SECRET, with a random secret of at least 16 characters")
 	}
+	tracer, err := n.tracer(ctx)
+	if err != nil {
+		return err
+	}
 	counters, err := stores.countersUnchecked()
 	if err != nil {
 		return err
@@ -62,7 +66,7 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	n.metrics.MustRegister(door.NewCollector(n.enforcer, book))
 	doors := door.New(n.enforcer, door.Options{
 		LegacyHeaders: c.Enforcer.LegacyHeaders, EnvoyMetadata: c.Enforcer.EnvoyMetadata,
-		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, Metrics: n.metrics,
+		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, Metrics: n.metrics, Tracer: tracer,
 	})
 	doors.Register(n.ports.grpc)
 	doors.Mount(n.ports.mux)

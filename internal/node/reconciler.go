@@ -32,11 +32,13 @@ func (n *Node) addReconciler(ctx context.Context) error {
 	n.metrics.MustRegister(
 		count("raises", "Raises that changed a counter.", func(s reconcile.Stats) uint64 { return s.Raises }),
 		count("true_ups", "True ups that changed a counter.", func(s reconcile.Stats) uint64 { return s.TrueUps }),
+		count("undercounted_units", "Units that repairs added to counters: degraded, imported or lost by Redis.", func(s reconcile.Stats) uint64 { return s.Undercounted }),
+		count("overcounted_units", "Units that repairs removed from counters: taken but never spent.", func(s reconcile.Stats) uint64 { return s.Overcounted }),
 		count("seals", "Counters sealed.", func(s reconcile.Stats) uint64 { return s.Seals }),
 		count("proofs", "Proofs of a Redis that was new, restarted, failed over or flushed.", func(s reconcile.Stats) uint64 { return s.Proofs }),
 		count("failures", "Passes that ended in an error.", func(s reconcile.Stats) uint64 { return s.Failures }),
 		count("unrecorded", "Repairs left out of the log because Kafka was away for too long.", func(s reconcile.Stats) uint64 { return s.Unrecorded }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_redis_proven", Help: "1 if the latest pass found Redis proven."}, func() float64 {
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_reconciler_redis_proven", Help: "1 if the latest pass found Redis proven."}, func() float64 {
 			if r.Stats().Proven {
 				return 1
 			}

@@ -1,0 +1,15 @@
+plans:
+  trial:
+    limits:
+      rps: {rate: 10/second}
+      daily: {quota: 20/day}
+  pro:
+    currency: USD
+    fee: 49.00
+    limits:
+      rps: {rate: 200/second, burst: 400}
+      daily: {quota: 50000/day, overage: {max: 100000, price: 0.002}}
+
+tenants:
+  acme: {plan: trial}
+  globex: {plan: pro}

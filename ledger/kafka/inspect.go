@@ -1,0 +1,99 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+)
+
+// safeCopies is the replication that lets one broker fail while writes still reach two.
+const safeCopies = 3
+
+// Inspection is how the topics differ from what the ledger needs. Each line says what to change.
+type Inspection struct {
+	Brokers int
+	// Copies is the fewest replicas of any partition.
+	Copies int
+	// Settings are those under which Kafka deletes, reorders or misdates what must be kept.
+	Settings []string
+	// Replication is where the loss of one broker could lose records, though there are brokers to prevent it.
+	Replication []string
+}
+
+// Inspect compares the topics, which must exist, with how CreateTopics would make them.
+func (l *Log) Inspect(ctx context.Context) (Inspection, error) {
+	admin, names := kadm.NewClient(l.client), l.config.topicNames()
+	metadata, err := admin.Metadata(ctx, names...)
+	if err != nil {
+		return Inspection{}, fmt.Errorf("%s: cannot list the topics: %w", l.config, err)
+	}
+	configs, err := admin.DescribeTopicConfigs(ctx, names...)
+	if err != nil {
+		return Inspection{}, fmt.Errorf("%s: cannot read the topics' settings: %w", l.config, err)
+	}
+	found := Inspection{Brokers: len(metadata.Brokers), Copies: len(metadata.Brokers)}
+	for i, t := range topics {
+		described, err := configs.On(names[i], func(c *kadm.ResourceConfig) error { return c.Err })
+		if err != nil {
+			return Inspection{}, fmt.Errorf("%s: cannot read the settings of %s: %w", l.config, names[i], err)
+		}
+		settings := map[string]string{}
+		for _, setting := range described.Configs {
+			settings[setting.Key] = setting.MaybeValue()
+		}
+		found.checkSettings(l.config, t, len(metadata.Topics[names[i]].Partitions), settings)
+		found.checkReplication(metadata.Topics[names[i]], settings["min.insync.replicas"])
+	}
+	return found, nil
+}
+
+func (in *Inspection) checkSettings(c Config, t Topic, partitions int, has map[string]string) {
+	_, wants := c.layout(t)
+	if t != Entries && t != Billing && partitions != 1 {
+		in.Settings = append(in.Settings, fmt.Sprintf("topic %s has %d partitions, so its readers see no one order; it must have exactly one", c.Topic(t), partitions))
+	}
+	for _, key := range slices.Sorted(maps.Keys(wants)) {
+		got, want := has[key], *wants[key]
+		// Keeping entries for longer than the config says loses nothing.
+		if got == want || key == "retention.ms" && (got == "-1" || want != "-1" && number(got) > number(want)) {
+			continue
+		}
+		harm := "Kafka may delete what the ledger is rebuilt from"
+		if key == "message.timestamp.type" {
+			harm = "a revoked key could backdate a record"
+		}
+		in.Settings = append(in.Settings, fmt.Sprintf("topic %s has %s=%s, so %s; set it to %s", c.Topic(t), key, got, harm, want))
+	}
+}
+
+func (in *Inspection) checkReplication(topic kadm.TopicDetail, minInSync string) {
+	copies, behind := in.Brokers, 0
+	for _, p := range topic.Partitions {
+		copies = min(copies, len(p.Replicas))
+		if len(p.ISR) < len(p.Replicas) {
+			behind++
+		}
+	}
+	in.Copies = min(in.Copies, copies)
+	report := func(format string, args ...any) {
+		in.Replication = append(in.Replication, "topic "+topic.Topic+" "+fmt.Sprintf(format, args...))
+	}
+	if want := min(in.Brokers, safeCopies); copies < want {
+		report("has a replication factor of %d on %d brokers; reassign it to %d, and set topics.replication", copies, in.Brokers, want)
+	} else if copies >= safeCopies && number(minInSync) < 2 {
+		report("has min.insync.replicas=%s, so an acknowledged record may be on one broker alone; set it to 2", minInSync)
+	}
+	if behind > 0 {
+		report("has a replica out of sync in %d of its %d partitions; is a broker down?", behind, len(topic.Partitions))
+	}
+}
+
+// number is 0 for a setting that the broker did not report.
+func number(setting string) int64 {
+	n, _ := strconv.ParseInt(setting, 10, 64)
+	return n
+}
