@@ -55,6 +55,7 @@ func newRoot() *cobra.Command {
 		newExplainCommand(s),
 		newOutagesCommand(s),
 		newRebuildCommand(s),
+		newBenchCommand(s),
 		group("policy", "Check, compare and release policies",
 			newPolicyCheckCommand(),
 			newPolicyDiffCommand(s),

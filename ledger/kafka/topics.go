@@ -30,6 +30,14 @@ var topics = []Topic{Entries, Releases, Tenants, Billing, Operations, Checkpoint
 
 const defaultPartitions = 6
 
+func (c Config) topicNames() []string {
+	names := make([]string, len(topics))
+	for i, t := range topics {
+		names[i] = c.Topic(t)
+	}
+	return names
+}
+
 // layout returns how a topic is created.
 func (c Config) layout(t Topic) (partitions int32, settings map[string]*string) {
 	partitions = 1
@@ -80,10 +88,7 @@ func (l *Log) CreateTopics(ctx context.Context) error {
 }
 
 func (l *Log) createMissing(ctx context.Context) (ready bool, err error) {
-	names := make([]string, len(topics))
-	for i, t := range topics {
-		names[i] = l.config.Topic(t)
-	}
+	names := l.config.topicNames()
 	admin := kadm.NewClient(l.client)
 	found, err := admin.ListTopics(ctx, names...)
 	if err != nil {
