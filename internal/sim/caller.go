@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -104,13 +105,20 @@ func (w *world) importUsage() {
 	w.disturb(w.now)
 }
 
-func (w *world) quotas(tenant string, at policy.Instant) (quotas []policy.Applied) {
-	for _, a := range w.scenario.history.Accounts(tenant, at) {
-		if a.Limit.Kind == policy.Quota {
-			quotas = append(quotas, a)
-		}
+// quotasKey is all that a tenant's quotas depend on: windows and days begin on whole minutes.
+type quotasKey struct {
+	tenant  string
+	minute  int64
+	release uint32
+}
+
+func (w *world) quotas(tenant string, at policy.Instant) []policy.Applied {
+	history := w.scenario.history
+	key := quotasKey{tenant, at.Time().Unix() / 60, history.At(at).Version}
+	if w.quotasOf[key] == nil {
+		w.quotasOf[key] = slices.DeleteFunc(history.Accounts(tenant, at), func(a policy.Applied) bool { return a.Limit.Kind != policy.Quota })
 	}
-	return quotas
+	return w.quotasOf[key]
 }
 
 func accountOf(a policy.Applied) ledger.AccountWindow {

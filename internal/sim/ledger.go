@@ -217,9 +217,9 @@ func (l ledgerLink) OpenStreams(_ context.Context, named ...string) ([]ledger.St
 
 func (l ledgerLink) RaiseWatermark(_ context.Context, _ string, to policy.Instant) error {
 	_, err := query(l, 0.5, func() bool {
-		if to > l.ledger.watermark {
+		if previous := l.ledger.watermark; to > previous {
 			l.ledger.watermark = to
-			l.checkWatermark()
+			l.checkWatermark(previous)
 		}
 		return true
 	})

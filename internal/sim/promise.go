@@ -104,13 +104,16 @@ func (w *world) checkRepair(p *process, r *counter.Repair, done *counter.Repaire
 	w.checkCounter(a.AccountWindow)
 }
 
-// checkWatermark demands that every charge that Redis granted, stamped before the watermark, is in the ledger.
-func (w *world) checkWatermark() {
+// checkWatermark demands that every entry that the watermark has just passed is in the ledger.
+func (w *world) checkWatermark(previous policy.Instant) {
 	w.log("the watermark is %s", w.ledger.watermark.Sub(w.start))
 	for _, s := range w.streams {
 		for _, entry := range s.entries[s.complete:] {
 			if policy.Instant(entry.GetTimeUs()) >= w.ledger.watermark {
 				break
+			}
+			if !s.has(entry.GetSeq()) && entry.GetMarker() == nil && policy.Instant(entry.GetTimeUs()) >= previous {
+				w.checkPassed(s, entry)
 			}
 			for _, u := range w.model.decided[ledger.EntryID{Stream: s.name, Seq: entry.GetSeq()}] {
 				w.forgive(u)
@@ -126,12 +129,16 @@ func (w *world) forgive(u *use) {
 	if !u.admitted || u.units == 0 || policy.Instant(u.entry.GetTimeUs()) >= w.ledger.watermark || s.has(u.entry.GetSeq()) {
 		return
 	}
-	if !w.mayBePassed(s) {
-		w.fail(knows, "the watermark is %s, but entry %s-%d from %s is not in the ledger",
-			w.ledger.watermark.Sub(w.start), s.name, u.entry.GetSeq(), policy.Instant(u.entry.GetTimeUs()).Sub(w.start))
-	}
+	w.checkPassed(s, u.entry)
 	u.admitted, u.account.admitted = false, u.account.admitted-u.units
 	w.reached("charges of silent streams that the watermark passed")
+}
+
+func (w *world) checkPassed(s *stream, entry *ledgerv1.Entry) {
+	if !w.mayBePassed(s) {
+		w.fail(knows, "the watermark is %s, but entry %s-%d from %s is not in the ledger",
+			w.ledger.watermark.Sub(w.start), s.name, entry.GetSeq(), policy.Instant(entry.GetTimeUs()).Sub(w.start))
+	}
 }
 
 func (w *world) mayBePassed(s *stream) bool {

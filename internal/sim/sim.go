@@ -73,6 +73,7 @@ type world struct {
 	streams   []*stream
 	tickets   []reservation
 	keyed     []*request
+	quotasOf  map[quotasKey][]policy.Applied
 	// faulty and busy are true while faults are injected and while callers call.
 	faulty, busy bool
 	// calm is the latest instant at which anything disturbs a counter.
@@ -82,6 +83,7 @@ type world struct {
 // Run plays one seed, and writes every event to trace unless it is nil. The error is a *Failure.
 func Run(seed uint64, trace io.Writer) (Report, error) {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0x71)), seed: seed, trace: trace, report: Report{Reached: map[string]int{}}}
+	w.quotasOf = map[quotasKey][]policy.Applied{}
 	// Most runs cross midnight, and so the end of every window but a lifetime.
 	w.start = policy.InstantOf(time.Date(2030, time.March, 31, 23, 59, 0, 0, time.UTC)).Add(w.between(0, time.Minute))
 	w.now = w.start
