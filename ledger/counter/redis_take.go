@@ -145,7 +145,7 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 		select {
 		case <-w.done:
 		default:
-			return Outcome{}, fmt.Errorf("redis at %s: %w", r.address, gone)
+			return Outcome{}, fmt.Errorf("Redis at %s: %w", r.address, gone)
 		}
 	}
 	reply := &w.reply
