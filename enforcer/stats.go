@@ -52,8 +52,6 @@ func (e *Enforcer) Stats() Stats {
 		ClockOffset: e.clock.Now().Sub(policy.InstantOf(e.clock.local())),
 	}
 	s.Accounts, s.Evictions = e.accounts.size()
-	if release := e.config.History.At(now); release != nil {
-		s.PolicyVersion = release.Version
-	}
+	s.PolicyVersion = e.config.History.Version(now)
 	return s
 }

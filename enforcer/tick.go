@@ -101,10 +101,7 @@ func (e *Enforcer) hasQuotas() bool {
 
 func (e *Enforcer) heartbeat() {
 	now, stale := e.now(), e.config.Stale()
-	var version uint32
-	if release := e.config.History.At(now); release != nil {
-		version = release.Version
-	}
+	version := e.config.History.Version(now)
 	if stale && !e.chores.stale {
 		e.config.Logger.Error("the policy is stale: each risk counts as one higher until Kafka is heard from", "policy_version", version)
 	}

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -32,6 +31,8 @@ type History struct {
 	adding sync.Mutex
 	// shapes holds the first quota seen under each name.
 	shapes map[string]*Limit
+	// added counts the tenant records.
+	added atomic.Uint64
 }
 
 // releases is replaced whole by each new release, which so appears at once with its records.
@@ -42,6 +43,13 @@ type releases struct {
 	starts []Instant
 	// reshaped names the quotas that have been defined with more than one meter, `per` or window.
 	reshaped map[string]bool
+
+	// trials are apart from list, and running is the last of them until a release follows it.
+	trials  []trial
+	running *trial
+	// shares are those of all canaries, sorted. They divide the tenants without a record among strangers.
+	shares    []uint32
+	strangers []tenant
 }
 
 // tenant is replaced whole by each new record.
@@ -75,12 +83,13 @@ func (h *History) AddRelease(r Release) error {
 		return errors.New("a release needs a policy and a version above 0")
 	}
 	old := h.releases.Load()
+	if err := old.checkNewer(r.Version); err != nil {
+		return err
+	}
 	next := old.with(&r)
+	next.trials, next.shares, next.strangers = old.trialsUntil(r.Effective), old.shares, old.strangers
 	var previous *Policy
 	if latest := old.latest(); latest != nil {
-		if r.Version <= latest.Version {
-			return fmt.Errorf("release %d is not newer than release %d", r.Version, latest.Version)
-		}
 		// Its tenants live on as records, so the section need not be kept once for each release.
 		previous = latest.Policy
 		lean := *previous
@@ -134,6 +143,7 @@ func (h *History) add(r TenantRecord) {
 	added, records := compact(r), h.tenant(name).records
 	if !slices.Contains(records, added) {
 		h.tenants.Store(name, &tenant{records: append(slices.Clip(records), added)})
+		h.added.Add(1)
 	}
 }
 
@@ -144,7 +154,7 @@ func (h *History) tenant(name string) *tenant {
 	return &h.unknown
 }
 
-// At returns the release in force: the highest version whose effective time has come. The first
+// At returns the live release in force: the highest version whose effective time has come. The first
 // also governs all earlier time. It is nil without any.
 func (h *History) At(at Instant) *Release {
 	rs := h.releases.Load()
@@ -156,7 +166,7 @@ func (h *History) At(at Instant) *Release {
 	return nil
 }
 
-// Latest returns the release with the highest version, or nil.
+// Latest returns the live release with the highest version, or nil.
 func (h *History) Latest() *Release { return h.releases.Load().latest() }
 
 func (rs *releases) latest() *Release {
@@ -166,11 +176,16 @@ func (rs *releases) latest() *Release {
 	return rs.list[len(rs.list)-1]
 }
 
-// Release returns the release of that version, or nil.
+// Release returns the release of that version, live or a trial, or nil.
 func (h *History) Release(version uint32) *Release {
 	rs := h.releases.Load()
 	if i, found := rs.index(version); found {
 		return rs.list[i]
+	}
+	for i := range rs.trials {
+		if r := rs.trials[i].release; r.Version == version {
+			return r
+		}
 	}
 	return nil
 }

@@ -99,6 +99,9 @@ func (h *History) Match(req *Request, at Instant, m *Match) error {
 	if err := m.readAttributes(req, p, h.hasher); err != nil {
 		return err
 	}
+	if t := rs.running; t != nil && t.Contains(at) {
+		m.observe(req, t, h.hasher)
+	}
 	if s.status == Suspended || s.status == Closed {
 		m.Outcome = TenantSuspended
 	}
@@ -115,7 +118,7 @@ func (h *History) Match(req *Request, at Instant, m *Match) error {
 		}
 		return nil
 	}
-	if p.shared != nil {
+	if s.shared {
 		if err := h.apply(m, h.viewOf(rs, &h.shared, "", at), at); err != nil {
 			return err
 		}

@@ -83,8 +83,10 @@ func calendarOf(records []datedRecord) calendar {
 type segment struct {
 	Window
 	release *Release
-	status  Status
-	home    string
+	// shared says that the live release, which a canary's is not, has limits across tenants.
+	shared bool
+	status Status
+	home   string
 	contract
 }
 
@@ -113,6 +115,10 @@ func (h *History) timelineOf(name string) timeline {
 func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 	records := rs.dated(t.records)
 	line := timeline{calendar: calendarOf(records)}
+	listedAs := name
+	if len(t.records) == 0 {
+		listedAs = "" // The timeline serves other unknown tenants too.
+	}
 	var (
 		s       standing
 		current int
@@ -133,10 +139,12 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		if current+1 < len(rs.starts) {
 			next.End = min(next.End, rs.starts[current+1])
 		}
+		next.shared = next.release.Policy.shared != nil
 		if t == &h.shared {
 			next.contract = contract{version: next.release.Version, limits: next.release.Policy.shared}
 		} else {
-			next.contract = next.release.contract(name, s.Plan)
+			rs.applyCanary(&next, name, s.Plan)
+			next.contract = next.release.contract(listedAs, s.Plan)
 		}
 		// A period has one currency, so a plan in another waits for the period's end.
 		if code := next.currency(); code != "" && billed.currency() != "" && code != billed.currency() {

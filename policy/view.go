@@ -20,12 +20,13 @@ type view struct {
 
 // viewOf needs at least one release.
 func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view {
+	if t == &h.unknown && len(rs.shares) > 0 {
+		t = rs.stranger(name)
+	}
 	if v := t.view.Load(); v != nil && v.releases == rs && v.holds.Contains(at) {
 		return v
 	}
-	if len(t.records) == 0 {
-		name = "" // The view serves every unknown tenant.
-	}
+	// For an unknown tenant, the name only says which canaries the view's tenants are in.
 	line := h.timeline(rs, t, name)
 	v := &view{releases: rs, tenant: t, name: strings.Clone(name), segment: line.segments[line.index(at)], today: line.today(at)}
 	v.holds = v.segment.within(v.today.span)

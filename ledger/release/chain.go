@@ -2,6 +2,7 @@ package release
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -68,15 +69,22 @@ func (c *chain) judge(p *ledgerv1.Publication, logged policy.Instant) (*Release,
 		Published:  policy.Instant(p.GetPublishedUs()),
 		Effective:  policy.Instant(max(proposal.GetEffectiveUs(), p.GetPublishedUs())),
 		TTL:        time.Duration(proposal.GetTtlUs()) * time.Microsecond,
-		RollbackTo: proposal.GetRollbackTo(), Restores: proposal.GetRestores(), Trial: proposal.GetTrial(),
+		RollbackTo: proposal.GetRollbackTo(), Restores: proposal.GetRestores(), Trial: cmp.Or(proposal.GetTrial(), p.GetTrial()),
 		Bytes: p.SizeVT(), Delta: p.GetDelta() != nil, publication: p, logged: logged,
 	}
 	err := c.checkOrder(r, &proposal)
 	if err == nil {
+		err = checkTrial(r.Trial)
+	}
+	if err == nil {
 		r.Document, err = c.document(p, &proposal)
 	}
 	if err == nil {
-		if err = c.checkSignatures(r, &proposal); err != nil {
+		check := c.checkSignatures
+		if p.GetAuthor() == nil && p.GetApprover() == nil {
+			check = c.checkVerdict
+		}
+		if err = check(r, &proposal); err != nil {
 			c.refused = r.Document
 		}
 	}
@@ -89,15 +97,17 @@ func (c *chain) judge(p *ledgerv1.Publication, logged policy.Instant) (*Release,
 func (c *chain) checkOrder(r *Release, proposal *ledgerv1.Proposal) error {
 	switch {
 	case c.latest == nil:
-		return nil
+		return checkSuccession(nil, r.Trial, r.Effective, r.Published)
 	case bytes.Equal(r.publication.GetProposal(), c.latest.publication.GetProposal()):
 		return ErrDuplicate
 	case r.Version <= c.latest.Version:
 		return fmt.Errorf("version %d by %s was published first: %w", c.latest.Version, c.latest.Author.Name, ErrConflict)
 	case r.Version == c.latest.Version+1 && !bytes.Equal(proposal.GetBaseChecksum(), c.latest.Checksum[:]):
 		return fmt.Errorf("it was proposed on top of another version %d than this log's: %w", c.latest.Version, ErrConflict)
+	case r.Trial != nil && r.RollbackTo != c.latest.liveVersion():
+		return fmt.Errorf("it is a trial beside version %d, which is not this reader's live release", r.RollbackTo)
 	}
-	return nil
+	return checkSuccession(c.latest, r.Trial, r.Effective, r.Published)
 }
 
 func (c *chain) document(p *ledgerv1.Publication, proposal *ledgerv1.Proposal) (document []byte, err error) {

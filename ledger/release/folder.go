@@ -72,7 +72,9 @@ func readFrame(from io.Reader) ([]byte, error) {
 
 func (f *folder) saveRelease(r *Release) error {
 	p := r.publication
-	whole := &ledgerv1.Publication{Proposal: p.GetProposal(), Author: p.GetAuthor(), Approver: p.GetApprover(), PublishedUs: p.GetPublishedUs()}
+	whole := &ledgerv1.Publication{
+		Proposal: p.GetProposal(), Author: p.GetAuthor(), Approver: p.GetApprover(), PublishedUs: p.GetPublishedUs(), Trial: p.GetTrial(),
+	}
 	if err := setBody(whole, r.Version, nil, r.Document); err != nil {
 		return err
 	}

@@ -47,6 +47,8 @@ type Follower struct {
 	ttls  map[uint32]time.Duration
 	// incomplete says why the History lacks, for good, something that the log has.
 	incomplete error
+	latest     *Release
+	rollbacks  int
 
 	stale   atomic.Bool
 	ignored atomic.Uint64
@@ -116,18 +118,27 @@ func (f *Follower) load() (err error) {
 
 // take puts a release with a higher version in force.
 func (f *Follower) take(r *Release) error {
-	if r.Trial == nil {
-		compiled, err := r.Compile()
-		if err != nil {
-			return err
-		}
-		f.mu.Lock()
-		f.ttls[r.Version] = r.TTL
-		f.mu.Unlock()
-		if err := f.history.AddRelease(compiled); err != nil {
-			return err
-		}
+	compiled, err := r.Compile()
+	if err != nil {
+		return err
 	}
+	f.mu.Lock()
+	f.ttls[r.Version] = r.TTL
+	f.mu.Unlock()
+	if r.Trial == nil {
+		err = f.history.AddRelease(compiled)
+	} else {
+		err = f.history.AddTrial(compiled, r.Trial.GetCanaryBasisPoints())
+	}
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	f.latest = r
+	if r.IsRollback() {
+		f.rollbacks++
+	}
+	f.mu.Unlock()
 	f.known[r.Version], f.newest = r.Checksum, r.Version
 	if f.options.OnRelease != nil {
 		f.options.OnRelease(r)
@@ -150,7 +161,7 @@ func (f *Follower) fromLog(r *Release) {
 			f.lack(fmt.Errorf("this build cannot use version %d, and keeps the release before it: %w", r.Version, err))
 			return
 		}
-		f.options.Logger.Info("release accepted", "version", r.Version, "effective", r.Effective, "author", r.Author.Name, "reason", r.Reason)
+		f.options.Logger.Info("release accepted", "version", r.Version, "stage", r.Stage(), "effective", r.Effective, "author", r.Author.Name, "reason", r.Reason)
 	}
 	if f.folder != nil {
 		if err := f.folder.saveRelease(r); err != nil {
@@ -219,6 +230,20 @@ func (f *Follower) lack(cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.incomplete = cmp.Or(f.incomplete, cause)
+}
+
+// Latest returns the release with the highest version, which may be a trial, or nil.
+func (f *Follower) Latest() *Release {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.latest
+}
+
+// Rollbacks counts the releases that went back, from the start of the log.
+func (f *Follower) Rollbacks() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.rollbacks
 }
 
 // Ignored counts the records and files that the follower did not take.

@@ -41,6 +41,8 @@ type Proposal struct {
 	Draft
 	Version  uint32
 	Checksum Checksum
+	// TryAs is a trial that the publisher chooses, where the Draft has none. Nobody signs it.
+	TryAs *ledgerv1.Trial
 
 	base             []byte
 	proposed         policy.Instant
@@ -61,6 +63,9 @@ func Propose(base *Release, draft Draft, author Key, now policy.Instant) (*Propo
 	if err := p.check(); err != nil {
 		return nil, err
 	}
+	if err := checkSuccession(base, p.Trial, p.Effective, now); err != nil {
+		return nil, err
+	}
 	if _, err := policy.Parse(p.Name, p.Document); err != nil {
 		return nil, err
 	}
@@ -72,14 +77,19 @@ func (p *Proposal) check() error {
 	switch {
 	case strings.TrimSpace(p.Reason) == "":
 		return errors.New("a release needs a reason")
-	case max(len(p.Reason), len(p.Impact)) > maxNoteBytes || !utf8.ValidString(p.Reason) || !utf8.ValidString(p.Impact):
-		return fmt.Errorf("a release's reason and impact must each be UTF-8 text of at most %d bytes", maxNoteBytes)
 	case p.TTL < minTTL:
 		return fmt.Errorf("a TTL of %s is too short: the least is %s", p.TTL, minTTL)
 	case p.Effective < 0 || p.Effective >= policy.Forever:
 		return fmt.Errorf("a release cannot take effect at %s", p.Effective)
 	case len(p.Document) > maxDocumentBytes:
 		return fmt.Errorf("%s is over the limit of %d MiB: move its tenants to tenant records", p.Name, maxDocumentBytes>>20)
+	}
+	return cmp.Or(checkNote(p.Reason), checkNote(p.Impact), checkTrial(p.Trial))
+}
+
+func checkNote(text string) error {
+	if len(text) > maxNoteBytes || !utf8.ValidString(text) {
+		return fmt.Errorf("a release's reason and impact must each be UTF-8 text of at most %d bytes", maxNoteBytes)
 	}
 	return nil
 }
@@ -97,7 +107,7 @@ func (p *Proposal) signed() []byte {
 
 // publication returns the proposal as it travels, but for its body.
 func (p *Proposal) publication(now policy.Instant) *ledgerv1.Publication {
-	return &ledgerv1.Publication{Proposal: p.signed(), Author: p.author, Approver: p.approver, PublishedUs: int64(now)}
+	return &ledgerv1.Publication{Proposal: p.signed(), Author: p.author, Approver: p.approver, PublishedUs: int64(now), Trial: p.TryAs}
 }
 
 // Approve adds a second person's signature, and returns the author. It needs no log.

@@ -148,6 +148,9 @@ func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string
 	if err != nil {
 		return nil, false, err
 	}
+	if latest.Trial == nil && latest.Restores == version {
+		return nil, false, fmt.Errorf("version %d has brought back the policy of version %d already: name an earlier one with --to", latest.Version, version)
+	}
 	p, err = Propose(latest, Draft{
 		Name: fmt.Sprintf("release %d", version), Document: target.Document, Restores: version,
 		Reason: reason, Impact: fmt.Sprintf("brings back the policy of version %d", version),
@@ -173,7 +176,7 @@ func (l *Log) Find(ctx context.Context, version uint32) (*Release, error) {
 // It returns the latest release, and whether it is new.
 func (t Throwaway) PublishIfChanged(ctx context.Context, log *Log, name string, document []byte) (*Release, bool, error) {
 	latest, err := log.Latest(ctx)
-	if err != nil || latest != nil && latest.Checksum == ChecksumOf(document) {
+	if err != nil || latest != nil && latest.Trial == nil && latest.Checksum == ChecksumOf(document) {
 		return latest, false, err
 	}
 	now := policy.InstantOf(time.Now())

@@ -61,6 +61,8 @@ type Release struct {
 	RollbackTo, Restores uint32
 	// Trial is nil for a release that governs every tenant.
 	Trial *ledgerv1.Trial
+	// Verdict is set on a release that ended a trial by itself. Its author and approver are the trial's.
+	Verdict Verdict
 
 	// Bytes is how much the release took in the log, and Delta whether it travelled as one.
 	Bytes int

@@ -13,6 +13,10 @@ CREATE TABLE IF NOT EXISTS release_records (
     ttl_seconds UInt64,
     rollback_to UInt32,
     restores UInt32,
+    verdict LowCardinality(String),
+    canary_basis_points UInt32,
+    gates Array(String),
+    trial_seconds UInt64,
     inserted_at DateTime64(6, 'UTC') DEFAULT now64(6)
 ) ENGINE = ReplacingMergeTree(inserted_at)
 ORDER BY version
@@ -41,8 +45,32 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
 
 CREATE VIEW IF NOT EXISTS releases AS
 SELECT version, published_at, effective_at, stage, author, approver, reason, impact, ttl_seconds,
-    rollback_to, restores, checksum, author_key, approver_key
+    rollback_to, restores, verdict, canary_basis_points / 100 AS canary_percent, gates, trial_seconds,
+    checksum, author_key, approver_key
 FROM release_records FINAL;
+
+-- The latest comparison of each trial with the live release.
+CREATE TABLE IF NOT EXISTS trial_records (
+    version UInt32,
+    through DateTime64(6, 'UTC'),
+    calls Int64,
+    newly_denied Int64,
+    newly_allowed Int64,
+    -- The tenants with the most calls newly denied, the worst first.
+    worst_tenants Array(String),
+    live_denied Int64,
+    live_redis_calls Int64,
+    live_p50_ns Int64,
+    live_p99_ns Int64,
+    trial_denied Int64,
+    trial_redis_calls Int64,
+    trial_p50_ns Int64,
+    trial_p99_ns Int64
+) ENGINE = ReplacingMergeTree(through)
+ORDER BY version
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
+
+CREATE VIEW IF NOT EXISTS trials AS SELECT * FROM trial_records FINAL;
 
 -- A row for each record, with the tenant as that record leaves it. This repeats the rule of
 -- policy.History, and a test holds the two equal.

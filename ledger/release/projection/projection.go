@@ -20,7 +20,7 @@ import (
 
 const (
 	releaseColumns = "release_records (version, checksum, stage, author, author_key, approver, approver_key, " +
-		"reason, impact, published_at, effective_at, ttl_seconds, rollback_to, restores)"
+		"reason, impact, published_at, effective_at, ttl_seconds, rollback_to, restores, verdict, canary_basis_points, gates, trial_seconds)"
 	tenantColumns = "tenant_records (tenant, time, plan, timezone, billing_day, status, home, " +
 		"policy_version, log_offset, place, signed_by, signed_at)"
 	// insertRows bounds the memory of one insert.
@@ -130,6 +130,7 @@ func (p projector) write(ctx context.Context, r *release.Release, previous *live
 	return p.store.Insert(ctx, releaseColumns, [][]any{{
 		r.Version, r.Checksum.String(), r.Stage(), r.Author.Name, r.Author.KeyID, r.Approver.Name, r.Approver.KeyID,
 		r.Reason, r.Impact, r.Published.Time(), r.Effective.Time(), uint64(r.TTL / time.Second), r.RollbackTo, r.Restores,
+		string(r.Verdict), r.Trial.GetCanaryBasisPoints(), append([]string{}, r.Trial.GetGates()...), uint64(r.Trial.GetDurationUs() / 1e6),
 	}})
 }
 

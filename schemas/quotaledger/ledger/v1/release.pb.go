@@ -104,8 +104,9 @@ func (x *ReleaseChunk) GetData() []byte {
 type Publication struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An encoded Proposal: the bytes that were signed.
-	Proposal []byte     `protobuf:"bytes,1,opt,name=proposal,proto3" json:"proposal,omitempty"`
-	Author   *Signature `protobuf:"bytes,2,opt,name=author,proto3" json:"author,omitempty"`
+	Proposal []byte `protobuf:"bytes,1,opt,name=proposal,proto3" json:"proposal,omitempty"`
+	// Absent only in the verdict on a trial, whose own signatures cover both outcomes.
+	Author *Signature `protobuf:"bytes,2,opt,name=author,proto3" json:"author,omitempty"`
 	// Absent only where the previous release's approval already covers this one.
 	Approver    *Signature `protobuf:"bytes,3,opt,name=approver,proto3" json:"approver,omitempty"`
 	PublishedUs int64      `protobuf:"varint,4,opt,name=published_us,json=publishedUs,proto3" json:"published_us,omitempty"`
@@ -115,7 +116,10 @@ type Publication struct {
 	//
 	//	*Publication_Snapshot
 	//	*Publication_Delta
-	Body          isPublication_Body `protobuf_oneof:"body"`
+	Body isPublication_Body `protobuf_oneof:"body"`
+	// A trial that the publisher chose for a proposal that names none. It needs no signature, because
+	// the proposal was approved for every tenant, and with its rollback.
+	Trial         *Trial `protobuf:"bytes,7,opt,name=trial,proto3" json:"trial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +203,13 @@ func (x *Publication) GetDelta() []byte {
 		if x, ok := x.Body.(*Publication_Delta); ok {
 			return x.Delta
 		}
+	}
+	return nil
+}
+
+func (x *Publication) GetTrial() *Trial {
+	if x != nil {
+		return x.Trial
 	}
 	return nil
 }
@@ -645,14 +656,15 @@ const file_quotaledger_ledger_v1_release_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\rR\x05index\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\rR\x05count\x12\x12\n" +
-	"\x04data\x18\x05 \x01(\fR\x04data\"\x82\x02\n" +
+	"\x04data\x18\x05 \x01(\fR\x04data\"\xb6\x02\n" +
 	"\vPublication\x12\x1a\n" +
 	"\bproposal\x18\x01 \x01(\fR\bproposal\x128\n" +
 	"\x06author\x18\x02 \x01(\v2 .quotaledger.ledger.v1.SignatureR\x06author\x12<\n" +
 	"\bapprover\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\bapprover\x12!\n" +
 	"\fpublished_us\x18\x04 \x01(\x03R\vpublishedUs\x12\x1c\n" +
 	"\bsnapshot\x18\x05 \x01(\fH\x00R\bsnapshot\x12\x16\n" +
-	"\x05delta\x18\x06 \x01(\fH\x00R\x05deltaB\x06\n" +
+	"\x05delta\x18\x06 \x01(\fH\x00R\x05delta\x122\n" +
+	"\x05trial\x18\a \x01(\v2\x1c.quotaledger.ledger.v1.TrialR\x05trialB\x06\n" +
 	"\x04body\"\xe1\x02\n" +
 	"\bProposal\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1a\n" +
@@ -715,14 +727,15 @@ var file_quotaledger_ledger_v1_release_proto_goTypes = []any{
 var file_quotaledger_ledger_v1_release_proto_depIdxs = []int32{
 	4, // 0: quotaledger.ledger.v1.Publication.author:type_name -> quotaledger.ledger.v1.Signature
 	4, // 1: quotaledger.ledger.v1.Publication.approver:type_name -> quotaledger.ledger.v1.Signature
-	3, // 2: quotaledger.ledger.v1.Proposal.trial:type_name -> quotaledger.ledger.v1.Trial
-	6, // 3: quotaledger.ledger.v1.Delta.edits:type_name -> quotaledger.ledger.v1.Edit
-	1, // 4: quotaledger.ledger.v1.StoredRelease.publication:type_name -> quotaledger.ledger.v1.Publication
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 2: quotaledger.ledger.v1.Publication.trial:type_name -> quotaledger.ledger.v1.Trial
+	3, // 3: quotaledger.ledger.v1.Proposal.trial:type_name -> quotaledger.ledger.v1.Trial
+	6, // 4: quotaledger.ledger.v1.Delta.edits:type_name -> quotaledger.ledger.v1.Edit
+	1, // 5: quotaledger.ledger.v1.StoredRelease.publication:type_name -> quotaledger.ledger.v1.Publication
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_release_proto_init() }
