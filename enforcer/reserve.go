@@ -22,7 +22,9 @@ func (c *call) reserves(cl *claim) bool {
 }
 
 // ticket signs all that another enforcer needs to settle the call.
-func (c *call) ticket(seq uint64) string {
+func (c *call) ticket(seq uint64) string { return c.enforcer.keys.Sign(c.unsignedTicket(seq)) }
+
+func (c *call) unsignedTicket(seq uint64) *ledgerv1.Ticket {
 	e, m := c.enforcer, c.principal()
 	t := &ledgerv1.Ticket{Stream: e.stream, Seq: seq, Tenant: m.Tenant, Slot: c.slot}
 	if c.options.IdempotencyKey != "" {
@@ -52,7 +54,7 @@ func (c *call) ticket(seq uint64) string {
 		t.Reservations = append(t.Reservations, r)
 	}
 	t.ExpiresUs = int64(c.now.Add(life))
-	return e.keys.Sign(t)
+	return t
 }
 
 func amountsOf(amounts []policy.Amount) []*ledgerv1.Amount {
