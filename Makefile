@@ -8,7 +8,7 @@ TESTFLAGS ?=
 STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/internal\/embedded/ {print $$1}')
 
-.PHONY: build run test test-real test-storeless sim lint generate tools
+.PHONY: build run test test-real test-storeless sim bench lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -29,6 +29,10 @@ test-storeless:
 # SEEDS=N seeds from FIRST=N; or SEED=N replays one, and prints every event.
 sim:
 	go test ./internal/sim -run 'TestSeeds$$' -count 1 -v -timeout 0 -seeds $(or $(SEEDS),2000) -first $(or $(FIRST),1) -seed $(or $(SEED),0)
+
+# Needs what .ci/install installs. BENCHFLAGS=-help lists the flags.
+bench: build
+	go run ./internal/bench/suite $(BENCHFLAGS)
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	go vet -tags real ./...

@@ -60,6 +60,7 @@ type ClickHouse struct {
 
 	mu       sync.Mutex
 	lifeline *os.File // nil while stopped
+	child    *os.Process
 	exited   chan struct{}
 }
 
@@ -122,6 +123,13 @@ func (c *ClickHouse) Stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stop()
+}
+
+// Signal sends a signal to the engine. After one that ends it, call Stop before Start.
+func (c *ClickHouse) Signal(s os.Signal) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.child.Signal(s)
 }
 
 func (c *ClickHouse) stop() {
@@ -187,7 +195,7 @@ func (c *ClickHouse) spawn() error {
 		_ = child.Wait() // It only ever ends by a signal or a failure, which its log explains.
 		close(exited)
 	}()
-	c.lifeline, c.exited = parentEnd, exited
+	c.lifeline, c.child, c.exited = parentEnd, child.Process, exited
 	return nil
 }
 
@@ -245,4 +253,11 @@ func (c *ClickHouse) createDatabase(ctx context.Context) error {
 		return fmt.Errorf("%s: %s", response.Status, body)
 	}
 	return nil
+}
+
+// PID is the id of the engine's latest process.
+func (c *ClickHouse) PID() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.child.Pid
 }

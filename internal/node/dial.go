@@ -13,7 +13,7 @@ import (
 	"quotaledger/internal/config"
 )
 
-// Dial returns a connection to the node that the config names, on which each call may take up to wait.
+// Dial returns a connection to the node that the config names, on which each call may take up to wait, or any time if that is 0.
 func Dial(c config.Config, wait time.Duration) (*grpc.ClientConn, error) {
 	secure, err := c.GRPCTLS.Client()
 	if err != nil {
@@ -28,7 +28,10 @@ func Dial(c config.Config, wait time.Duration) (*grpc.ClientConn, error) {
 		defer cancel()
 		return invoke(ctx, method, request, reply, conn, options...)
 	}
-	options := []grpc.DialOption{grpc.WithTransportCredentials(transport), grpc.WithUnaryInterceptor(bound)}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
+	if wait > 0 {
+		options = append(options, grpc.WithUnaryInterceptor(bound))
+	}
 	if c.Token != "" {
 		options = append(options, grpc.WithPerRPCCredentials(client.Token(c.Token)))
 	}

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"quotaledger/internal/bench"
+)
+
+// contender is a server to compare.
+type contender struct {
+	name    string
+	measure func(context.Context, bench.Load) (measurement, error)
+}
+
+const ourName = "quotaledger"
+
+// contenders returns ours, the peer if there is one, and the idle server, all warmed up.
+func (r *rig) contenders(ctx context.Context) ([]contender, error) {
+	all := []contender{{ourName, r.measure}}
+	other := func(name string, s *server, pids ...int) {
+		all = append(all, contender{name, func(ctx context.Context, load bench.Load) (measurement, error) {
+			return measureOther(ctx, load, s, pids...)
+		}})
+	}
+	if r.peer != "" {
+		peer, err := r.reach(r.peer)
+		if err != nil {
+			return nil, err
+		}
+		other("peer", peer, r.peerPIDs...)
+	}
+	idle, err := r.startIdle()
+	if err != nil {
+		return nil, err
+	}
+	other("idle server", idle, idle.PID())
+	warmUp := r.load(bench.Envoy, usualTenants)
+	warmUp.Duration = 3 * time.Second
+	for _, c := range all {
+		if _, err := c.measure(ctx, warmUp); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+const usualTenants = 10_000
+
+// row is one load on one contender, in every round.
+type row struct {
+	contender
+	label string
+	load  bench.Load
+	runs  []measurement
+}
+
+// interleave runs each row once in each round, so that a slow minute of the machine favours nobody.
+func (r *rig) interleave(ctx context.Context, rows []*row) error {
+	for range r.rounds {
+		for _, row := range rows {
+			m, err := row.measure(ctx, row.load)
+			if err != nil {
+				return fmt.Errorf("%s, %s: %w", row.name, row.label, err)
+			}
+			row.runs = append(row.runs, m)
+		}
+	}
+	return nil
+}
+
+// irregular counts the checks of all rounds that were degraded or refused. A row with any does not count.
+func (row *row) irregular() (n int64) {
+	for _, m := range row.runs {
+		n += int64(m.degraded) + m.Unavailable
+	}
+	return n
+}
+
+func compareCPU(ctx context.Context, o options) error {
+	return withRig(ctx, o, standardPolicy, func(r *rig) error {
+		contenders, err := r.contenders(ctx)
+		if err != nil {
+			return err
+		}
+		zipf := r.load(bench.Envoy, usualTenants)
+		zipf.Spread = bench.Zipf
+		var rows []*row
+		for i, l := range []row{
+			{label: "Envoy, one tenant", load: r.load(bench.Envoy, 1)},
+			{label: "Envoy, 10,000 tenants", load: r.load(bench.Envoy, usualTenants)},
+			{label: "Envoy, 10,000 tenants, Zipf", load: zipf},
+			{label: "Check, one tenant", load: r.load(bench.Check, 1)},
+			{label: "CheckBatch, 10 tenants", load: r.load(bench.Batch, 10)},
+			{label: "CheckStream, 10 tenants", load: r.load(bench.Stream, 10)},
+		} {
+			// Batches fill the ledger thirty times as fast.
+			if l.load.API == bench.Batch || l.load.API == bench.Stream {
+				l.load.Checks = 1_000_000
+			}
+			for _, c := range contenders {
+				if c.name == ourName || c.name == "peer" && l.load.API == bench.Envoy || i == 0 {
+					rows = append(rows, &row{contender: c, label: l.label, load: l.load})
+				}
+			}
+		}
+		if err := r.interleave(ctx, rows); err != nil {
+			return err
+		}
+		header("load", "server", "checks/s", "µs a check, with Redis", "µs, whole system", "scripts a check", "degraded or refused")
+		for _, row := range rows {
+			scripts := ""
+			if row.name == ourName {
+				scripts = fmt.Sprintf("%.4f", median(row.runs, func(m measurement) float64 { return float64(m.scripts) / float64(m.Answered()) }))
+			}
+			fmt.Printf("| %s | %s | %.0f | %.1f | %.1f | %s | %d |\n", row.label, row.name, median(row.runs, measurement.perSecond),
+				median(row.runs, measurement.frontPerCheck), median(row.runs, measurement.wholePerCheck), scripts, row.irregular())
+		}
+		return nil
+	})
+}
+
+func compareLatency(ctx context.Context, o options) error {
+	return withRig(ctx, o, standardPolicy, func(r *rig) error {
+		contenders, err := r.contenders(ctx)
+		if err != nil {
+			return err
+		}
+		var rows []*row
+		for _, rate := range []int{2000, 5000, 10_000, 20_000} {
+			load := r.load(bench.Envoy, 1)
+			load.Rate = rate
+			if rate > 2000 {
+				load.Duration /= 2
+			}
+			for _, c := range contenders {
+				rows = append(rows, &row{contender: c, label: fmt.Sprint(rate), load: load})
+			}
+		}
+		if err := r.interleave(ctx, rows); err != nil {
+			return err
+		}
+		header("checks/s offered", "server", "served", "p50 ms", "p99 ms", "degraded or refused")
+		for _, row := range rows {
+			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %d |\n", row.label, row.name, median(row.runs, measurement.perSecond),
+				median(row.runs, measurement.p50), median(row.runs, measurement.p99), row.irregular())
+		}
+		if o.plot == "" {
+			return nil
+		}
+		return plot(o.plot, contenders, rows)
+	})
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"context"
+	"net"
+	"runtime/debug"
+
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+
+	"quotaledger/enforcer/door"
+)
+
+// idle allows everything, which is the least that a grpc-go server can cost.
+type idle struct{}
+
+func (idle) ShouldRateLimit(context.Context, *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
+	return &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK}, nil
+}
+
+func serveIdle(address string) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	debug.SetGCPercent(400)
+	server := grpc.NewServer(door.ServerOptions()...)
+	rlsv3.RegisterRateLimitServiceServer(server, idle{})
+	return server.Serve(listener)
+}

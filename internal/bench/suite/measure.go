@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/procfs"
+	"google.golang.org/grpc"
+
+	"quotaledger/internal/bench"
+	"quotaledger/policy"
+)
+
+// measurement is one load's result, and what it cost.
+type measurement struct {
+	*bench.Result
+	// front is the CPU of the servers that answer, with their Redis. whole adds the ledger's.
+	front, whole time.Duration
+	scripts      int64
+	degraded     uint64
+}
+
+func (m measurement) perCheck(cpu time.Duration) float64 {
+	return float64(cpu.Microseconds()) / float64(m.Answered())
+}
+
+func (m measurement) frontPerCheck() float64 { return m.perCheck(m.front) }
+func (m measurement) wholePerCheck() float64 { return m.perCheck(m.whole) }
+func (m measurement) perSecond() float64     { return m.PerSecond() }
+func (m measurement) p50() float64           { return millis(m.Latency.Quantile(0.5)) }
+func (m measurement) p99() float64           { return millis(m.Latency.Quantile(0.99)) }
+
+// load is the default load at the suite's length.
+func (r *rig) load(api bench.API, tenants int) bench.Load {
+	l := bench.Default()
+	l.API, l.Tenants, l.Duration = api, tenants, r.each
+	if api == bench.Batch || api == bench.Stream {
+		l.Callers = 8
+	}
+	return l
+}
+
+// measureOther runs a load on a server that keeps no ledger.
+func measureOther(ctx context.Context, load bench.Load, s *server, pids ...int) (m measurement, err error) {
+	before, err := bench.CPU(pids...)
+	if err != nil {
+		return m, err
+	}
+	if m.Result, err = bench.Run(ctx, load, s.conn); err != nil {
+		return m, err
+	}
+	after, err := bench.CPU(pids...)
+	m.front, m.whole = after-before, after-before
+	if m.Allowed == 0 || m.Allowed != m.Answered() {
+		err = errors.Join(err, fmt.Errorf("%s allowed %d of %d checks, and must allow all", s.conn.Target(), m.Allowed, m.Answered()))
+	}
+	return m, errors.Join(err, m.Failure)
+}
+
+// costs reads what a measurement is the difference of.
+func (r *rig) costs() (m measurement, err error) {
+	front := []int{r.redis.PID()}
+	for _, e := range r.enforcers {
+		front = append(front, e.PID())
+	}
+	var errs [3]error
+	m.front, errs[0] = bench.CPU(front...)
+	m.whole, errs[1] = bench.CPU(append(front, r.back.PID(), r.kafka.PID(), r.clickHouse.ClickHouse.PID())...)
+	m.scripts, errs[2] = r.redisFigure("commandstats", "cmdstat_evalsha:calls=")
+	return m, errors.Join(errs[:]...)
+}
+
+// measure runs a load on the enforcers. Its costs run on until the ledger has all of it.
+func (r *rig) measure(ctx context.Context, load bench.Load) (measurement, error) {
+	before, err := r.costs()
+	if err != nil {
+		return before, err
+	}
+	began := time.Now()
+	result, err := r.send(ctx, load)
+	if err != nil {
+		return before, err
+	}
+	if err := r.awaitLedger(ctx); err != nil {
+		return before, err
+	}
+	after, err := r.costs()
+	m := measurement{Result: result, front: after.front - before.front, whole: after.whole - before.whole, scripts: after.scripts - before.scripts}
+	if err == nil {
+		m.degraded, err = r.audit(ctx, began, result.Counts)
+	}
+	log.Printf("%s, %d tenants, %s: %.0f/s, %.2f µs, whole %.2f µs, p99 %.2f ms, %d degraded, %d refused",
+		load.API, load.Tenants, load.Spread, m.PerSecond(), m.frontPerCheck(), m.wholePerCheck(), m.p99(), m.degraded, m.Unavailable)
+	return m, err
+}
+
+func (r *rig) send(ctx context.Context, load bench.Load) (*bench.Result, error) {
+	var conns []*grpc.ClientConn
+	for _, e := range r.enforcers {
+		conns = append(conns, e.conn)
+	}
+	result, err := bench.Run(ctx, load, conns...)
+	if err != nil {
+		return nil, err
+	}
+	return result, result.Failure
+}
+
+func (r *rig) awaitLedger(ctx context.Context) error {
+	now := policy.InstantOf(time.Now())
+	return await(ctx, "the ledger is complete", func(ctx context.Context) (bool, error) {
+		complete, err := r.ledger.CompleteUpTo(ctx)
+		return complete >= now, err
+	})
+}
+
+// audit fails unless the decisions since an instant are exactly those that the callers heard. It
+// returns how many were degraded.
+func (r *rig) audit(ctx context.Context, since time.Time, heard bench.Counts) (degraded uint64, err error) {
+	var recorded, allowed, digest uint64
+	// An enforcer's clock is Redis's, which is this machine's to within a round trip.
+	err = r.ledger.Conn().QueryRow(ctx, `SELECT count(), countIf(allowed), sum(xxHash64(decision_id)), countIf(degraded)
+		FROM decisions WHERE time >= fromUnixTimestamp64Micro(toInt64($1))`, since.Add(-100*time.Millisecond).UnixMicro()).
+		Scan(&recorded, &allowed, &digest, &degraded)
+	if err == nil && (recorded != uint64(heard.Recorded) || allowed != uint64(heard.Allowed) || digest != heard.Digest) {
+		err = fmt.Errorf("the callers heard %d decisions, %d of them allowed, with the digest %x; the ledger has %d, %d and %x",
+			heard.Recorded, heard.Allowed, heard.Digest, recorded, allowed, digest)
+	}
+	return degraded, err
+}
+
+// redisFigure reads the number that follows a label in a section of INFO.
+func (r *rig) redisFigure(section, label string) (int64, error) {
+	info, err := r.redis.Do("INFO", section).Text()
+	if err != nil {
+		return 0, err
+	}
+	found := regexp.MustCompile(label + `(\d+)`).FindStringSubmatch(info)
+	if found == nil {
+		return 0, fmt.Errorf("INFO %s has no %s", section, label)
+	}
+	return strconv.ParseInt(found[1], 10, 64)
+}
+
+// footprint is what a process holds.
+type footprint struct{ megabytes, goroutines, files float64 }
+
+func (s *server) footprint() (footprint, error) {
+	response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + s.web + "/metrics")
+	if err != nil {
+		return footprint{}, err
+	}
+	defer response.Body.Close()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(response.Body)
+	if err != nil {
+		return footprint{}, err
+	}
+	gauge := func(name string) float64 { return families[name].GetMetric()[0].GetGauge().GetValue() }
+	return footprint{gauge("process_resident_memory_bytes") / 1e6, gauge("go_goroutines"), gauge("process_open_fds")}, nil
+}
+
+// peakMegabytes is the most memory that the process has held.
+func (s *server) peakMegabytes() (float64, error) {
+	process, err := procfs.NewProc(s.PID())
+	if err != nil {
+		return 0, err
+	}
+	status, err := process.NewStatus()
+	return float64(status.VmHWM) / 1e6, err
+}
