@@ -3,6 +3,7 @@ package journal
 import (
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"quotaledger/ledger"
 	"quotaledger/policy"
@@ -105,7 +106,16 @@ func (j *Journal) admit(now policy.Instant) error {
 	if !j.announced {
 		return ErrUnannounced
 	}
+	if j.kafkaAway() {
+		return ErrKafkaAway
+	}
 	return j.makeRoom()
+}
+
+// kafkaAway reports that an entry would wait in vain. It would still be shipped in the end, and its
+// caller be billed for a refusal. Heartbeats go on, so the shipper finds out when Kafka is back.
+func (j *Journal) kafkaAway() bool {
+	return j.options.Durability == Kafka && !j.shipping.IsZero() && time.Since(j.shipping) > j.options.KafkaWait
 }
 
 func (j *Journal) makeRoom() error {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -26,6 +27,7 @@ import (
 var (
 	ErrFull        = errors.New("the journal is full: restore Kafka, or raise the journal's size cap")
 	ErrUnannounced = errors.New("the journal is new, and Kafka has not yet acknowledged its opening marker")
+	ErrKafkaAway   = errors.New("the durability is kafka, and Kafka is not acknowledging entries")
 	ErrClosed      = errors.New("the journal is closed")
 )
 
@@ -53,6 +55,8 @@ type Journal struct {
 	// stopped refuses appends for good; blocked is why the latest attempt to start a segment failed.
 	stopped, blocked error
 	shipError        error
+	// shipping is when the shipper sent what Kafka has yet to acknowledge, or zero.
+	shipping time.Time
 
 	bytes           atomic.Int64
 	lost            atomic.Uint64
@@ -180,6 +184,8 @@ func (j *Journal) Err() error {
 		return fmt.Errorf("%w: %w", ErrUnannounced, j.shipError)
 	case !j.announced:
 		return ErrUnannounced
+	case j.kafkaAway():
+		return ErrKafkaAway
 	case j.blocked != nil:
 		return j.makeRoom()
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Log is where a journal ships its entries. A *kafka.Log is one.
@@ -50,6 +51,9 @@ type Options struct {
 	Region, Enforcer string
 	// Durability defaults to Process.
 	Durability Durability
+	// KafkaWait is how long Kafka may leave a write unacknowledged before a journal of that durability
+	// takes no more entries. The default is 2 s. Less bills fewer unanswered calls, and takes a slow broker for an outage.
+	KafkaWait time.Duration
 	// MaxBytes caps the segments on disk, and so how long Kafka may be away. The default is 4 GiB, and the least 2 MiB.
 	MaxBytes int64
 	// Logger defaults to none.
@@ -58,6 +62,7 @@ type Options struct {
 
 func (o Options) withDefaults() (Options, error) {
 	o.Region = cmp.Or(o.Region, "default")
+	o.KafkaWait = cmp.Or(o.KafkaWait, 2*time.Second)
 	o.MaxBytes = cmp.Or(o.MaxBytes, defaultMaxBytes)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.MaxBytes < minMaxBytes {

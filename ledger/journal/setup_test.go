@@ -54,7 +54,7 @@ func newSite(t *testing.T, store *storetest.KafkaStore) *site {
 	must(t, err)
 	t.Cleanup(log.Close)
 	s := &site{t: t, dir: t.TempDir(), link: &link{Log: log}}
-	s.options = journal.Options{Enforcer: "e1", MaxBytes: 2 << 20, Logger: slog.New(slog.NewTextHandler(s, nil))}
+	s.options = journal.Options{Enforcer: "e1", MaxBytes: 2 << 20, KafkaWait: time.Hour, Logger: slog.New(slog.NewTextHandler(s, nil))}
 	return s
 }
 

@@ -85,7 +85,7 @@ func (s *shipper) step(ctx context.Context) (more bool, err error) {
 	if len(s.entries) > 0 {
 		// A full disk must not stop the shipping that would empty it.
 		_ = stream.savePosition(synced, stream.shipped)
-		if err := s.log.Ship(ctx, stream.name, s.entries); err != nil {
+		if err := s.send(ctx, stream.name); err != nil {
 			return false, err
 		}
 		_ = stream.savePosition(synced, last)
@@ -97,6 +97,22 @@ func (s *shipper) step(ctx context.Context) (more bool, err error) {
 			"stream", stream.name, "first_seq", gap.first, "last_seq", gap.last)
 	}
 	return true, s.acknowledge(stream, last, i)
+}
+
+// send counts the wait for Kafka from the first of its attempts.
+func (s *shipper) send(ctx context.Context, stream string) error {
+	s.mu.Lock()
+	if s.shipping.IsZero() {
+		s.shipping = time.Now()
+	}
+	s.mu.Unlock()
+	if err := s.log.Ship(ctx, stream, s.entries); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.shipping = time.Time{}
+	return nil
 }
 
 // readPart returns what the shipper has not read of a segment. Whatever has gone from the file shows as a gap.
