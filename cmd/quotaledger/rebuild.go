@@ -48,6 +48,16 @@ no watermark, so nothing is repaired or closed from it, until a recorder is poin
 				}
 				gaps += len(stream.OpenGaps())
 			}
+			// A stream that has expired whole leaves no gap.
+			expired, checkpointed, err := recorder.Offsets().Expired(ctx)
+			switch {
+			case err != nil:
+				return err
+			case expired > 0 && !checkpointed:
+				return fmt.Errorf("%d records have expired from Kafka, and no checkpoint has their usage, so this ledger lacks it; keep the old one, and set topics.retention so that its recorders write checkpoints", expired)
+			case expired > 0:
+				fmt.Fprintf(cmd.OutOrStdout(), "%d records had expired. Their usage comes from checkpoints, and `decisions` lacks them.\n", expired)
+			}
 			if gaps > 0 {
 				return fmt.Errorf("gaps that nobody has abandoned: %d; an enforcer's holds the watermark until `quotaledger streams abandon` gives it up", gaps)
 			}

@@ -60,6 +60,21 @@ func (o *Offsets) Lag(ctx context.Context) (int64, error) {
 	return recorded.Behind(ends), err
 }
 
+// Expired returns how many records Kafka has deleted from the entries topic, and whether any checkpoint stands in for them.
+func (o *Offsets) Expired(ctx context.Context) (records int64, checkpointed bool, err error) {
+	starts, err := o.list(ctx, kadm.NewClient(o.client).ListStartOffsets)
+	if err != nil {
+		return 0, false, err
+	}
+	for partition, start := range starts {
+		if partition.Topic == o.kafka.Topic(kafka.Entries) {
+			records += start
+		}
+	}
+	ends, err := o.Ends(ctx)
+	return records, ends[watermark.Partition{Topic: o.kafka.Topic(kafka.Checkpoints)}] > 0, err
+}
+
 func (o *Offsets) list(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (watermark.Position, error) {
 	listed, err := list(ctx, o.topics...)
 	if err = cmp.Or(err, listed.Error()); err != nil {

@@ -31,6 +31,7 @@ const (
 	writeTimeout  = 2 * time.Minute
 	commitTimeout = 10 * time.Second
 	longestPause  = time.Second
+	warnEvery     = 30 * time.Second
 )
 
 // Config says what to record, and where.
@@ -54,6 +55,8 @@ type Recorder struct {
 	linger   time.Duration
 	log      *slog.Logger
 	offsets  *Offsets
+	// warned is when a failure to read was last logged.
+	warned time.Time
 
 	recorded, setAside, failures atomic.Uint64
 }
@@ -156,7 +159,8 @@ func (r *Recorder) gather(ctx context.Context, client *kgo.Client, notBefore tim
 	poll := func(ctx context.Context) {
 		fetches := client.PollRecords(ctx, batchRecords-len(batch))
 		fetches.EachError(func(topic string, partition int32, err error) {
-			if ctx.Err() == nil {
+			if ctx.Err() == nil && time.Since(r.warned) > warnEvery {
+				r.warned = time.Now()
 				r.log.Warn("cannot read the log", "kafka", r.kafka.String(), "topic", topic, "partition", partition, "error", err)
 			}
 		})
