@@ -71,7 +71,9 @@ func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequ
 	s := newScratch(1)
 	defer s.release()
 	s.checks[0] = checkOf(request)
-	if err := api.decide(ctx, &s.checks[0], &s.answers[0]); err != nil {
+	if api.shedder.lateness(ctx, start).sheds(&s.checks[0].Options) {
+		shed(&s.answers[0], 0)
+	} else if err := api.decide(ctx, &s.checks[0], &s.answers[0]); err != nil {
 		return nil, api.counts.failed(err)
 	}
 	api.counts.decided(&s.checks[0].Request, &s.answers[0])
@@ -81,6 +83,10 @@ func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequ
 }
 
 func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest) (encoded, error) {
+	return api.checkBatch(ctx, batch, api.shedder.lateness(ctx, time.Now()))
+}
+
+func (api *checkAPI) checkBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest, late lateness) (encoded, error) {
 	if len(batch.GetChecks()) > enforcer.MaxBatch {
 		return nil, api.counts.failed(invalid("checks", fmt.Sprintf("there are more than %d; send smaller batches", enforcer.MaxBatch)))
 	}
@@ -91,7 +97,7 @@ func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckB
 		s.checks[i] = checkOf(request)
 	}
 	spans := api.startSpans(ctx, s.checks)
-	err := api.enforcer.CheckBatch(ctx, s.checks, s.answers)
+	err := api.decideBatch(ctx, late, s.checks, s.answers)
 	for i, span := range spans {
 		endSpan(span, s.checks[i].Tenant, s.checks[i].TraceID, &s.answers[i], err)
 	}
@@ -119,7 +125,8 @@ func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 		if err != nil {
 			return err
 		}
-		results, err := api.CheckBatch(stream.Context(), batch)
+		// A stream is never shed: it has one batch under way, and flow control holds back the rest.
+		results, err := api.checkBatch(stream.Context(), batch, 0)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
@@ -34,6 +35,8 @@ type Options struct {
 	// recorded even past a limit. It is for an Envoy that sends one only under apply_on_stream_done,
 	// and whose config cannot be given the key that says so.
 	EnvoyHitsHappened bool
+	// ShedAfter is how long a gRPC call of priority 0 may wait for a processor in a lasting overload. 0 sheds nothing.
+	ShedAfter time.Duration
 	// Metrics receives the doors' metrics, unless it is nil.
 	Metrics prometheus.Registerer
 	// Tracer is given a span for each check, unless it is nil.
@@ -45,11 +48,12 @@ type Doors struct {
 	enforcer *enforcer.Enforcer
 	options  Options
 	metrics  *metrics
+	shedder  shedder
 }
 
 // New returns the doors to e.
 func New(e *enforcer.Enforcer, options Options) *Doors {
-	return &Doors{enforcer: e, options: options, metrics: newMetrics(options.Metrics)}
+	return &Doors{enforcer: e, options: options, metrics: newMetrics(options.Metrics), shedder: shedder{patience: options.ShedAfter}}
 }
 
 // Register adds the check API and Envoy's service to a server that was made with ServerOptions.

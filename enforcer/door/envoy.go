@@ -55,8 +55,12 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 	defer envoyCalls.Put(call)
 	call.wire = string(*request)
 	err := call.readRequest()
-	if err == nil {
-		call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
+	call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
+	switch {
+	case err != nil:
+	case s.shedder.lateness(ctx, start).sheds(&call.options):
+		shed(&call.answer, len(call.parts))
+	default:
 		span := s.startSpan(ctx, &call.options)
 		err = s.enforcer.CheckParts(ctx, call.parts, call.options, &call.answer)
 		endSpan(span, call.parts[0].Tenant, call.options.TraceID, &call.answer, err)

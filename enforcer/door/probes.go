@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -32,13 +33,23 @@ func (p *Probes) Register(server *grpc.Server) {
 	reflection.Register(server)
 }
 
-// Mount adds /healthz, /readyz, /healthcheck and /metrics to mux.
+// Mount adds /healthz, /readyz, /healthcheck, /metrics and /debug/pprof to mux.
 func (p *Probes) Mount(mux Mux) {
 	mux.Handle("GET /healthz", probe(func() error { return nil }, "ok\n", http.StatusServiceUnavailable))
 	mux.Handle("GET /readyz", probe(p.ready, "ok\n", http.StatusServiceUnavailable))
 	// The body and the status are those of envoyproxy/ratelimit.
 	mux.Handle("GET /healthcheck", probe(p.ready, "OK", http.StatusInternalServerError))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /debug/pprof/{name}", http.HandlerFunc(serveProfile))
+}
+
+// serveProfile answers `go tool pprof`. It leaves out the command line, which may hold a password.
+func serveProfile(w http.ResponseWriter, r *http.Request) {
+	if name := r.PathValue("name"); name == "profile" {
+		pprof.Profile(w, r)
+	} else {
+		pprof.Handler(name).ServeHTTP(w, r)
+	}
 }
 
 func probe(check func() error, fine string, failing int) http.Handler {

@@ -20,6 +20,7 @@ import (
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{}),
+		grpc.InTapHandle(stampArrival),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxHeaderListSize(64 << 10),
 		// Envoy's own default for one connection is 1,024.

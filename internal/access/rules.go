@@ -47,6 +47,7 @@ var (
 	checking   = rule{roles: []Role{Gateway, Operator}}
 	usage      = rule{roles: []Role{Gateway, Viewer, Finance, Operator}, ownTenant: true}
 	monitoring = rule{roles: []Role{Viewer, Operator}}
+	profiling  = rule{roles: []Role{Operator}}
 	signingUp  = rule{roles: []Role{Signup, Operator}, changes: true}
 	listing    = rule{roles: []Role{Signup, Viewer, Finance, Operator}}
 	describing = rule{roles: Roles}
@@ -62,19 +63,20 @@ var (
 
 // routes has a rule for each http.ServeMux pattern. A server with a route that is not here does not start.
 var routes = map[string]rule{
-	"GET /healthz":         probing,
-	"GET /readyz":          probing,
-	"GET /healthcheck":     probing,
-	"GET /metrics":         monitoring,
-	"POST /v1/check":       checking,
-	"POST /v1/check-batch": checking,
-	"POST /v1/settle":      checking,
-	"POST /json":           checking,
-	"/v1/auth":             {roles: checking.roles, forwarded: true},
-	"POST /v1/tenants":     signingUp,
-	"GET /v1/tenant":       listing,
-	"GET /v1/tenants":      listing,
-	"GET /v1/usage":        usage,
+	"GET /healthz":            probing,
+	"GET /readyz":             probing,
+	"GET /healthcheck":        probing,
+	"GET /metrics":            monitoring,
+	"GET /debug/pprof/{name}": profiling,
+	"POST /v1/check":          checking,
+	"POST /v1/check-batch":    checking,
+	"POST /v1/settle":         checking,
+	"POST /json":              checking,
+	"/v1/auth":                {roles: checking.roles, forwarded: true},
+	"POST /v1/tenants":        signingUp,
+	"GET /v1/tenant":          listing,
+	"GET /v1/tenants":         listing,
+	"GET /v1/usage":           usage,
 
 	"GET /{$}":                   signingIn,
 	"GET /console/":              signingIn,

@@ -87,6 +87,8 @@ type Enforcer struct {
 	Durability journal.Durability `yaml:"durability" env:"DURABILITY"`
 	JournalMax int64              `yaml:"journal_max_bytes" env:"JOURNAL_MAX_BYTES"`
 	RedisWait  time.Duration      `yaml:"redis_wait" env:"REDIS_WAIT"`
+	// ShedAfter is how long a call may wait for a processor in a lasting overload before it is refused. 0 refuses none.
+	ShedAfter time.Duration `yaml:"shed_after" env:"SHED_AFTER"`
 	// Drain is how long a stopping enforcer waits for Kafka to take the rest of its journal.
 	Drain time.Duration `yaml:"drain" env:"DRAIN"`
 	// TicketLife is how long a reservation can be settled.
@@ -144,7 +146,7 @@ func Default() Config {
 		Topics: Topics{Prefix: "quotaledger"},
 		Enforcer: Enforcer{
 			Count: 1, Durability: journal.Process, JournalMax: 4 << 30,
-			RedisWait: 250 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
+			RedisWait: 250 * time.Millisecond, ShedAfter: 100 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
 		},
 		Recorder:   Recorder{AbandonAfter: 2 * time.Minute},
 		Reconciler: Reconciler{RaiseEvery: 2 * time.Second, SealEvery: time.Minute},
@@ -158,7 +160,7 @@ func Default() Config {
 func Dev() Config {
 	c := Default()
 	c.Topics.Partitions = 2
-	c.Enforcer.RedisWait = time.Second
+	c.Enforcer.RedisWait, c.Enforcer.ShedAfter = time.Second, 0
 	c.Recorder.AbandonAfter = 5 * time.Second
 	c.Reconciler = Reconciler{RaiseEvery: 500 * time.Millisecond, SealEvery: 2 * time.Second}
 	c.Billing.Schedule, c.Billing.Grace = "@every 2s", 0

@@ -66,7 +66,7 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	n.metrics.MustRegister(door.NewCollector(n.enforcer, book))
 	doors := door.New(n.enforcer, door.Options{
 		LegacyHeaders: c.Enforcer.LegacyHeaders, EnvoyMetadata: c.Enforcer.EnvoyMetadata,
-		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, Metrics: n.metrics, Tracer: tracer,
+		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, ShedAfter: c.Enforcer.ShedAfter, Metrics: n.metrics, Tracer: tracer,
 	})
 	doors.Register(n.ports.grpc)
 	doors.Mount(n.ports.mux)

@@ -33,6 +33,10 @@ const (
 // Roles lists every role, in the order in which they start.
 var Roles = []Role{Recorder, Reconciler, Biller, Signup, Enforcer}
 
+// ballastBytes are allocated and never touched. They take no memory, but keep the collector from running
+// dozens of times a second on a small heap; unlike a higher GOGC, they do not multiply a large one.
+const ballastBytes = 64 << 20
+
 // Options say what a node does.
 type Options struct {
 	// Config's data folder, if it names one, must be locked by the caller.
@@ -57,12 +61,14 @@ type Node struct {
 	tasks    []func(context.Context) error
 	enforcer *enforcer.Enforcer
 	draining atomic.Bool
+	ballast  []byte
 }
 
 // New connects the roles to their stores and opens the ports. ctx bounds that alone. The caller must Run the node.
 func New(ctx context.Context, o Options) (*Node, error) {
 	n := &Node{config: o.Config, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger}, metrics: prometheus.NewRegistry()}
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.ballast = make([]byte, ballastBytes)
 	var err error
 	if n.ports, err = listen(o); err != nil {
 		return nil, err

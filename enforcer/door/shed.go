@@ -1,0 +1,104 @@
+package door
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/tap"
+
+	"quotaledger/enforcer"
+)
+
+const (
+	// overloadAfter is how long calls must keep being late before any is shed, so that one pause sheds none.
+	overloadAfter = 300 * time.Millisecond
+	// calmAfter is how long after the last late call an overload ends.
+	calmAfter = 500 * time.Millisecond
+)
+
+type arrivalKey struct{}
+
+// stampArrival runs as a call's headers are read, before the call waits for a processor.
+func stampArrival(ctx context.Context, _ *tap.Info) (context.Context, error) {
+	return context.WithValue(ctx, arrivalKey{}, time.Now()), nil
+}
+
+// shedder refuses calls that have waited too long for a processor, which empties the queue that they
+// waited in. A higher priority may wait longer, so shedding the lowest keeps the queue short enough for the rest.
+type shedder struct {
+	// patience is the longest wait at priority 0. If it is 0, nothing is shed.
+	patience time.Duration
+
+	mu                  sync.Mutex
+	firstLate, lastLate time.Time
+}
+
+// lateness is a call's wait in units of the patience, or 0 if the enforcer is not overloaded.
+type lateness float64
+
+// leastLateness is what the lowest priority can bear; the highest bears its inverse.
+const leastLateness = 0.25
+
+func (s *shedder) lateness(ctx context.Context, now time.Time) lateness {
+	arrived, stamped := ctx.Value(arrivalKey{}).(time.Time)
+	if !stamped || s.patience == 0 {
+		return 0
+	}
+	late := lateness(now.Sub(arrived)) / lateness(s.patience)
+	if late <= leastLateness {
+		return 0
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.Sub(s.lastLate) > calmAfter {
+		s.firstLate = now
+	}
+	if s.lastLate = now; now.Sub(s.firstLate) < overloadAfter {
+		return 0
+	}
+	return late
+}
+
+// sheds never refuses usage that has happened, since that is always recorded.
+func (l lateness) sheds(o *enforcer.Options) bool {
+	if l == 0 || o.Happened {
+		return false
+	}
+	p := float64(o.Priority)
+	return float64(l) > math.Pow(1/leastLateness, p/(math.Abs(p)+1))
+}
+
+// shed fills the answer of a refusal that has no entry.
+func shed(a *enforcer.Answer, parts int) {
+	*a = enforcer.Answer{
+		Reason: enforcer.ReasonUnavailable, Detail: "the enforcer is overloaded", RetryAfter: time.Second,
+		Limits: a.Limits[:0], Parts: slices.Grow(a.Parts[:0], parts)[:parts],
+	}
+	for i := range a.Parts {
+		a.Parts[i] = enforcer.PartStatus{Reason: enforcer.ReasonUnavailable, Limit: -1}
+	}
+}
+
+// decideBatch decides the checks that are not shed, and leaves every answer at its check's index.
+func (d *Doors) decideBatch(ctx context.Context, late lateness, checks []enforcer.Check, answers []enforcer.Answer) error {
+	if late == 0 {
+		return d.enforcer.CheckBatch(ctx, checks, answers)
+	}
+	kept := slices.DeleteFunc(slices.Clone(checks), func(c enforcer.Check) bool { return late.sheds(&c.Options) })
+	if err := d.enforcer.CheckBatch(ctx, kept, answers); err != nil {
+		return err
+	}
+	next := len(kept)
+	for i := range slices.Backward(checks) {
+		if late.sheds(&checks[i].Options) {
+			shed(&answers[i], 0)
+		} else {
+			next--
+			answers[i], answers[next] = answers[next], answers[i]
+		}
+	}
+	return nil
+}

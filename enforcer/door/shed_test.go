@@ -1,0 +1,52 @@
+package door
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/fixture"
+	"quotaledger/policy"
+)
+
+func TestOnlyALastingOverloadSheds(t *testing.T) {
+	s, start := &shedder{patience: 100 * time.Millisecond}, time.Unix(1000, 0)
+	for _, step := range []struct {
+		what         string
+		atMs, waitMs time.Duration
+		options      enforcer.Options
+		shed         bool
+	}{
+		{what: "after a long pause", atMs: 0, waitMs: 5000},
+		{what: "after another, a second later", atMs: 1000, waitMs: 900},
+		{what: "late for a short while", atMs: 1200, waitMs: 150},
+		{what: "late for long", atMs: 1400, waitMs: 150, shed: true},
+		{what: "a higher priority", atMs: 1401, waitMs: 150, options: enforcer.Options{Priority: 1}},
+		{what: "the same, later still", atMs: 1402, waitMs: 210, options: enforcer.Options{Priority: 1}, shed: true},
+		{what: "a lower priority", atMs: 1403, waitMs: 60, options: enforcer.Options{Priority: -1}, shed: true},
+		{what: "within its patience", atMs: 1404, waitMs: 60},
+		{what: "usage that has happened", atMs: 1405, waitMs: 5000, options: enforcer.Options{Happened: true}},
+		{what: "after a calm", atMs: 2000, waitMs: 150},
+	} {
+		now := start.Add(step.atMs * time.Millisecond)
+		ctx := context.WithValue(t.Context(), arrivalKey{}, now.Add(-step.waitMs*time.Millisecond))
+		equal(t, step.what, s.lateness(ctx, now).sheds(&step.options), step.shed)
+	}
+}
+
+func TestAShedCheckSpendsNothingAndKeepsItsPlaceInABatch(t *testing.T) {
+	e, _ := fixture.Enforcer(t, plans)
+	var checks []enforcer.Check
+	for _, priority := range []int32{0, 5, 0, 0, 5, 5, 0, 5} {
+		checks = append(checks, enforcer.Check{Request: policy.Request{Tenant: "acme"}, Options: enforcer.Options{Priority: priority}})
+	}
+	answers := make([]enforcer.Answer, len(checks))
+	must(t, New(e, Options{}).decideBatch(t.Context(), 1.5, checks, answers))
+	var reasons []enforcer.Reason
+	for i, a := range answers {
+		reasons = append(reasons, a.Reason)
+		equal(t, "recorded", a.ID.Seq != 0, checks[i].Priority > 0)
+	}
+	equal(t, "under a quota of 3", reasons, []enforcer.Reason{"unavailable", "ok", "unavailable", "unavailable", "ok", "ok", "unavailable", "quota"})
+}
