@@ -8,7 +8,7 @@ TESTFLAGS ?=
 STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/internal\/embedded/ {print $$1}')
 
-.PHONY: build run test test-real test-storeless sim bench lint generate tools
+.PHONY: build run test test-real test-storeless sim sim-guards faults bench lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -33,6 +33,14 @@ sim:
 # Needs what .ci/install installs. BENCHFLAGS=-help lists the flags.
 bench: build
 	go run ./internal/bench/suite $(BENCHFLAGS)
+
+# Takes each guard out of the product in turn, and demands that a seed catches it.
+sim-guards:
+	go test ./internal/sim -run TestGuards -count 1 -v -timeout 0 -unguard
+
+# Needs what .ci/install installs. FAULTFLAGS=-help lists the flags.
+faults: build
+	go run ./internal/faults $(FAULTFLAGS)
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	go vet -tags real ./...

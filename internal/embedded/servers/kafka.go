@@ -20,8 +20,9 @@ node.id=1
 controller.quorum.voters=1@%[2]s
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=INTERNAL
-listeners=CLIENT://%[1]s,CONTROLLER://%[2]s,INTERNAL://%[3]s
-listener.security.protocol.map=CLIENT:%[4]s,CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT
+listeners=CLIENT://%[1]s,CONTROLLER://%[2]s,INTERNAL://%[3]s%[6]s
+advertised.listeners=CLIENT://%[1]s,CONTROLLER://%[2]s,INTERNAL://%[3]s%[7]s
+listener.security.protocol.map=CLIENT:%[4]s,CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT%[8]s
 log.dirs=%[5]s
 auto.create.topics.enable=false
 offsets.topic.num.partitions=1
@@ -55,9 +56,12 @@ type Kafka struct {
 	secrets *Secrets
 }
 
+// Detour is a further listener, whose clients are told to come back through a proxy.
+type Detour struct{ Listen, Proxy string }
+
 // StartKafka starts a broker with its log in dir. With secrets, clients need TLS
 // and SASL PLAIN.
-func StartKafka(dir string, secrets *Secrets) (*Kafka, error) {
+func StartKafka(dir string, secrets *Secrets, detours ...Detour) (*Kafka, error) {
 	var addrs [3]string
 	for i := range addrs {
 		var err error
@@ -74,7 +78,13 @@ func StartKafka(dir string, secrets *Secrets) (*Kafka, error) {
 		}
 		protocol, locked = "SASL_SSL", fmt.Sprintf(lockedProperties, keystore, secrets.User, secrets.Password)
 	}
-	properties := fmt.Sprintf(brokerProperties, addrs[0], addrs[1], addrs[2], protocol, data) + locked
+	var listeners, advertised, protocols string
+	for i, d := range detours {
+		listeners += fmt.Sprintf(",DETOUR%d://%s", i, d.Listen)
+		advertised += fmt.Sprintf(",DETOUR%d://%s", i, d.Proxy)
+		protocols += fmt.Sprintf(",DETOUR%d:PLAINTEXT", i)
+	}
+	properties := fmt.Sprintf(brokerProperties, addrs[0], addrs[1], addrs[2], protocol, data, listeners, advertised, protocols) + locked
 	broker, err := KafkaCommand("kafka.Kafka", config)
 	if err = errors.Join(err,
 		os.MkdirAll(data, 0o700),

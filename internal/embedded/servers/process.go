@@ -106,6 +106,12 @@ func (p *Process) latest() *run {
 // PID is the id of the latest run.
 func (p *Process) PID() int { return p.latest().cmd.Process.Pid }
 
+// Running reports whether the latest run has yet to end.
+func (p *Process) Running() bool {
+	r := p.latest()
+	return r != nil && !r.ended()
+}
+
 func (p *Process) signal(s syscall.Signal) {
 	if r := p.latest(); r != nil {
 		_ = r.cmd.Process.Signal(s) // It fails only if the process has ended.

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/Shopify/toxiproxy/v2"
+	"github.com/Shopify/toxiproxy/v2/toxics"
+	"github.com/rs/zerolog"
+
+	"quotaledger/internal/embedded/servers"
+)
+
+// link is one process's way to one store.
+type link struct {
+	*toxiproxy.Proxy
+	requests, replies *trouble
+}
+
+// newLink returns a link that listens. Its upstream need not yet.
+func newLink(name, upstream string) (*link, error) {
+	addr, err := servers.FreeAddr()
+	if err != nil {
+		return nil, err
+	}
+	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+	l := &link{Proxy: toxiproxy.NewProxy(server, name, addr, upstream)}
+	for stream, slot := range map[string]**trouble{"upstream": &l.requests, "downstream": &l.replies} {
+		added, err := l.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type": "trouble", "stream": %q}`, stream)))
+		if err != nil {
+			return nil, err
+		}
+		*slot = added.Toxic.(*trouble)
+	}
+	return l, l.Start()
+}
+
+// trouble is a toxic that stays in place and is switched on and off. Adding a stock toxic to a
+// connection waits until that connection moves, which one to a paused or killed process may never do.
+type trouble struct {
+	delay atomic.Int64
+	drop  atomic.Bool
+}
+
+func init() { toxics.Register("trouble", new(trouble)) }
+
+// GetBufferSize keeps a delay from also limiting throughput.
+func (*trouble) GetBufferSize() int { return 256 }
+
+// Pipe passes on one direction of one connection.
+func (t *trouble) Pipe(stub *toxics.ToxicStub) {
+	// TCP never delivers what follows a hole.
+	var holed bool
+	for chunk := range stub.Input {
+		if holed = holed || t.drop.Load(); !holed {
+			time.Sleep(time.Until(chunk.Timestamp.Add(time.Duration(t.delay.Load()))))
+			stub.Output <- chunk
+		}
+	}
+	stub.Close()
+}

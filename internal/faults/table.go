@@ -1,0 +1,83 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+)
+
+// line is a row of the table: the rounds of one kind of fault, or of several at a time.
+type line struct {
+	name   string
+	faults int
+	costs
+	healed []time.Duration
+}
+
+func (l *line) add(r *round, c *costs) {
+	l.faults += len(r.faults)
+	l.answered += c.answered
+	l.degraded += c.degraded
+	l.refused += c.refused
+	l.unanswered += c.unanswered
+	l.recorded += c.recorded
+	l.lost += c.lost
+	l.lostWithDisk += c.lostWithDisk
+	l.doubled += c.doubled
+	if c.over > l.over {
+		l.over, l.bound = c.over, c.bound
+	}
+	if len(r.faults) > 0 {
+		l.healed = append(l.healed, r.healed)
+	}
+}
+
+func (l *line) cells() table.Row {
+	over, healed := "0", ""
+	if l.over > 0 {
+		over = fmt.Sprintf("%d of %d", l.over, l.bound)
+	}
+	slices.Sort(l.healed)
+	if n := len(l.healed); n == 1 {
+		healed = fmt.Sprintf("%.1f", l.healed[0].Seconds())
+	} else if n > 1 {
+		healed = fmt.Sprintf("%.1f, at worst %.1f", l.healed[n/2].Seconds(), l.healed[n-1].Seconds())
+	}
+	return table.Row{l.name, l.faults, l.answered, l.recorded, l.lost, l.lostWithDisk, l.doubled, l.degraded, l.refused, l.unanswered, over, healed}
+}
+
+// printTable prints Markdown that also reads well in a terminal.
+func printTable(out io.Writer, rounds []*round, b *books) {
+	var lines []*line
+	total := &line{name: "all"}
+	for _, r := range rounds {
+		name := "several at a time"
+		if len(r.faults) == 0 {
+			name = "none"
+		} else if len(r.faults) == 1 {
+			name = r.faults[0].name
+		}
+		i := slices.IndexFunc(lines, func(l *line) bool { return l.name == name })
+		if i < 0 {
+			i, lines = len(lines), append(lines, &line{name: name})
+		}
+		lines[i].add(r, b.round(r.number))
+		total.add(r, b.round(r.number))
+	}
+	t := table.NewWriter()
+	t.Style().Markdown.PadContent = true
+	t.AppendHeader(table.Row{
+		"fault", "count", "answered", "recorded", "lost", "lost with a disk", "doubled", "degraded", "refused", "unanswered",
+		"over the cap, of the bound", "seconds to heal",
+	})
+	for _, l := range append(lines, total) {
+		t.AppendRow(l.cells())
+	}
+	fmt.Fprintf(out, "%s\n\nThe cap is %d. The ledger also has %d entries that no caller heard.\n", t.RenderMarkdown(), b.limit, b.unheard)
+	for _, loss := range b.losses {
+		fmt.Fprintln(out, "Deleted disk:", loss)
+	}
+}
