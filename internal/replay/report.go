@@ -1,0 +1,149 @@
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"quotaledger/billing"
+	"quotaledger/ledger/money"
+	"quotaledger/policy"
+)
+
+// maxRows bounds a report, against traffic from made-up tenants.
+const maxRows = 1 << 20
+
+// Report is how a policy would have changed the answers and the bills of a span.
+type Report struct {
+	Span policy.Window
+	// Calls were decided again. Skipped were not: no limit answered them, or the policy cannot take them.
+	Calls, Skipped            int64
+	NewlyDenied, NewlyAllowed int64
+	// Denials and Bills list only what changes, the largest change first.
+	Denials []Denials
+	Bills   []Bill
+	// Caveats say what this replay could not know.
+	Caveats []string
+
+	denials map[[2]string]*Denials
+}
+
+// Denials counts what one limit denied to one tenant.
+type Denials struct {
+	Tenant string
+	// Limit is a reason in brackets, such as (suspended), where no limit denied.
+	Limit         string
+	Before, After int64
+	// NewlyDenied were allowed before, and NewlyAllowed were denied by this limit before.
+	NewlyDenied, NewlyAllowed int64
+}
+
+// Bill is what a period comes to by the span's end, with the whole of its fee.
+type Bill struct {
+	Tenant        string
+	PeriodStart   policy.Instant
+	Currency      string
+	Before, After money.Amount
+}
+
+// Change is After less Before.
+func (b Bill) Change() money.Amount { return b.After.Sub(b.Before) }
+
+func (r *Report) count(tenant string, before, after outcome) error {
+	r.Calls++
+	if before.denied() {
+		row := r.row(tenant, before)
+		if row.Before++; !after.denied() {
+			row.NewlyAllowed++
+			r.NewlyAllowed++
+		}
+	}
+	if after.denied() {
+		row := r.row(tenant, after)
+		if row.After++; !before.denied() {
+			row.NewlyDenied++
+			r.NewlyDenied++
+		}
+	}
+	if len(r.denials) > maxRows {
+		return fmt.Errorf("%w: over %d tenants and limits have denials", ErrTooLarge, maxRows)
+	}
+	return nil
+}
+
+func (r *Report) row(tenant string, o outcome) *Denials {
+	key := [2]string{tenant, o.cause()}
+	row := r.denials[key]
+	if row == nil {
+		if r.denials == nil {
+			r.denials = map[[2]string]*Denials{}
+		}
+		row = &Denials{Tenant: key[0], Limit: key[1]}
+		r.denials[key] = row
+	}
+	return row
+}
+
+func (r *Report) caveat(format string, args ...any) {
+	r.Caveats = append(r.Caveats, fmt.Sprintf(format, args...))
+}
+
+func (r *Report) noteDeferred(live, next *policy.Policy) {
+	for _, change := range policy.Diff(live, next) {
+		if change.Deferred {
+			r.caveat("%s changes its %s only at its next boundary", change.Subject, change.Key)
+		}
+	}
+}
+
+// side is one of the two things that a report compares.
+type side struct {
+	history *policy.History
+	books   *usageBook
+}
+
+// finish lists the changes, for the named tenants or, without any, for all.
+func (r *Report) finish(before, after side, tenants []string) {
+	for _, row := range r.denials {
+		if row.NewlyDenied+row.NewlyAllowed > 0 {
+			r.Denials = append(r.Denials, *row)
+		}
+	}
+	slices.SortFunc(r.Denials, func(a, b Denials) int {
+		return cmp.Or(cmp.Compare(b.NewlyDenied, a.NewlyDenied), cmp.Compare(b.NewlyAllowed, a.NewlyAllowed),
+			cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Limit, b.Limit))
+	})
+	usedBefore, usedAfter := before.books.byTenant(), after.books.byTenant()
+	if len(tenants) == 0 {
+		tenants = slices.AppendSeq(slices.AppendSeq(after.history.Tenants(), maps.Keys(usedBefore)), maps.Keys(usedAfter))
+	}
+	for _, tenant := range slices.Compact(slices.Sorted(slices.Values(tenants))) {
+		r.addBills(billing.Estimate(before.history, tenant, r.Span, usedBefore[tenant]), billing.Estimate(after.history, tenant, r.Span, usedAfter[tenant]))
+	}
+	slices.SortStableFunc(r.Bills, func(a, b Bill) int {
+		x, y := a.Change().Rat(), b.Change().Rat()
+		return cmp.Or(cmp.Compare(a.Currency, b.Currency), y.Abs(y).Cmp(x.Abs(x)))
+	})
+}
+
+// addBills pairs a tenant's periods by their start and currency.
+func (r *Report) addBills(before, after []billing.Preview) {
+	var bills []Bill
+	for i, p := range slices.Concat(before, after) {
+		if p.Currency == "" {
+			continue
+		}
+		at := slices.IndexFunc(bills, func(b Bill) bool { return b.PeriodStart == p.PeriodStart && b.Currency == p.Currency })
+		if at < 0 {
+			zero := money.Amount{}.In(p.Currency)
+			at, bills = len(bills), append(bills, Bill{p.Tenant, p.PeriodStart, p.Currency, zero, zero})
+		}
+		if i < len(before) {
+			bills[at].Before = p.Total
+		} else {
+			bills[at].After = p.Total
+		}
+	}
+	r.Bills = append(r.Bills, slices.DeleteFunc(bills, func(b Bill) bool { return b.Before.Equal(b.After) })...)
+}

@@ -1,0 +1,192 @@
+package replay
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"quotaledger/billing"
+	"quotaledger/billing/books"
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// maxWindows bounds a usageBook at about half a gigabyte.
+const maxWindows = 1 << 20
+
+// usageBook is the usage of the quotas that can cost money or borrow.
+type usageBook struct {
+	limits  map[string]bool
+	windows map[windowKey]*billing.UsedWindow
+}
+
+// windowKey names a window by its end, which is how the next one finds it.
+type windowKey struct {
+	ledger.Account
+	end policy.Instant
+}
+
+func newUsageBook(policies ...*policy.Policy) *usageBook {
+	b := &usageBook{limits: map[string]bool{}, windows: map[windowKey]*billing.UsedWindow{}}
+	for _, p := range policies {
+		for _, l := range p.AllLimits() {
+			if l.BorrowMax > 0 || l.OveragePrice != nil {
+				b.limits[l.Name] = true
+			}
+		}
+	}
+	return b
+}
+
+// add returns the usage's window if that is new to the book.
+func (b *usageBook) add(u books.DayUsage) (*billing.UsedWindow, error) {
+	if !b.limits[u.Limit] {
+		return nil, nil
+	}
+	key := windowKey{u.Account, u.Window.End}
+	w := b.windows[key]
+	if w == nil {
+		if len(b.windows) == maxWindows {
+			return nil, fmt.Errorf("%w: over %d windows have a price", ErrTooLarge, maxWindows)
+		}
+		w = &billing.UsedWindow{Days: []books.DayUsage{u}}
+		b.windows[key] = w
+		return w, nil
+	}
+	for i := range slices.Backward(w.Days) {
+		if day := &w.Days[i]; day.Day == u.Day && day.Terms == u.Terms {
+			day.Used, day.Granted = day.Used+u.Used, day.Granted+u.Granted
+			return nil, nil
+		}
+	}
+	w.Days = append(w.Days, u)
+	return nil, nil
+}
+
+// owedBy returns what a window must repay of what the one before it borrowed.
+func (b *usageBook) owedBy(of ledger.AccountWindow) int64 {
+	previous := b.windows[windowKey{of.Account, of.Window.Start}]
+	if previous == nil {
+		return 0
+	}
+	usage := make([]ledger.Usage, len(previous.Days))
+	for i, day := range previous.Days {
+		usage[i] = day.Usage
+	}
+	return ledger.NewStatement(of, usage, previous.Repaid).ToRepay()
+}
+
+func (b *usageBook) byTenant() map[string][]billing.UsedWindow {
+	tenants := map[string][]billing.UsedWindow{}
+	for key, w := range b.windows {
+		if key.Tenant != "" && !key.Shadow {
+			tenants[key.Tenant] = append(tenants[key.Tenant], *w)
+		}
+	}
+	return tenants
+}
+
+// charge books what the player's own decisions have taken from its counters.
+func (p *player) charge(ctx context.Context, charges []*ledgerv1.Charge) error {
+	for _, c := range charges {
+		if !p.books.limits[c.GetLimit()] {
+			continue
+		}
+		u := books.DayUsage{AccountWindow: ledger.AccountWindowOf(c), Day: policy.Day(c.GetDay())}
+		u.Terms, u.Used = ledger.TermsOf(c), c.GetUnits()
+		if err := p.book(ctx, u); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// book does a reconciler's part for a new window: it tells the counter what it must repay.
+func (p *player) book(ctx context.Context, u books.DayUsage) error {
+	opened, err := p.books.add(u)
+	if opened == nil {
+		return err
+	}
+	opened.Repaid = p.books.owedBy(u.AccountWindow)
+	return p.raise(ctx, u.AccountWindow, func(r *counter.Repair) { r.Repaid, r.RepaidKnown = opened.Repaid, true })
+}
+
+// carry takes in usage and top-ups that the ledger has, and that no replayed call makes.
+func (p *player) carry(ctx context.Context, u books.DayUsage) error {
+	if u.Window.End <= p.now {
+		_, err := p.books.add(u)
+		return err
+	}
+	// A raise cannot lower a counter, so a negative correction is a refund.
+	if u.Used < 0 {
+		take := counter.Take{Claims: []counter.Claim{{Mode: counter.Force, AccountWindow: u.AccountWindow, Need: u.Used, Terms: u.Terms}}}
+		if _, err := p.counters.Take(ctx, take); err != nil {
+			return fmt.Errorf("%w: %w", ErrTooLarge, err)
+		}
+	}
+	err := p.raise(ctx, u.AccountWindow, func(r *counter.Repair) { r.Total, r.Granted = r.Total+max(0, u.Used), r.Granted+u.Granted })
+	if err != nil {
+		return err
+	}
+	return p.book(ctx, u)
+}
+
+// raise applies a repair that, but for the change, leaves the counter as it is.
+func (p *player) raise(ctx context.Context, of ledger.AccountWindow, change func(*counter.Repair)) error {
+	if of.Window.End <= p.now {
+		return nil
+	}
+	states, err := p.counters.Read(ctx, []ledger.AccountWindow{of})
+	if err != nil {
+		return err
+	}
+	s := states[0]
+	repair := counter.Repair{Kind: counter.Raise, Read: s, Total: s.Base, Granted: s.Granted, Repaid: s.Repaid, RepaidKnown: s.RepaidKnown}
+	change(&repair)
+	_, err = p.counters.Repair(ctx, []counter.Repair{repair})
+	return err
+}
+
+// load gives players what the ledger had before their present instant, back to the windows that end after since.
+func (s *source) load(ctx context.Context, since policy.Instant, players ...*player) error {
+	first := players[0]
+	windows := 0
+	err := s.usageBefore(ctx, first.now, since, first.books.limits, func(u books.DayUsage) error {
+		if windows++; windows > 2*maxWindows {
+			return fmt.Errorf("%w: over %d windows are open", ErrTooLarge, 2*maxWindows)
+		}
+		for _, p := range players {
+			if err := p.carry(ctx, u); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	var repaying []ledger.AccountWindow
+	for _, w := range first.books.windows {
+		if slices.ContainsFunc(w.Days, func(u books.DayUsage) bool { return u.Terms.Repay && u.Terms.BorrowMax > 0 }) {
+			repaying = append(repaying, w.Days[0].AccountWindow)
+		}
+	}
+	if len(repaying) == 0 {
+		return nil
+	}
+	repayments, err := s.store.Repaid(ctx, repaying)
+	if err != nil {
+		return err
+	}
+	for i, of := range repaying {
+		for _, p := range players {
+			p.books.windows[windowKey{of.Account, of.Window.End}].Repaid = repayments[i].Units
+			if err := p.raise(ctx, of, func(r *counter.Repair) { r.Repaid, r.RepaidKnown = repayments[i].Units, true }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
