@@ -39,7 +39,7 @@ func newPolicyLogCommand(s *settings) *cobra.Command {
 		}
 		columns := []string{
 			"version", "effective_at", "stage", "author", "approver", "restores", "reason",
-			"impact", "published_at", "ttl", "rollback_to", "checksum", "bytes", "delta",
+			"impact", "published_at", "ttl", "rollback_to", "checksum", "bytes", "delta", "verdict",
 		}
 		if *format == output.Table {
 			columns = columns[:7] // What fits a terminal.
@@ -50,7 +50,7 @@ func newPolicyLogCommand(s *settings) *cobra.Command {
 				output.Int(r.Version), output.Time(r.Effective.Time()), output.Text(r.Stage()), output.Text(r.Author.Name),
 				textOrNull(r.Approver.Name), countOrNull(r.Restores), output.Text(r.Reason),
 				output.Text(r.Impact), output.Time(r.Published.Time()), output.Text(r.TTL.String()), countOrNull(r.RollbackTo),
-				output.Text(r.Checksum.String()), output.Int(r.Bytes), output.Bool(r.Delta),
+				output.Text(r.Checksum.String()), output.Int(r.Bytes), output.Bool(r.Delta), textOrNull(string(r.Verdict)),
 			}[:len(columns)]...)
 		}, func(release.Ignored) { skipped++ })
 		err = errors.Join(err, rows.Close())

@@ -10,11 +10,13 @@ import (
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"quotaledger/internal/node"
 	"quotaledger/ledger/release"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // draftFlags are what an author says of a change.
@@ -33,11 +35,11 @@ func (d *draftFlags) add(cmd *cobra.Command) {
 }
 
 // propose signs a policy as the release after the latest.
-func (d *draftFlags) propose(cmd *cobra.Command, stores *node.Stores, path string, text []byte) (*release.Proposal, error) {
+func (d *draftFlags) propose(cmd *cobra.Command, stores *node.Stores, path string, text []byte, trial *ledgerv1.Trial) (*release.Proposal, error) {
 	if strings.TrimSpace(d.reason) == "" {
 		return nil, usagef("say why %s changes, with --reason TEXT", path)
 	}
-	draft := release.Draft{Name: path, Document: text, Reason: d.reason, Impact: d.impact, TTL: d.ttl}
+	draft := release.Draft{Name: path, Document: text, Reason: d.reason, Impact: d.impact, TTL: d.ttl, Trial: trial}
 	if d.effective != "" {
 		at, err := sheet.Calendar{}.Time(d.effective)
 		if err != nil {
@@ -67,6 +69,13 @@ func (d *draftFlags) propose(cmd *cobra.Command, stores *node.Stores, path strin
 		(latest.Effective <= now || d.effective == "" || draft.Effective == latest.Effective) {
 		return nil, fmt.Errorf("%s %w %d", path, errUnchanged, latest.Version)
 	}
+	if latest != nil && latest.Trial != nil {
+		// A job that runs twice must not start its trial again.
+		if latest.Checksum == release.ChecksumOf(text) && proto.Equal(latest.Trial, trial) {
+			return nil, fmt.Errorf("%s %w %d", path, errUnchanged, latest.Version)
+		}
+		cmd.PrintErrf("warning: this release will end the %s of version %d\n", latest.Stage(), latest.Version)
+	}
 	return release.Propose(latest, draft, key, now)
 }
 
@@ -74,6 +83,7 @@ var errUnchanged = errors.New("is already published, as version")
 
 func newPolicyProposeCommand(s *settings) *cobra.Command {
 	var draft draftFlags
+	var try trialFlags
 	var out string
 	cmd := &cobra.Command{
 		Use:   "propose FILE --reason TEXT",
@@ -90,7 +100,11 @@ func newPolicyProposeCommand(s *settings) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			proposal, err := draft.propose(cmd, stores, args[0], text)
+			trial, err := try.read(cmd)
+			if err != nil {
+				return err
+			}
+			proposal, err := draft.propose(cmd, stores, args[0], text, trial)
 			if err != nil {
 				return err
 			}
@@ -101,6 +115,7 @@ func newPolicyProposeCommand(s *settings) *cobra.Command {
 		}),
 	}
 	draft.add(cmd)
+	try.add(cmd)
 	cmd.Flags().StringVar(&out, "out", "", "`FILE` for the proposal (default FILE with the extension .proposal)")
 	return cmd
 }
@@ -138,7 +153,14 @@ func review(cmd *cobra.Command, stores *node.Stores, proposal *release.Proposal)
 		return err
 	}
 	var blocking []error
-	for _, finding := range history.LintRelease(next, max(proposal.Effective, policy.InstantOf(time.Now()))) {
+	findings := history.LintRelease(next, max(proposal.Effective, policy.InstantOf(time.Now())))
+	if trial := cmp.Or(proposal.Trial, proposal.TryAs); trial != nil {
+		cmd.PrintErrf("Version %d is %s.\n", proposal.Version, describeTrial(trial))
+		if trial.GetCanaryBasisPoints() > 0 {
+			findings = append(findings, history.LintCanary(next)...)
+		}
+	}
+	for _, finding := range findings {
 		if finding.Blocks {
 			blocking = append(blocking, errors.New(finding.String()))
 		} else {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"quotaledger/internal/node"
 	"quotaledger/ledger/release"
@@ -15,6 +16,7 @@ import (
 
 func newPolicyPublishCommand(s *settings) *cobra.Command {
 	var draft draftFlags
+	var try trialFlags
 	var approverKey string
 	cmd := &cobra.Command{
 		Use:   "publish PROPOSAL|FILE",
@@ -23,6 +25,8 @@ func newPolicyPublishCommand(s *settings) *cobra.Command {
 Whoever holds both an author's and an approver's key may instead give a policy FILE and
 --reason, to propose, approve and publish at once.`,
 		Example: `  quotaledger policy publish policy.proposal
+  quotaledger policy publish policy.proposal --canary 5% --gate denied=+1% --for 30m
+  quotaledger policy publish policy.proposal --shadow
   quotaledger policy publish policy.yaml --reason "First release" --key alice.key --approver-key bob.key`,
 		Args: cobra.ExactArgs(1),
 		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
@@ -30,16 +34,24 @@ Whoever holds both an author's and an approver's key may instead give a policy F
 			if err != nil {
 				return err
 			}
+			trial, err := try.read(cmd)
+			if err != nil {
+				return err
+			}
 			proposal, err := release.DecodeProposal(args[0], text)
 			switch {
 			case errors.Is(err, release.ErrNotProposal) && draft.reason != "":
-				if proposal, err = draft.propose(cmd, stores, args[0], text); err == nil {
+				if proposal, err = draft.propose(cmd, stores, args[0], text, trial); err == nil {
 					_, err = approve(stores, proposal, approverKey, "--approver-key")
 				}
 			case errors.Is(err, release.ErrNotProposal):
 				return fmt.Errorf("%w, or add --reason if you hold both keys", err)
 			case err == nil && (draft != draftFlags{} || approverKey != ""):
 				return usagef("%s is signed already, so no flag can change it", args[0])
+			case err == nil && proposal.Trial == nil:
+				proposal.TryAs = trial
+			case err == nil && trial != nil && !proto.Equal(trial, proposal.Trial):
+				return usagef("%s is signed as %s, and no flag can change that", args[0], describeTrial(proposal.Trial))
 			}
 			if errors.Is(err, errUnchanged) {
 				fmt.Fprintf(cmd.OutOrStdout(), "%v.\n", err)
@@ -51,6 +63,7 @@ Whoever holds both an author's and an approver's key may instead give a policy F
 		}),
 	}
 	draft.add(cmd)
+	try.add(cmd)
 	cmd.Flags().StringVar(&approverKey, "approver-key", "", "the approver's key `FILE` (default keys.approver in the config)")
 	return cmd
 }
@@ -67,6 +80,11 @@ func publish(cmd *cobra.Command, stores *node.Stores, proposal *release.Proposal
 	published, err := log.Publish(cmd.Context(), proposal, policy.InstantOf(time.Now()))
 	if err != nil {
 		return err
+	}
+	if published.Trial != nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "Published version %d as a %s, until %s. Next: quotaledger policy trial\n",
+			published.Version, published.Stage(), published.TrialEnd().Time().Format(time.RFC3339))
+		return nil
 	}
 	var restores string
 	if published.Restores != 0 {

@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
-	"quotaledger/ledger"
+	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 )
@@ -38,42 +37,35 @@ func newPolicyStatusCommand(s *settings) *cobra.Command {
 			return err
 		}
 		rows := output.New(cmd.OutOrStdout(), *format, "enforcer", "region", "stream", "version", "current", "stale", "heard_at")
-		for _, e := range status.enforcers {
+		for _, e := range status.Enforcers {
 			rows.Add(output.Text(e.Enforcer), output.Text(e.Region), output.Text(e.Name), output.Int(e.PolicyVersion),
-				output.Bool(e.PolicyVersion == status.inForce), output.Bool(e.PolicyStale), output.Time(e.LastTime.Time()))
+				output.Bool(e.PolicyVersion == status.Version), output.Bool(e.PolicyStale), output.Time(e.LastTime.Time()))
 		}
 		if err := rows.Close(); err != nil {
 			return err
 		}
-		cmd.PrintErrf("Version %d is in force at %d of %d enforcers.\n", status.inForce, status.current(), len(status.enforcers))
+		cmd.PrintErrf("Version %d is in force at %d of %d enforcers.\n", status.Version, status.Current(), len(status.Enforcers))
+		if r := status.tried; r != nil {
+			cmd.PrintErrf("It is %s, beside version %d; `quotaledger policy trial` compares them.\n", describeTrial(r.Trial), r.RollbackTo)
+		}
 		if status.due != nil {
 			cmd.PrintErrf("Version %d takes effect at %s.\n", status.due.Version, status.due.Effective)
 		}
 		if wait > 0 && !status.complete() {
-			return fmt.Errorf("after %s, version %d is not in force everywhere", wait, status.inForce)
+			return fmt.Errorf("after %s, version %d is not in force everywhere", wait, status.Version)
 		}
 		return nil
 	})
 	return cmd
 }
 
-// coverage is what the log says should be in force, and what the enforcers' heartbeats say is.
+// coverage also has the release that waits for its effective time, and the one on trial, if any.
 type coverage struct {
-	inForce   uint32
-	due       *release.Release
-	enforcers []ledger.Stream
+	trial.Coverage
+	due, tried *release.Release
 }
 
-func (c coverage) current() (n int) {
-	for _, e := range c.enforcers {
-		if e.PolicyVersion == c.inForce {
-			n++
-		}
-	}
-	return n
-}
-
-func (c coverage) complete() bool { return len(c.enforcers) > 0 && c.current() == len(c.enforcers) }
+func (c coverage) complete() bool { return len(c.Enforcers) > 0 && c.Current() == len(c.Enforcers) }
 
 func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err error) {
 	log, logErr := stores.Releases(ctx)
@@ -83,9 +75,9 @@ func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err err
 	}
 	now := policy.InstantOf(time.Now())
 	latest, err := log.Walk(ctx, func(r *release.Release) {
-		if r.Trial == nil && (r.Effective <= now || c.inForce == 0) {
-			c.inForce, c.due = r.Version, nil
-		} else if r.Trial == nil {
+		if r.Effective <= now || c.Version == 0 {
+			c.Version, c.due = r.Version, nil
+		} else {
 			c.due = r
 		}
 	}, nil)
@@ -94,7 +86,9 @@ func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err err
 	} else if latest == nil {
 		return c, errNoRelease
 	}
-	streams, err := store.OpenStreams(ctx)
-	c.enforcers = slices.DeleteFunc(streams, func(s ledger.Stream) bool { return s.Enforcer == "" || s.Closed })
+	if latest.Trial != nil {
+		c.tried = latest
+	}
+	c.Coverage, err = trial.ReadCoverage(ctx, store, c.Version)
 	return c, err
 }

@@ -82,5 +82,5 @@ func (n *Node) addRecorder(ctx context.Context) error {
 		gauge("quotaledger_watermark_timestamp_seconds", "The instant up to which the region's ledger is complete.",
 			func() float64 { return float64(keeper.Stats().Watermark) / 1e6 }),
 	)
-	return nil
+	return n.addJudge(store)
 }

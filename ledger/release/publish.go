@@ -172,12 +172,17 @@ func (l *Log) Find(ctx context.Context, version uint32) (*Release, error) {
 	return found, err
 }
 
-// PublishIfChanged proposes, approves and publishes a policy, unless it is the latest release's.
-// It returns the latest release, and whether it is new.
+// PublishIfChanged proposes, approves and publishes a policy, unless it is the latest release's, or
+// the live one's beside a trial. It returns the latest release, and whether it is new.
 func (t Throwaway) PublishIfChanged(ctx context.Context, log *Log, name string, document []byte) (*Release, bool, error) {
 	latest, err := log.Latest(ctx)
-	if err != nil || latest != nil && latest.Trial == nil && latest.Checksum == ChecksumOf(document) {
+	if err != nil || latest != nil && latest.Checksum == ChecksumOf(document) {
 		return latest, false, err
+	}
+	if latest != nil && latest.Trial != nil {
+		if live, err := log.Find(ctx, latest.RollbackTo); err != nil || live.Checksum == ChecksumOf(document) {
+			return latest, false, err
+		}
 	}
 	now := policy.InstantOf(time.Now())
 	proposal, err := Propose(latest, Draft{Name: name, Document: document, Reason: "published from " + name}, t.Author, now)

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/internal/replay"
+	"quotaledger/internal/trial"
+	"quotaledger/ledger/release"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// How long a trial lasts unless --for says otherwise.
+const (
+	canaryLength = 10 * time.Minute
+	shadowLength = 24 * time.Hour
+)
+
+// trialFlags ask for a release to be tried before it governs every tenant.
+type trialFlags struct {
+	shadow bool
+	canary string
+	gates  []string
+	length time.Duration
+}
+
+func (t *trialFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&t.shadow, "shadow", false, "decide nothing, and compare the policy with the live one on every call")
+	flags.StringVar(&t.canary, "canary", "", "govern this `SHARE` of the tenants, such as 5%, and then be promoted or rolled back")
+	flags.StringSliceVar(&t.gates, "gate", nil, "a `CONDITION` that a canary must keep: denied=+1%, allowed=+100% and calls=100 by default")
+	flags.DurationVar(&t.length, "for", 0, "how long the trial lasts (default 10m for a canary, 24h for a shadow)")
+	cmd.MarkFlagsMutuallyExclusive("shadow", "canary")
+}
+
+// read returns nil if no trial is asked for.
+func (t *trialFlags) read(cmd *cobra.Command) (*ledgerv1.Trial, error) {
+	isCanary := cmd.Flags().Changed("canary")
+	switch {
+	case len(t.gates) > 0 && !isCanary:
+		return nil, usagef("--gate needs --canary SHARE")
+	case !cmd.Flags().Changed("for"):
+	case !isCanary && !t.shadow:
+		return nil, usagef("--for needs --canary SHARE or --shadow")
+	case t.length < time.Second:
+		return nil, usagef("--for must be a second or more")
+	}
+	if t.shadow {
+		return &ledgerv1.Trial{DurationUs: cmp.Or(t.length, shadowLength).Microseconds()}, nil
+	} else if !isCanary {
+		return nil, nil
+	}
+	share, err := release.ParseShare(t.canary)
+	if err != nil {
+		return nil, usagef("--canary %w", err)
+	} else if share == 0 {
+		return nil, usagef("a canary of 0%% governs nobody: use --shadow")
+	}
+	gates, err := release.ParseGates(t.gates)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return &ledgerv1.Trial{CanaryBasisPoints: share, Gates: gates.Conditions(), DurationUs: cmp.Or(t.length, canaryLength).Microseconds()}, nil
+}
+
+func describeTrial(t *ledgerv1.Trial) string {
+	length := time.Duration(t.GetDurationUs()) * time.Microsecond
+	if t.GetCanaryBasisPoints() == 0 {
+		return fmt.Sprintf("a shadow for %s", length)
+	}
+	return fmt.Sprintf("a canary on %s of the tenants for %s, with the gates %s",
+		release.FormatShare(t.GetCanaryBasisPoints()), length, strings.Join(t.GetGates(), " "))
+}
+
+func newPolicyTrialCommand(s *settings) *cobra.Command {
+	var wait time.Duration
+	var version uint32
+	cmd := &cobra.Command{
+		Use:   "trial",
+		Short: "Compare the latest shadow or canary with the live release, and show its verdict",
+		Example: `  quotaledger policy trial
+  quotaledger policy publish policy.proposal --canary 5% && quotaledger policy trial --wait 15m`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().DurationVar(&wait, "wait", 0, "wait this long for the verdict, and exit 1 unless a canary is promoted or a shadow has ended")
+	cmd.Flags().Uint32Var(&version, "version", 0, "the `VERSION` of an earlier trial")
+	format := formatFlag(cmd)
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		tried, next, err := awaitVerdict(cmd.Context(), stores, version, wait)
+		if err != nil {
+			return err
+		}
+		store, err := stores.ClickHouse(cmd.Context())
+		if err != nil {
+			return err
+		}
+		c, err := trial.Load(cmd.Context(), store, tried.Version)
+		if err != nil {
+			return err
+		}
+		if err := printComparison(cmd, *format, tried, c); err != nil {
+			return err
+		}
+		switch {
+		case next == nil:
+			cmd.PrintErrf("It runs until %s.\n", tried.TrialEnd().Time().Format(time.RFC3339))
+		case next.Verdict == "":
+			cmd.PrintErrf("Version %d by %s cut it short: %q.\n", next.Version, next.Author.Name, next.Reason)
+		default:
+			cmd.PrintErrf("Version %d: %q.\n", next.Version, next.Reason)
+		}
+		if wait > 0 && (next == nil || next.Verdict != release.Promoted && next.Verdict != release.Ended) {
+			return fmt.Errorf("the trial of version %d has not passed", tried.Version)
+		}
+		return nil
+	})
+	return cmd
+}
+
+// awaitVerdict returns a trial, which is the latest for version 0, and the release that ended it, or nil.
+func awaitVerdict(ctx context.Context, stores *node.Stores, version uint32, wait time.Duration) (tried, next *release.Release, err error) {
+	log, err := stores.Releases(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	for deadline := time.Now().Add(wait); ; time.Sleep(time.Second) {
+		tried, next = nil, nil
+		_, err = log.Walk(ctx, func(r *release.Release) {
+			if r.Trial != nil && (version == 0 || version == r.Version) {
+				tried, next = r, nil
+			} else if tried != nil && next == nil {
+				next = r
+			}
+		}, nil)
+		if err == nil && tried == nil {
+			err = errors.New("there is no such trial: `quotaledger policy log` shows each release's stage")
+		}
+		if err != nil || next != nil || !time.Now().Before(deadline) {
+			return tried, next, err
+		}
+		version = tried.Version
+	}
+}
+
+func printComparison(cmd *cobra.Command, format output.Format, tried *release.Release, c replay.Comparison) error {
+	cmd.PrintErrf("Version %d is %s.\n", tried.Version, describeTrial(tried.Trial))
+	if c.Through == 0 {
+		cmd.PrintErrln("Nothing is compared yet. A recorder does that, as the watermark passes.")
+		return nil
+	}
+	rows := output.New(cmd.OutOrStdout(), format, "stage", "version", "calls", "denied", "newly_denied", "newly_allowed", "redis_calls", "decide_p50_ns", "decide_p99_ns")
+	add := func(stage string, version uint32, f replay.Figures, newly ...output.Cell) {
+		rows.Add(slices.Concat([]output.Cell{output.Text(stage), output.Int(version), output.Int(c.Calls), output.Int(f.Denied)},
+			newly, []output.Cell{output.Int(f.RedisCalls), output.Int(f.P50), output.Int(f.P99)})...)
+	}
+	add("live", tried.RollbackTo, c.Live, output.Int(0), output.Int(0))
+	add(tried.Stage(), tried.Version, c.Trial, output.Int(c.NewlyDenied), output.Int(c.NewlyAllowed))
+	err := rows.Close()
+	cmd.PrintErrf("Compared up to %s.\n", c.Through.Time().Format(time.RFC3339))
+	if len(c.WorstTenants) > 0 {
+		cmd.PrintErrf("The tenants with the most calls newly denied: %q\n", c.WorstTenants)
+	}
+	return err
+}
