@@ -71,25 +71,9 @@ func (c *lists) fill(p *event.Posting) (err error) {
 	return nil
 }
 
-// Selection picks postings. A zero field picks all.
-type Selection struct {
-	Tenant string
-	// FirstDay and EndDay bound the first day of the period; EndDay is not included.
-	FirstDay, EndDay policy.Day
-	// Posted bounds when the posting was made.
-	Posted policy.Window
-}
-
 // Postings visits postings in the order of tenant, period and revision.
 func (b *Books) Postings(ctx context.Context, s Selection, visit func(Posted) error) error {
-	where := fmt.Sprintf(`($1 = '' OR tenant = $1) AND toInt32(first_day) >= %d AND posted_at >= %s`, s.FirstDay, instant(s.Posted.Start))
-	if s.EndDay != 0 {
-		where += fmt.Sprintf(` AND toInt32(first_day) < %d`, s.EndDay)
-	}
-	if s.Posted.End != 0 {
-		where += ` AND posted_at < ` + instant(s.Posted.End)
-	}
-	return b.postings(ctx, where, []any{s.Tenant}, visit)
+	return b.postings(ctx, s.where(), []any{s.Tenant}, visit)
 }
 
 // PostingsAfter is Postings for some tenants' periods that end after an instant.

@@ -167,6 +167,16 @@ func (l *Ledger) Await(query, want string) {
 	}
 }
 
+// Eventually waits until something holds.
+func (l *Ledger) Eventually(what string, holds func() bool) {
+	l.t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			l.t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
 // Verified checks that billing.Verify finds nothing.
 func (l *Ledger) Verified() {
 	l.t.Helper()

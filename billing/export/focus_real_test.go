@@ -1,0 +1,43 @@
+//go:build real
+
+package export_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"quotaledger/billing/export"
+	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/embedded/servers"
+)
+
+func TestTheFOCUSValidatorAcceptsTheExport(t *testing.T) {
+	t.Parallel()
+	validator, err := servers.Program("focus-validator")
+	bt.Must(t, err)
+	l, dir := bt.BilledMarch(t), t.TempDir()
+	path := filepath.Join(dir, "focus.csv")
+	_, err = export.WriteFile(t.Context(), l.Store, path, export.Options{Format: export.FOCUS})
+	bt.Must(t, err)
+
+	// The validator looks for its list of currencies under the working directory.
+	script, err := filepath.EvalSymlinks(validator)
+	bt.Must(t, err)
+	installed, _ := filepath.Glob(filepath.Join(filepath.Dir(script), "..", "lib", "python3*", "site-packages", "focus_validator"))
+	if len(installed) == 0 {
+		t.Fatalf("found no package beside %s", script)
+	}
+	bt.Must(t, os.Symlink(installed[0], filepath.Join(dir, "focus_validator")))
+	cmd := exec.CommandContext(t.Context(), validator, "--data-file", path, "--validate-version", "1.2", "--block-download")
+	cmd.Dir = dir
+	// Its status is 0 whatever it finds.
+	report, err := cmd.CombinedOutput()
+	summary := regexp.MustCompile(`Pass: \d{3,} \| Fail: 0 .*`).Find(report)
+	if err != nil || summary == nil {
+		t.Fatalf("%v\n%s", err, report)
+	}
+	t.Logf("%s", summary)
+}

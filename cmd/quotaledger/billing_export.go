@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/billing/books"
+	"quotaledger/billing/export"
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/policy"
+)
+
+func newBillingExportCommand(s *settings) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Write the closed lines and adjustments as CSV, JSON Lines, Parquet, FOCUS or journal lines",
+		Long: `Write what was billed. The same selection gives the same bytes until more is posted to it;
+--posted-before pins it for good. With --out, the file appears whole or not at all, and its row count,
+totals and SHA-256 are printed and saved in FILE` + export.ControlSuffix + `. Without, they go to standard error.`,
+		Example: `  quotaledger billing export --period 2026-03 --out march.csv
+  quotaledger billing export --format journal --posted-since 2026-04-01 --posted-before 2026-05-01
+  quotaledger billing export --format focus --tenant acme --out acme.csv`,
+		Args: cobra.NoArgs,
+	}
+	selection := selectionFlags(cmd)
+	name := cmd.Flags().String("format", "", "csv, json (one object a line), parquet, focus or journal (default: by the extension of --out, or csv)")
+	path := cmd.Flags().StringP("out", "o", "", "the `FILE` to write (default: standard output)")
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) (err error) {
+		o := export.Options{Format: export.CSV, Company: stores.Config.Billing.Company}
+		if o.Selection, err = selection(); err != nil {
+			return err
+		}
+		if *name != "" {
+			if o.Format, err = export.ParseFormat(*name); err != nil {
+				return usagef("--format: %w", err)
+			}
+		} else if i := slices.IndexFunc(export.Formats(), func(f export.Format) bool {
+			extension, _ := f.File()
+			return extension == filepath.Ext(*path)
+		}); i >= 0 {
+			o.Format = export.Formats()[i]
+		}
+		store, err := stores.ClickHouse(cmd.Context())
+		if err != nil {
+			return err
+		}
+		var control export.Control
+		report := cmd.OutOrStdout()
+		if *path == "" || *path == "-" {
+			report = cmd.ErrOrStderr()
+			control, err = export.Write(cmd.Context(), store, cmd.OutOrStdout(), o)
+		} else {
+			control, err = export.WriteFile(cmd.Context(), store, *path, o)
+		}
+		if err != nil {
+			return err
+		}
+		return printControl(report, control)
+	})
+	return cmd
+}
+
+// selectionFlags gives a command the flags that pick closes and adjustments.
+func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
+	var s books.Selection
+	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "only this tenant's")
+	cmd.Flags().Var(&s.Month, "period", "only the periods that start in this month, with their adjustments")
+	cmd.Flags().Var((*instantValue)(&s.Posted.Start), "posted-since", "only what was posted at or after this time")
+	cmd.Flags().Var((*instantValue)(&s.Posted.End), "posted-before", "only what was posted before this time")
+	return func() (books.Selection, error) {
+		if s.Posted.End != 0 && s.Posted.End <= s.Posted.Start {
+			return s, usagef("--posted-before must be later than --posted-since")
+		}
+		s.Tenant = policy.Normalize(s.Tenant)
+		return s, nil
+	}
+}
+
+func printControl(out io.Writer, c export.Control) error {
+	if len(c.Totals) == 0 {
+		_, err := fmt.Fprintln(out, "0 rows: nothing that was selected has been billed. `billing status` says when the next periods close.")
+		return err
+	}
+	columns := []string{"currency", "rows", "amount"}
+	if c.Format == export.Journal {
+		columns = append(columns, "debit", "credit")
+	}
+	rows := output.New(out, output.Table, columns...)
+	for _, t := range c.Totals {
+		cells := []output.Cell{output.Text(t.Currency), output.Int(t.Rows), output.Money(t.Amount.String())}
+		if t.Debit != nil {
+			cells = append(cells, output.Money(t.Debit.String()), output.Money(t.Credit.String()))
+		}
+		rows.Add(cells...)
+	}
+	if err := rows.Close(); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintf(out, "%d rows, SHA-256 %s\n", c.Rows, c.SHA256)
+	return err
+}
