@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -61,6 +62,9 @@ type Biller struct {
 	mu       sync.Mutex
 	progress books.Progress
 	saved    policy.Instant
+
+	delay    delay
+	failures atomic.Uint64
 }
 
 // New checks the config. It does no I/O.
@@ -77,7 +81,10 @@ func New(config Config) (*Biller, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`billing.schedule %q: %w; write a cron expression such as "*/5 * * * *", or "@every 30s"`, config.Schedule, err)
 	}
-	return &Biller{config: config, books: books.New(config.Store), schedule: schedule}, nil
+	b := &Biller{config: config, books: books.New(config.Store), schedule: schedule}
+	// Until the stored progress has been read, only what ends from now on can be called overdue.
+	b.delay.closedUntil = b.now().Add(-config.Grace)
+	return b, nil
 }
 
 // Run closes what is due at once, and then on the schedule, until ctx ends. A close that fails is
@@ -96,6 +103,7 @@ func (b *Biller) Run(ctx context.Context) error {
 	for {
 		emitted, err := b.Close(ctx)
 		if err != nil && ctx.Err() == nil {
+			b.failures.Add(1)
 			b.config.Log.Error("billing: cannot close what is due; will try again", "error", err)
 		}
 		if len(emitted) > 0 {

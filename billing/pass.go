@@ -30,6 +30,7 @@ func (b *Biller) pass(ctx context.Context, emitted Emitted) (err error) {
 		if b.progress, err = b.books.Progress(ctx); err != nil {
 			return err
 		}
+		b.delay.reach(b.progress.Periods)
 	}
 	p := &pass{Biller: b, since: b.progress, emitted: emitted}
 	defer func() {
@@ -63,6 +64,7 @@ func (b *Biller) pass(ctx context.Context, emitted Emitted) (err error) {
 		return err
 	}
 	b.progress = p.until
+	b.delay.reach(p.until.Periods)
 	if p.turn == nil && p.until.Inserted.Sub(b.saved) < saveEvery {
 		return nil
 	}

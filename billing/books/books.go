@@ -78,11 +78,16 @@ func withTable(ctx context.Context, columns []column, rows [][]any) (context.Con
 const ofWantedTenants = `tenant IN (SELECT tenant FROM wanted)`
 
 func withTenants(ctx context.Context, tenants []string) (context.Context, error) {
-	rows := make([][]any, len(tenants))
-	for i, tenant := range tenants {
-		rows[i] = []any{tenant}
+	return withNames(ctx, "tenant", tenants)
+}
+
+// withNames is withTable for one column of text.
+func withNames(ctx context.Context, heading string, names []string) (context.Context, error) {
+	rows := make([][]any, len(names))
+	for i, name := range names {
+		rows[i] = []any{name}
 	}
-	return withTable(ctx, []column{{"tenant", "String"}}, rows)
+	return withTable(ctx, []column{{heading, "String"}}, rows)
 }
 
 const (
@@ -115,4 +120,6 @@ func intoTerms(t *policy.Terms) []any {
 }
 
 // instant is an instant in SQL.
-func instant(i policy.Instant) string { return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", i) }
+func instant(i policy.Instant) string {
+	return fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", i)
+}

@@ -84,6 +84,11 @@ func newRoot() *cobra.Command {
 			newBillingStatusCommand(s),
 			newBillingCloseCommand(s),
 			newBillingEventsCommand(s),
+			newBillingDeliveriesCommand(s),
+			newBillingRedeliverCommand(s),
+			newBillingDismissCommand(s),
+			newBillingExportCommand(s),
+			newBillingTieOutCommand(s),
 		),
 	)
 	return root

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"quotaledger/billing/export"
+	"quotaledger/billing/sink"
 	"quotaledger/internal/access"
 	"quotaledger/ledger/journal"
 	"quotaledger/ledger/release"
@@ -119,6 +121,10 @@ type Billing struct {
 	Schedule string `yaml:"schedule" env:"SCHEDULE"`
 	// Grace is how long a period stays open for late usage after it ends.
 	Grace time.Duration `yaml:"grace" env:"GRACE"`
+	// Company is what exports say of whoever bills.
+	Company export.Company `yaml:",inline"`
+	// Sinks are where the biller delivers events.
+	Sinks sink.Config `yaml:",inline"`
 }
 
 // Tracing sends an OpenTelemetry span for each sampled check.

@@ -2,8 +2,12 @@ package node
 
 import (
 	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"quotaledger/billing"
+	"quotaledger/billing/sink"
 )
 
 // Biller returns a biller on the stores, for the role or for one close.
@@ -22,7 +26,21 @@ func (s *Stores) Biller(ctx context.Context) (*billing.Biller, error) {
 	})
 }
 
+// Courier returns the courier of one of the config's sinks.
+func (s *Stores) Courier(ctx context.Context, to sink.Sink) (*sink.Courier, error) {
+	store, err := s.ClickHouse(ctx)
+	if err != nil {
+		return nil, err
+	}
+	log, err := s.Kafka(ctx)
+	return &sink.Courier{Sink: to, Store: store, Log: log, Now: time.Now, Logger: s.Logger}, err
+}
+
 func (n *Node) addBiller(ctx context.Context) error {
+	sinks, err := sink.New(n.config.Billing.Sinks)
+	if err != nil {
+		return err
+	}
 	if _, _, err := n.ledger(ctx); err != nil {
 		return err
 	}
@@ -31,5 +49,37 @@ func (n *Node) addBiller(ctx context.Context) error {
 		return err
 	}
 	n.tasks = append(n.tasks, biller.Run)
+	n.metrics.MustRegister(
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "quotaledger_biller_close_overdue_seconds", Help: "How long past its grace time the earliest period that is still to close is.",
+		}, func() float64 { return biller.Overdue().Seconds() }),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "quotaledger_biller_failures_total", Help: "Closes that failed, and are left to the next one.",
+		}, func() float64 { return float64(biller.Failures()) }),
+	)
+	for _, to := range sinks {
+		if err := n.addCourier(ctx, to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) addCourier(ctx context.Context, to sink.Sink) error {
+	c, err := n.stores.Courier(ctx, to)
+	if err != nil {
+		return err
+	}
+	n.tasks = append(n.tasks, c.Run)
+	prometheus.WrapRegistererWith(prometheus.Labels{"sink": to.Name()}, n.metrics).MustRegister(
+		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_sink_delivered_total", Help: "Messages that the sink took."},
+			func() float64 { return float64(c.Stats().Delivered) }),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_sink_failures_total", Help: "Attempts that the sink did not take."},
+			func() float64 { return float64(c.Stats().Failures) }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_sink_backlog", Help: "Messages that wait for an attempt."},
+			func() float64 { return float64(c.Stats().Waiting) }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_sink_dead_letters", Help: "Messages that wait for a person."},
+			func() float64 { return float64(c.Stats().Dead) }),
+	)
 	return nil
 }

@@ -41,6 +41,7 @@ func (s *Stores) Recorder(ctx context.Context) (*recorder.Recorder, error) {
 	}
 	handlers := projection.Handlers(releases, store)
 	handlers[kafka.Billing] = books.New(store).Handle
+	handlers[kafka.Deliveries] = books.New(store).HandleDeliveries
 	r, err := recorder.New(ctx, recorder.Config{Kafka: s.log.Config(), Store: store, Handlers: handlers, Log: s.Logger})
 	if err != nil {
 		return nil, err

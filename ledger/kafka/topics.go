@@ -24,9 +24,11 @@ const (
 	Operations Topic = "operations"
 	// Checkpoints has one partition too, and is compacted. It stays empty unless the entries have a retention.
 	Checkpoints Topic = "checkpoints"
+	// Deliveries has one partition too, and says what each sink has done with the billing events.
+	Deliveries Topic = "deliveries"
 )
 
-var topics = []Topic{Entries, Releases, Tenants, Billing, Operations, Checkpoints}
+var topics = []Topic{Entries, Releases, Tenants, Billing, Operations, Checkpoints, Deliveries}
 
 const defaultPartitions = 6
 

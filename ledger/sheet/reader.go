@@ -129,3 +129,11 @@ func Inert(text string) string {
 	}
 	return text
 }
+
+// Text undoes Inert.
+func Text(cell string) string {
+	if text, ok := strings.CutPrefix(cell, "'"); ok && Inert(text) == cell {
+		return text
+	}
+	return cell
+}

@@ -70,7 +70,7 @@ CREATE TABLE IF NOT EXISTS billing_progress (
 ORDER BY tuple()
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
--- What each sink has done with each message. due_at is 0 once nothing more will be tried.
+-- The deliveries topic: what each sink has done with each message.
 CREATE TABLE IF NOT EXISTS billing_deliveries (
     sink LowCardinality(String),
     partition Int32,
@@ -82,12 +82,14 @@ CREATE TABLE IF NOT EXISTS billing_deliveries (
     tenant String CODEC(ZSTD(1)),
     state LowCardinality(String),
     attempts UInt32,
+    -- The failed attempts since the message was last queued.
+    failures UInt32,
     updated_at DateTime64(6, 'UTC') CODEC(ZSTD(1)),
     due_at DateTime64(6, 'UTC') CODEC(ZSTD(1)),
-    -- The first attempt that the receiver may have taken without saying so; 0 for none.
-    unsure_since DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    -- The first attempt that the receiver took, or may have taken without saying so; 0 for none.
+    sent_since DateTime64(6, 'UTC') CODEC(ZSTD(1)),
     detail String CODEC(ZSTD(1)),
-    INDEX by_due_at due_at TYPE minmax GRANULARITY 1
+    INDEX by_state state TYPE set(8) GRANULARITY 1
 ) ENGINE = ReplacingMergeTree(version)
 ORDER BY (sink, partition, offset, message_id)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
@@ -114,6 +116,9 @@ CREATE VIEW IF NOT EXISTS posting_ranges AS
 SELECT event_id, tenant, period_start, revision, stream, first_seq, last_seq
 FROM postings FINAL
 ARRAY JOIN range_streams AS stream, range_firsts AS first_seq, range_lasts AS last_seq;
+
+CREATE VIEW IF NOT EXISTS revisions AS
+SELECT * EXCEPT inserted_at FROM statement_revisions FINAL;
 
 CREATE VIEW IF NOT EXISTS thresholds AS
 SELECT time, tenant, limit_name, subject, window_start, window_end, percent, allowance, used, event_id

@@ -1,0 +1,176 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quotaledger/billing/books"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/event"
+	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
+)
+
+const (
+	// idleWait is how long a courier with nothing due waits for new events before it looks again.
+	idleWait    = time.Second
+	countEvery  = 15 * time.Second
+	intakeBatch = 2000
+)
+
+// Courier carries the billing topic to one sink. Any number may run at once: they share the
+// partitions, and so each tenant's messages are with one of them.
+type Courier struct {
+	Sink  Sink
+	Store *clickhouse.Store
+	Log   *kafka.Log
+	// Now is the clock of retries and signatures.
+	Now    func() time.Time
+	Logger *slog.Logger
+
+	// mu is held through a round, so a partition changes hands only once its outcomes are saved.
+	mu         sync.Mutex
+	partitions []int32
+
+	// The rest, but for the counts, belongs to Run.
+	unqueued    []*kgo.Record
+	pausedUntil time.Time
+	counted     time.Time
+	changed     bool
+
+	delivered, failures, waiting, dead atomic.Uint64
+}
+
+// Stats are a courier's counts.
+type Stats struct {
+	// Delivered and Failures count this courier's attempts.
+	Delivered, Failures uint64
+	// Waiting and Dead count all of the sink's messages in those states.
+	Waiting, Dead uint64
+}
+
+// Stats may be called at any time.
+func (c *Courier) Stats() Stats {
+	return Stats{c.delivered.Load(), c.failures.Load(), c.waiting.Load(), c.dead.Load()}
+}
+
+func (c *Courier) books() *books.Books { return books.New(c.Store) }
+func (c *Courier) now() policy.Instant { return policy.InstantOf(c.Now()) }
+
+// Run delivers until ctx ends, through any outage of the receiver or of a store.
+func (c *Courier) Run(ctx context.Context) error {
+	// Ending this context is what lets Close return while Kafka is down.
+	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	topic := c.Log.Config().Topic(kafka.Billing)
+	release := func(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.partitions = slices.DeleteFunc(c.partitions, func(p int32) bool { return slices.Contains(lost[topic], p) })
+	}
+	client, err := c.Log.Config().NewClient(
+		kgo.WithContext(clientCtx),
+		kgo.ConsumerGroup(c.Log.Config().Topic("sink")+"."+c.Sink.Name()),
+		kgo.ConsumeTopics(topic),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(idleWait),
+		kgo.FetchMaxBytes(4<<20),
+		kgo.DisableAutoCommit(),
+		kgo.SessionTimeout(10*time.Second),
+		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, got map[string][]int32) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.partitions = append(c.partitions, got[topic]...)
+		}),
+		kgo.OnPartitionsRevoked(release),
+		kgo.OnPartitionsLost(release),
+	)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for busy := false; ctx.Err() == nil; {
+		err := c.intake(ctx, client, busy)
+		// A record that cannot be queued does not keep back those that are.
+		tried, roundErr := c.round(ctx)
+		busy = tried > 0
+		if err = errors.Join(err, roundErr, c.count(ctx, busy)); err != nil && ctx.Err() == nil {
+			c.Logger.Error("billing: a sink cannot go on; will try again", "sink", c.Sink.Name(), "error", err)
+			select {
+			case <-ctx.Done():
+			case <-time.After(5 * time.Second):
+			}
+		}
+	}
+	time.AfterFunc(2*time.Second, abort)
+	return nil
+}
+
+// intake queues the messages of new events. Reading an event again changes nothing: it only
+// repeats each message's first version.
+func (c *Courier) intake(ctx context.Context, client *kgo.Client, busy bool) error {
+	if len(c.unqueued) == 0 {
+		wait := idleWait
+		if busy {
+			wait = time.Millisecond
+		}
+		polling, cancel := context.WithTimeout(ctx, wait)
+		fetches := client.PollRecords(polling, intakeBatch)
+		cancel()
+		if c.unqueued = fetches.Records(); len(c.unqueued) == 0 {
+			if errors.Is(polling.Err(), context.DeadlineExceeded) {
+				return nil
+			}
+			return fetches.Err()
+		}
+	}
+	var queued []books.Delivery
+	for _, r := range c.unqueued {
+		e, err := event.Decode(r.Value)
+		if errors.Is(err, event.ErrNewerFormat) {
+			return err
+		} else if err != nil {
+			continue // The recorder sets it aside.
+		}
+		for _, m := range c.Sink.Messages(e) {
+			queued = append(queued, books.Delivery{
+				Sink: c.Sink.Name(), Place: books.Place{Partition: r.Partition, Offset: r.Offset}, MessageID: m.ID,
+				EventID: e.ID(), Type: e.Type(), Tenant: e.Tenant(), State: books.Pending, DueAt: c.now(),
+			})
+		}
+	}
+	if err := c.books().SaveDeliveries(ctx, c.Log, c.now(), queued); err != nil {
+		return err
+	}
+	// A commit that fails, as in a rebalance, costs only a second reading.
+	committing, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	_ = client.CommitRecords(committing, c.unqueued...)
+	c.unqueued, c.changed = nil, true
+	return nil
+}
+
+// count keeps Waiting and Dead current: at once when work has ended, and otherwise now and then.
+func (c *Courier) count(ctx context.Context, busy bool) error {
+	if busy {
+		c.changed = true
+	}
+	if (busy || !c.changed) && time.Since(c.counted) < countEvery {
+		return nil
+	}
+	waiting, dead, err := c.books().Undelivered(ctx, c.Sink.Name())
+	if err == nil {
+		c.waiting.Store(waiting)
+		c.dead.Store(dead)
+		c.counted, c.changed = time.Now(), false
+	}
+	return err
+}

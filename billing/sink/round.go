@@ -1,0 +1,179 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/billing/books"
+	"quotaledger/ledger/event"
+	"quotaledger/policy"
+)
+
+const (
+	roundSize = 500
+	// workers is how many tenants' messages are sent at once. One tenant's go one at a time.
+	workers = 8
+	// roundTime is for how long a round starts attempts. With attemptTimeout it stays within the
+	// minute that a consumer group waits for a member.
+	roundTime = 20 * time.Second
+	maxDetail = 300
+)
+
+// retryPauses follow each failure in turn, and span three days. After the last, a message is dead.
+var retryPauses = []time.Duration{
+	5 * time.Second, time.Minute, 5 * time.Minute, 30 * time.Minute, 2 * time.Hour, 5 * time.Hour, 10 * time.Hour,
+	14 * time.Hour, 20 * time.Hour, 24 * time.Hour,
+}
+
+// round tries the messages that are due, and returns how many it tried.
+func (c *Courier) round(ctx context.Context) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	due, events, err := c.due(ctx)
+	if err != nil || len(due) == 0 {
+		return 0, err
+	}
+	began := c.now()
+	if c.Sink.memory() > 0 {
+		// Saved first, so that after a crash it is known that the receiver may have them.
+		marked := slices.Clone(due)
+		for i := range marked {
+			if due[i].Version++; marked[i].SentSince == 0 {
+				marked[i].SentSince = began
+			}
+		}
+		if err := c.books().SaveDeliveries(ctx, c.Log, began, marked); err != nil {
+			return 0, err
+		}
+	}
+	tried, lastFailure := 0, ""
+	for i, r := range c.sendAll(ctx, due, events) {
+		due[i] = after(due[i], r, began, c.now())
+		switch r.outcome {
+		case untried:
+			continue
+		case taken:
+			c.delivered.Add(1)
+		case throttled:
+			c.pausedUntil = c.Now().Add(max(r.wait, time.Second))
+			fallthrough
+		default:
+			c.failures.Add(1)
+			lastFailure = due[i].Detail
+		}
+		tried++
+	}
+	if lastFailure != "" {
+		c.Logger.Warn("billing: a sink did not take every message; see `billing deliveries`", "sink", c.Sink.Name(), "cause", lastFailure)
+	}
+	// What was sent is worth saving even while the process stops.
+	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	return tried, c.books().SaveDeliveries(saving, c.Log, c.now(), due)
+}
+
+// due returns the messages to try now, with their events.
+func (c *Courier) due(ctx context.Context) ([]books.Delivery, map[books.Place][]byte, error) {
+	if len(c.partitions) == 0 || c.Now().Before(c.pausedUntil) {
+		return nil, nil, nil
+	}
+	// A ClickHouse that is being rebuilt has no watermark, and may not know yet what was delivered.
+	if watermark, err := c.Store.CompleteUpTo(ctx); err != nil || watermark == 0 {
+		return nil, nil, err
+	}
+	due, err := c.books().DueDeliveries(ctx, c.Sink.Name(), c.partitions, c.now(), roundSize)
+	if err != nil || len(due) == 0 || due[0].State == books.Disabled {
+		return nil, nil, err
+	}
+	events, err := c.books().EventsOf(ctx, due)
+	return slices.DeleteFunc(due, func(d books.Delivery) bool { return events[d.Place] == nil }), events, err
+}
+
+// sendAll returns a result for each delivery.
+func (c *Courier) sendAll(ctx context.Context, due []books.Delivery, events map[books.Place][]byte) []result {
+	var tenants []string
+	byTenant := map[string][]int{}
+	for i, d := range due {
+		if byTenant[d.Tenant] == nil {
+			tenants = append(tenants, d.Tenant)
+		}
+		byTenant[d.Tenant] = append(byTenant[d.Tenant], i)
+	}
+	open, end := context.WithTimeout(ctx, roundTime)
+	defer end()
+	results := make([]result, len(due))
+	var group errgroup.Group
+	group.SetLimit(workers)
+	for _, tenant := range tenants {
+		group.Go(func() error {
+			for _, i := range byTenant[tenant] {
+				if open.Err() != nil {
+					break
+				}
+				if results[i] = c.send(ctx, due[i], events[due[i].Place]); results[i].outcome == throttled || results[i].outcome == gone {
+					end()
+				}
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // No worker fails.
+	return results
+}
+
+func (c *Courier) send(ctx context.Context, d books.Delivery, encoded []byte) result {
+	if mayDouble(c.Sink, d, c.now()) {
+		return result{outcome: refused, detail: fmt.Sprintf(
+			"%s may have taken it on %s, and would no longer know a repeat; look there, then use `billing dismiss` or `billing redeliver --force`",
+			c.Sink.Name(), d.SentSince.Time().Format(time.RFC3339))}
+	}
+	e, err := event.Decode(encoded)
+	if err != nil {
+		return result{outcome: refused, detail: err.Error()}
+	}
+	for _, m := range c.Sink.Messages(e) {
+		if m.ID == d.MessageID {
+			return c.Sink.send(ctx, m, encoded, c.Now())
+		}
+	}
+	return result{outcome: refused, detail: "the sink's config no longer selects it"}
+}
+
+// mayDouble reports whether the receiver may have the message already, and would count it again.
+func mayDouble(s Sink, d books.Delivery, now policy.Instant) bool {
+	return s.memory() > 0 && d.SentSince != 0 && now.Sub(d.SentSince) > s.memory()
+}
+
+// after returns a delivery as an attempt leaves it.
+func after(d books.Delivery, r result, began, now policy.Instant) books.Delivery {
+	if r.outcome == untried {
+		return d
+	}
+	d.Attempts++
+	d.Detail = strings.Join(strings.Fields(strings.ToValidUTF8(r.detail[:min(len(r.detail), maxDetail)], "")), " ")
+	if d.SentSince == 0 && (r.outcome == taken || r.outcome == unsure) {
+		d.SentSince = began
+	}
+	switch {
+	case r.outcome == taken:
+		d.State = books.Delivered
+	case r.outcome == gone:
+		d.State = books.Disabled
+	case r.outcome == throttled:
+		d.State, d.DueAt = books.Retrying, now.Add(r.wait)
+	case r.outcome == refused, int(d.Failures) >= len(retryPauses):
+		d.State = books.Dead
+	default:
+		// Spread out, so that what failed together is not tried together.
+		pause := retryPauses[d.Failures]
+		d.State, d.DueAt = books.Retrying, now.Add(max(r.wait, pause+rand.N(pause/10)))
+		d.Failures++
+	}
+	return d
+}
