@@ -1,0 +1,101 @@
+package billing_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"quotaledger/billing/books"
+	bt "quotaledger/billing/internal/billingtest"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+var (
+	policyBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+	queryBlock  = regexp.MustCompile("```sql\n([^`]*)```\n\n((?:\\|.*\n)*)")
+	viewRow     = regexp.MustCompile("(?m)^\\| `(\\w+)` \\|[^|]*\\| (`.*`) \\|$")
+	// Streams have random names, for which the manual shows one.
+	decisionID = regexp.MustCompile(`^\w{10,}-(\d+)$`)
+)
+
+func page(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile("../docs/" + name)
+	bt.Must(t, err)
+	return string(text)
+}
+
+// auditedMarch is the month that the manual's results are for.
+func auditedMarch(t *testing.T) *bt.Ledger {
+	l := bt.New(t, "2026-03-01", policyBlock.FindStringSubmatch(page(t, "audit.md"))[1])
+	l.Exec(`INSERT INTO release_records (version, stage, author, approver, reason) VALUES (1, 'live', 'pricing', 'finance', 'daily quotas')`)
+	enforcer := l.Enforcer().Use("acme", "2026-03-02 10:00", 115).
+		Use("acme", "2026-03-03 09:00", 80).Use("acme", "2026-03-03 12:00", 30).Use("acme", "2026-03-03 15:00", 10).
+		Use("acme", "2026-03-04 10:00", 10).Use("acme", "2026-03-10 10:00", 150)
+	for _, at := range []string{"2026-03-10T14:00:00Z", "2026-03-10T14:00:20Z"} {
+		enforcer.Call(bt.Call{Tenant: "acme", At: bt.At(at), Units: 15, Degraded: true})
+	}
+	enforcer.Add(&ledgerv1.Entry{TimeUs: int64(bt.At("2026-03-10 15:00")), Tenant: "acme", Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{
+		Reason: "quota", DeniedBy: "daily", Calls: 1, Plan: "pro", PolicyVersion: 1, TraceId: "4bf92f35",
+	}}}).Record()
+	l.Close("2026-04-01 01:00")
+	l.SetClock("2026-04-02 09:00")
+	l.Import("2026-03-03", "2026-03-04").Call(bt.Call{Tenant: "acme", At: bt.At("2026-03-03 18:00"), Units: 5, Row: "r1"}).Close()
+	_, err := l.Adjust(books.Adjustment{Tenant: "acme", ID: "case-78", Amount: amount(t, "-5"), At: bt.At("2026-03-10 15:00")})
+	bt.Must(t, err)
+	l.Close("2026-04-02 09:01")
+	return l
+}
+
+func markdown(t *testing.T, l *bt.Ledger, query string) string {
+	t.Helper()
+	rows, err := l.Store.Query(t.Context(), query)
+	if err != nil {
+		t.Errorf("%s\n%v", query, err)
+		return ""
+	}
+	table := "| " + strings.Join(rows.Columns(), " | ") + " |\n" + strings.Repeat("|---", len(rows.Columns())) + "|\n"
+	for row, ok := rows.Next(); ok; row, ok = rows.Next() {
+		for _, value := range row {
+			switch v := value.(type) {
+			case time.Time:
+				value = v.UTC().Format(time.DateTime)
+			case string:
+				value = decisionID.ReplaceAllString(v, "…-$1")
+			case nil:
+				value = "null"
+			}
+			table += fmt.Sprintf("| %v ", value)
+		}
+		table += "|\n"
+	}
+	bt.Must(t, rows.Close())
+	return table
+}
+
+func TestTheManualsQueriesGiveItsResults(t *testing.T) {
+	t.Parallel()
+	l := auditedMarch(t)
+	for _, name := range []string{"audit.md", "sql.md"} {
+		text := page(t, name)
+		queries := queryBlock.FindAllStringSubmatch(text, -1)
+		if len(queries) == 0 || len(queries) != strings.Count(text, "```sql") {
+			t.Errorf("%s: found only %d of its queries", name, len(queries))
+		}
+		for _, block := range queries {
+			if got := markdown(t, l, block[1]); got != block[2] {
+				t.Errorf("%s:\n%s\ngives:\n%s\nbut the page shows:\n%s", name, block[1], got, block[2])
+			}
+		}
+	}
+	views := viewRow.FindAllStringSubmatch(page(t, "sql.md"), -1)
+	if len(views) < 20 {
+		t.Errorf("sql.md lists only %d views", len(views))
+	}
+	for _, view := range views {
+		l.Want(`SELECT `+view[2]+` FROM `+view[1]+` LIMIT 0`, "")
+	}
+}
