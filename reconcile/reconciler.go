@@ -36,7 +36,7 @@ type Ledger interface {
 	Watermark(ctx context.Context, region string) (policy.Instant, error)
 	Totals(ctx context.Context, region string, counters []clickhouse.CounterEpoch) ([]clickhouse.Total, error)
 	Repaid(ctx context.Context, accounts []ledger.AccountWindow) ([]clickhouse.Repayment, error)
-	Touched(ctx context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]ledger.AccountWindow, clickhouse.Cursor, error)
+	Touched(ctx context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]clickhouse.Touch, clickhouse.Cursor, error)
 	OpenWindows(ctx context.Context, at policy.Instant) ([]ledger.AccountWindow, error)
 }
 

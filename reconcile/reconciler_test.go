@@ -102,7 +102,9 @@ func (r *region) record(of ledger.AccountWindow, under policy.Terms, epoch ledge
 }
 
 // spend takes units and records them.
-func (r *region) spend(units int64) { r.record(acme, terms, r.take(acme, terms, units).Epoch, units, 0) }
+func (r *region) spend(units int64) {
+	r.record(acme, terms, r.take(acme, terms, units).Epoch, units, 0)
+}
 
 func (r *region) state(of ledger.AccountWindow) counter.State {
 	states, err := r.counters.Read(r.Context(), []ledger.AccountWindow{of})

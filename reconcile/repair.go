@@ -74,7 +74,11 @@ func (r *Reconciler) raise(ctx context.Context, p *pass) error {
 }
 
 func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
-	touched, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, p.now)
+	touches, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, p.now)
+	if err != nil {
+		return err
+	}
+	touched, err := r.worthRaising(ctx, p, touches)
 	if err != nil {
 		return err
 	}
@@ -90,6 +94,30 @@ func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
 	r.waiting = distinct(append(r.waiting, touched...), func(a ledger.AccountWindow) ledger.AccountWindow { return a })
 	return nil
 }
+
+// worthRaising leaves out the counters that have granted all of their new usage themselves and will be
+// sealed anyway. That is nearly all of them, and a total costs a read of each of the day's tallies.
+func (r *Reconciler) worthRaising(ctx context.Context, p *pass, touches []clickhouse.Touch) ([]ledger.AccountWindow, error) {
+	var worth []ledger.AccountWindow
+	for touches := range slices.Chunk(touches, batchSize) {
+		accounts := make([]ledger.AccountWindow, len(touches))
+		for i, t := range touches {
+			accounts[i] = t.AccountWindow
+		}
+		states, err := r.config.Counters.Read(ctx, accounts)
+		if err != nil {
+			return nil, err
+		}
+		for i, t := range touches {
+			if s := states[i]; t.Unseen || t.Repays && !s.RepaidKnown || !awaitsSeal(s) || !p.markers[counter.BucketOf(t.Tenant)].Proven {
+				worth = append(worth, t.AccountWindow)
+			}
+		}
+	}
+	return worth, nil
+}
+
+func awaitsSeal(s counter.State) bool { return s.Stage == counter.Active || s.Stage == counter.Resumed }
 
 // readAndRepair returns the accounts whose counters were changed by someone else in the meantime.
 func (r *Reconciler) readAndRepair(ctx context.Context, p *pass, kind counter.RepairKind, accounts []ledger.AccountWindow) ([]ledger.AccountWindow, error) {
@@ -107,8 +135,7 @@ func (r *Reconciler) readAndRepair(ctx context.Context, p *pass, kind counter.Re
 // changesNothing reports a raise with no news, to a counter that is going to be sealed anyway.
 func changesNothing(r counter.Repair) bool {
 	s := r.Read
-	return r.Kind == counter.Raise && (s.Stage == counter.Active || s.Stage == counter.Resumed) &&
-		r.Total <= s.Base && r.Granted == s.Granted && r.RepaidKnown == s.RepaidKnown
+	return r.Kind == counter.Raise && awaitsSeal(s) && r.Total <= s.Base && r.Granted == s.Granted && r.RepaidKnown == s.RepaidKnown
 }
 
 // plan reads the ledger for counters that have just been read. The order matters: a total that was

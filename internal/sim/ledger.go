@@ -24,7 +24,9 @@ type book struct {
 	ledger.AccountWindow
 	tallies []tally
 	places  map[tallyID]int
-	touched policy.Instant
+	// touched is when it last got a tally, and unseen when one that Redis may not have counted.
+	touched, unseen policy.Instant
+	repays          bool
 }
 
 type tallyID struct {
@@ -145,7 +147,10 @@ func (b *book) add(entry *ledgerv1.Entry, charge *ledgerv1.Charge, now policy.In
 	if id.name == "" {
 		id.stream, id.firstSeq = entry.GetStream(), t.GetFirstSeq()
 	}
-	b.touched = now
+	b.touched, b.repays = now, b.repays || charge.GetTerms().GetRepay()
+	if charge.GetEpoch() == 0 || charge.GetGranted() != 0 || entry.GetSettlement() != nil {
+		b.unseen = now
+	}
 	switch i, known := b.places[id]; {
 	case !known:
 		b.places[id], b.tallies = len(b.tallies), append(b.tallies, next)
@@ -252,13 +257,17 @@ func (l ledgerLink) Repaid(_ context.Context, accounts []ledger.AccountWindow) (
 	})
 }
 
-func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]ledger.AccountWindow, clickhouse.Cursor, error) {
+func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]clickhouse.Touch, clickhouse.Cursor, error) {
 	next := since
-	accounts, err := query(l, 0.5, func() []ledger.AccountWindow {
+	touches, err := query(l, 0.5, func() (touches []clickhouse.Touch) {
 		next = clickhouse.Cursor(l.now.Add(-l.scenario.touchOverlap))
-		return l.ledger.accounts(policy.Instant(since), endsAfter)
+		for _, a := range l.ledger.accounts(policy.Instant(since), endsAfter) {
+			b := l.ledger.book(a)
+			touches = append(touches, clickhouse.Touch{AccountWindow: a, Unseen: b.unseen >= policy.Instant(since), Repays: b.repays})
+		}
+		return touches
 	})
-	return accounts, next, err
+	return touches, next, err
 }
 
 func (l ledgerLink) OpenWindows(_ context.Context, at policy.Instant) ([]ledger.AccountWindow, error) {

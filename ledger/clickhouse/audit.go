@@ -192,6 +192,10 @@ func (s *Store) Recently(ctx context.Context, within time.Duration, endsAfter po
 	if err != nil {
 		return nil, err
 	}
-	accounts, _, err := s.Touched(ctx, Cursor(now.Add(-within)), endsAfter)
+	touches, _, err := s.Touched(ctx, Cursor(now.Add(-within)), endsAfter)
+	accounts := make([]ledger.AccountWindow, len(touches))
+	for i, t := range touches {
+		accounts[i] = t.AccountWindow
+	}
 	return accounts, err
 }

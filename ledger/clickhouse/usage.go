@@ -147,33 +147,41 @@ func (s *Store) Usage(ctx context.Context, accounts []ledger.AccountWindow) ([][
 
 // OpenWindows lists the account windows that have usage in any region and end after the instant.
 func (s *Store) OpenWindows(ctx context.Context, at policy.Instant) ([]ledger.AccountWindow, error) {
-	accounts, err := s.accounts(ctx, `SELECT DISTINCT `+accountColumns+` FROM usage_totals WHERE window_end > `+instant(at)+` ORDER BY ALL`)
+	var accounts []ledger.AccountWindow
+	var account ledger.AccountWindow
+	err := s.each(ctx, `SELECT DISTINCT `+accountColumns+` FROM usage_totals WHERE window_end > `+instant(at)+` ORDER BY ALL`,
+		nil, intoAccount(&account), func() error { accounts = append(accounts, account); return nil })
 	return accounts, s.failed("list open windows", err)
 }
 
 // Cursor is a place in the order in which ClickHouse received tallies. Zero is the beginning.
 type Cursor int64
 
+// Touch is an account window that got tallies.
+type Touch struct {
+	ledger.AccountWindow
+	// Unseen says that one may hold what Redis never counted: degraded or imported usage, a settlement or a top-up.
+	Unseen bool
+	// Repays says that the terms of one repay what is borrowed.
+	Repays bool
+}
+
 // Touched lists the account windows that end after endsAfter and got a tally since the cursor, in
 // any region. Calls that follow each other within a few seconds may list the same one again.
-func (s *Store) Touched(ctx context.Context, since Cursor, endsAfter policy.Instant) ([]ledger.AccountWindow, Cursor, error) {
+func (s *Store) Touched(ctx context.Context, since Cursor, endsAfter policy.Instant) ([]Touch, Cursor, error) {
 	now, err := s.now(ctx)
 	if err != nil {
 		return nil, since, err
 	}
-	accounts, err := s.accounts(ctx, `SELECT DISTINCT `+accountColumns+` FROM tallies
-		WHERE inserted_at > `+instant(policy.Instant(since))+` AND window_end > `+instant(endsAfter)+` ORDER BY ALL`)
+	var touches []Touch
+	var t Touch
+	err = s.each(ctx, `SELECT `+accountColumns+`, toBool(max(epoch = 0 OR granted != 0 OR startsWith(name, 'ticket:'))), max(repay)
+		FROM tallies WHERE inserted_at > `+instant(policy.Instant(since))+` AND window_end > `+instant(endsAfter)+` GROUP BY ALL ORDER BY ALL`,
+		nil, append(intoAccount(&t.AccountWindow), &t.Unseen, &t.Repays), func() error { touches = append(touches, t); return nil })
 	if err != nil {
 		return nil, since, s.failed("list touched accounts", err)
 	}
-	return accounts, Cursor(now.Add(-touchOverlap)), nil
-}
-
-func (s *Store) accounts(ctx context.Context, query string) ([]ledger.AccountWindow, error) {
-	var accounts []ledger.AccountWindow
-	var account ledger.AccountWindow
-	err := s.each(ctx, query, nil, intoAccount(&account), func() error { accounts = append(accounts, account); return nil })
-	return accounts, err
+	return touches, Cursor(now.Add(-touchOverlap)), nil
 }
 
 // now reads the server's clock, which stamps inserts and folds.

@@ -47,7 +47,7 @@ func TestTotalsAreByRegionAndEpoch(t *testing.T) {
 		t.Error(diff)
 	}
 	touched, cursor, err := b.Touched(t.Context(), 0, march)
-	if err != nil || !slices.Equal(touched, []ledger.AccountWindow{acme}) {
+	if err != nil || !slices.Equal(touched, []clickhouse.Touch{{AccountWindow: acme, Unseen: true, Repays: terms.Repay}}) {
 		t.Errorf("touched %v, %v", touched, err)
 	}
 	if touched, _, err = b.Touched(t.Context(), cursor+clickhouse.Cursor(time.Minute.Microseconds()), march); err != nil || len(touched) != 0 {
