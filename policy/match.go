@@ -36,6 +36,8 @@ type Match struct {
 	Tenant, App          string
 	Plan, Endpoint, Home string
 	Headers              HeaderStyle
+	// Regions are those of the release.
+	Regions Regions
 	// Risk is that of the endpoint, or of the method.
 	Risk Risk
 	// Attributes are those that the log keeps, sorted by key, with private values hashed.
@@ -94,7 +96,7 @@ func (h *History) Match(req *Request, at Instant, m *Match) error {
 	}
 	v := h.viewOf(rs, h.tenant(m.Tenant), m.Tenant, at)
 	s, p := &v.segment, v.segment.release.Policy
-	m.Version, m.Home = s.release.Version, s.home
+	m.Version, m.Home, m.Regions = s.release.Version, s.home, p.Regions
 	m.readEndpoint(req, p)
 	if err := m.readAttributes(req, p, h.hasher); err != nil {
 		return err

@@ -14,7 +14,7 @@ type Policy struct {
 	// DefaultPlan serves unknown tenants, with no fee. Without it they are denied.
 	DefaultPlan string
 	// Regions are in the order of the document, and empty if it names none.
-	Regions []Region
+	Regions Regions
 
 	plans  map[string]*Plan
 	shared *limitSet
@@ -36,12 +36,6 @@ type Policy struct {
 	used, replaceable map[string]bool
 	privateAt         map[string]yamldoc.Position
 	file              string
-}
-
-// Region is a place with its own Redis. A window opens with each cap split by Weight.
-type Region struct {
-	Name   string
-	Weight int64
 }
 
 // HeaderStyle is how much of its numbers a plan's answers show.

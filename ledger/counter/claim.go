@@ -72,6 +72,10 @@ const (
 type Claim struct {
 	Kind Kind
 	Mode Mode
+	// Split says that the numbers below are those of all regions, and that this one counts against its
+	// share of them: Share, until a Put has given it another. Like a quota, it needs a proven bucket.
+	Split bool
+	Share policy.Share
 	// The Window is for quotas only.
 	ledger.AccountWindow
 
@@ -120,8 +124,8 @@ type Outcome struct {
 	Repeat bool
 	// Memo is that of the take that this one repeats.
 	Memo string
-	// Unproven means that the quota claims were left out, and are the enforcer's to decide.
-	// Rates and slots were taken as usual.
+	// Unproven means that the quotas and split claims were left out, and are the enforcer's to decide.
+	// Other rates and slots were taken as usual.
 	Unproven bool
 	// Results has one element for each claim.
 	Results []Result
@@ -137,7 +141,7 @@ type Answer struct {
 type Result struct {
 	// Fits reports whether there was room for Need, whatever the mode.
 	Fits bool
-	// Unproven marks a quota that was left out. It Fits, and every other field is zero.
+	// Unproven marks a claim that was left out. It Fits, and every other field is zero.
 	Unproven bool
 	// Taken is Need plus any lease, or 0. For a refund it is negative, and no more than was used.
 	Taken int64
@@ -153,6 +157,8 @@ type Result struct {
 	Reset policy.Instant
 	// RetryAfter is how long until Need would fit, if it did not. A Need above Cap waits a whole Period.
 	RetryAfter time.Duration
+	// Share is what a split claim was counted against. Cap is already divided by it.
+	Share policy.Share
 
 	// The rest is for quotas. Epoch is 0 for a repeat, and for a look at a missing counter.
 	Epoch ledger.Epoch
@@ -257,7 +263,7 @@ func (c *Claim) validate() error {
 		return fmt.Errorf("the claim on %s has an unknown kind or mode", c.Account)
 	case c.Kind != Quota && c.Period < time.Microsecond:
 		return fmt.Errorf("the claim on %s has no period", c.Account)
-	case max(c.Need, -c.Need, c.Max, c.Burst) > policy.Unbounded || min(c.Wish, c.Owed, c.Max, c.Burst) < 0:
+	case max(c.Need, -c.Need, c.Max, c.Burst) > policy.Unbounded || min(c.Wish, c.Owed, c.Max, c.Burst) < 0 || c.Share < 0 || c.Share > policy.Whole:
 		return fmt.Errorf("the claim on %s has a number out of range", c.Account)
 	}
 	return nil

@@ -31,6 +31,7 @@ type Memory struct {
 	server   uint64
 	buckets  [Buckets]memoryBucket
 	registry memoryRegistry
+	reports  []memoryReport
 }
 
 // value is what one key holds.
@@ -41,12 +42,15 @@ type value struct {
 	marks   marks
 	slots   map[uint64]policy.Instant
 	memo    string
+	share   memoryShare
 }
 
 type memoryBucket struct {
 	marker         Marker
 	markerServer   uint64
 	active, sealed []string
+	// restored is the version at which its shares last came back from the log.
+	restored int64
 }
 
 var memoryKeys = newKeyspace("")
@@ -65,7 +69,7 @@ func (m *Memory) Flush() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.keys)
-	m.buckets, m.registry = [Buckets]memoryBucket{}, memoryRegistry{}
+	m.buckets, m.registry, m.reports = [Buckets]memoryBucket{}, memoryRegistry{}, nil
 }
 
 // Clone returns another server with the same data, like a promoted replica or a restored snapshot.
@@ -76,7 +80,7 @@ func (m *Memory) Clone() *Memory {
 	c.server = m.random()
 	c.registry.streams = slices.Clone(m.registry.streams)
 	for key, v := range m.keys {
-		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), memo: v.memo}
+		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), memo: v.memo, share: v.share}
 		if v.quota != nil {
 			copied.quota = new(*v.quota)
 		}
@@ -142,6 +146,7 @@ func (m *Memory) Take(_ context.Context, take Take) (Outcome, error) {
 	if len(m.keys) >= maxMemoryKeys && !take.Look && slices.ContainsFunc(keys, func(key string) bool { return m.keys[key] == nil }) {
 		return Outcome{}, ErrFull
 	}
+	take.Claims = m.underShares(take.Claims, keys, o.Now)
 	m.decide(&take, keys, &o)
 	if take.Key != "" {
 		key := memoryKeys.ofRepeat(take.bucket(), take.Key, keys)
@@ -173,7 +178,7 @@ func (m *Memory) decide(take *Take, keys []string, o *Outcome) {
 	var denied, either, eitherFits bool
 	for i, key := range keys {
 		c, r := &take.Claims[i], &o.Results[i]
-		if c.Kind == Quota && !proven {
+		if (c.Kind == Quota || c.Split) && !proven {
 			r.Fits, r.Unproven, o.Unproven = true, true, true
 		} else {
 			*r, _ = m.describe(key, c, o.Now)
@@ -349,6 +354,10 @@ func (m *Memory) change(ch *Change, units int64, now policy.Instant) {
 	v := m.get(key, now)
 	switch {
 	case c.Kind != Quota && c.Kind != Slots:
+		if c.Split {
+			share, _, _ := m.shareOf(key, c, now)
+			c = new(c.Under(share))
+		}
 		m.changeRate(key, c, units, ch.At, now)
 	case v == nil:
 	case c.Kind == Slots:

@@ -17,6 +17,7 @@ import (
 	"quotaledger/internal/embedded/storetest"
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
+	"quotaledger/ledger/share"
 	"quotaledger/policy"
 	"quotaledger/reconcile"
 )
@@ -25,6 +26,7 @@ import (
 type store interface {
 	counter.Counters
 	reconcile.Counters
+	share.Counters
 	Registry(ctx context.Context) (counter.Registry, error)
 }
 
@@ -40,6 +42,7 @@ type twins struct {
 	grants []counter.Change
 	reads  []counter.State
 	begun  *counter.Markers
+	split  []counter.Claim
 }
 
 // TestMemoryEqualsLua is what lets the simulator stand Memory in for Redis.
@@ -57,7 +60,7 @@ func TestMemoryEqualsLua(t *testing.T) {
 			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
 			w.flush()
 			w.both("assume", func(s store) (any, error) { return nil, counter.Assume(t.Context(), s) })
-			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely}
+			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put}
 			for w.step = 1; w.step <= 400; w.step++ {
 				pick(w, steps...)()
 			}
@@ -151,6 +154,10 @@ func (w *twins) newTake() counter.Take {
 		if c.Kind != counter.Quota {
 			c.Window, c.Shadow = policy.Window{}, false
 		}
+		if c.Split = w.IntN(3) == 0; c.Split {
+			c.Share, c.Limit = policy.Whole/3, "split "+c.Limit
+			w.split = append(w.split, c)
+		}
 		take.Claims = append(take.Claims, c)
 	}
 	return take
@@ -217,6 +224,26 @@ func (w *twins) repair() {
 		})
 	}
 	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+}
+
+// put moves the shares of recent claims, at versions that are often out of date, and takes under them.
+func (w *twins) put() {
+	if len(w.split) == 0 {
+		return
+	}
+	claim, version := pick(w, w.split[max(0, len(w.split)-3):]...), int64(w.step/20)+w.Int64N(3)
+	share := func() policy.Share {
+		return pick(w, 0, policy.Whole/3, policy.Share(w.Int64N(int64(policy.Whole))), policy.Whole)
+	}
+	if w.IntN(12) == 0 {
+		w.both(version, func(s store) (any, error) { return nil, s.Restored(w.Context(), version) })
+	}
+	for range 2 {
+		puts := []counter.Put{{Claim: claim, Version: version, Share: share(), Opening: w.IntN(4) == 0, Lowest: share(), Fresh: w.Int64N(9)}}
+		w.both(puts, func(s store) (any, error) { return s.Put(w.Context(), puts, w.now) })
+		take := counter.Take{Claims: []counter.Claim{claim}, Slot: w.Uint64()}
+		w.both(take, func(s store) (any, error) { return s.Take(w.Context(), take) })
+	}
 }
 
 func (w *twins) due() {

@@ -73,7 +73,9 @@ func (s *State) result(c *Claim) Result {
 	if s.TruedUp <= c.OwedAt {
 		r.Used += c.Owed
 	}
-	r.Cap = c.Terms.Cap(r.Granted, r.Repaid)
+	if r.Cap = c.Terms.Cap(r.Granted, r.Repaid); c.Split {
+		r.Cap = c.Share.Of(r.Cap)
+	}
 	return r
 }
 

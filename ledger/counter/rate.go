@@ -140,7 +140,7 @@ func (m marks) result(c *Claim, now policy.Instant) Result {
 // so the script computes only what it needs to decide.
 func (r *Result) finish(c *Claim, m marks, fits bool, taken int64, o *Outcome) {
 	r.Fits, r.Taken, r.Remaining = fits, taken, max(0, r.Cap-r.Used)
-	r.Expires = o.Now.Add(GrantLife)
+	r.Expires, r.Share = o.Now.Add(GrantLife), c.Share
 	if o.Repeat {
 		r.Epoch = 0
 	}

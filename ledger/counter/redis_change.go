@@ -60,7 +60,10 @@ func (ch *Change) describe(units int64) string {
 		id = name(ch.Slot)
 	}
 	text := append(append(appendNumbers([]byte{kindLetters[ch.Claim.Kind]}, units), ' '), id...)
-	return string(appendNumbers(text, int64(ch.At), ch.Claim.Max, int64(ch.Claim.period())))
+	if text = appendNumbers(text, int64(ch.At), ch.Claim.Max, int64(ch.Claim.period())); ch.Claim.Split {
+		text = appendNumbers(text, int64(ch.Claim.Share))
+	}
+	return string(text)
 }
 
 func (r *Redis) registryCall(args ...string) *call {

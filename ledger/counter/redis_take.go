@@ -122,6 +122,9 @@ func (t *Take) describe(c *Claim) string {
 	case Slots:
 		text = append(append(appendNumbers(text, c.Max, int64(c.period()), c.Max), ' '), name(t.Slot)...)
 	}
+	if c.Split {
+		text = strconv.AppendInt(append(text, '@'), int64(c.Share), 10)
+	}
 	return string(text)
 }
 
@@ -161,12 +164,16 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 		c, result := &take.Claims[i], &o.Results[i]
 		code := next[int64](reply)
 		var held marks
+		if o.Unproven && (c.Kind == Quota || c.Split) {
+			next[string](reply)
+			result.Fits, result.Unproven = true, true
+			continue
+		}
+		if c.Split {
+			c = reply.share(c)
+		}
 		if c.Kind == Quota {
 			s := reply.state(c.AccountWindow)
-			if o.Unproven {
-				result.Fits, result.Unproven = true, true
-				continue
-			}
 			*result = s.result(c)
 		} else {
 			var space [1]mark

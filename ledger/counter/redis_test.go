@@ -221,9 +221,9 @@ func TestOpenNamesTheServerButNeverThePassword(t *testing.T) {
 	server := storetest.Redis(t)
 	server.Stop()
 	for url, message := range map[string]string{
-		"redis://:hunter2@" + server.Addr:                          "cannot reach redis at " + server.Addr,
-		"redis+cluster://:hunter2@" + server.Addr:                  "cannot reach redis at " + server.Addr,
-		"redis+sentinel://:hunter2@" + server.Addr + "/main":       "cannot reach redis at " + server.Addr,
+		"redis://:hunter2@" + server.Addr:                          "cannot reach Redis at " + server.Addr,
+		"redis+cluster://:hunter2@" + server.Addr:                  "cannot reach Redis at " + server.Addr,
+		"redis+sentinel://:hunter2@" + server.Addr + "/main":       "cannot reach Redis at " + server.Addr,
 		"redis+sentinel://:hunter2@" + server.Addr:                 "is not valid",
 		"redis://:hunter2@" + server.Addr + "," + server.Addr:      "is not valid",
 		"redis://:hunter2/x@" + server.Addr:                        "is not valid",

@@ -24,7 +24,7 @@ type script struct {
 }
 
 type scripts struct {
-	take, change, repair, due, marker, registry *script
+	take, change, repair, due, marker, registry, put, lead *script
 }
 
 // newScripts joins the Lua files, and fills in the numbers that Go defines. Tests edit the result.
@@ -32,6 +32,8 @@ func newScripts(edit ...string) scripts {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	fill := strings.NewReplacer(append(edit,
 		"$UNBOUNDED", number(policy.Unbounded),
+		"$WHOLE", number(int64(policy.Whole)),
+		"$RETURNED_FOR", number(returnedFor.Microseconds()),
 		"$MAX_QUEUE", number(maxQueue),
 		"$LINGER", number(Linger.Microseconds()),
 		"$KEY_LIFE", number(KeyLife.Microseconds()),
@@ -55,8 +57,8 @@ func newScripts(edit ...string) scripts {
 		return &script{source: source, digest: redis.NewScript(source).Hash()}
 	}
 	return scripts{
-		take: join("quota", "rate", "take"), change: join("quota", "rate", "change"), repair: join("quota", "repair"),
-		due: join("due"), marker: join("marker"), registry: join("registry"),
+		take: join("quota", "rate", "share", "take"), change: join("quota", "rate", "share", "change"), repair: join("quota", "repair"),
+		due: join("due"), marker: join("marker"), registry: join("registry"), put: join("quota", "rate", "share", "put"), lead: join("lead"),
 	}
 }
 

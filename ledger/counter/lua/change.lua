@@ -2,7 +2,7 @@
 --
 -- KEYS: a ticket's key, or for a give back any key of the bucket; then a key for each change.
 -- ARGV: when the ticket expires, or "" for a give back; then for each change
---       "KIND units epoch-or-slot at limit period".
+--       "KIND units epoch-or-slot at limit period", and the opening share if it is split.
 -- Reply: 0 if the ticket was settled before, or 1.
 
 if ARGV[1] ~= '' and not call('SET', KEYS[1], '', 'NX', 'PXAT', millis(max(tonumber(ARGV[1]), now) + $LINGER)) then
@@ -11,7 +11,7 @@ end
 
 for i = 2, #KEYS do
   local key = KEYS[i]
-  local kind, units, name, at, limit, period = match(ARGV[i], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  local kind, units, name, at, limit, period, opening = match(ARGV[i], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+) ?(%S*)')
   units = tonumber(units)
   if kind == 's' then
     call('ZREM', key, name)
@@ -25,6 +25,9 @@ for i = 2, #KEYS do
   else
     local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}
     at = tonumber(at)
+    if opening ~= '' then
+      c.limit = unitsOf(shareOf(key, tonumber(opening)), c.limit)
+    end
     if units > 0 or units < 0 and counts(c, at) then
       local marks, used = aged(c, call('GET', key))
       changeRate(key, c, marks, used, units, at)

@@ -1,6 +1,6 @@
 -- A quota counter is one string: STAGEsince live base granted repaid truedUp version epoch.
 -- Repaid is "?" until it is known; truedUp and epoch are in base 36, to be short. Takes rewrite only
--- the first two fields and copy the rest, so a field, such as a region's share, can be added at the end.
+-- the first two fields and copy the rest, so a field can be added at the end.
 
 -- queueOf returns the start of a key's bucket, and the key's name in the bucket's queues.
 local function queueOf(key)

@@ -3,9 +3,9 @@
 --
 -- KEYS, for each take: the bucket's marker, the idempotency key if any, and a key for each claim.
 -- ARGV: an epoch for new counters; then for each take 4 × claims + 2 × keyed + look, the memo if
---       keyed, and a description of each claim.
+--       keyed, and a description of each claim, which ends in "@opening-share" if it is split.
 -- Reply: now; then for each take its status, the memo if it is a repeat, and for each claim
---        2 × taken + fits, and the account's string.
+--        2 × taken + fits, and the account's string, after its share if it is split.
 
 local values = {}
 do
@@ -18,7 +18,7 @@ end
 -- Tenants on one plan send the same descriptions, so each is parsed once.
 local described = {}
 local function describe(text)
-  local kind, mode, need, wish, limit, a, b, rest = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) (%S+) ?(.*)')
+  local kind, mode, need, wish, limit, a, b, rest, opening = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) ([^ @]+) ?([^@]*)@?(.*)')
   local c
   if kind == 'q' then
     local expiry, owed, owedAt = match(rest, '^(%S+) ?(%S*) ?(%S*)')
@@ -30,6 +30,9 @@ local function describe(text)
   else
     c = {kind = kind, mode = mode, need = tonumber(need), wish = tonumber(wish), limit = tonumber(limit),
       period = tonumber(a), cap = tonumber(b), slot = rest}
+  end
+  if opening ~= '' then
+    c.opening = tonumber(opening)
   end
   described[text] = c
   return c
@@ -71,6 +74,9 @@ while a < #ARGV do
   for i = 1, count do
     local c = described[ARGV[a + i]] or describe(ARGV[a + i])
     local text, room = values[KEYS[k + i]], nil
+    if c.opening then
+      id, c = id or server(), under(c, (shareOf(KEYS[k + i], c.opening)))
+    end
     if c.kind == 'q' then
       id = id or server()
       if marker == id then
@@ -78,7 +84,8 @@ while a < #ARGV do
           match(text or ('i0 0 0 0 ? 0 0 ' .. ARGV[1]), '^(.)(%d+) (%S+)( (%S+) (%S+) (%S+) (%S+).*)')
         live = tonumber(live)
         local used = max(0, live + base)
-        room = min($UNBOUNDED, max(0, c.limit + granted - (repaid == '?' and c.assumed or repaid)) + c.beyond) - used
+        room = min($UNBOUNDED, max(0, c.limit + granted - (repaid == '?' and c.assumed or repaid)) + c.beyond)
+        room = (c.share and unitsOf(c.share, room) or room) - used
         if c.owed and tonumber(truedUp, 36) <= c.owedAt then
           room = room - c.owed
         end
@@ -86,6 +93,8 @@ while a < #ARGV do
       else
         unproven = true
       end
+    elseif c.share and marker ~= id then
+      unproven, states[i] = true, nil
     else
       if c.kind == 's' then
         states[i], useds[i] = held(KEYS[k + i])
@@ -147,6 +156,9 @@ while a < #ARGV do
           create(key, text, c.expiry)
         end
       end
+    end
+    if c.share then
+      text = format('%d %s', c.share, text or '')
     end
     reply[r + 1], reply[r + 2], r = 2 * units + (fits and 1 or 0), text or '', r + 2
   end

@@ -84,6 +84,7 @@ type Operation struct {
 	//	*Operation_Repair
 	//	*Operation_Abandonment
 	//	*Operation_Proof
+	//	*Operation_Retirement
 	Body          isOperation_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -181,6 +182,15 @@ func (x *Operation) GetProof() *Proof {
 	return nil
 }
 
+func (x *Operation) GetRetirement() *Retirement {
+	if x != nil {
+		if x, ok := x.Body.(*Operation_Retirement); ok {
+			return x.Retirement
+		}
+	}
+	return nil
+}
+
 type isOperation_Body interface {
 	isOperation_Body()
 }
@@ -197,11 +207,17 @@ type Operation_Proof struct {
 	Proof *Proof `protobuf:"bytes,7,opt,name=proof,proto3,oneof"`
 }
 
+type Operation_Retirement struct {
+	Retirement *Retirement `protobuf:"bytes,20,opt,name=retirement,proto3,oneof"`
+}
+
 func (*Operation_Repair) isOperation_Body() {}
 
 func (*Operation_Abandonment) isOperation_Body() {}
 
 func (*Operation_Proof) isOperation_Body() {}
+
+func (*Operation_Retirement) isOperation_Body() {}
 
 // Repair is a raise or a true up that changed what a Redis counter holds as used.
 type Repair struct {
@@ -426,6 +442,59 @@ func (x *Abandonment) GetHighestSeq() uint64 {
 	return 0
 }
 
+// Retirement gives up on the operation's region: its watermark holds nothing back, and its shares go to the others.
+type Retirement struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Actor         string                 `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retirement) Reset() {
+	*x = Retirement{}
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retirement) ProtoMessage() {}
+
+func (x *Retirement) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
+func (*Retirement) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Retirement) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Retirement) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Proof says that a Redis that had restarted, failed over or been flushed agrees with the ledger again.
 type Proof struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -439,7 +508,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +520,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +533,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Proof) GetToken() string {
@@ -499,7 +568,7 @@ var File_quotaledger_ledger_v1_operation_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xa3\x02\n" +
+	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xe8\x02\n" +
 	"\tOperation\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x17\n" +
@@ -507,7 +576,10 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x127\n" +
 	"\x06repair\x18\x05 \x01(\v2\x1d.quotaledger.ledger.v1.RepairH\x00R\x06repair\x12F\n" +
 	"\vabandonment\x18\x06 \x01(\v2\".quotaledger.ledger.v1.AbandonmentH\x00R\vabandonment\x124\n" +
-	"\x05proof\x18\a \x01(\v2\x1c.quotaledger.ledger.v1.ProofH\x00R\x05proofB\x06\n" +
+	"\x05proof\x18\a \x01(\v2\x1c.quotaledger.ledger.v1.ProofH\x00R\x05proof\x12C\n" +
+	"\n" +
+	"retirement\x18\x14 \x01(\v2!.quotaledger.ledger.v1.RetirementH\x00R\n" +
+	"retirementB\x06\n" +
 	"\x04body\"\xfa\x02\n" +
 	"\x06Repair\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.quotaledger.ledger.v1.RepairKindR\x04kind\x12\x16\n" +
@@ -533,7 +605,11 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vhighest_seq\x18\x06 \x01(\x04R\n" +
-	"highestSeq\"r\n" +
+	"highestSeq\":\n" +
+	"\n" +
+	"Retirement\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"r\n" +
 	"\x05Proof\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
 	"\n" +
@@ -559,24 +635,26 @@ func file_quotaledger_ledger_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_quotaledger_ledger_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_quotaledger_ledger_v1_operation_proto_goTypes = []any{
 	(RepairKind)(0),     // 0: quotaledger.ledger.v1.RepairKind
 	(*Operation)(nil),   // 1: quotaledger.ledger.v1.Operation
 	(*Repair)(nil),      // 2: quotaledger.ledger.v1.Repair
 	(*Abandonment)(nil), // 3: quotaledger.ledger.v1.Abandonment
-	(*Proof)(nil),       // 4: quotaledger.ledger.v1.Proof
+	(*Retirement)(nil),  // 4: quotaledger.ledger.v1.Retirement
+	(*Proof)(nil),       // 5: quotaledger.ledger.v1.Proof
 }
 var file_quotaledger_ledger_v1_operation_proto_depIdxs = []int32{
 	2, // 0: quotaledger.ledger.v1.Operation.repair:type_name -> quotaledger.ledger.v1.Repair
 	3, // 1: quotaledger.ledger.v1.Operation.abandonment:type_name -> quotaledger.ledger.v1.Abandonment
-	4, // 2: quotaledger.ledger.v1.Operation.proof:type_name -> quotaledger.ledger.v1.Proof
-	0, // 3: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 2: quotaledger.ledger.v1.Operation.proof:type_name -> quotaledger.ledger.v1.Proof
+	4, // 3: quotaledger.ledger.v1.Operation.retirement:type_name -> quotaledger.ledger.v1.Retirement
+	0, // 4: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_operation_proto_init() }
@@ -588,6 +666,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 		(*Operation_Repair)(nil),
 		(*Operation_Abandonment)(nil),
 		(*Operation_Proof)(nil),
+		(*Operation_Retirement)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -595,7 +674,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_operation_proto_rawDesc), len(file_quotaledger_ledger_v1_operation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

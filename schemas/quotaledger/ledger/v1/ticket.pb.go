@@ -156,7 +156,11 @@ type Reservation struct {
 	PeriodUs int64 `protobuf:"varint,6,opt,name=period_us,json=periodUs,proto3" json:"period_us,omitempty"`
 	Burst    int64 `protobuf:"varint,7,opt,name=burst,proto3" json:"burst,omitempty"`
 	// How many of the account's units each unit of a meter is.
-	Weights       []*Amount `protobuf:"bytes,8,rep,name=weights,proto3" json:"weights,omitempty"`
+	Weights []*Amount `protobuf:"bytes,8,rep,name=weights,proto3" json:"weights,omitempty"`
+	// The region whose Redis must be told of the settlement, where the policy has regions.
+	Region string `protobuf:"bytes,9,opt,name=region,proto3" json:"region,omitempty"`
+	// Set for a limit that is split among regions: that region's opening share.
+	Share         *int64 `protobuf:"varint,10,opt,name=share,proto3,oneof" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -247,6 +251,20 @@ func (x *Reservation) GetWeights() []*Amount {
 	return nil
 }
 
+func (x *Reservation) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Reservation) GetShare() int64 {
+	if x != nil && x.Share != nil {
+		return *x.Share
+	}
+	return 0
+}
+
 var File_quotaledger_ledger_v1_ticket_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
@@ -264,7 +282,7 @@ const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	" \x01(\tR\x05scope\x12\x12\n" +
 	"\x04slot\x18\a \x01(\x06R\x04slot\x129\n" +
 	"\bestimate\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\bestimate\x12F\n" +
-	"\freservations\x18\t \x03(\v2\".quotaledger.ledger.v1.ReservationR\freservations\"\xaf\x02\n" +
+	"\freservations\x18\t \x03(\v2\".quotaledger.ledger.v1.ReservationR\freservations\"\xec\x02\n" +
 	"\vReservation\x125\n" +
 	"\x06charge\x18\x01 \x01(\v2\x1d.quotaledger.ledger.v1.ChargeR\x06charge\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12<\n" +
@@ -273,7 +291,11 @@ const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\x03max\x18\x05 \x01(\x03R\x03max\x12\x1b\n" +
 	"\tperiod_us\x18\x06 \x01(\x03R\bperiodUs\x12\x14\n" +
 	"\x05burst\x18\a \x01(\x03R\x05burst\x127\n" +
-	"\aweights\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\aweightsB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"
+	"\aweights\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\aweights\x12\x16\n" +
+	"\x06region\x18\t \x01(\tR\x06region\x12\x19\n" +
+	"\x05share\x18\n" +
+	" \x01(\x03H\x00R\x05share\x88\x01\x01B\b\n" +
+	"\x06_shareB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"
 
 var (
 	file_quotaledger_ledger_v1_ticket_proto_rawDescOnce sync.Once
@@ -314,6 +336,7 @@ func file_quotaledger_ledger_v1_ticket_proto_init() {
 		return
 	}
 	file_quotaledger_ledger_v1_entry_proto_init()
+	file_quotaledger_ledger_v1_ticket_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
