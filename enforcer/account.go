@@ -53,10 +53,12 @@ type shape struct {
 	terms      policy.Terms
 	max, burst int64
 	period     time.Duration
+	split      bool
+	opening    policy.Share
 }
 
 func shapeOf(cl *counter.Claim) shape {
-	return shape{terms: cl.Terms, max: cl.Max, burst: cl.Burst, period: cl.Period}
+	return shape{terms: cl.Terms, max: cl.Max, burst: cl.Burst, period: cl.Period, split: cl.Split, opening: cl.Share}
 }
 
 // view is the counter as Redis last described it.
@@ -64,6 +66,8 @@ type view struct {
 	at, reset       policy.Instant
 	cap, used       int64
 	granted, repaid int64
+	// share is what a split account was last counted against. It is set, like cap, whenever the shape changes.
+	share policy.Share
 	// freed is the part of used that has left the lease unspent since.
 	freed int64
 	// alone is the part of used that this enforcer admitted without Redis.
@@ -137,6 +141,7 @@ func (a *account) reshape(cl *claim) {
 		return
 	}
 	a.endLease()
+	wasSplit := a.shape.split
 	a.shape, a.denial, a.view.outdated = s, denial{}, true
 	switch cl.Kind {
 	case counter.Quota:
@@ -145,6 +150,12 @@ func (a *account) reshape(cl *claim) {
 		a.view.cap = cl.Burst
 	default:
 		a.view.cap = cl.Max
+	}
+	if cl.Split {
+		if a.view.at == 0 || !wasSplit {
+			a.view.share = cl.Share
+		}
+		a.view.cap = a.view.share.Of(a.view.cap)
 	}
 }
 
@@ -172,7 +183,7 @@ func (a *account) observe(r *counter.Result, at policy.Instant, alone int64) {
 	if at < a.view.at && a.view.at.Sub(at) < counter.GrantLife {
 		return
 	}
-	a.view = view{at: at, reset: r.Reset, cap: r.Cap, used: r.Used, granted: r.Granted, repaid: r.Repaid, alone: alone}
+	a.view = view{at: at, reset: r.Reset, cap: r.Cap, used: r.Used, granted: r.Granted, repaid: r.Repaid, share: r.Share, alone: alone}
 	for i := range a.spare {
 		a.view.freed += a.spare[i].Units
 	}
@@ -204,7 +215,7 @@ func (a *account) takeBack(cl *counter.Claim, g grant, leasable bool, slot uint6
 	if leasable && a.shape == shapeOf(cl) {
 		a.keep(g)
 	} else {
-		a.discard(a.claimOf(cl.Max, cl.Burst, cl.Period), g, slot)
+		a.discard(a.claimOf(shapeOf(cl)), g, slot)
 	}
 }
 
@@ -222,10 +233,10 @@ func (a *account) discard(under counter.Claim, g grant, slot uint64) {
 	a.shard.hold(a)
 }
 
-func (a *account) claim() counter.Claim { return a.claimOf(a.shape.max, a.shape.burst, a.shape.period) }
+func (a *account) claim() counter.Claim { return a.claimOf(a.shape) }
 
-func (a *account) claimOf(most, burst int64, period time.Duration) counter.Claim {
-	return counter.Claim{Kind: a.key.kind, AccountWindow: a.key.AccountWindow, Max: most, Burst: burst, Period: period}
+func (a *account) claimOf(s shape) counter.Claim {
+	return counter.Claim{Kind: a.key.kind, AccountWindow: a.key.AccountWindow, Max: s.max, Burst: s.burst, Period: s.period, Split: s.split, Share: s.opening}
 }
 
 // refunded drops a cached denial, after units went back to the counter.

@@ -137,6 +137,8 @@ func (c *call) release(ctx context.Context) {
 			c.undoRefund(ctx, cl, g)
 		case c.repeat && cl.Kind == counter.Slots:
 			// The slot is the same one that the first check holds.
+		case cl.home != nil:
+			c.returnHome(ctx, cl, g)
 		default:
 			a := cl.account
 			a.shard.mu.Lock()
@@ -172,10 +174,11 @@ func (c *call) undoInMemory(ctx context.Context, memory *counter.Memory, cl *cla
 }
 
 func (c *call) undoRefund(ctx context.Context, cl *claim, g grant) {
-	e, take := c.enforcer, recharge(cl, g)
-	e.redis.calls.Add(1)
-	_ = e.redis.call(ctx, &patience{}, func(ctx context.Context) error { // If it fails, a true up does it.
-		_, err := e.config.Counters.Take(ctx, take)
+	take := recharge(cl, g)
+	way, counters := c.enforcer.wayTo(cl.home)
+	way.calls.Add(1)
+	_ = way.call(ctx, &patience{}, func(ctx context.Context) error { // If it fails, a true up does it.
+		_, err := counters.Take(ctx, take)
 		return err
 	}, nil)
 }

@@ -37,6 +37,9 @@ type claim struct {
 	gate            bool
 	leasable, local bool
 	account         *account
+	// home is set if another region counts the account, and pinned if its scope is home at all.
+	home   *home
+	pinned bool
 
 	source ledgerv1.CounterSource
 	grant  grant
@@ -136,6 +139,9 @@ func (c *call) claim(part int, a *policy.Applied) {
 	}
 	cl.gate = cl.Need == 0 && (p.Look || o.Reserve) && !o.Happened
 	cl.leasable = !limit.Exact && !cl.local && cl.Kind != counter.Slots && cl.Need >= 0 && o.IdempotencyKey == ""
+	if m := c.matches[part]; len(m.Regions) > 0 && c.enforcer.config.Region != "" {
+		c.place(cl, m)
+	}
 	if part > 0 {
 		c.mergeLastClaim()
 	}

@@ -26,7 +26,10 @@ func (c *call) conclude(ctx context.Context, seq uint64, err error) {
 		c.refuseUnrecorded(ctx, seq, err)
 	}
 	for i := range c.claims {
-		a.Limits = append(a.Limits, c.claims[i].status(c.now))
+		cl := &c.claims[i]
+		if a.Limits = append(a.Limits, cl.status(c.now)); cl.Split {
+			c.noteDemand(cl)
+		}
 	}
 	if c.denied != nil && err == nil {
 		a.Detail, a.RetryAfter = c.denied.refusal, c.denied.status(c.now).Reset

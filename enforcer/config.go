@@ -22,6 +22,12 @@ type Config struct {
 	History  *policy.History
 	Journal  Journal
 	Counters counter.Counters
+	// Region is this enforcer's, and Peers holds the Redis of each other one. With no Region, the
+	// policy's regions are ignored, and every limit is counted whole in Counters.
+	Region string
+	Peers  map[string]counter.Counters
+	// Report tells the rebalancer of the demand on split limits. It is required with a Region.
+	Report func(context.Context, []counter.Demand) error
 	// Dir is the folder for what must outlive the process in an outage. Disk takes its place if set.
 	Dir  string
 	Disk Disk
@@ -36,6 +42,9 @@ type Config struct {
 	// RedisWait is the longest that a check waits for Redis. The default is 250 ms. A shorter wait
 	// answers sooner in an outage, and takes a busy machine for one more often.
 	RedisWait time.Duration
+	// HomeWait is RedisWait for the Redis of another region. The default is 750 ms. A grant lives for
+	// a second, so a longer wait gains nothing.
+	HomeWait time.Duration
 	// TicketLife is how long a reservation can be settled. The default is an hour. Redis remembers
 	// each settled ticket for that long.
 	TicketLife time.Duration
@@ -82,6 +91,10 @@ func (c Config) withDefaults() (Config, error) {
 	if c.History == nil || c.Journal == nil || c.Counters == nil || c.Dir == "" && c.Disk == nil {
 		return c, errors.New("an enforcer needs a History, a Journal, Counters, and a Dir or a Disk")
 	}
+	if c.Region != "" && c.Report == nil {
+		return c, errors.New("an enforcer with a Region needs a Report")
+	}
+	c.HomeWait = cmp.Or(c.HomeWait, 750*time.Millisecond)
 	c.Enforcers = max(1, c.Enforcers)
 	c.RedisWait = cmp.Or(c.RedisWait, 250*time.Millisecond)
 	c.TicketLife = cmp.Or(c.TicketLife, time.Hour)

@@ -28,6 +28,7 @@ func (c *call) decideAlone(ctx context.Context, cl *claim) {
 		risk = min(policy.High, risk+1)
 	}
 	mayDeny := cl.Mode == counter.Enforce || cl.Mode == counter.Either
+	part := c.partAlone(cl)
 	switch {
 	case cl.Need < 0:
 		c.refundAlone(cl)
@@ -41,24 +42,33 @@ func (c *call) decideAlone(ctx context.Context, cl *claim) {
 	case mayDeny && age > allowance.Life(risk):
 		c.refuse(cl, fmt.Sprintf("its allowance expired after %s", allowance.Life(risk)))
 	case cl.Kind == counter.Quota:
-		c.spendQuotaAlone(cl, risk)
+		c.spendQuotaAlone(cl, part, risk)
 	default:
-		c.spendShareAlone(ctx, cl, risk)
+		c.spendShareAlone(ctx, cl, part, risk)
 	}
 }
 
 func (c *call) refuse(cl *claim, why string) {
 	cl.over, cl.retryAfter = true, max(cl.retryAfter, outageRetry)
-	cl.refusal = fmt.Sprintf("limit %q has %v, and %s", cl.Limit, cmp.Or(c.away, errUnproven), why)
+	cause := cmp.Or(c.away, errUnproven)
+	if cl.home != nil {
+		cause = cl.home.away
+	}
+	cl.refusal = fmt.Sprintf("limit %q has %v, and %s", cl.Limit, cause, why)
 }
 
-func (c *call) spendQuotaAlone(cl *claim, risk policy.Risk) {
+func (c *call) spendQuotaAlone(cl *claim, part policy.Share, risk policy.Risk) {
 	a, force := cl.account, cl.Mode == counter.Force
 	a.shard.mu.Lock()
 	seen := a.seen()
 	a.shard.mu.Unlock()
+	regions := 1
+	if cl.pinned {
+		regions = len(c.principal().Regions)
+	}
 	left, fits, err := c.enforcer.book.Spend(allowance.Request{
-		Account: cl.AccountWindow, Terms: cl.Terms, Seen: seen, Risk: risk, Units: cl.Need, Force: force, Until: cl.grant.expires,
+		Account: cl.AccountWindow, Terms: cl.Terms, Seen: seen, Elsewhere: policy.Whole - part, Regions: regions,
+		Risk: risk, Units: cl.Need, Force: force, Until: cl.grant.expires,
 	})
 	cl.remaining = left
 	switch {
@@ -72,9 +82,13 @@ func (c *call) spendQuotaAlone(cl *claim, risk policy.Risk) {
 }
 
 // spendShareAlone counts a rate or a concurrency in memory, with its numbers divided.
-func (c *call) spendShareAlone(ctx context.Context, cl *claim, risk policy.Risk) {
+func (c *call) spendShareAlone(ctx context.Context, cl *claim, part policy.Share, risk policy.Risk) {
 	e, a := c.enforcer, cl.account
 	enforcers := e.book.Enforcers()
+	if part < policy.Whole {
+		cl.Max, cl.Burst = allowance.Part(cl.Max, part), allowance.Part(cl.Burst, part)
+	}
+	cl.Split = false
 	cl.Max, cl.Burst = allowance.Share(cl.Max, enforcers, risk), allowance.Share(cl.Burst, enforcers, risk)
 	take := counter.Take{Claims: []counter.Claim{cl.Claim}, Slot: c.slot}
 

@@ -31,6 +31,8 @@ type Enforcer struct {
 
 	accounts *accountTable
 	redis    *link
+	homes    map[string]*home
+	asks     asks
 	// local counts the limits whose scope is this enforcer, and fallback its share of rates and slots in an outage.
 	local, fallback *counter.Memory
 	book            *allowance.Book
@@ -61,6 +63,7 @@ func New(config Config) (*Enforcer, error) {
 		config: config, clock: config.Clock, stream: config.Journal.Stream(), born: config.Clock.elapsed(),
 		accounts: newAccountTable(config.AccountBytes),
 		redis:    &link{clock: config.Clock, wait: config.RedisWait, log: config.Logger},
+		homes:    newHomes(&config),
 		lines:    queue.New(maxWaiting),
 	}
 	e.local, e.fallback = counter.NewMemory(e.now, config.Random), counter.NewMemory(e.now, config.Random)
@@ -100,6 +103,9 @@ func (e *Enforcer) Ready() error {
 	if release == nil {
 		return errors.New("there is no policy: publish a release")
 	}
+	if err := e.checkRegion(release.Policy); err != nil {
+		return err
+	}
 	if err := e.config.Journal.Err(); err != nil {
 		return err
 	}
@@ -110,7 +116,7 @@ func (e *Enforcer) Ready() error {
 	case e.warm.Load():
 	case !e.redis.tried.Load():
 		return errors.New("the enforcer has not yet tried Redis")
-	case release.Policy.HasQuotas() && !e.redis.proven.Load() && e.clock.since(e.born) < proofWait:
+	case e.needsProof() && !e.redis.proven.Load() && e.clock.since(e.born) < proofWait:
 		return errors.New("waiting for a reconciler to prove Redis")
 	default:
 		e.warm.Store(true)
@@ -126,6 +132,9 @@ func (e *Enforcer) Close(ctx context.Context) error {
 	e.upkeep.Lock()
 	defer e.upkeep.Unlock()
 	e.redis.detached.Wait()
+	for _, h := range e.homes {
+		h.detached.Wait()
+	}
 	e.returnLeases(ctx, policy.Forever)
 	e.flushFolds(policy.Forever)
 	err := errors.Join(e.saveSeen(), e.config.Journal.Close(ctx, e.now()))

@@ -31,6 +31,9 @@ type stake struct {
 // launch makes a take of the stage's claims. It returns nil if there was no answer.
 func (c *call) launch(ctx context.Context, stage []*claim, take counter.Take) *flight {
 	e := c.enforcer
+	if len(stage) > 0 && stage[0].home != nil {
+		return c.forward(ctx, stage, take)
+	}
 	if stage = c.worthAsking(stage, take.Key != ""); len(stage) == 0 {
 		return nil
 	}
@@ -48,6 +51,9 @@ func (c *call) launch(ctx context.Context, stage []*claim, take counter.Take) *f
 	e.redis.calls.Add(1)
 	c.away = e.redis.call(ctx, &c.patience, func(ctx context.Context) (err error) {
 		f.outcome, err = e.config.Counters.Take(ctx, f.take)
+		if err == nil && f.outcome.Unproven {
+			e.redis.proven.Store(false)
+		}
 		f.land(e, err == nil)
 		return err
 	}, f.strand)
@@ -57,7 +63,7 @@ func (c *call) launch(ctx context.Context, stage []*claim, take counter.Take) *f
 	return f
 }
 
-// worthAsking leaves out the quotas that Redis has only just called unproven.
+// worthAsking leaves out the accounts that Redis has only just called unproven.
 func (c *call) worthAsking(stage []*claim, keyed bool) []*claim {
 	if keyed || c.enforcer.redis.proven.Load() {
 		return stage
@@ -96,9 +102,6 @@ func (f *flight) board(i int, cl *claim, e *Enforcer) {
 
 // land gives the accounts their leases and what Redis said of them.
 func (f *flight) land(e *Enforcer, answered bool) {
-	if answered && f.outcome.Unproven {
-		e.redis.proven.Store(false)
-	}
 	for i := range f.stakes {
 		a := f.stakes[i].account
 		a.shard.mu.Lock()

@@ -46,6 +46,7 @@ func (c *call) unsignedTicket(seq uint64) *ledgerv1.Ticket {
 			Charge: &charge.Charge, Kind: uint32(cl.Kind), Source: cl.source, TakenUs: int64(cl.grant.at),
 			Max: cl.Max, Burst: cl.Burst, PeriodUs: cl.Period.Microseconds(),
 		}
+		c.locate(cl, r)
 		if cl.Kind == counter.Slots {
 			life = max(life, cl.Period)
 		} else {
@@ -71,6 +72,7 @@ func changeOf(r *ledgerv1.Reservation, slot uint64, usage map[string]int64) coun
 		Claim: counter.Claim{
 			Kind: counter.Kind(r.GetKind()), AccountWindow: ledger.AccountWindowOf(r.GetCharge()),
 			Max: r.GetMax(), Burst: r.GetBurst(), Period: time.Duration(r.GetPeriodUs()) * time.Microsecond,
+			Split: r.Share != nil, Share: policy.Share(r.GetShare()),
 		},
 		Epoch: ledger.Epoch(r.GetCharge().GetEpoch()), At: policy.Instant(r.GetTakenUs()), Slot: slot,
 	}

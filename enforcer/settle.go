@@ -99,10 +99,10 @@ func newSettlement(t *ledgerv1.Ticket, decision string, usage map[string]int64) 
 // corrects the quotas and the slots expire.
 func (e *Enforcer) apply(ctx context.Context, s settlement) bool {
 	t := s.ticket
-	of := func(sources ...ledgerv1.CounterSource) counter.Settlement {
+	of := func(at *home, sources ...ledgerv1.CounterSource) counter.Settlement {
 		part := counter.Settlement{Ticket: s.id, Tenant: t.GetTenant(), Until: policy.Instant(t.GetExpiresUs())}
 		for i, r := range t.GetReservations() {
-			if slices.Contains(sources, r.GetSource()) && (s.changes[i].Units != 0 || s.changes[i].Claim.Kind == counter.Slots) {
+			if slices.Contains(sources, r.GetSource()) && e.homeNamed(r.GetRegion()) == at && (s.changes[i].Units != 0 || s.changes[i].Claim.Kind == counter.Slots) {
 				part.Changes = append(part.Changes, s.changes[i])
 			}
 		}
@@ -110,23 +110,27 @@ func (e *Enforcer) apply(ctx context.Context, s settlement) bool {
 	}
 	if t.GetStream() == e.stream {
 		// A Memory that is full keeps the estimate.
-		if part := of(fromLocal); len(part.Changes) > 0 {
+		if part := of(nil, fromLocal); len(part.Changes) > 0 {
 			_, _ = e.local.Settle(ctx, part)
 		}
-		if part := of(fromAllowance); len(part.Changes) > 0 {
+		if part := of(nil, fromAllowance); len(part.Changes) > 0 {
 			_, _ = e.fallback.Settle(ctx, part)
 		}
 	}
 	first := true
-	var p patience
-	if e.redis.admits(ctx, &p) == nil {
+	for _, at := range e.homesOf(t) {
+		var p patience
+		way, counters := e.wayTo(at)
+		if way.admits(ctx, &p) != nil {
+			continue
+		}
 		var fresh bool
-		e.redis.calls.Add(1)
-		err := e.redis.call(ctx, &p, func(ctx context.Context) (err error) {
-			fresh, err = e.config.Counters.Settle(ctx, of(fromCache, fromLease, fromRedis))
+		way.calls.Add(1)
+		err := way.call(ctx, &p, func(ctx context.Context) (err error) {
+			fresh, err = counters.Settle(ctx, of(at, fromCache, fromLease, fromRedis))
 			return err
 		}, nil)
-		first = err != nil || fresh
+		first = first && (err != nil || fresh)
 	}
 	for i := range s.changes {
 		e.freed(s.changes[i].Claim.Kind, s.changes[i].Claim.AccountWindow)

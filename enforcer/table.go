@@ -17,7 +17,7 @@ import (
 const (
 	shardCount = 64
 	// accountBytes is an account and its place in a map, without its names.
-	accountBytes = 660
+	accountBytes = 690
 	// idleLife is how long an unused rate or concurrency is kept. A quota is kept for its window,
 	// since what it last held bounds an outage.
 	idleLife = time.Minute

@@ -61,6 +61,8 @@ func (c *call) stages() [][]*claim {
 			return 0
 		case cl.gate && c.options.IdempotencyKey != "":
 			return 1
+		case cl.home != nil:
+			return 4 // Last, so that what is refused here takes nothing there.
 		case cl.Tenant == "":
 			return 2
 		}
@@ -76,7 +78,7 @@ func (c *call) stages() [][]*claim {
 	var stages [][]*claim
 	for len(open) > 0 {
 		n := 1
-		for n < len(open) && open[n].Tenant == open[0].Tenant && rank(open[n]) == rank(open[0]) {
+		for n < len(open) && open[n].Tenant == open[0].Tenant && open[n].home == open[0].home && rank(open[n]) == rank(open[0]) {
 			n++
 		}
 		stages, open = append(stages, open[:n:n]), open[n:]

@@ -58,7 +58,7 @@ func (e *Enforcer) Run(ctx context.Context) error {
 func (e *Enforcer) Tick(ctx context.Context) {
 	c, log := &e.chores, e.config.Logger
 	// A proof waits for the enforcers to register again, and checks wait for the proof.
-	if e.due(&c.renew, renewEvery) || !c.healthy || e.redis.breaker.isOpen() || !e.redis.proven.Load() && e.hasQuotas() {
+	if e.due(&c.renew, renewEvery) || !c.healthy || e.redis.breaker.isOpen() || !e.redis.proven.Load() && e.needsProof() {
 		healthy := e.renew(ctx)
 		if c.healthy && !healthy {
 			c.save = 0
@@ -70,6 +70,7 @@ func (e *Enforcer) Tick(ctx context.Context) {
 		e.heartbeat()
 	}
 	e.returnLeases(ctx, e.now())
+	e.reportDemand(ctx)
 	if e.due(&c.sweep, sweepEvery) {
 		e.accounts.sweep(e.now())
 		if err := e.book.Tidy(e.now()); err != nil {
@@ -94,9 +95,10 @@ func (e *Enforcer) due(next *int64, every time.Duration) bool {
 	return true
 }
 
-func (e *Enforcer) hasQuotas() bool {
+// needsProof reports whether any limit is counted only in a proven Redis: a quota, or a region's share.
+func (e *Enforcer) needsProof() bool {
 	release := e.config.History.At(e.now())
-	return release != nil && release.Policy.HasQuotas()
+	return release != nil && (release.Policy.HasQuotas() || e.config.Region != "" && len(release.Policy.Regions) > 0)
 }
 
 func (e *Enforcer) heartbeat() {
@@ -139,7 +141,7 @@ func (e *Enforcer) renew(ctx context.Context) bool {
 	e.redis.proven.Store(pulse.Proven)
 	switch {
 	case e.closed.Load():
-	case pulse.Proven || !e.hasQuotas():
+	case pulse.Proven || !e.needsProof():
 		e.book.Up(e.now(), pulse.Enforcers)
 		return true
 	default:

@@ -82,6 +82,9 @@ func (u *Usage) add(cl *claim, now policy.Instant, used, granted, repaid int64) 
 		Quota: cl.Terms.Quota, Cap: cl.Terms.Cap(granted, repaid), Used: used,
 		Split: cl.Terms.Split(used, policy.Split{}, granted, repaid),
 	}
+	if cl.Split {
+		q.Cap = cl.account.shareSeen().Of(q.Cap)
+	}
 	q.Remaining = max(0, q.Cap-used)
 	u.Quotas = append(u.Quotas, q)
 }

@@ -62,6 +62,10 @@ type Request struct {
 	Account ledger.AccountWindow
 	Terms   policy.Terms
 	Seen    Seen
+	// Elsewhere is the part of the cap that is other regions' to spend.
+	Elsewhere policy.Share
+	// Regions is how many regions' enforcers draw on what is left of it, if more than this one's.
+	Regions int
 	Risk    policy.Risk
 	// Units may be 0, which fits if any remain.
 	Units int64
@@ -84,7 +88,7 @@ func (b *Book) Spend(r Request) (left int64, fits bool, err error) {
 	}
 	// The share is of what the others left, and all that was ever spent in the window comes out of
 	// it, so seeing the counter again renews nothing.
-	left = max(0, Share(p.seen.Cap(r.Terms)-p.seen.Used, max(b.configured, b.outage.enforcers), r.Risk)-p.Spent)
+	left = max(0, Share(Part(p.seen.Cap(r.Terms), policy.Whole-r.Elsewhere)-p.seen.Used, max(b.configured, b.outage.enforcers)*max(1, r.Regions), r.Risk)-p.Spent)
 	fits = max(1, r.Units) <= left
 	if r.Units == 0 || !fits && !r.Force {
 		return left, fits, nil

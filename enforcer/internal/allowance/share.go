@@ -21,6 +21,14 @@ func Share(remaining int64, enforcers int, risk policy.Risk) int64 {
 	}
 }
 
+// Part is one region's part of a limit, rounded up as every allowance is.
+func Part(limit int64, share policy.Share) int64 {
+	if share == policy.Whole {
+		return limit
+	}
+	return limit - (policy.Whole - share).Of(limit)
+}
+
 // Life is how far into an outage a share may be spent.
 func Life(risk policy.Risk) time.Duration {
 	switch risk {
