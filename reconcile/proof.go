@@ -29,7 +29,7 @@ func (r *Reconciler) prove(ctx context.Context, p *pass) error {
 			r.config.Log.Info("Redis is new, restarted, failed over or flushed; quota checks are degraded until it agrees with the ledger", "region", r.config.Region)
 		}
 		// By then every old grant has expired, and the watermark knows of every stream again.
-		if p.watermark > m.Started.Add(max(counter.GrantLife, r.config.RegisterWait)) {
+		if p.proofMark > m.Started.Add(max(counter.GrantLife, r.config.RegisterWait)) {
 			ready[b] = m
 			if first.Token == "" || m.Started < first.Started {
 				first = m
@@ -47,6 +47,11 @@ func (r *Reconciler) prove(ctx context.Context, p *pass) error {
 		return nil
 	} else if err != nil {
 		return err
+	}
+	if r.config.RestoreShares != nil {
+		if err := r.config.RestoreShares(ctx); err != nil {
+			return err
+		}
 	}
 	buckets, err := r.config.Counters.FinishProof(ctx, &ready)
 	if buckets > 0 {

@@ -49,6 +49,12 @@ type Config struct {
 	// Publish writes operations to the log: kafka.Log.PublishOperations.
 	Publish func(ctx context.Context, operations ...*ledgerv1.Operation) error
 	Log     *slog.Logger
+	// RestoreShares gives a Redis that is under proof its shares back: share.Book.Restore.
+	RestoreShares func(context.Context) error
+	// Homes is nil for a single region.
+	Homes *Homes
+	// Lead, if set, lets Run stand by while another reconciler is at work: counter.Redis.Lead.
+	Lead func(ctx context.Context, job, who string, life time.Duration) (bool, error)
 
 	// Interval is the wait between passes, and so how soon degraded and imported usage reaches
 	// Redis. The default is 2 s.
@@ -73,6 +79,7 @@ const (
 // Reconciler repairs one region's counters. Only Stats may be called while Run or Pass runs.
 type Reconciler struct {
 	config Config
+	name   string
 	// cursor is how far the ledger's new tallies have been seen, and waiting is those of their
 	// accounts that are not raised yet.
 	cursor  clickhouse.Cursor
@@ -111,7 +118,7 @@ func New(config Config) *Reconciler {
 	if config.NewToken == nil {
 		config.NewToken = func() string { return rand.Text()[:16] }
 	}
-	return &Reconciler{config: config}
+	return &Reconciler{config: config, name: rand.Text()}
 }
 
 // Stats returns the counts so far.
@@ -128,7 +135,11 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	failing := false
 	for {
 		bounded, cancel := context.WithTimeout(ctx, longestPass)
-		err := r.Pass(bounded)
+		step := r.standBy
+		if r.leads(bounded, failing) {
+			step = r.Pass
+		}
+		err := step(bounded)
 		cancel()
 		switch {
 		case ctx.Err() != nil:
@@ -155,7 +166,9 @@ func (r *Reconciler) Run(ctx context.Context) error {
 // pass is what one pass read first. Every total is read after its watermark.
 type pass struct {
 	now, watermark policy.Instant
-	markers        *counter.Markers
+	// proofMark is the watermark that a proof goes by.
+	proofMark policy.Instant
+	markers   *counter.Markers
 }
 
 // Pass takes every step that is due: it proves, trues up, seals and raises. It never waits.
@@ -178,6 +191,9 @@ func (r *Reconciler) repairAll(ctx context.Context) error {
 		return err
 	}
 	if p.watermark, err = r.config.Ledger.Watermark(ctx, r.config.Region); err != nil {
+		return err
+	}
+	if err := r.config.Homes.holdBack(ctx, &p); err != nil {
 		return err
 	}
 	if err := r.prove(ctx, &p); err != nil {

@@ -151,7 +151,7 @@ func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind,
 			wanted[i].Epoch = s.Epoch
 		}
 	}
-	totals, err := r.config.Ledger.Totals(ctx, r.config.Region, wanted)
+	totals, err := r.config.Homes.Totals(ctx, r.config.Ledger, r.config.Region, wanted, p.now)
 	if err != nil {
 		return nil, err
 	}

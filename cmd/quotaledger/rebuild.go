@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,15 +22,22 @@ no watermark, so nothing is repaired or closed from it, until a recorder is poin
 		Args:    cobra.NoArgs,
 		RunE: s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
 			ctx := cmd.Context()
-			recorder, err := stores.Recorder(ctx)
+			main, err := stores.Recorder(ctx)
+			if err != nil {
+				return err
+			}
+			regional, _, err := stores.RegionalRecorders(ctx)
 			if err != nil {
 				return err
 			}
 			progress := rebuildProgress{out: cmd.ErrOrStderr(), began: time.Now()}
-			if err := recorder.CatchUp(ctx, progress.report); ctx.Err() != nil {
-				return fmt.Errorf("stopped with %d records left; run it again to resume", progress.left)
-			} else if err != nil {
-				return err
+			for _, recorder := range slices.Insert(regional, 0, main) {
+				progress.earlier = progress.total
+				if err := recorder.CatchUp(ctx, progress.report); ctx.Err() != nil {
+					return fmt.Errorf("stopped with %d records left; run it again to resume", progress.left)
+				} else if err != nil {
+					return err
+				}
 			}
 			store, err := stores.ClickHouse(ctx)
 			if err != nil {
@@ -49,7 +57,12 @@ no watermark, so nothing is repaired or closed from it, until a recorder is poin
 				gaps += len(stream.OpenGaps())
 			}
 			// A stream that has expired whole leaves no gap.
-			expired, checkpointed, err := recorder.Offsets().Expired(ctx)
+			expired, checkpointed, err := main.Offsets().Expired(ctx)
+			for i := 0; i < len(regional) && err == nil; i++ {
+				var more int64
+				more, _, err = regional[i].Offsets().Expired(ctx)
+				expired += more
+			}
 			switch {
 			case err != nil:
 				return err
@@ -70,11 +83,12 @@ no watermark, so nothing is repaired or closed from it, until a recorder is poin
 type rebuildProgress struct {
 	out            io.Writer
 	began, printed time.Time
-	total, left    int64
+	// earlier is the records of the clusters that are done.
+	earlier, total, left int64
 }
 
 func (p *rebuildProgress) report(left int64) {
-	p.total, p.left = max(p.total, left), left
+	p.total, p.left = max(p.total, p.earlier+left), left
 	if p.total == 0 || left > 0 && time.Since(p.printed) < 2*time.Second {
 		return
 	}

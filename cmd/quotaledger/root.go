@@ -52,6 +52,7 @@ func newRoot() *cobra.Command {
 		newStatusCommand(s),
 		newVerifyCommand(s),
 		newStreamsCommand(s),
+		newRegionsCommand(s),
 		newExplainCommand(s),
 		newOutagesCommand(s),
 		newRebuildCommand(s),

@@ -39,8 +39,12 @@ give their digest. It exits 1 if it finds a difference. It writes nothing, and m
 		if err != nil {
 			return err
 		}
+		homes, err := stores.Homes(cmd.Context())
+		if err != nil {
+			return err
+		}
 		report, err := verify.Run(cmd.Context(), verify.Config{
-			Store: store, Counters: counters, Region: stores.Config.Region, Wait: wait, Billing: billing.Verify,
+			Store: store, Counters: counters, Region: stores.Config.Region, Homes: homes, Wait: wait, Billing: billing.Verify,
 		})
 		if err != nil {
 			return err

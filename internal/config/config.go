@@ -16,8 +16,9 @@ import (
 // Config is the config file. A setting's variable is its path in capitals, joined by underscores.
 type Config struct {
 	// Data is the folder of this process: an enforcer's journal, last good releases and allowances.
-	Data   string `yaml:"data,omitempty" env:"DATA"`
-	Region string `yaml:"region" env:"REGION"`
+	Data    string  `yaml:"data,omitempty" env:"DATA"`
+	Region  string  `yaml:"region" env:"REGION"`
+	Regions Regions `yaml:"regions,omitempty" env:"REGIONS"`
 	// GRPC and HTTP are where dev and serve listen, and where check and usage call.
 	GRPC string `yaml:"grpc" env:"GRPC"`
 	HTTP string `yaml:"http" env:"HTTP"`
@@ -113,6 +114,8 @@ type Recorder struct {
 type Reconciler struct {
 	RaiseEvery time.Duration `yaml:"raise_every" env:"RAISE_EVERY"`
 	SealEvery  time.Duration `yaml:"seal_every" env:"SEAL_EVERY"`
+	// FreezeShares keeps this reconciler from moving shares between regions.
+	FreezeShares bool `yaml:"freeze_shares,omitempty" env:"FREEZE_SHARES"`
 }
 
 // Billing is the biller role.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 
 	"github.com/caarlos0/env/v11"
 	"github.com/goccy/go-yaml"
@@ -19,10 +20,11 @@ func (c *Config) Load(path string) error {
 			return err
 		}
 	}
-	if err := env.ParseWithOptions(c, env.Options{Prefix: "QUOTALEDGER_"}); err != nil {
+	parsers := map[reflect.Type]env.ParserFunc{reflect.TypeFor[Regions](): parseRegions}
+	if err := env.ParseWithOptions(c, env.Options{Prefix: "QUOTALEDGER_", FuncMap: parsers}); err != nil {
 		return fmt.Errorf("a QUOTALEDGER_* variable is wrong: %w", err)
 	}
-	return nil
+	return c.checkRegions()
 }
 
 func (c *Config) read(path string) error {

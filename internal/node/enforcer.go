@@ -45,7 +45,11 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	book, err := journal.Open(filepath.Join(c.Data, "journal"), stores.log, journal.Options{
+	entries, err := stores.entriesLog(c.Region)
+	if err != nil {
+		return err
+	}
+	book, err := journal.Open(filepath.Join(c.Data, "journal"), entries, journal.Options{
 		Region: c.Region, Enforcer: name, Durability: c.Enforcer.Durability, MaxBytes: c.Enforcer.JournalMax, Logger: n.log,
 	})
 	if err != nil {
@@ -55,11 +59,14 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	for _, key := range c.Keys.Tickets {
 		ticketKeys = append(ticketKeys, enforcer.TicketKey{ID: key.ID, Secret: []byte(key.Value)})
 	}
-	n.enforcer, err = enforcer.New(enforcer.Config{
+	settings := enforcer.Config{
 		Name: name, History: stores.history, Journal: book, Counters: counters,
 		Dir: filepath.Join(c.Data, "allowances"), TicketKeys: ticketKeys, Stale: stores.follower.Stale,
 		Enforcers: c.Enforcer.Count, RedisWait: c.Enforcer.RedisWait, TicketLife: c.Enforcer.TicketLife, Logger: n.log,
-	})
+	}
+	if err = n.joinRegions(&settings, counters); err == nil {
+		n.enforcer, err = enforcer.New(settings)
+	}
 	if err != nil {
 		return errors.Join(err, book.Close(ctx, policy.InstantOf(time.Now())))
 	}

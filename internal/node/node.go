@@ -45,6 +45,8 @@ type Options struct {
 	Logger *slog.Logger
 	// AnyPort listens on a free port where the config's is taken.
 	AnyPort bool
+	// Alone counts every limit whole in this process's Redis, whatever regions the policy names.
+	Alone bool
 }
 
 // Node is one process's roles.
@@ -52,6 +54,7 @@ type Node struct {
 	Addresses
 
 	config  config.Config
+	alone   bool
 	log     *slog.Logger
 	stores  *Stores
 	metrics *prometheus.Registry
@@ -66,7 +69,7 @@ type Node struct {
 
 // New connects the roles to their stores and opens the ports. ctx bounds that alone. The caller must Run the node.
 func New(ctx context.Context, o Options) (*Node, error) {
-	n := &Node{config: o.Config, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger}, metrics: prometheus.NewRegistry()}
+	n := &Node{config: o.Config, alone: o.Alone, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger}, metrics: prometheus.NewRegistry()}
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.ballast = make([]byte, ballastBytes)
 	var err error

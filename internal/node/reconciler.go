@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"quotaledger/ledger/share"
 	"quotaledger/reconcile"
 )
 
@@ -20,10 +21,15 @@ func (n *Node) addReconciler(ctx context.Context) error {
 	if warning, err := counters.Eviction(ctx); err == nil && warning != "" {
 		n.log.Warn(warning)
 	}
-	settings := n.stores.Config
+	homes, err := n.stores.Homes(ctx)
+	if err != nil {
+		return err
+	}
+	settings, shares := n.stores.Config, share.NewBook(n.stores.shares(log))
 	r := reconcile.New(reconcile.Config{
 		Region: settings.Region, Counters: counters, Ledger: store, Publish: log.PublishOperations, Log: n.log,
-		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery,
+		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery, Homes: homes, Lead: counters.Lead,
+		RestoreShares: func(ctx context.Context) error { return shares.Restore(ctx, settings.Region, counters) },
 	})
 	count := func(name, help string, read func(reconcile.Stats) uint64) prometheus.Collector {
 		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_reconciler_" + name + "_total", Help: help},
@@ -46,5 +52,5 @@ func (n *Node) addReconciler(ctx context.Context) error {
 		}),
 	)
 	n.tasks = append(n.tasks, r.Run)
-	return nil
+	return n.addRebalancer(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/recorder"
 	"quotaledger/ledger/release/projection"
+	"quotaledger/ledger/share"
 	"quotaledger/ledger/watermark"
 )
 
@@ -42,6 +43,7 @@ func (s *Stores) Recorder(ctx context.Context) (*recorder.Recorder, error) {
 	handlers := projection.Handlers(releases, store)
 	handlers[kafka.Billing] = books.New(store).Handle
 	handlers[kafka.Deliveries] = books.New(store).HandleDeliveries
+	handlers[kafka.Shares] = share.NewProjection(s.shares(s.log), store).Handle
 	r, err := recorder.New(ctx, recorder.Config{Kafka: s.log.Config(), Store: store, Handlers: handlers, Log: s.Logger})
 	if err != nil {
 		return nil, err
@@ -63,8 +65,12 @@ func (n *Node) addRecorder(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	offsets, stats, err := n.recordClusters(ctx, r)
+	if err != nil {
+		return err
+	}
 	keeper := watermark.NewKeeper(watermark.Config{
-		Region: n.config.Region, Registry: counters, Offsets: r.Offsets(), Ledger: store, Publisher: log,
+		Region: n.config.Region, Registry: counters, Offsets: offsets, Ledger: store, Publisher: log,
 		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log,
 	})
 	n.tasks = append(n.tasks, r.Run, r.Upkeep, keeper.Run)
@@ -76,9 +82,9 @@ func (n *Node) addRecorder(ctx context.Context) error {
 		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
 	}
 	n.metrics.MustRegister(
-		count("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return r.Stats().Recorded }),
-		count("quotaledger_recorder_set_aside_total", "Corrupt records set aside.", func() uint64 { return r.Stats().SetAside }),
-		count("quotaledger_recorder_failures_total", "Writes to ClickHouse that had to be tried again.", func() uint64 { return r.Stats().Failures }),
+		count("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return stats().Recorded }),
+		count("quotaledger_recorder_set_aside_total", "Corrupt records set aside.", func() uint64 { return stats().SetAside }),
+		count("quotaledger_recorder_failures_total", "Writes to ClickHouse that had to be tried again.", func() uint64 { return stats().Failures }),
 		gauge("quotaledger_recorder_lag_records", "Records that the recorders have yet to store.", func() float64 { return float64(keeper.Stats().Lag) }),
 		gauge("quotaledger_watermark_timestamp_seconds", "The instant up to which the region's ledger is complete.",
 			func() float64 { return float64(keeper.Stats().Watermark) / 1e6 }),

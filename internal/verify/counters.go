@@ -146,7 +146,7 @@ func (v *verifier) totals(ctx context.Context, accounts []ledger.AccountWindow) 
 	for i, a := range accounts {
 		counters[i].AccountWindow = a
 	}
-	totals, err := v.Store.Totals(ctx, v.Region, counters)
+	totals, err := v.Homes.Totals(ctx, v.Store, v.Region, counters, policy.InstantOf(time.Now()))
 	used := make([]int64, len(totals))
 	for i, t := range totals {
 		used[i] = max(0, t.Outside)

@@ -12,6 +12,7 @@ import (
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
+	"quotaledger/reconcile"
 )
 
 // Counters is a region's Redis.
@@ -29,6 +30,8 @@ type Config struct {
 	Store    *clickhouse.Store
 	Counters Counters
 	Region   string
+	// Homes is nil for a single region.
+	Homes *reconcile.Homes
 	// Wait is how long to wait for the ledger to be complete up to the call, and for the counters to agree with it.
 	Wait time.Duration
 	// Billing checks the closed periods.

@@ -103,7 +103,7 @@ var repairKinds = map[ledgerv1.RepairKind]string{
 	ledgerv1.RepairKind_REPAIR_KIND_TRUE_UP: "true_up",
 }
 
-// RecordOperations stores repairs, abandonments and proofs.
+// RecordOperations stores repairs, abandonments, retirements and proofs.
 func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Operation) error {
 	var repairs, abandonments, proofs [][]any
 	for _, op := range operations {
@@ -125,6 +125,9 @@ func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Ope
 		return err
 	}
 	if err := s.Insert(ctx, "abandonment_records", abandonments); err != nil {
+		return err
+	}
+	if err := s.recordRetirements(ctx, operations); err != nil {
 		return err
 	}
 	return s.Insert(ctx, "proof_records", proofs)

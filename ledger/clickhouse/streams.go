@@ -65,7 +65,8 @@ type RegionWatermark struct {
 	Time   policy.Instant
 }
 
-// Watermarks lists the watermark of each region, by name. It is 0 for a region that has enforcers but no watermark yet.
+// Watermarks lists the watermark of each region that is not retired, by name.
+// It is 0 for a region that has enforcers but no watermark yet.
 func (s *Store) Watermarks(ctx context.Context) ([]RegionWatermark, error) {
 	var marks []RegionWatermark
 	var mark RegionWatermark
@@ -73,6 +74,7 @@ func (s *Store) Watermarks(ctx context.Context) ([]RegionWatermark, error) {
 		SELECT region, max(micros) FROM (
 			SELECT region, toUnixTimestamp64Micro(time) AS micros FROM watermarks
 			UNION ALL SELECT region, 0 FROM stream_states WHERE kind = 'enforcer' AND region != '')
+		WHERE region NOT IN (SELECT region FROM retired_regions)
 		GROUP BY region ORDER BY region`, nil,
 		[]any{&mark.Region, (*int64)(&mark.Time)}, func() error { marks = append(marks, mark); return nil })
 	return marks, s.failed("read watermarks", err)

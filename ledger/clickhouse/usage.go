@@ -109,8 +109,9 @@ func (s *Store) Totals(ctx context.Context, region string, counters []CounterEpo
 	var account ledger.AccountWindow
 	var total Total
 	err := s.eachWanted(ctx, counters, `
-		WITH epoch != 0 AND (tenant, limit_name, subject, shadow, window_start, window_end, epoch) IN (SELECT * FROM wanted) AS inside
-		SELECT `+accountColumns+`, sumIf(used, region = $1 AND NOT inside), sumIf(used, region = $1 AND inside), sum(granted)
+		WITH epoch != 0 AND (tenant, limit_name, subject, shadow, window_start, window_end, epoch) IN (SELECT * FROM wanted) AS inside,
+			region = $1 OR $1 = '' AS there
+		SELECT `+accountColumns+`, sumIf(used, there AND NOT inside), sumIf(used, there AND inside), sum(granted)
 		FROM usage_totals WHERE `+inWanted+` AND `+endingAfter(counters)+` GROUP BY ALL`,
 		[]any{region}, append(intoAccount(&account), &total.Outside, &total.Inside, &total.Granted),
 		func() error { found[account] = total; return nil })

@@ -26,6 +26,8 @@ type Config struct {
 	// TLS is nil for plain text.
 	TLS  *tls.Config
 	SASL SASL
+	// EntriesOnly marks a region's own cluster, which has no other topic.
+	EntriesOnly bool
 
 	// The rest applies only when a topic is created.
 

@@ -36,7 +36,7 @@ func (l *Log) Inspect(ctx context.Context) (Inspection, error) {
 		return Inspection{}, fmt.Errorf("%s: cannot read the topics' settings: %w", l.config, err)
 	}
 	found := Inspection{Brokers: len(metadata.Brokers), Copies: len(metadata.Brokers)}
-	for i, t := range topics {
+	for i, t := range l.config.topics() {
 		described, err := configs.On(names[i], func(c *kadm.ResourceConfig) error { return c.Err })
 		if err != nil {
 			return Inspection{}, fmt.Errorf("%s: cannot read the settings of %s: %w", l.config, names[i], err)

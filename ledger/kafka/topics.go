@@ -15,24 +15,33 @@ import (
 // Topic is a topic's name without the prefix.
 type Topic string
 
-// The topics. Releases, Tenants and Operations have one partition, so all readers see one order.
+// The topics. Releases, Tenants, Operations and Shares have one partition, so all readers see one order.
 const (
 	Entries    Topic = "entries"
 	Releases   Topic = "releases"
 	Tenants    Topic = "tenants"
 	Billing    Topic = "billing"
 	Operations Topic = "operations"
+	Shares     Topic = "shares"
 	// Checkpoints has one partition too, and is compacted. It stays empty unless the entries have a retention.
 	Checkpoints Topic = "checkpoints"
 	// Deliveries has one partition too, and says what each sink has done with the billing events.
 	Deliveries Topic = "deliveries"
 )
 
-var topics = []Topic{Entries, Releases, Tenants, Billing, Operations, Checkpoints, Deliveries}
+var allTopics = []Topic{Entries, Releases, Tenants, Billing, Operations, Shares, Checkpoints, Deliveries}
 
 const defaultPartitions = 6
 
+func (c Config) topics() []Topic {
+	if c.EntriesOnly {
+		return []Topic{Entries}
+	}
+	return allTopics
+}
+
 func (c Config) topicNames() []string {
+	topics := c.topics()
 	names := make([]string, len(topics))
 	for i, t := range topics {
 		names[i] = c.Topic(t)
@@ -97,7 +106,7 @@ func (l *Log) createMissing(ctx context.Context) (ready bool, err error) {
 		return false, fmt.Errorf("cannot list the topics: %w", err)
 	}
 	ready = true
-	for i, t := range topics {
+	for i, t := range l.config.topics() {
 		detail := found[names[i]]
 		ready = ready && detail.Err == nil && len(detail.Partitions) > 0
 		for _, p := range detail.Partitions {

@@ -39,7 +39,7 @@ type Config struct {
 	Kafka kafka.Config
 	// Store must be migrated.
 	Store *clickhouse.Store
-	// Handlers record further topics. Entries, operations and checkpoints are always recorded.
+	// Handlers record further topics. Entries, operations and checkpoints are recorded wherever they exist.
 	Handlers map[kafka.Topic]Handler
 	// Linger is the least time between two small batches. The default is 500 ms; less shows a decision
 	// sooner, and gives ClickHouse more parts to merge.
@@ -75,8 +75,10 @@ func New(ctx context.Context, config Config) (*Recorder, error) {
 		linger: cmp.Or(config.Linger, 500*time.Millisecond), log: cmp.Or(config.Log, slog.Default()),
 	}
 	r.handlers[r.kafka.Topic(kafka.Entries)] = r.recordEntries
-	r.handlers[r.kafka.Topic(kafka.Operations)] = r.recordOperations
-	r.handlers[r.kafka.Topic(kafka.Checkpoints)] = r.restoreCheckpoints
+	if !r.kafka.EntriesOnly {
+		r.handlers[r.kafka.Topic(kafka.Operations)] = r.recordOperations
+		r.handlers[r.kafka.Topic(kafka.Checkpoints)] = r.restoreCheckpoints
+	}
 	for topic, handler := range config.Handlers {
 		r.handlers[r.kafka.Topic(topic)] = handler
 	}

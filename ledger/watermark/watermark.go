@@ -78,8 +78,10 @@ func Abandon(s ledger.Stream, now policy.Instant, actor, reason string) *ledgerv
 
 // Partition is one partition of one topic.
 type Partition struct {
-	Topic  string
-	Number int32
+	// Cluster is a place in Clusters, and otherwise 0.
+	Cluster int
+	Topic   string
+	Number  int32
 }
 
 // Position is an offset in each partition of the log. One that is left out is at 0.

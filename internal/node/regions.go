@@ -1,0 +1,165 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"quotaledger/enforcer"
+	"quotaledger/ledger/counter"
+	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/share"
+	"quotaledger/reconcile"
+	"quotaledger/reconcile/rebalance"
+)
+
+// peers returns the Redis of every other region. None need answer.
+func (s *Stores) peers() (map[string]*counter.Redis, error) {
+	secure, err := s.Config.RedisTLS.Client()
+	if err != nil {
+		return nil, fmt.Errorf("redis_tls: %w", err)
+	}
+	peers := map[string]*counter.Redis{}
+	for name, region := range s.Config.Regions {
+		if name == s.Config.Region {
+			continue
+		}
+		peer, err := counter.New(counter.Config{URL: region.Redis, TLS: secure})
+		if err != nil {
+			return nil, fmt.Errorf("regions.%s.redis: %w", name, err)
+		}
+		peers[name], s.closers = peer, append(s.closers, func() { _ = peer.Close() })
+	}
+	return peers, nil
+}
+
+// entriesLog returns the cluster that a region's enforcers ship to, which need not answer.
+func (s *Stores) entriesLog(region string) (*kafka.Log, error) {
+	main, err := s.kafkaUnchecked()
+	brokers := s.Config.Regions[region].Kafka
+	if err != nil || len(brokers) == 0 || slices.Equal(brokers, s.Config.Kafka) {
+		return main, err
+	}
+	config := main.Config()
+	config.Brokers, config.EntriesOnly = brokers, true
+	log, err := kafka.New(config)
+	if err != nil {
+		return nil, fmt.Errorf("regions.%s.kafka: %w", region, err)
+	}
+	s.closers = append(s.closers, log.Close)
+	return log, nil
+}
+
+// shares returns a way of its own to the shares topic.
+func (s *Stores) shares(log *kafka.Log) *share.Topic {
+	topic := share.NewTopic(log)
+	s.closers = append(s.closers, topic.Close)
+	return topic
+}
+
+// Homes returns what repairs and checks need to know of `scope: home`, or nil for a single region.
+func (s *Stores) Homes(ctx context.Context) (*reconcile.Homes, error) {
+	if len(s.Config.Regions) == 0 {
+		return nil, nil
+	}
+	store, err := s.ClickHouse(ctx)
+	if err != nil {
+		return nil, err
+	}
+	history, _, err := s.History(ctx)
+	return &reconcile.Homes{History: history, CompleteUpTo: store.CompleteUpTo}, err
+}
+
+// checkRegions holds the config to the latest release. A config may run ahead of the policy or lag
+// behind it, since regions are added to one at a time; one that does both has a name wrong.
+func (n *Node) checkRegions() error {
+	latest := n.stores.history.Latest()
+	if latest == nil {
+		return nil
+	}
+	p, listed := latest.Policy, n.config.Regions
+	if err := p.CheckRegion(n.config.Region); err != nil {
+		return fmt.Errorf("the config's region is wrong, or not released yet: %w", err)
+	}
+	for _, region := range p.Regions {
+		if _, known := listed[region.Name]; known || region.Name == n.config.Region {
+			continue
+		}
+		for _, name := range listed.Names() {
+			if err := p.CheckRegion(name); err != nil {
+				return fmt.Errorf("the config's regions lack %q, and %w", region.Name, err)
+			}
+		}
+		n.log.Warn("the config's regions lack one that the policy names; this process can neither move its shares nor reach it as a home", "region", region.Name)
+	}
+	return nil
+}
+
+// joinRegions gives an enforcer its place among the regions.
+func (n *Node) joinRegions(config *enforcer.Config, own *counter.Redis) error {
+	if n.alone {
+		return nil
+	}
+	if err := n.checkRegions(); err != nil {
+		return err
+	}
+	peers, err := n.stores.peers()
+	config.Region, config.Report, config.Peers = n.config.Region, own.Report, map[string]counter.Counters{}
+	for name, peer := range peers {
+		config.Peers[name] = peer
+		// A first check would otherwise spend its wait on connecting and on loading the script.
+		n.tasks = append(n.tasks, func(ctx context.Context) error {
+			_, _ = peer.Take(ctx, counter.Take{Look: true})
+			return nil
+		})
+	}
+	return err
+}
+
+func (n *Node) addRebalancer(ctx context.Context) error {
+	if len(n.config.Regions) == 0 {
+		return nil
+	}
+	if err := n.checkRegions(); err != nil || n.config.Reconciler.FreezeShares {
+		return err
+	}
+	log, store, err := n.ledger(ctx)
+	if err != nil {
+		return err
+	}
+	peers, err := n.stores.peers()
+	if err != nil {
+		return err
+	}
+	regions := map[string]rebalance.Counters{n.config.Region: n.stores.counters}
+	for name, peer := range peers {
+		regions[name] = peer
+	}
+	r := rebalance.New(rebalance.Config{Regions: regions, History: n.stores.history, Shares: n.stores.shares(log), Ledger: store, Log: n.log})
+	n.tasks = append(n.tasks, r.Run)
+
+	metric := func(name, help string, read func(rebalance.Stats) float64) prometheus.Collector {
+		name, value := "quotaledger_rebalancer_"+name, func() float64 { return read(r.Stats()) }
+		if strings.HasSuffix(name, "_total") {
+			return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, value)
+		}
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
+	}
+	n.metrics.MustRegister(
+		metric("moves_total", "New divisions of a limit that were logged.", func(s rebalance.Stats) float64 { return float64(s.Moves) }),
+		metric("voided_total", "Those of them that another record overtook.", func(s rebalance.Stats) float64 { return float64(s.Voided) }),
+		metric("failures_total", "Passes that ended in an error.", func(s rebalance.Stats) float64 { return float64(s.Failures) }),
+		metric("accounts", "Accounts with recent demand or a loan.", func(s rebalance.Stats) float64 { return float64(s.Accounts) }),
+		metric("unreachable_regions", "Regions that do not answer, and keep their shares.", func(s rebalance.Stats) float64 { return float64(s.Unreachable) }),
+		metric("leading", "1 if this process moves the shares, and 0 if it stands by.", func(s rebalance.Stats) float64 {
+			if s.Leading {
+				return 1
+			}
+			return 0
+		}),
+	)
+	return nil
+}

@@ -1,0 +1,176 @@
+// Package share keeps the log of how each global limit is divided among the regions.
+//
+// The log decides: no region's Redis ever holds more than the log gives it. Any number of writers
+// may append, because every reader applies the same rule to the same order: a division counts only
+// if nothing has happened to its account since its writer read the log.
+package share
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// Log is the shares topic. A Topic is one.
+type Log interface {
+	// Append may have appended even if it fails.
+	Append(ctx context.Context, records ...*ledgerv1.ShareRecord) error
+	// Read returns the records from an offset on, and whether more were in the log at the call. A corrupt one is nil.
+	Read(ctx context.Context, from int64) (records []*ledgerv1.ShareRecord, more bool, err error)
+}
+
+// Why shares moved.
+const (
+	// Demand is a region that is going to need more, and Dry one that has refused a call.
+	Demand = "demand"
+	Dry    = "dry"
+	// Return gives every region its opening share again.
+	Return = "return"
+)
+
+const (
+	// Every so many records, the book forgets the windows that ended long enough before.
+	sweepEvery = 4096
+	keptFor    = time.Hour
+)
+
+// Division is an account's shares, as the latest record that counted gave them.
+type Division struct {
+	// Claim has the account, and the numbers of the whole limit at the time.
+	Claim counter.Claim
+	// ID is the record's, and Position its offset plus one.
+	ID       uint64
+	Position int64
+	Time     policy.Instant
+	*ledgerv1.Division
+}
+
+// Of returns a region's share, which is 0 for one that the division does not name.
+func (d *Division) Of(region string) policy.Share {
+	for _, s := range d.GetShares() {
+		if s.GetRegion() == region {
+			return policy.Share(s.GetAfter())
+		}
+	}
+	return 0
+}
+
+// Book is what the log says of every account that is not on its opening split. It is for one goroutine.
+type Book struct {
+	log Log
+	// counted, if set, is told of each division that counts.
+	counted   func(*Division)
+	next      int64
+	fence     int64
+	divisions map[counter.Ref]*Division
+	// returned holds the version of the accounts that have no division, by hash, so that they take no
+	// memory. Accounts that collide only make each other's writers try again.
+	returned [1 << 14]int64
+}
+
+// NewBook returns a book that has read nothing.
+func NewBook(log Log) *Book { return &Book{log: log, divisions: map[counter.Ref]*Division{}} }
+
+// CatchUp reads all that the log held at the call.
+func (b *Book) CatchUp(ctx context.Context) error {
+	for more := true; more; {
+		var records []*ledgerv1.ShareRecord
+		var err error
+		if records, more, err = b.log.Read(ctx, b.next); err != nil {
+			return fmt.Errorf("read the shares: %w", err)
+		}
+		for _, record := range records {
+			b.apply(record)
+		}
+	}
+	return nil
+}
+
+// Append writes records, and reads on until it knows which of them count.
+func (b *Book) Append(ctx context.Context, records ...*ledgerv1.ShareRecord) error {
+	if err := b.log.Append(ctx, records...); err != nil {
+		return fmt.Errorf("log the shares: %w", err)
+	}
+	return b.CatchUp(ctx)
+}
+
+func (b *Book) apply(record *ledgerv1.ShareRecord) {
+	b.next++
+	at := policy.Instant(record.GetTimeUs())
+	if b.next%sweepEvery == 0 {
+		maps.DeleteFunc(b.divisions, func(ref counter.Ref, _ *Division) bool { return ended(ref, at) })
+	}
+	if _, fence := record.GetBody().(*ledgerv1.ShareRecord_Fence); fence {
+		b.fence = b.next
+		return
+	}
+	division := record.GetDivision()
+	claim, err := counter.ClaimOf(division.GetAccount())
+	ref := claim.Ref()
+	if division == nil || err != nil || !sound(record) || division.GetPrior() != b.Version(ref) {
+		return
+	}
+	d := &Division{Claim: claim, ID: record.GetId(), Position: b.next, Time: at, Division: division}
+	if division.GetReason() == Return {
+		delete(b.divisions, ref)
+		*b.slot(ref) = b.next
+	} else {
+		b.divisions[ref] = d
+	}
+	if b.counted != nil {
+		b.counted(d)
+	}
+}
+
+func ended(ref counter.Ref, at policy.Instant) bool {
+	return ref.Kind == counter.Quota && ref.Window.End < at.Add(-keptFor)
+}
+
+func sound(record *ledgerv1.ShareRecord) bool {
+	left, account := policy.Whole, record.GetDivision().GetAccount()
+	for _, s := range record.GetDivision().GetShares() {
+		if left -= policy.Share(s.GetAfter()); s.GetAfter() < 0 || left < 0 {
+			return false
+		}
+	}
+	return ledger.Storable(record.GetTimeUs(), account.GetWindowStartUs(), account.GetWindowEndUs())
+}
+
+func (b *Book) slot(ref counter.Ref) *int64 {
+	return &b.returned[xxhash.Sum64String(ref.Tenant+"\n"+ref.Limit+"\n"+ref.Subject)%uint64(len(b.returned))]
+}
+
+// Version is what the account's next division must name as its prior. It never falls while the account's window is open.
+func (b *Book) Version(ref counter.Ref) int64 {
+	if d := b.divisions[ref]; d != nil {
+		return max(b.fence, d.Position)
+	}
+	return max(b.fence, *b.slot(ref))
+}
+
+// Division returns nil for an account that is on its opening split.
+func (b *Book) Division(ref counter.Ref) *Division { return b.divisions[ref] }
+
+// Divisions returns them all, oldest first.
+func (b *Book) Divisions() []*Division {
+	return slices.SortedFunc(maps.Values(b.divisions), func(x, y *Division) int { return cmp.Compare(x.Position, y.Position) })
+}
+
+// Put returns what to tell a region of an account. The claim's Share must be that region's opening one.
+func (b *Book) Put(claim counter.Claim, region string) counter.Put {
+	put := counter.Put{Claim: claim, Version: b.Version(claim.Ref()), Opening: true, Share: claim.Share, Lowest: policy.Whole}
+	if d := b.divisions[claim.Ref()]; d != nil {
+		put.Opening, put.Share = false, d.Of(region)
+	}
+	return put
+}

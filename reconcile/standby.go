@@ -1,0 +1,27 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+)
+
+// leads reports whether this reconciler is to make the next pass. One whose passes fail stops
+// claiming the job, so that another takes it over, and keeps trying meanwhile.
+func (r *Reconciler) leads(ctx context.Context, failing bool) bool {
+	if r.config.Lead == nil || failing {
+		return true
+	}
+	leads, err := r.config.Lead(ctx, "reconciler", r.name, 2*r.config.Interval+time.Second)
+	return leads || err != nil
+}
+
+// standBy keeps up what a reconciler reports, and drops its place in the ledger, which will be stale.
+func (r *Reconciler) standBy(ctx context.Context) error {
+	r.cursor, r.waiting = 0, nil
+	markers, err := r.config.Counters.BeginProof(ctx, r.config.NewToken())
+	if err != nil {
+		return err
+	}
+	r.proven.Store(markers.Proven())
+	return r.publish(ctx)
+}
