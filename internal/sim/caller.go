@@ -17,6 +17,7 @@ import (
 type request struct {
 	tenant, key string
 	tokens      int64
+	priority    int32
 }
 
 // reservation is a ticket, and the usage that every attempt to settle it reports.
@@ -62,22 +63,22 @@ func (w *world) keyedRequest() *request {
 	return pick(w, w.keyed[max(0, len(w.keyed)-4):]...)
 }
 
-func (w *world) check(p *process, r *request, reserve bool) {
+func (w *world) check(p *process, r *request, reserve bool) (answer enforcer.Answer) {
 	trace := strconv.Itoa(len(w.model.requests))
 	w.model.requests = append(w.model.requests, r)
 	check := enforcer.Check{
 		Request: policy.Request{Tenant: r.tenant, Method: pick(w, "GET", "GET", "POST"), Usage: map[string]int64{"tokens": r.tokens}},
-		Options: enforcer.Options{Reserve: reserve, IdempotencyKey: r.key, TraceID: trace},
+		Options: enforcer.Options{Reserve: reserve, IdempotencyKey: r.key, TraceID: trace, Priority: r.priority},
 	}
-	var answer enforcer.Answer
 	if err := p.enforcer.Check(context.Background(), &check, &answer); err != nil {
 		w.fail(recorded, "%s refuses a sound check: %v", p.name, err)
-		return
+		return answer
 	}
 	w.checkAnswer(p, trace, &answer)
 	if answer.Ticket != "" {
 		w.tickets = append(w.tickets, reservation{answer.Ticket, w.Int64N(r.tokens + 8)})
 	}
+	return answer
 }
 
 // settle picks among the recent tickets, so that some are settled twice and some never.

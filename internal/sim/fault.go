@@ -36,6 +36,8 @@ type fault struct {
 	inject func(*world)
 }
 
+const importFault = "import usage or top up"
+
 var faults = []fault{
 	{"kill a process", func(w *world) { w.kill(pick(w, w.processes...), w.between(0, 3*time.Second)) }},
 	{"kill an enforcer", func(w *world) { w.kill(w.anEnforcer(), w.span()) }},
@@ -51,7 +53,7 @@ var faults = []fault{
 	{"restart Redis empty", func(w *world) { w.replaceRedis(w.redis); w.flush(); w.outage(redis) }},
 	{"fail Redis over to a lagging replica", (*world).failOver},
 	{"bring back an old Redis", (*world).rollBack},
-	{"import usage or top up", (*world).importUsage},
+	{importFault, (*world).importUsage},
 }
 
 func (w *world) inject() {
@@ -235,5 +237,6 @@ const (
 func Interleavings() []string {
 	return []string{
 		lostWithKafkaDown, settledTwice, takingWithoutKafka, lateTake, pausedAcrossSeal, staleRepair, failedBack, flushedDuringProof, restartedInAnOutage,
+		usedPastGoal, fencedMove, doubledMove,
 	}
 }

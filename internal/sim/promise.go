@@ -40,6 +40,9 @@ func (w *world) checkAdmitted(u *use) {
 	if u.units > 0 && a.admitted > a.cap() {
 		w.fail(neverOver, "%s has admitted %d, and its cap is at most %d", a, a.admitted, a.cap())
 	}
+	if u.units > 0 {
+		w.site.checkTogether(a)
+	}
 	w.checkCounter(a.AccountWindow)
 }
 

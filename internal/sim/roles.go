@@ -67,10 +67,12 @@ func (w *world) startEnforcer(i int) *process {
 	skew, drift, born := w.between(-w.scenario.skew, w.scenario.skew), w.between(-1000, 1000), w.now
 	clock := enforcer.NewClock(func() time.Time { return w.now.Time().Add(skew + w.now.Sub(born)*drift/1_000_000) })
 	w.log("%s starts stream %s with its clock off by %s", p.name, live.name, skew)
-	e, err := enforcer.New(enforcer.Config{
+	config := enforcer.Config{
 		Name: p.name, History: w.scenario.history, Journal: j, Counters: redisLink{w, p}, Disk: f, Enforcers: w.scenario.enforcers,
 		TicketKeys: []enforcer.TicketKey{{ID: "sim", Secret: make([]byte, 32)}}, RedisWait: timeout, Clock: clock, Random: w.Uint64, Logger: discard,
-	})
+	}
+	w.site.joinEnforcer(&config, p)
+	e, err := enforcer.New(config)
 	if err != nil {
 		w.fail(heals, "%s cannot start: %v", p.name, err)
 		return p
@@ -79,7 +81,9 @@ func (w *world) startEnforcer(i int) *process {
 	b.Enforcer = e
 	w.every(p, 100*time.Millisecond, func() { b.work(func() { e.Tick(context.Background()) }) })
 	w.every(p, 200*time.Millisecond, j.ship)
-	w.startCallers(p)
+	if !w.site.startSteadyCaller(p) {
+		w.startCallers(p)
+	}
 	return p
 }
 
@@ -132,10 +136,12 @@ func (w *world) startRecorder(i int) *process {
 
 func (w *world) startReconciler(i int) *process {
 	p := &process{name: fmt.Sprint("reconciler", i), reboot: func() *process { return w.startReconciler(i) }}
-	r := reconcile.New(reconcile.Config{
+	config := reconcile.Config{
 		Region: region, Counters: redisLink{w, p}, Ledger: ledgerLink{w, p}, Publish: kafkaLink{w, p}.PublishOperations, Log: discard,
 		SealEvery: sealEvery, NewToken: func() string { return fmt.Sprint(w.Uint32()) },
-	})
+	}
+	w.site.joinReconciler(&config, p)
+	r := reconcile.New(config)
 	w.every(p, passEvery, func() { _ = r.Pass(context.Background()) }) // The next pass tries again.
 	return p
 }

@@ -50,7 +50,9 @@ const (
 // world is one run. Exactly one actor runs at a time, so nothing in it is locked.
 type world struct {
 	*rand.Rand
-	scheduler
+	*scheduler
+	// site is nil unless the world is one region of several.
+	site     *site
 	seed     uint64
 	start    policy.Instant
 	trace    io.Writer
@@ -80,13 +82,24 @@ type world struct {
 	calm policy.Instant
 }
 
-// Run plays one seed, and writes every event to trace unless it is nil. The error is a *Failure.
-func Run(seed uint64, trace io.Writer) (Report, error) {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0x71)), seed: seed, trace: trace, report: Report{Reached: map[string]int{}}}
+// Every so many seeds, one has several regions.
+const regionsEvery = 8
+
+func newWorld(seed uint64, trace io.Writer) *world {
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0x71)), scheduler: new(scheduler), seed: seed, trace: trace, report: Report{Reached: map[string]int{}}}
 	w.quotasOf = map[quotasKey][]policy.Applied{}
 	// Most runs cross midnight, and so the end of every window but a lifetime.
 	w.start = policy.InstantOf(time.Date(2030, time.March, 31, 23, 59, 0, 0, time.UTC)).Add(w.between(0, time.Minute))
 	w.now = w.start
+	return w
+}
+
+// Run plays one seed, and writes every event to trace unless it is nil. The error is a *Failure.
+func Run(seed uint64, trace io.Writer) (Report, error) {
+	if seed%regionsEvery == 0 {
+		return runRegions(seed, trace)
+	}
+	w := newWorld(seed, trace)
 	if err := w.drawScenario(); err != nil {
 		return w.report, err
 	}
@@ -114,6 +127,13 @@ func (w *world) direct() {
 	w.busy = false
 	w.log("traffic ends")
 	w.disturb(w.now)
+	w.awaitHealing()
+	w.audit()
+	w.stopped = true
+}
+
+// awaitHealing returns once every counter has been exact for some time.
+func (w *world) awaitHealing() {
 	for exactSince := policy.Instant(0); ; w.sleep(250 * time.Millisecond) {
 		difference := w.difference()
 		switch {
@@ -125,8 +145,7 @@ func (w *world) direct() {
 			exactSince = w.now
 		case w.now.Sub(exactSince) > 2*sealEvery:
 			w.report.Healing = exactSince.Sub(w.calm)
-			w.audit()
-			w.stopped = true
+			return
 		}
 	}
 }
@@ -143,6 +162,9 @@ func (w *world) fail(promise, format string, args ...any) {
 
 func (w *world) log(format string, args ...any) {
 	if w.trace != nil {
+		if w.site != nil {
+			format = w.site.name + ": " + format
+		}
 		_, _ = fmt.Fprintf(w.trace, "%10.6f %s\n", w.now.Sub(w.start).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
