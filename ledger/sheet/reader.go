@@ -76,6 +76,8 @@ func Open(r io.Reader, name string, columns []Column) (*Reader, error) {
 		return nil, fmt.Errorf("%s: the file is empty", name)
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
 		return nil, fmt.Errorf("%s: this is a workbook or a zip archive; save the sheet as CSV", name)
+	case start[0] == '[' && bytes.HasPrefix(bytes.TrimSpace(start[1:]), []byte("{")):
+		return nil, fmt.Errorf("%s: this is a JSON array; write one object a line, as `jq -c '.[]'` does", name)
 	case start[0] == '{':
 		reader.json, reader.next = true, reader.jsonRows(text)
 	default:

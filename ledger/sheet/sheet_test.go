@@ -61,6 +61,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestBadFilesNameTheCause(t *testing.T) {
 	for file, want := range map[string]string{
 		"":                                 "f: the file is empty",
+		"[\n {\"tenant\":\"a\"}]":          "f: this is a JSON array",
 		"a,b\n1,2\n":                       `no line is a header with the columns "tenant", "units"`,
 		"Title\ntenant,count\n":            `line 2: the header ["tenant" "count"] has no column "units"`,
 		"tenant,units,Units\n":             `two columns are called "units"`,

@@ -67,6 +67,7 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 		return Result{}, errors.New("no policy has been published, so nothing says what usage is charged to; publish one first")
 	}
 	j := &job{Importer: im, Options: options, name: name, started: im.Now()}
+	j.tenants, j.meters = spellingsOf(im.History.Tenants()), spellingsOf(metersOf(im.History.Latest().Policy))
 	read, err := newSpool()
 	if err != nil {
 		return Result{}, err
@@ -84,6 +85,10 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 	if err := j.sift(ctx, read, fresh); err != nil {
 		return Result{}, err
 	}
+	if j.hasUnits {
+		j.result.Warnings = append(j.result.Warnings, j.unitless.warning(name, "units are missing, and count as 1, in")...)
+	}
+	j.result.Warnings = append(j.result.Warnings, j.respelled.warning(name, "a tenant or meter in other letter case was read as the known one in")...)
 	j.result.Warnings = append(j.result.Warnings, j.uncharged.warning(name, "no quota counts")...)
 	j.result.Warnings = append(j.result.Warnings, j.differing.warning(name, "a known id comes with another time or amount, which was ignored, in")...)
 	if j.DryRun || fresh.count == 0 {
@@ -102,8 +107,11 @@ type job struct {
 	name    string
 	started time.Time
 
-	result               Result
-	uncharged, differing oddRows
+	tenants, meters spellings
+
+	result                                    Result
+	uncharged, differing, unitless, respelled oddRows
+	hasUnits                                  bool
 }
 
 func (j *job) report(stage string, rows int64) {
@@ -156,5 +164,9 @@ func (o oddRows) warning(file, what string) []string {
 	if o.count == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("%s:%d: %s this row and %d more", file, o.firstLine, what, o.count-1)}
+	warning := fmt.Sprintf("%s:%d: %s this row", file, o.firstLine, what)
+	if o.count > 1 {
+		warning += fmt.Sprintf(" and %d more", o.count-1)
+	}
+	return []string{warning}
 }

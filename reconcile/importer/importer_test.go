@@ -133,12 +133,30 @@ func TestAnIDCountsOnceWhateverItsTime(t *testing.T) {
 {"id": "a'$1", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big", "meter": "tokens", "units": 40}
 {"id": "a'$1", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big"}
 {"id": "b", "time": "2026-02-01T00:00:00Z", "tenant": "acme", "model": "big", "meter": "bytes", "units": 7}`,
-		options, importer.Result{Rows: 4, Imported: 3, Units: 48, Known: 1, Warnings: []string{"usage.csv:4: no quota counts this row and 0 more"}}))
+		options, importer.Result{Rows: 4, Imported: 3, Units: 48, Known: 1, Warnings: []string{
+			"usage.csv:1: units are missing, and count as 1, in this row and 1 more", "usage.csv:4: no quota counts this row",
+		}}))
 	s.send("id,time,tenant,note\na'$1,2026-02-05T00:00:00Z,acme,x\n", importer.Options{}, importer.Result{Rows: 1, Known: 1, Warnings: []string{
 		`usage.csv: ignored the columns ["note"]; --column FIELD=HEADER or --attribute reads one`,
-		"usage.csv:2: a known id comes with another time or amount, which was ignored, in this row and 0 more",
+		"usage.csv:2: a known id comes with another time or amount, which was ignored, in this row",
 	}})
 	s.expectUsage("2026-02-01 daily 1; 2026-02-01 tokensmodel=big 40")
+}
+
+func TestNamesInOtherLetterCaseChangeNothing(t *testing.T) {
+	s := start(t)
+	s.record()
+	s.await(s.send("time,tenant,meter,units\n2026-02-01T00:00:00Z,ACME,Requests,7\n", importer.Options{}, importer.Result{
+		Rows: 1, Imported: 1, Units: 7, Warnings: []string{"usage.csv:2: a tenant or meter in other letter case was read as the known one in this row"},
+	}))
+	s.send("time,tenant,meter,units\n2026-02-01T00:00:00Z,acme,requests,7\n", importer.Options{}, importer.Result{Rows: 1, Known: 1})
+	s.expectUsage("2026-02-01 daily 7")
+
+	must(t, s.History.AddRecord(policy.TenantRecord{Tenant: "Acme", Plan: "pro"}))
+	_, err := s.Import(t.Context(), strings.NewReader("time,tenant\n2026-02-01T00:00:00Z,ACME\n"), "usage.csv", importer.Options{})
+	if want := `usage.csv:2: "ACME" could be any of ["Acme" "acme"]`; !strings.Contains(fmt.Sprint(err), want) {
+		t.Errorf("got %v, want %s", err, want)
+	}
 }
 
 func TestABadRowImportsNothing(t *testing.T) {

@@ -58,7 +58,7 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) error {
 		}
 		j.result.Rows++
 		j.report("read", j.result.Rows)
-		switch entry, err := j.entry(cells.Cells, attributes, &match); {
+		switch entry, err := j.entry(cells, attributes, &match); {
 		case errors.Is(err, errSkipped):
 			j.result.Skipped++
 		case errors.Is(err, errKnown):
@@ -80,11 +80,32 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) error {
 	return ctx.Err()
 }
 
-func (j *job) entry(cells, attributes []string, match *policy.Match) (*ledgerv1.Entry, error) {
+// tidy reads a row's names as the policy spells them, and notes what the user may not have meant.
+func (j *job) tidy(r sheet.Row) error {
+	if r.Cells[unitsCell] == "" {
+		j.unitless.add(r.Line)
+	} else {
+		j.hasUnits = true
+	}
+	tenant, tenantErr := j.tenants.respell(&r.Cells[tenantCell])
+	meter, meterErr := j.meters.respell(&r.Cells[meterCell])
+	if tenant || meter {
+		j.respelled.add(r.Line)
+	}
+	return cmp.Or(tenantErr, meterErr)
+}
+
+func (j *job) entry(r sheet.Row, attributes []string, match *policy.Match) (*ledgerv1.Entry, error) {
+	cells := r.Cells
+	var err error
+	// An access log has each name as an enforcer would have got it.
 	if j.AccessLog {
-		if err := unbilledCall(cells); err != nil {
-			return nil, err
-		}
+		err = unbilledCall(cells)
+	} else {
+		err = j.tidy(r)
+	}
+	if err != nil {
+		return nil, err
 	}
 	at, err := j.instant(cells[timeCell])
 	if err != nil {
