@@ -81,10 +81,11 @@ change nothing are left out, so loading a file twice is safe.`,
 		Args: cobra.ExactArgs(1),
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&dryRun, "dry-run", false, "check the file, and write nothing")
+	flags.BoolVar(&dryRun, "dry-run", false, "check the file, list the records that it would write, and write nothing")
 	flags.Var(&calendar.Order, "date-order", "whether 01/02/2027 starts with its day or its month")
 	flags.StringVar(&zone, "timezone", "", "the `ZONE` of times in the at column that name none (default each tenant's own)")
 	flags.StringVar(&keyPath, "key", "", "key `FILE` with the role tenants (default keys.tenants in the config)")
+	format := formatFlag(cmd)
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 		file, err := os.Open(args[0])
 		if err != nil {
@@ -103,17 +104,23 @@ change nothing are left out, so loading a file twice is safe.`,
 			}
 			return nil
 		}
-		var changes *tenants.Changes
-		verb := "Wrote"
-		if dryRun {
-			verb = "Would write"
-			changes, err = collectChanges(cmd, stores, read)
-		} else {
-			changes, err = changeTenants(cmd, stores, keyPath, read)
+		if !dryRun {
+			changes, err := changeTenants(cmd, stores, keyPath, read)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "Wrote %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
+			}
+			return err
 		}
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s %d records; %d rows change nothing.\n", verb, len(changes.Records), changes.Unchanged)
+		changes, err := collectChanges(cmd, stores, read)
+		if err != nil {
+			return err
 		}
+		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
+		for _, record := range changes.Records {
+			rows.Add(tenantCells(record)...)
+		}
+		err = rows.Close()
+		cmd.PrintErrf("Would write %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
 		return err
 	})
 	return cmd

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"quotaledger/internal/embedded/storetest"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -61,6 +62,26 @@ func TestAChangeIsProposedApprovedPublishedAndRolledBack(t *testing.T) {
 	propose("rename", "roomy", "spacious").expect(1, "roomy", "newco")
 }
 
+func TestWithoutKafkaADamagedReleaseGivesWayToTheOneBeforeAndNeverToNone(t *testing.T) {
+	t.Parallel()
+	kafka := storetest.PrivateKafka(t)
+	s := startSystem(t, stores{kafka: &kafka.KafkaStore})
+	enforcer := s.startEnforcer("alone")
+	s.run("policy", "publish", s.variant("more", "100/day", "120/day"), "--reason", "more").expect(0)
+	s.run("policy", "status", "--wait", patience.String()).expect(0, "at 2 of 2 enforcers")
+	kafka.Stop()
+	damage := func(version int) {
+		enforcer.Kill()
+		must(t, os.Truncate(filepath.Join(enforcer.data, "releases", fmt.Sprintf("%010d.release", version)), 100))
+	}
+	damage(2)
+	enforcer.start()
+	equal(t, "allowed under version 1", send(t, 110, 1, &request{Tenant: "acme"}, enforcer).allowed(), 100)
+	equal(t, "it says so", strings.Contains(enforcer.output(), "ignoring a saved release"), true)
+	damage(1)
+	run(t, enforcer.Env, enforcer.Args[1:]...).expect(1, "Kafka")
+}
+
 func TestTenantsChangeWithoutARelease(t *testing.T) {
 	t.Parallel()
 	s := startSystem(t, stores{})
@@ -82,6 +103,7 @@ func TestTenantsChangeWithoutARelease(t *testing.T) {
 	s.run("tenant", "load", sheet).expect(1, "customers.csv:3", "nothing was written")
 	s.run("tenant", "list", "--status", "suspended").expect(0, "newco")
 	must(t, os.WriteFile(sheet, []byte("Tenant;Plan;Status\r\nnewco;;Active\r\ninitech;roomy;\r\n"), 0o600))
+	s.run("tenant", "load", sheet, "--dry-run", "--format", "csv").expect(0, "initech,roomy,", "Would write 2 records")
 	s.run("tenant", "load", sheet).expect(0, "Wrote 2 records")
 	s.run("tenant", "load", sheet).expect(0, "Wrote 0 records")
 	awaitAnswer("newco", "ok")
