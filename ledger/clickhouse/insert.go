@@ -2,6 +2,7 @@ package clickhouse
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	ch "github.com/ClickHouse/clickhouse-go/v2"
@@ -54,6 +55,9 @@ func field[Row, Value any](name string, of func(*Row) Value) column[Row] {
 	}}
 }
 
+// rowsPerFill is few enough rows to stay in the processor's cache while each column reads them.
+const rowsPerFill = 256
+
 func insertColumns[Row any](ctx context.Context, s *Store, table string, columns []column[Row], rows []Row) error {
 	if len(rows) == 0 {
 		return nil
@@ -63,9 +67,11 @@ func insertColumns[Row any](ctx context.Context, s *Store, table string, columns
 		names[i] = c.name
 	}
 	return s.send(ctx, table+" ("+strings.Join(names, ", ")+")", func(batch driver.Batch) error {
-		for i, c := range columns {
-			if err := c.fill(batch.Column(i), rows); err != nil {
-				return err
+		for rows := range slices.Chunk(rows, rowsPerFill) {
+			for i, c := range columns {
+				if err := c.fill(batch.Column(i), rows); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
