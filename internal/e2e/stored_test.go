@@ -1,0 +1,188 @@
+package e2e
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/redis/go-redis/v9"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quotaledger/internal/config"
+	"quotaledger/internal/embedded/storetest"
+	"quotaledger/internal/node"
+	"quotaledger/ledger"
+	"quotaledger/ledger/counter"
+)
+
+var newSample = flag.String("sample", "", "first add testdata/stored/NAME.zip, a sample of all that this build stores")
+
+// sample is all that one release stored. Beside it in its archive are policy.yaml, config.yaml, and
+// the folder of an enforcer that died with entries unshipped.
+type sample struct {
+	Records []storedRecord
+	Tables  []storedTable
+	Keys    []storedKey
+	// Answers are the rows of each query, and Used is each quota counter, as that release read them.
+	Answers map[string][]string
+	Used    []string
+	// Unshipped are the decisions that only the journal holds.
+	Unshipped []string
+}
+
+type storedRecord struct {
+	Topic      string
+	Key, Value []byte
+	Headers    []kgo.RecordHeader
+}
+
+// storedTable is a table and its rows as JSON, or a view.
+type storedTable struct{ Name, Create, Rows string }
+
+// storedKey is the command that writes a key.
+type storedKey []string
+
+func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
+	t.Parallel()
+	if *newSample != "" {
+		storeSample(t, filepath.Join("testdata/stored", *newSample+".zip"))
+	}
+	paths, err := filepath.Glob("testdata/stored/*.zip")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("there are no samples: %v", err)
+	}
+	for _, path := range paths {
+		archive, err := zip.OpenReader(path)
+		must(t, err)
+		dir := t.TempDir()
+		must(t, os.CopyFS(dir, archive))
+		must(t, archive.Close())
+		text, err := os.ReadFile(filepath.Join(dir, "sample.json"))
+		must(t, err)
+		var stored sample
+		must(t, json.Unmarshal(text, &stored))
+
+		name := filepath.Base(path)
+		t.Run(name+" policy", func(t *testing.T) { run(t, nil, "policy", "check", filepath.Join(dir, "policy.yaml")).expect(0) })
+		t.Run(name+" tables", stored.openTables)
+		t.Run(name+" Redis", stored.openKeys)
+		t.Run(name+" records and journal", func(t *testing.T) { stored.openLog(t, dir) })
+	}
+}
+
+func (stored sample) expectAnswers(s *system) {
+	s.t.Helper()
+	for _, query := range slices.Sorted(maps.Keys(stored.Answers)) {
+		if diff := cmp.Diff(stored.Answers[query], s.rows(query)); diff != "" {
+			s.t.Errorf("%s (-then +now):\n%s", query, diff)
+		}
+	}
+}
+
+func (stored sample) openTables(t *testing.T) {
+	database := storetest.ClickHouse(t)
+	s := &system{t: t}
+	s.openLedger(database.URL)
+	// A view may rest on one that comes later in the list.
+	for left := stored.Tables; len(left) > 0; {
+		var failure error
+		before := len(left)
+		left = slices.DeleteFunc(slices.Clone(left), func(table storedTable) bool {
+			if err := s.ledger.Exec(t.Context(), strings.ReplaceAll(table.Create, "$DATABASE", database.Database)); err != nil {
+				failure = err
+				return false
+			}
+			if table.Rows != "" {
+				must(t, s.ledger.Exec(t.Context(), "INSERT INTO "+table.Name+" SETTINGS async_insert = 0 FORMAT JSONEachRow "+table.Rows))
+			}
+			return true
+		})
+		if len(left) == before {
+			t.Fatal(failure)
+		}
+	}
+	reach := &node.Stores{Config: config.Config{ClickHouse: database.URL}}
+	defer reach.Close()
+	store, err := reach.ClickHouse(t.Context())
+	must(t, err)
+	must(t, store.Migrate(t.Context()))
+	stored.expectAnswers(s)
+}
+
+func (stored sample) openKeys(t *testing.T) {
+	server := storetest.Redis(t)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr})
+	defer client.Close()
+	for _, key := range stored.Keys {
+		var command []any
+		for _, word := range key {
+			command = append(command, word)
+		}
+		must(t, client.Do(t.Context(), command...).Err())
+	}
+	equal(t, "counters", fmt.Sprint(usedIn(t, server.URL)), fmt.Sprint(stored.Used))
+}
+
+// usedIn reads every quota counter, the queues and the registry of streams.
+func usedIn(t *testing.T, url string) (used []string) {
+	t.Helper()
+	counters, err := counter.Open(t.Context(), counter.Config{URL: url})
+	must(t, err)
+	defer counters.Close()
+	must(t, counters.Scan(t.Context(), func(accounts []ledger.AccountWindow) error {
+		states, err := counters.Read(t.Context(), accounts)
+		for _, s := range states {
+			used = append(used, fmt.Sprintf("%s %s %q: %d of %d more", s.Tenant, s.Limit, s.Subject, s.Used(), s.Granted))
+		}
+		return err
+	}))
+	_, err = counters.Due(t.Context(), counter.Due{Limit: 100})
+	must(t, err)
+	_, err = counters.Registry(t.Context())
+	must(t, err)
+	slices.Sort(used)
+	return used
+}
+
+func (stored sample) openLog(t *testing.T, dir string) {
+	broker := storetest.Kafka(t)
+	c := config.Default()
+	must(t, c.Load(filepath.Join(dir, "config.yaml")))
+	c.Redis, c.Kafka, c.Topics.Prefix, c.ClickHouse = storetest.Redis(t).URL, broker.Brokers, broker.Prefix, storetest.ClickHouse(t).URL
+	must(t, c.Write(filepath.Join(dir, "config.yaml")))
+	s := &system{t: t, dir: dir, dev: &process{data: dir}}
+	s.openLedger(c.ClickHouse)
+
+	reach := &node.Stores{Config: c}
+	defer reach.Close()
+	log, err := reach.Kafka(t.Context())
+	must(t, err)
+	client, err := log.Config().NewClient()
+	must(t, err)
+	defer client.Close()
+	var records []*kgo.Record
+	for _, r := range stored.Records {
+		records = append(records, &kgo.Record{Topic: broker.Prefix + "." + r.Topic, Key: r.Key, Value: r.Value, Headers: r.Headers})
+	}
+	must(t, client.ProduceSync(t.Context(), records...).FirstErr())
+	s.run("rebuild").expect(0)
+	stored.expectAnswers(s)
+
+	enforcer := s.newProcess("enforcer", "serve", "--role", "enforcer,recorder", "--config", s.config())
+	enforcer.start()
+	s.awaitRows("SELECT decision_id FROM decisions WHERE enforcer = 'enforcer' ORDER BY seq", "('"+strings.Join(stored.Unshipped, "') ('")+"')")
+	s.expectRows("SELECT count() FROM set_aside", "(0)")
+	for _, complaint := range []string{"level=ERROR", "damaged"} {
+		if strings.Contains(enforcer.output(), complaint) {
+			t.Errorf("the enforcer complains of its folder: %s", complaint)
+		}
+	}
+}
