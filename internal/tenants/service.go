@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"quotaledger/internal/access"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -56,7 +57,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
-	if err := s.Log.PublishTenants(writing, s.Key, changes.Now, changes.Records...); err != nil {
+	if err := s.Log.PublishTenantsFor(writing, access.Actor(ctx), s.Key, changes.Now, changes.Records...); err != nil {
 		return nil, refusal{err}
 	}
 	if err := s.catchUp(ctx); err != nil {

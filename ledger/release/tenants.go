@@ -17,12 +17,17 @@ const batchRecords = 500
 // PublishTenants checks all the records, and then signs them and appends them to the tenants topic.
 // After an error from Kafka some may have arrived; publishing the same records again is safe.
 func (l *Log) PublishTenants(ctx context.Context, key Key, now policy.Instant, records ...policy.TenantRecord) error {
+	return l.PublishTenantsFor(ctx, "", key, now, records...)
+}
+
+// PublishTenantsFor is PublishTenants for a service, which signs the name of its caller with the records.
+func (l *Log) PublishTenantsFor(ctx context.Context, actor string, key Key, now policy.Instant, records ...policy.TenantRecord) error {
 	if _, err := l.trust.Signer(key, Tenants, now); err != nil {
 		return err
 	}
 	var values [][]byte
 	for part := range slices.Chunk(records, batchRecords) {
-		batch := ledgerv1.TenantBatch{SignedUs: int64(now)}
+		batch := ledgerv1.TenantBatch{SignedUs: int64(now), Actor: actor}
 		for _, r := range part {
 			if err := checkRecord(r); err != nil {
 				return err
@@ -57,6 +62,8 @@ type TenantBatch struct {
 	Records []policy.TenantRecord
 	Signer  Signer
 	Signed  policy.Instant
+	// Actor is who asked Signer for the change, if another did.
+	Actor string
 }
 
 // ReadTenants checks a record of the tenants topic, which the broker stamped logged.
@@ -91,7 +98,7 @@ func decodeBatch(encoded []byte) (TenantBatch, error) {
 	if err := stored.UnmarshalVT(encoded); err != nil {
 		return TenantBatch{}, fmt.Errorf("the record is corrupt: %w", err)
 	}
-	batch := TenantBatch{Signed: policy.Instant(stored.GetSignedUs()), Records: make([]policy.TenantRecord, len(stored.GetRecords()))}
+	batch := TenantBatch{Actor: stored.GetActor(), Signed: policy.Instant(stored.GetSignedUs()), Records: make([]policy.TenantRecord, len(stored.GetRecords()))}
 	for i, r := range stored.GetRecords() {
 		batch.Records[i] = policy.TenantRecord{
 			Tenant: r.GetTenant(), At: policy.Instant(r.GetAtUs()), Plan: r.GetPlan(), Timezone: r.GetTimezone(),

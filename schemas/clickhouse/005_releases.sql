@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS tenant_records (
     log_offset Int64 CODEC(ZSTD(1)),
     place UInt32 CODEC(ZSTD(1)),
     signed_by LowCardinality(String),
+    -- Who asked the sign-up service for the change.
+    actor LowCardinality(String),
     signed_at DateTime64(6, 'UTC') CODEC(ZSTD(1)),
     inserted_at DateTime64(6, 'UTC') DEFAULT now64(6) CODEC(ZSTD(1)),
     INDEX by_insertion inserted_at TYPE minmax GRANULARITY 1
@@ -83,9 +85,9 @@ SELECT tenant, r.time AS time,
     greatest(anyLastIf(r.billing_day, r.billing_day > 0) OVER so_far, 1) AS billing_day,
     coalesce(nullIf(anyLastIf(toString(r.home), r.home != '') OVER so_far, 'any'), '') AS home,
     step = max(step) OVER (PARTITION BY tenant) AS latest,
-    step, policy_version, signed_by, signed_at
+    step, policy_version, signed_by, signed_at, actor
 FROM (
-    SELECT tenant, time, plan, timezone, billing_day, status, home, policy_version, signed_by, signed_at,
+    SELECT tenant, time, plan, timezone, billing_day, status, home, policy_version, signed_by, signed_at, actor,
         row_number() OVER (PARTITION BY tenant
             ORDER BY multiIf(policy_version = 0, time, opening, toDateTime64(0, 6, 'UTC'), starts),
                 policy_version = 0, policy_version, log_offset, place) AS step

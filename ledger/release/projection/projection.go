@@ -22,7 +22,7 @@ const (
 	releaseColumns = "release_records (version, checksum, stage, author, author_key, approver, approver_key, " +
 		"reason, impact, published_at, effective_at, ttl_seconds, rollback_to, restores, verdict, canary_basis_points, gates, trial_seconds)"
 	tenantColumns = "tenant_records (tenant, time, plan, timezone, billing_day, status, home, " +
-		"policy_version, log_offset, place, signed_by, signed_at)"
+		"policy_version, log_offset, place, signed_by, signed_at, actor)"
 	// insertRows bounds the memory of one insert.
 	insertRows = 50_000
 )
@@ -48,7 +48,7 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 			setAside(record, err)
 		}
 		for place, r := range batch.Records {
-			rows = append(rows, tenantRow(r, record.Offset, place, batch.Signer, batch.Signed))
+			rows = append(rows, tenantRow(r, record.Offset, place, batch.Signer, batch.Signed, batch.Actor))
 		}
 		if len(rows) >= insertRows {
 			if err := p.store.Insert(ctx, tenantColumns, rows); err != nil {
@@ -60,10 +60,10 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 	return p.store.Insert(ctx, tenantColumns, rows)
 }
 
-func tenantRow(r policy.TenantRecord, offset int64, place int, by release.Signer, at policy.Instant) []any {
+func tenantRow(r policy.TenantRecord, offset int64, place int, by release.Signer, at policy.Instant, actor string) []any {
 	return []any{
 		policy.Normalize(r.Tenant), r.At.Time(), policy.Normalize(r.Plan), r.Timezone, uint8(r.BillingDay), string(r.Status),
-		policy.Normalize(r.Home), r.Release, offset, uint32(place), by.Name, at.Time(),
+		policy.Normalize(r.Home), r.Release, offset, uint32(place), by.Name, at.Time(), actor,
 	}
 }
 
@@ -119,7 +119,7 @@ func (p projector) write(ctx context.Context, r *release.Release, previous *live
 		for part := range slices.Chunk(policy.ImpliedRecords(previous.policy, compiled), insertRows) {
 			rows := make([][]any, len(part))
 			for i, record := range part {
-				rows[i] = tenantRow(record, 0, 0, r.Author, r.Published)
+				rows[i] = tenantRow(record, 0, 0, r.Author, r.Published, "")
 			}
 			if err := p.store.Insert(ctx, tenantColumns, rows); err != nil {
 				return err

@@ -85,9 +85,11 @@ func (x *SignedTenantBatch) GetSignature() *Signature {
 
 // TenantBatch is the tenant records that were signed together.
 type TenantBatch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SignedUs      int64                  `protobuf:"varint,1,opt,name=signed_us,json=signedUs,proto3" json:"signed_us,omitempty"`
-	Records       []*TenantRecord        `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	SignedUs int64                  `protobuf:"varint,1,opt,name=signed_us,json=signedUs,proto3" json:"signed_us,omitempty"`
+	Records  []*TenantRecord        `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	// Who asked the key's holder for the change. Empty where that is the holder itself.
+	Actor         string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +136,13 @@ func (x *TenantBatch) GetRecords() []*TenantRecord {
 		return x.Records
 	}
 	return nil
+}
+
+func (x *TenantBatch) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
 }
 
 // TenantRecord is a dated change to a tenant. An empty field stays as it was. It names a plan, and
@@ -293,10 +302,11 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\x11SignedTenantBatch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05batch\x18\x02 \x01(\fR\x05batch\x12>\n" +
-	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"i\n" +
+	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\x7f\n" +
 	"\vTenantBatch\x12\x1b\n" +
 	"\tsigned_us\x18\x01 \x01(\x03R\bsignedUs\x12=\n" +
-	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\"\xb8\x01\n" +
+	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\x12\x14\n" +
+	"\x05actor\x18\x03 \x01(\tR\x05actor\"\xb8\x01\n" +
 	"\fTenantRecord\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x13\n" +
 	"\x05at_us\x18\x02 \x01(\x03R\x04atUs\x12\x12\n" +
