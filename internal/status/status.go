@@ -10,6 +10,7 @@ import (
 
 	"quotaledger/internal/node"
 	"quotaledger/ledger"
+	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
 )
 
@@ -85,11 +86,18 @@ func (l *look) redis(ctx context.Context) error {
 	if warning != "" {
 		l.add("eviction", Warning, warning)
 	}
+	asked := l.now()
 	theirs, err := counters.Time(ctx)
-	if skew := l.now().Sub(theirs.Time()); err == nil && skew.Abs() > maxSkew {
-		l.add("clock", Warning, fmt.Sprintf("this machine is %s from Redis, whose clock stamps the ledger; run NTP on both", skew.Round(time.Millisecond)))
+	if err != nil {
+		return err
 	}
-	return err
+	// Redis read its clock between these two, so a slow answer is no skew.
+	if skew := max(asked.Sub(theirs.Time()), theirs.Time().Sub(l.now())); skew > maxSkew {
+		l.add("clock", Warning, fmt.Sprintf("this machine is %s from Redis, whose clock stamps the ledger; run NTP on both", skew.Round(100*time.Millisecond)))
+	} else {
+		l.add("clock", OK, fmt.Sprintf("within %s of Redis", maxSkew))
+	}
+	return nil
 }
 
 func (l *look) kafka(ctx context.Context) error {
@@ -98,6 +106,7 @@ func (l *look) kafka(ctx context.Context) error {
 		return err
 	}
 	l.add("kafka", OK, log.Config().String())
+	l.topics(log.Inspect(ctx))
 	releases, err := l.stores.Releases(ctx)
 	if err != nil {
 		return err
@@ -114,16 +123,45 @@ func (l *look) kafka(ctx context.Context) error {
 	return nil
 }
 
+// topics only warns if it cannot look: a principal may lack the right to read a topic's settings.
+func (l *look) topics(found kafka.Inspection, err error) {
+	if err != nil {
+		l.add("topics", Warning, err.Error())
+		return
+	}
+	for _, setting := range found.Settings {
+		l.add("topics", Warning, setting)
+	}
+	if len(found.Settings) == 0 {
+		l.add("topics", OK, "they keep what the config says")
+	}
+	for _, fault := range found.Replication {
+		l.add("replication", Warning, fault)
+	}
+	if len(found.Replication) == 0 {
+		l.add("replication", OK, fmt.Sprintf("factor %d; brokers: %d", found.Copies, found.Brokers))
+	}
+}
+
 func (l *look) clickHouse(ctx context.Context) error {
 	store, err := l.stores.ClickHouse(ctx)
 	if err != nil {
 		return err
 	}
-	watermarks, err := store.Watermarks(ctx)
+	pending, err := store.PendingMigrations(ctx)
 	if err != nil {
 		return err
 	}
 	l.add("clickhouse", OK, "answers")
+	if len(pending) > 0 {
+		l.add("migrations", Failing, fmt.Sprintf("%d pending, from %s on; a recorder of this version applies them when it starts", len(pending), pending[0]))
+		return nil
+	}
+	l.add("migrations", OK, "none pending")
+	watermarks, err := store.Watermarks(ctx)
+	if err != nil {
+		return err
+	}
 	if len(watermarks) == 0 {
 		l.add("watermark", Warning, "there is none yet; is a recorder running?")
 	}

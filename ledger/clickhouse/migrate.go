@@ -17,6 +17,8 @@ const createMigrations = `CREATE TABLE IF NOT EXISTS migrations (
 	name String, applied_at DateTime('UTC') DEFAULT now()
 ) ENGINE = ReplacingMergeTree ORDER BY name`
 
+const codeUnknownTable = 60
+
 var (
 	statementEnd = regexp.MustCompile(`;[ \t]*(\r?\n|$)`)
 	commentLine  = regexp.MustCompile(`(?m)^\s*--.*$`)
@@ -39,28 +41,35 @@ func (s *Store) Migrate(ctx context.Context) error {
 	if err := s.run(ctx, createMigrations, replicated); err != nil {
 		return s.failed("create the table of migrations", err)
 	}
-	var applied []string
-	if err := s.conn.QueryRow(ctx, `SELECT groupUniqArray(name) FROM migrations`).Scan(&applied); err != nil {
-		return s.failed("read the applied migrations", err)
-	}
-	names, err := fs.Glob(schema.Migrations, "*.sql")
+	pending, err := s.PendingMigrations(ctx)
 	if err != nil {
 		return err
 	}
-	for _, name := range applied {
-		if !slices.Contains(names, name) {
-			return fmt.Errorf("ClickHouse at %s: a newer release has applied migration %s to database %q; upgrade quotaledger", s.address, name, s.database)
-		}
-	}
-	for _, name := range names {
-		if slices.Contains(applied, name) {
-			continue
-		}
+	for _, name := range pending {
 		if err := s.apply(ctx, name, replicated); err != nil {
 			return s.failed("apply migration "+name, err)
 		}
 	}
 	return nil
+}
+
+// PendingMigrations returns those that Migrate would apply, in order. It fails if a newer release has applied others.
+func (s *Store) PendingMigrations(ctx context.Context) ([]string, error) {
+	var applied []string
+	err := s.conn.QueryRow(ctx, `SELECT groupUniqArray(name) FROM migrations`).Scan(&applied)
+	if err != nil && !hasCode(err, codeUnknownDatabase) && !hasCode(err, codeUnknownTable) {
+		return nil, s.failed("read the applied migrations", err)
+	}
+	names, err := fs.Glob(schema.Migrations, "*.sql")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range applied {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("ClickHouse at %s: a newer release has applied migration %s to database %q; upgrade quotaledger", s.address, name, s.database)
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(applied, name) }), nil
 }
 
 // createDatabase leaves an existing database alone, so a user without the right to create one can migrate.

@@ -53,7 +53,7 @@ func (l *Log) Inspect(ctx context.Context) (Inspection, error) {
 
 func (in *Inspection) checkSettings(c Config, t Topic, partitions int, has map[string]string) {
 	_, wants := c.layout(t)
-	if t != Entries && t != Billing && partitions != 1 {
+	if byDefault, _ := (Config{}).layout(t); byDefault == 1 && partitions != 1 {
 		in.Settings = append(in.Settings, fmt.Sprintf("topic %s has %d partitions, so its readers see no one order; it must have exactly one", c.Topic(t), partitions))
 	}
 	for _, key := range slices.Sorted(maps.Keys(wants)) {

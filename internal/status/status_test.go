@@ -1,0 +1,83 @@
+package status
+
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quotaledger/internal/config"
+	"quotaledger/internal/embedded/servers"
+	"quotaledger/internal/embedded/storetest"
+	"quotaledger/internal/node"
+	"quotaledger/ledger/release"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
+	ctx, c, brokers := t.Context(), config.Default(), storetest.Kafka(t)
+	c.Redis, c.ClickHouse, c.Kafka, c.Topics.Prefix = storetest.Redis(t).URL, storetest.ClickHouse(t).URL, brokers.Brokers, brokers.Prefix
+	c.Keys.Trusted = release.Trust{release.NewKey().Trusted("ann", release.Author), release.NewKey().Trusted("bob", release.Approver)}
+	var err error
+	c.GRPC, err = servers.FreeAddr()
+	must(t, err)
+	stores := &node.Stores{Config: c, Logger: slog.New(slog.DiscardHandler)}
+	defer stores.Close()
+	_, err = stores.Kafka(ctx)
+	must(t, err)
+
+	var findings []Finding
+	has := func(want Finding) bool {
+		return slices.ContainsFunc(findings, func(f Finding) bool {
+			return f.Part == want.Part && f.State == want.State && strings.Contains(f.Detail, want.Detail)
+		})
+	}
+	// A broker takes a moment to apply a setting.
+	expect := func(now func() time.Time, wants ...Finding) {
+		t.Helper()
+		for giveUp := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+			if findings = Look(ctx, stores, now); !slices.ContainsFunc(wants, func(w Finding) bool { return !has(w) }) {
+				return
+			} else if time.Now().After(giveUp) {
+				t.Fatalf("want %q among %q", wants, findings)
+			}
+		}
+	}
+	expect(time.Now, Finding{"migrations", Failing, "from 001_entries.sql on"}, Finding{"policy", Failing, "policy publish"},
+		Finding{"redis", Warning, "unproven"}, Finding{"enforcer", Warning, "none answers"}, Finding{"topics", OK, ""}, Finding{"clock", OK, ""})
+
+	store, err := stores.ClickHouse(ctx)
+	must(t, err)
+	must(t, store.Migrate(ctx))
+	client, err := kgo.NewClient(kgo.SeedBrokers(c.Kafka...))
+	must(t, err)
+	defer client.Close()
+	_, err = kadm.NewClient(client).AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "retention.ms", Value: new("604800000")}}, c.Topics.Prefix+".entries")
+	must(t, err)
+	expect(func() time.Time { return time.Now().Add(-time.Minute) },
+		Finding{"migrations", OK, ""}, Finding{"topics", Warning, "retention.ms=604800000"}, Finding{"clock", Warning, "run NTP"})
+
+	must(t, store.Insert(ctx, "migrations (name)", [][]any{{"999_future.sql"}}))
+	expect(time.Now, Finding{"clickhouse", Failing, "upgrade quotaledger"})
+
+	// The embedded Redis has no settings.
+	if storetest.Real() {
+		options, err := redis.ParseURL(c.Redis)
+		must(t, err)
+		server := redis.NewClient(options)
+		defer server.Close()
+		must(t, server.ConfigSet(ctx, "maxmemory-policy", "allkeys-lru").Err())
+		expect(time.Now, Finding{"eviction", Warning, "set it to noeviction"})
+	}
+}
