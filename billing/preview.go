@@ -11,6 +11,9 @@ import (
 
 var errNoRelease = errors.New("no policy has been published yet")
 
+// ErrNothingToBill is Preview's answer for a tenant that is unknown in the period.
+var ErrNothingToBill = errors.New("the tenant has no plan and no usage in that period; `tenant list` shows the known tenants")
+
 // Preview is what a period would come to if no more were used in it.
 type Preview struct {
 	Tenant      string         `json:"tenant"`
@@ -45,7 +48,7 @@ func (b *Biller) Preview(ctx context.Context, tenant string, at policy.Instant) 
 		}
 		in, currency := bill.input(p)
 		if currency == "" && len(in.Days) == 0 && !p.active() {
-			return Preview{}, errors.New("the tenant has no plan and no usage in that period; `tenant list` shows the known tenants")
+			return Preview{}, ErrNothingToBill
 		}
 		preview.PeriodStart, preview.PeriodEnd, preview.Closed = p.Start, p.End, len(p.postings) > 0
 		if bill.begunBy(p) {

@@ -14,6 +14,7 @@ import (
 
 	"quotaledger/internal/demo"
 	"quotaledger/internal/dev"
+	"quotaledger/internal/node"
 )
 
 func newDemoCommand(s *settings) *cobra.Command {
@@ -67,6 +68,8 @@ func tour(ctx context.Context, out io.Writer, system *dev.System, policyPath str
 		root.SetArgs(append(args, "--config", system.ConfigPath))
 		return root.ExecuteContext(ctx)
 	}
+	console := node.ConsoleURL(system.Config)
+	fmt.Fprintln(out, "While it runs, the console is at", console)
 	if err := (&demo.Tour{System: system, Out: out, Command: command, Now: time.Now()}).Run(ctx); err != nil {
 		return err
 	}
@@ -74,7 +77,9 @@ func tour(ctx context.Context, out io.Writer, system *dev.System, policyPath str
 		return nil
 	}
 	fmt.Fprintf(out, `
-Still serving; Ctrl-C stops it. In another terminal, try:
+Still serving; Ctrl-C stops it. The console is at %s
+
+In another terminal, try:
 
   curl -s http://%s/v1/check -d '{"tenant": "acme", "method": "GET", "path": "/search"}'
 
@@ -82,7 +87,7 @@ Still serving; Ctrl-C stops it. In another terminal, try:
   %s sql "SELECT time, tenant, allowed, reason FROM decisions ORDER BY time DESC LIMIT 5"
 
 Saving %s publishes it.
-`, system.Config.HTTP, system.ConfigPath, os.Args[0], policyPath)
+`, console, system.Config.HTTP, system.ConfigPath, os.Args[0], policyPath)
 	<-ctx.Done()
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"quotaledger/internal/config"
 	"quotaledger/internal/dev"
+	"quotaledger/internal/node"
 )
 
 func newDevCommand(s *settings) *cobra.Command {
@@ -31,8 +32,8 @@ reaches the same stores with --config DIR/config.yaml.`,
 			}
 			options := dev.Options{Config: c, Policy: policyPath, Logger: newLogger(c.Log), Progress: cmd.ErrOrStderr()}
 			return dev.Run(cmd.Context(), options, func(ctx context.Context, system *dev.System) error {
-				fmt.Fprintf(cmd.OutOrStdout(), "Ready: gRPC on %s, HTTP on %s. Other commands take --config %s\n",
-					system.Config.GRPC, system.Config.HTTP, system.ConfigPath)
+				fmt.Fprintf(cmd.OutOrStdout(), "Ready: gRPC on %s, HTTP on %s. Other commands take --config %s\nThe console is at %s\n",
+					system.Config.GRPC, system.Config.HTTP, system.ConfigPath, node.ConsoleURL(system.Config))
 				<-ctx.Done()
 				return nil
 			})

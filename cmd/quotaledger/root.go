@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,6 +32,7 @@ func newRoot() *cobra.Command {
 		Example: `  quotaledger demo
   quotaledger dev --policy policy.yaml
   quotaledger check --tenant acme`,
+		Version:       describeBuild(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -43,6 +45,7 @@ func newRoot() *cobra.Command {
 		newDevCommand(s),
 		newServeCommand(s),
 		newTokenCommand(),
+		newVersionCommand(),
 		newDemoCommand(s),
 		newCheckCommand(s),
 		newSettleCommand(s),
@@ -92,12 +95,19 @@ func newRoot() *cobra.Command {
 			newBillingTieOutCommand(s),
 		),
 	)
+	addCompletion(root)
 	return root
 }
 
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short}
 	cmd.AddCommand(commands...)
+	var examples []string
+	for _, sub := range commands[:min(len(commands), 3)] {
+		first, _, _ := strings.Cut(sub.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	return cmd
 }
 
@@ -128,6 +138,7 @@ func (s *settings) over(c config.Config, path string) (config.Config, error) {
 func formatFlag(cmd *cobra.Command) *output.Format {
 	format := output.Table
 	cmd.Flags().Var(&format, "format", "how to print rows; json is one object a line")
+	completeFlag(cmd, "format", output.Table, output.JSONLines, output.CSV)
 	return &format
 }
 

@@ -34,5 +34,6 @@ func newTokenCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar((*string)(&caller.Role), "role", "", fmt.Sprintf("`ROLE`, one of %v", access.Roles))
 	cmd.Flags().StringVar(&caller.Tenant, "tenant", "", "for the role tenant, the `TENANT` whose usage it reads")
+	completeFlag(cmd, "role", access.Roles...)
 	return cmd
 }

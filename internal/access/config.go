@@ -14,7 +14,7 @@ type Config struct {
 	// Auth is "none" to serve anyone, even off loopback. Otherwise it is empty.
 	Auth    string   `yaml:"auth,omitempty" env:"AUTH"`
 	Callers []Caller `yaml:"callers,omitempty" envPrefix:"CALLERS"`
-	// Hosts are the names, beside localhost, by which a server with no callers may be reached over loopback.
+	// Hosts are the names, beside localhost, by which a server with no callers may be reached.
 	Hosts []string `yaml:"hosts,omitempty" env:"HOSTS"`
 	TLS   TLS      `yaml:"tls,omitempty" envPrefix:"TLS_"`
 	// OIDC signs people in to the console.

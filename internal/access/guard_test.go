@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -56,6 +57,12 @@ func newSite(t *testing.T, g *Guard) *site {
 	probes.Mount(s)
 	quotaledgerv1.RegisterTenantsServer(s.server, quotaledgerv1.UnimplementedTenantsServer{})
 	door.MountTenants(s, quotaledgerv1.UnimplementedTenantsServer{})
+	// The console imports this package, so its routes come from the rules, without which they would not start.
+	for pattern, rule := range routes {
+		if rule.page {
+			s.Handle(pattern, nil)
+		}
+	}
 
 	var err error
 	s.handler, err = s.mux.Handler()
@@ -116,6 +123,8 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		users    = "finance gateway operator tenant viewer"
 		listers  = "finance operator signup viewer"
 		checkers = "gateway operator"
+		staff    = "finance operator viewer"
+		readers  = "finance operator tenant viewer"
 	)
 	want := map[string]string{
 		"GET /healthz":            everyone,
@@ -132,6 +141,30 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"POST /v1/tenants":        "operator signup",
 		"GET /v1/tenant":          listers,
 		"GET /v1/tenants":         listers,
+
+		"GET /{$}":                   everyone,
+		"GET /console/":              everyone,
+		"GET /console/style.css":     everyone,
+		"GET /console/icon.svg":      everyone,
+		"POST /console/sign-in":      everyone,
+		"POST /console/sign-out":     everyone,
+		"GET /console/oidc/start":    everyone,
+		"GET /console/oidc/callback": everyone,
+		"GET /console/{$}":           readers,
+		"GET /console/tenant":        readers,
+		"GET /console/statement":     readers,
+		"GET /console/calls":         readers,
+		"GET /console/call":          readers,
+		"GET /console/tenants":       staff,
+		"GET /console/outages":       staff,
+		"GET /console/releases":      staff,
+		"GET /console/release":       staff,
+		"GET /console/regions":       staff,
+		"GET /console/changes":       staff,
+		"GET /console/periods":       "finance operator",
+		"GET /console/period":        "finance operator",
+		"GET /console/export":        "finance operator",
+		"POST /console/rollback":     "operator",
 
 		"/grpc.health.v1.Health/Check":                                   everyone,
 		"/grpc.health.v1.Health/List":                                    everyone,
@@ -174,7 +207,10 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 			if !ok {
 				method, path = http.MethodGet, pattern
 			}
-			code := s.request(method, path+"?tenant=acme", "Authorization", "Bearer "+tokens[who])
+			if strings.HasSuffix(path, "/") {
+				path += "anything"
+			}
+			code := s.request(method, strings.TrimSuffix(path, "{$}")+"?tenant=acme", "Authorization", "Bearer "+tokens[who])
 			note(pattern, code == http.StatusNoContent, code == refusedHTTP)
 		}
 		ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+tokens[who])
@@ -266,6 +302,15 @@ func TestABrowserPageCannotUseAnOpenServer(t *testing.T) {
 		if got := s.request(c.method, c.url, c.header...); got != c.want {
 			t.Errorf("%s: %d, want %d", c.name, got, c.want)
 		}
+	}
+}
+
+// A container's published port is loopback to the browser, and not to the server.
+func TestListedHostsHoldOffLoopbackToo(t *testing.T) {
+	r := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}), "GET", "http://page.example/", nil)
+	must(t, newGuard(t, Config{Auth: "none"}).checkHost(r))
+	if newGuard(t, Config{Auth: "none", Hosts: []string{"localhost"}}).checkHost(r) == nil {
+		t.Error("a name that is not listed was admitted")
 	}
 }
 

@@ -112,9 +112,9 @@ func checkSite(rule rule, r *http.Request) error {
 }
 
 // checkHost defeats DNS rebinding. A page that has pointed its own name at loopback counts as the
-// same site, but it still sends that name.
+// same site, but it still sends that name. Off loopback any name may be right, unless the config lists them.
 func (g *Guard) checkHost(r *http.Request) error {
-	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && !local.IP.IsLoopback() {
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && !local.IP.IsLoopback() && len(g.config.Hosts) == 0 {
 		return nil
 	}
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")

@@ -28,10 +28,11 @@ const (
 	Reconciler Role = "reconciler"
 	Biller     Role = "biller"
 	Signup     Role = "signup"
+	Console    Role = "console"
 )
 
 // Roles lists every role, in the order in which they start.
-var Roles = []Role{Recorder, Reconciler, Biller, Signup, Enforcer}
+var Roles = []Role{Recorder, Reconciler, Biller, Signup, Console, Enforcer}
 
 // ballastBytes are allocated and never touched. They take no memory, but keep the collector from running
 // dozens of times a second on a small heap; unlike a higher GOGC, they do not multiply a large one.
@@ -95,7 +96,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 	}
 	add := map[Role]func(context.Context) error{
 		Enforcer: n.addEnforcer, Recorder: n.addRecorder, Reconciler: n.addReconciler, Biller: n.addBiller,
-		Signup: n.addSignup,
+		Signup: n.addSignup, Console: n.addConsole,
 	}
 	for _, role := range Roles {
 		if !slices.Contains(roles, role) {

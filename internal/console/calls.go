@@ -1,0 +1,175 @@
+package console
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/internal/explain"
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
+)
+
+var filters = []struct{ name, label, sql string }{
+	{"denied", "Denied", `NOT allowed`},
+	{"all", "All", `true`},
+	{"allowed", "Allowed", `allowed`},
+	{"degraded", "Degraded", `degraded`},
+	{"shadow", "Denied in shadow", `notEmpty(shadow_denied_by)`},
+}
+
+// traceparent is W3C's header, which holds a trace id.
+var traceparent = regexp.MustCompile(`^[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}$`)
+
+type callsPage struct {
+	Search, Tenant, Until string
+	OwnOnly               bool
+	Span                  lookBack
+	Filters               []choice
+	// Outcomes count what the search matches, whatever the filter.
+	Outcomes []outcome
+	AllLink  string
+	listing[call]
+}
+
+type call struct {
+	ID       string    `ch:"decision_id"`
+	Time     time.Time `ch:"time"`
+	Tenant   string    `ch:"tenant"`
+	App      string    `ch:"app"`
+	Endpoint string    `ch:"endpoint"`
+	Allowed  bool      `ch:"allowed"`
+	Reason   string    `ch:"reason"`
+	DeniedBy string    `ch:"denied_by"`
+	Degraded bool      `ch:"degraded"`
+	Calls    uint32    `ch:"calls"`
+}
+
+func (c *console) calls(v *visit) (p callsPage, err error) {
+	p.Search, p.Tenant, p.OwnOnly = policy.Normalize(strings.TrimSpace(v.query.Get("q"))), v.tenant(), v.isTenant()
+	// A tenant's name can look like an id, so only one that the ledger has counts as one.
+	if d, err := c.decision(v, p.Search); err == nil {
+		return p, seeOther(link("call", "id", d.ID, "tenant", d.Tenant))
+	} else if !errors.Is(err, clickhouse.ErrNotRecorded) {
+		return p, err
+	}
+	if p.Span, err = v.lookBack("24h"); err != nil {
+		return p, err
+	}
+	if v.query.Get("until") != "" {
+		p.Until = when(p.Span.Window.End.Time())
+	} else {
+		// New calls must not push rows from one page to the next.
+		v.query.Set("until", v.now.String())
+	}
+	var filter string
+	chosen := cmp.Or(v.query.Get("outcome"), "denied")
+	for _, f := range filters {
+		if f.name == "shadow" && p.OwnOnly {
+			continue
+		}
+		p.Filters = append(p.Filters, choice{Value: f.name, Label: f.label, Chosen: f.name == chosen})
+		if f.name == chosen {
+			filter = f.sql
+		}
+	}
+	if filter == "" {
+		return p, badInput("%q is not an answer to filter by. Choose denied, allowed, degraded or all.", chosen)
+	}
+	p.AllLink = v.change("outcome", "all")
+
+	where := ` WHERE time >= ` + from + ` AND time < ` + to
+	if p.Tenant != "" {
+		where += ` AND tenant = {tenant:String}`
+	}
+	text := p.Search
+	if parts := traceparent.FindStringSubmatch(text); parts != nil {
+		text = parts[1]
+	}
+	if text != "" {
+		where += ` AND (tenant = {text:String} OR app = {text:String} OR endpoint = {text:String} OR trace_id = {text:String} OR denied_by = {text:String} OR reason = {text:String})`
+	}
+	args := between(p.Span.Window).with("tenant", p.Tenant).with("text", text)
+	var reads errgroup.Group
+	reads.Go(func() (err error) {
+		p.Outcomes, err = selectRows[outcome](v.ctx, c.Store, topRows, selectOutcomes+where+` GROUP BY ALL ORDER BY allowed, total DESC`, args)
+		return err
+	})
+	reads.Go(func() (err error) {
+		p.listing, err = selectPage[call](v, c.Store, `SELECT decision_id, time, tenant, app, endpoint, allowed, reason, denied_by, degraded, calls
+			FROM decisions`+where+` AND `+filter+` ORDER BY time DESC, stream, seq DESC`, args)
+		return err
+	})
+	err = reads.Wait()
+	return p, err
+}
+
+// decision looks up an id. To a tenant, another's decision is one that does not exist.
+func (c *console) decision(v *visit, text string) (clickhouse.Decision, error) {
+	id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(text)))
+	if err != nil {
+		return clickhouse.Decision{}, clickhouse.ErrNotRecorded
+	}
+	d, err := c.Store.Decision(v.ctx, id)
+	if err != nil || !v.isTenant() {
+		return d, err
+	}
+	if d.Tenant != v.tenant() {
+		return clickhouse.Decision{}, clickhouse.ErrNotRecorded
+	}
+	// A shared limit's statement holds other tenants' usage.
+	d.Charges = slices.DeleteFunc(d.Charges, func(c clickhouse.Charge) bool { return c.Tenant != d.Tenant })
+	d.Release, d.ShadowDeniedBy = nil, nil
+	return d, nil
+}
+
+type callPage struct {
+	clickhouse.Decision
+	OwnOnly bool
+	Lines   []explain.Line
+	// Rule says what the limit that refused the call allowed then.
+	Rule string
+	// Statements are those that the call was charged to, or that of the quota that refused it.
+	Statements []statement
+}
+
+func (c *console) call(v *visit) (p callPage, err error) {
+	p.Decision, err = c.decision(v, v.query.Get("id"))
+	if errors.Is(err, clickhouse.ErrNotRecorded) {
+		return p, &problem{http.StatusNotFound, "The ledger has no such call", "An id looks like `3k7qv2m4xw6zt5ab-42`, and comes with every answer as `decision_id`. A new call takes a second or two to arrive."}
+	} else if err != nil {
+		return p, err
+	}
+	p.OwnOnly = v.isTenant()
+	p.Lines = slices.DeleteFunc(explain.Decision(p.Decision), func(l explain.Line) bool {
+		return p.OwnOnly && slices.Contains([]string{"Decision", "Counts", "Degraded"}, l.Topic)
+	})
+	accounts := slices.Clone(p.Charges)
+	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" {
+		if l := r.Policy.Limit(p.Plan, p.Tenant, p.DeniedBy); l != nil && !l.Shared {
+			p.Rule = limitText(l)
+			if l.Kind == policy.Quota && len(l.Per) == 0 {
+				accounts = append(accounts, clickhouse.Charge{Tenant: p.Tenant, Limit: l.Name, WindowStart: p.Time})
+			}
+		}
+	}
+	for _, a := range accounts {
+		if a.Kind == "settlement" {
+			continue // It is in its decision's window.
+		}
+		s, err := c.statementAt(v, a.Tenant, a.Limit, a.Subject, policy.InstantOf(a.WindowStart))
+		if err != nil {
+			return p, err
+		} else if s != nil {
+			p.Statements = append(p.Statements, *s)
+		}
+	}
+	return p, nil
+}

@@ -1,0 +1,152 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"quotaledger/ledger"
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+)
+
+const (
+	// ledgerWait is how long the page with the rollback button waits for ClickHouse.
+	ledgerWait  = 10 * time.Second
+	mostChanges = 500
+	// mostPolicyBytes is as much of a policy as a page shows. `policy show` prints all of it.
+	mostPolicyBytes = 256 << 10
+)
+
+// coverage is the release that should be in force, and what each enforcer's heartbeat says is.
+type coverage struct {
+	InForce   uint32
+	Enforcers []ledger.Stream
+	// Current counts the enforcers that have InForce.
+	Current int
+}
+
+func (c coverage) Complete() bool { return c.Current > 0 && c.Current == len(c.Enforcers) }
+
+func (c *console) coverage(ctx context.Context, now policy.Instant) (cover coverage, err error) {
+	cover.InForce = c.History.Version(now)
+	streams, err := c.Store.OpenStreams(ctx)
+	cover.Enforcers = slices.DeleteFunc(streams, func(s ledger.Stream) bool { return s.Kind != ledger.EnforcerStream || s.Closed })
+	for _, e := range cover.Enforcers {
+		if e.PolicyVersion >= cover.InForce {
+			cover.Current++
+		}
+	}
+	return cover, err
+}
+
+type releasesPage struct {
+	listing[*release.Release]
+	Coverage coverage
+	// CoverageUnknown is set while ClickHouse is away, which must not keep anyone from rolling back.
+	CoverageUnknown bool
+	Latest          *release.Release
+	Running         *trial
+	// Refusal says why this visitor has no rollback button.
+	Refusal string
+}
+
+func (c *console) releases(v *visit) (p releasesPage, err error) {
+	var newest []*release.Release
+	p.Latest, err = c.Releases.Walk(v.ctx, func(r *release.Release) {
+		listed := *r
+		listed.Document = nil
+		newest = append(newest[max(0, len(newest)-v.skip()-pageSize):], &listed)
+	}, nil)
+	if err != nil || p.Latest == nil {
+		return p, err
+	}
+	slices.Reverse(newest)
+	p.listing = pageOf(v, newest[min(len(newest), v.skip()):])
+	switch {
+	case p.Latest.RollbackTo == 0:
+		p.Refusal = "There is no earlier release to go back to."
+	case p.Latest.Trial == nil && p.Latest.Restores == p.Latest.RollbackTo:
+		p.Refusal = "The latest release went back already. Going further needs an approval: see `quotaledger policy rollback --help`."
+	case !v.caller.May("POST /console/rollback"):
+		p.Refusal = "Only an operator can roll back."
+	case c.Key == nil:
+		p.Refusal = "This console has no key to sign a rollback with. Set `keys.author`, or run `quotaledger policy rollback`."
+	}
+	brief, cancel := context.WithTimeout(v.ctx, ledgerWait)
+	defer cancel()
+	p.Running = c.trialOf(brief, p.Latest)
+	p.Coverage, err = c.coverage(brief, v.now)
+	p.CoverageUnknown = err != nil
+	return p, nil
+}
+
+type releasePage struct {
+	*release.Release
+	Tried *trial
+	// Base is the live version that Changes start from, or 0 for the first release.
+	Base        uint32
+	Changes     []policy.Change
+	MoreChanges int
+	// Text is the policy, for those who may see prices.
+	Text string
+	Cut  bool
+}
+
+// priced are the keys of a policy whose values are, or may hold, money.
+var priced = []string{"", "fee", "minimum", "borrow", "overage"}
+
+func (c *console) release(v *visit) (p releasePage, err error) {
+	version, err := strconv.ParseUint(v.query.Get("version"), 10, 32)
+	if err != nil {
+		return p, badInput("A version is a number, from the list of releases.")
+	}
+	var base *release.Release
+	_, err = c.Releases.Walk(v.ctx, func(r *release.Release) {
+		if r.Version == uint32(version) {
+			p.Release = r
+		} else if p.Release == nil && r.Trial == nil {
+			base = r
+		}
+	}, nil)
+	if err != nil {
+		return p, err
+	}
+	if p.Release == nil {
+		return p, &problem{http.StatusNotFound, "There is no such release", "The list of releases has every version that the trusted keys signed."}
+	}
+	p.Tried = c.trialOf(v.ctx, p.Release)
+	money := v.caller.May("GET /console/periods")
+	if money {
+		p.Text, p.Cut = string(p.Document[:min(len(p.Document), mostPolicyBytes)]), len(p.Document) > mostPolicyBytes
+	}
+	if base == nil {
+		return p, nil
+	}
+	old, err := base.Compile()
+	if err != nil {
+		return p, err
+	}
+	next, err := p.Compile()
+	if err != nil {
+		return p, err
+	}
+	changes := policy.Diff(old.Policy, next.Policy)
+	p.Base, p.Changes = base.Version, changes[:min(len(changes), mostChanges)]
+	p.MoreChanges = len(changes) - len(p.Changes)
+	for i := range p.Changes {
+		if change := &p.Changes[i]; !money && slices.Contains(priced, change.Key) {
+			change.Old, change.New = withheld(change.Old), withheld(change.New)
+		}
+	}
+	return p, nil
+}
+
+func withheld(value string) string {
+	if value == "" {
+		return ""
+	}
+	return "(for finance)"
+}

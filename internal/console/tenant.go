@@ -1,0 +1,163 @@
+package console
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quotaledger/policy"
+)
+
+// charted is how far back a chart of each kind of window goes.
+var charted = map[policy.WindowUnit]time.Duration{
+	policy.Minute: time.Hour, policy.Hour: 3 * day, policy.Daily: 62 * day, policy.Week: 26 * 7 * day, policy.Month: 366 * day,
+}
+
+const (
+	mostWindows = 100
+	mostCurrent = 12
+	chartedDays = 62
+)
+
+type tenantPage struct {
+	policy.TenantRecord
+	// Listed is false for a tenant with no record, which is on the default plan if there is one.
+	Listed bool
+	Limits []limitRow
+	// Current are the most used of the windows that are open now.
+	Current []statement
+
+	// Quotas choose the Limit that the charts and Statements are of.
+	Quotas         []choice
+	Limit, Subject string
+	Windows, Days  *chart
+	Statements     listing[statement]
+
+	Money   bool
+	Periods []period
+}
+
+type limitRow struct {
+	Name, Text string
+	Kind       policy.Kind
+}
+
+func (c *console) tenant(v *visit) (p tenantPage, err error) {
+	name := v.tenant()
+	if err := (policy.TenantRecord{Tenant: name}).Validate(); err != nil {
+		return p, badInput("%v.", err)
+	}
+	p.TenantRecord, p.Listed = c.History.Tenant(name, v.now)
+	p.Limit, p.Money = v.query.Get("limit"), v.caller.May("GET /console/periods")
+	unit := policy.Daily
+	for _, a := range c.History.Accounts(name, v.now) {
+		l := a.Limit
+		if l.Mode == policy.Shadow && v.isTenant() {
+			continue
+		}
+		p.Limits = append(p.Limits, limitRow{l.Name, limitText(l), l.Kind})
+		if l.Kind == policy.Quota && l.Mode != policy.Shadow {
+			if p.Limit = cmp.Or(p.Limit, l.Name); p.Limit == l.Name {
+				unit = l.Window
+			}
+			p.Quotas = append(p.Quotas, choice{Label: l.Name, Link: link("tenant", "tenant", name, "limit", l.Name), Chosen: p.Limit == l.Name})
+		}
+	}
+	reads, ctx := errgroup.WithContext(v.ctx)
+	args := between(policy.Window{Start: v.now}).with("tenant", name)
+	reads.Go(func() (err error) {
+		p.Current, err = selectRows[statement](ctx, c.Store, mostCurrent, selectStatements+`
+			WHERE tenant = {tenant:String} AND window_start <= `+from+` AND window_end > `+from+`
+			ORDER BY used / greatest(quota, 1) DESC, limit_name, subject`, args)
+		c.named(p.Current)
+		return err
+	})
+	reads.Go(func() error { return c.chartUsage(v, &p, unit) })
+	if p.Money {
+		reads.Go(func() (err error) {
+			p.Periods, err = selectRows[period](ctx, c.Store, mostCurrent, selectPeriods(`tenant = {tenant:String}`), args)
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return p, err
+	}
+	if !p.Listed && len(p.Limits)+len(p.Current)+len(p.Statements.Rows)+len(p.Periods) == 0 {
+		return p, &problem{http.StatusNotFound, "There is no such tenant", "It has no record, no plan and no usage. Names are case-sensitive. If it called, it was refused as unknown: search the calls for its name."}
+	}
+	return p, nil
+}
+
+// chartUsage reads the statements of one limit, and draws those of one of its subjects.
+func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (err error) {
+	const ofLimit = ` WHERE tenant = {tenant:String} AND limit_name = {limit:String} AND window_end > ` + from
+	of := func(since policy.Instant) params {
+		return between(policy.Window{Start: since}).with("tenant", p.Tenant).with("limit", p.Limit).with("subject", p.Subject)
+	}
+	// A tenant with no quota now may have had one.
+	p.Subject = v.query.Get("subject")
+	listed, err := selectPage[statement](v, c.Store, selectStatements+` WHERE tenant = {tenant:String} AND {limit:String} IN ('', limit_name)
+		AND {subject:String} IN ('', subject) AND window_end > `+from+` ORDER BY window_start DESC, used DESC, limit_name, subject`,
+		of(v.now.Add(-min(cmp.Or(charted[unit], day)*12, 3*366*day))))
+	if p.Statements = listed; err != nil || len(c.named(listed.Rows)) == 0 {
+		return err
+	}
+	p.Limit, p.Subject = cmp.Or(p.Limit, listed.Rows[0].Limit), cmp.Or(p.Subject, listed.Rows[0].Subject)
+	zone := c.zone(p.Tenant, v.now)
+	if back := charted[unit]; back > 0 {
+		since := v.now.Add(-back)
+		windows, err := selectRows[statement](v.ctx, c.Store, mostWindows, selectStatements+ofLimit+` AND subject = {subject:String} ORDER BY window_start DESC`, of(since))
+		if err != nil {
+			return err
+		}
+		slices.Reverse(windows)
+		p.Windows = windowChart(c.named(windows), policy.Window{Start: since, End: v.now}, zone)
+	}
+	if unit == policy.Week || unit == policy.Month || unit == policy.Lifetime {
+		p.Days, err = c.dayChart(v, of(v.now.Add(-chartedDays*day)), zone)
+	}
+	return err
+}
+
+// fit narrows an axis to its columns, but not to less than a quarter, so that one bar never fills it.
+func fit(axis policy.Window, columns []column) policy.Window {
+	end := max(axis.End, min(columns[len(columns)-1].End, axis.End+(axis.End-axis.Start)/10))
+	return policy.Window{Start: min(columns[0].Start, end-(axis.End-axis.Start)/4), End: end}
+}
+
+func windowChart(windows []statement, axis policy.Window, zone *time.Location) *chart {
+	var columns []column
+	for _, s := range windows {
+		columns = append(columns, column{
+			Window: policy.Window{Start: policy.InstantOf(s.Start), End: policy.InstantOf(s.End)},
+			name:   s.Name + ": " + number(s.Used) + " of " + number(s.Allowance()), link: s.Link(), values: s.split(), line: s.Allowance(),
+		})
+	}
+	if len(columns) == 0 {
+		return nil
+	}
+	return (&chart{Label: "Usage in each window, against its allowance", Series: splitSeries, Line: "allowance"}).draw(fit(axis, columns), zone, columns)
+}
+
+func (c *console) dayChart(v *visit, account params, zone *time.Location) (*chart, error) {
+	type dayUsage struct {
+		Day  time.Time `ch:"day"`
+		Used int64     `ch:"total"`
+	}
+	days, err := selectRows[dayUsage](v.ctx, c.Store, mostWindows, `SELECT day, sum(used) AS total FROM daily_usage
+		WHERE tenant = {tenant:String} AND limit_name = {limit:String} AND subject = {subject:String} AND day > toDate(`+from+`) GROUP BY day ORDER BY day`, account)
+	if len(days) == 0 {
+		return nil, err
+	}
+	var columns []column
+	for _, d := range days {
+		start := time.Date(d.Day.Year(), d.Day.Month(), d.Day.Day(), 0, 0, 0, 0, zone)
+		end := start.AddDate(0, 0, 1)
+		columns = append(columns, column{Window: policy.Window{Start: policy.InstantOf(start), End: policy.InstantOf(end)}, name: windowName(start, end, zone), values: []int64{d.Used}})
+	}
+	axis := policy.Window{Start: v.now.Add(-chartedDays * day), End: v.now}
+	return (&chart{Label: "Usage on each day", Series: []string{"used"}}).draw(fit(axis, columns), zone, columns), nil
+}

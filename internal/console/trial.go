@@ -1,0 +1,39 @@
+package console
+
+import (
+	"context"
+	"time"
+
+	"quotaledger/ledger/release"
+)
+
+// trial is a shadow or a canary, and how it compares with the live release so far.
+type trial struct {
+	*release.Release
+	// Figures is nil until a first comparison.
+	Figures *trialFigures
+}
+
+type trialFigures struct {
+	Through      time.Time `ch:"through"`
+	Calls        int64     `ch:"calls"`
+	NewlyDenied  int64     `ch:"newly_denied"`
+	NewlyAllowed int64     `ch:"newly_allowed"`
+}
+
+// Share is that of the tenants whom the trial governs.
+func (t *trial) Share() string { return release.FormatShare(t.Trial.GetCanaryBasisPoints()) }
+
+// trialOf returns nil for a live release. It has no figures while ClickHouse is away.
+func (c *console) trialOf(ctx context.Context, r *release.Release) *trial {
+	if r.Trial == nil {
+		return nil
+	}
+	t := &trial{Release: r}
+	found, _ := selectRows[trialFigures](ctx, c.Store, 1,
+		`SELECT through, calls, newly_denied, newly_allowed FROM trials WHERE version = {version:UInt32}`, params{}.with("version", r.Version))
+	if len(found) > 0 {
+		t.Figures = &found[0]
+	}
+	return t
+}

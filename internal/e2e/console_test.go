@@ -1,0 +1,176 @@
+package e2e
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"html"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// oddTenant must stay text in SQL, addresses and HTML.
+const oddTenant = `o'neil <b>&\ "co"`
+
+// consoleSystem has a caller of each role that uses the console, whose token is its role's name.
+type consoleSystem struct {
+	*system
+	// refusal is the id of a call of acme's that was over its quota.
+	refusal string
+}
+
+// startConsole makes a ledger with traffic, two releases, a credit and a closed period with overage.
+func startConsole(t *testing.T) *consoleSystem {
+	env := []string{"QUOTALEDGER_TOKEN=operator", "QUOTALEDGER_CALLERS_3_TENANT=acme"}
+	for i, role := range []string{"operator", "finance", "viewer", "tenant"} {
+		prefix := fmt.Sprintf("QUOTALEDGER_CALLERS_%d_", i)
+		env = append(env, prefix+"NAME=the-"+role, prefix+"ROLE="+role, fmt.Sprintf("%sTOKEN_SHA256=%x", prefix, sha256.Sum256([]byte(role))))
+	}
+	s := &consoleSystem{system: newSystem(t, stores{env: env})}
+	s.dev.start()
+	s.verify()
+	s.run("check", "acme", "--count", "103").expect(0)
+	s.run("check", "globex", "--count", "130").expect(0)
+	s.post("/v1/tenants", fmt.Sprintf(`{"tenant": %q, "plan": "daily"}`, oddTenant), http.StatusOK)
+	s.run("check", oddTenant).expect(0)
+
+	year, month, _ := time.Now().Date()
+	usage := filepath.Join(s.dir, "usage.csv")
+	must(t, os.WriteFile(usage, fmt.Appendf(nil, "time,tenant,units\n%s,globex,150\n", time.Date(year, month-2, 15, 12, 0, 0, 0, time.UTC).Format(time.RFC3339)), 0o600))
+	s.run("import", usage).expect(0)
+	s.run("adjust", "globex", "--id", "c1", "--amount", "-1.25", "--reason", "goodwill").expect(0)
+	s.writePolicy(strings.NewReplacer("100000000/day", "200000000/day", "fee: 10.00", "fee: 10.00\n    minimum: 7.77").Replace(standardPolicy(t)))
+	s.awaitRows("SELECT max(policy_version) FROM streams", "(2)")
+	s.verify()
+	s.run("billing", "close").expect(0)
+	s.awaitRows("SELECT count() FROM charges WHERE item = 'overage'", "(1)")
+	s.refusal = strings.Trim(s.rows("SELECT decision_id FROM decisions WHERE tenant = 'acme' AND NOT allowed LIMIT 1")[0], "(')")
+	return s
+}
+
+// fetch asks as a role, and follows redirects.
+func (s *consoleSystem) fetch(role, method, path, body string, header ...string) (int, string) {
+	s.t.Helper()
+	request, err := http.NewRequestWithContext(s.t.Context(), method, "http://"+s.dev.http+path, strings.NewReader(body))
+	must(s.t, err)
+	for pair := range slices.Chunk(append(header, "Authorization", "Bearer "+role), 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
+	response, err := http.DefaultClient.Do(request)
+	must(s.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	must(s.t, err)
+	return response.StatusCode, string(text)
+}
+
+func (s *consoleSystem) post(path, body string, want int, header ...string) {
+	s.t.Helper()
+	if strings.HasPrefix(path, "/console/") {
+		header = append(header, "Content-Type", "application/x-www-form-urlencoded")
+	}
+	if status, text := s.fetch("operator", http.MethodPost, path, body, header...); status != want {
+		s.t.Fatalf("POST %s: want %d, got %d and:\n%s", path, want, status, words(text))
+	}
+}
+
+var (
+	tags  = regexp.MustCompile(`<[^>]*>`)
+	links = regexp.MustCompile(`<a [^>]*href="(/console/[^"]*)`)
+)
+
+// words is a page's text, with a space for each run of tags and spaces.
+func words(page string) string {
+	return html.UnescapeString(strings.Join(strings.Fields(tags.ReplaceAllString(page, " ")), " "))
+}
+
+func (s *consoleSystem) expectPage(role, path string, want int, wanted ...string) {
+	s.t.Helper()
+	status, page := s.fetch(role, http.MethodGet, "/console/"+path, "")
+	if text := words(page); status != want || slices.ContainsFunc(wanted, func(w string) bool { return !strings.Contains(text, w) }) {
+		s.t.Errorf("%s as %s: want %d and %q, got %d and:\n%s", path, role, want, wanted, status, text)
+	}
+}
+
+// crawl follows a role's links, one for each page and set of parameters, and returns all that it saw.
+func (s *consoleSystem) crawl(role string) string {
+	var all strings.Builder
+	seen, values := map[string]bool{}, regexp.MustCompile(`=[^&]*`)
+	for queue := []string{"/console/"}; len(queue) > 0; queue = queue[1:] {
+		status, page := s.fetch(role, http.MethodGet, queue[0], "")
+		if status != http.StatusOK {
+			s.t.Errorf("%s is led to %s, which answers %d:\n%s", role, queue[0], status, words(page))
+		}
+		all.WriteString(page)
+		for _, match := range links.FindAllStringSubmatch(page, -1) {
+			link, _, _ := strings.Cut(html.UnescapeString(match[1]), "#")
+			if shape := values.ReplaceAllString(link, ""); !seen[shape] {
+				seen[shape], queue = true, append(queue, link)
+			}
+		}
+	}
+	return all.String()
+}
+
+func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
+	t.Parallel()
+	s := startConsole(t)
+	if !strings.Contains(s.dev.output(), "The console is at http://"+s.dev.http+"/console/") {
+		t.Errorf("dev does not print the console's address:\n%s", s.dev.output())
+	}
+	odd, closed := url.QueryEscape(oddTenant), strings.Trim(s.rows("SELECT toDate(period_start) + 9 FROM charges WHERE item = 'overage'")[0], "(')")
+	s.expectPage("viewer", "", 200, "Calls 234", "3 calls", "1 of 1 enforcers have release 2", "globex metered 130", oddTenant)
+	s.expectPage("viewer", "tenants?q=NEIL", 200, oddTenant+" daily active UTC 1 0")
+	s.expectPage("viewer", "tenant?tenant="+odd, 200, "daily 100 1 1 0 0 0 open")
+	s.expectPage("viewer", "tenant?tenant=globex", 200, "monthly 100 130 100 20 10 0 open")
+	s.expectPage("viewer", "calls?q="+s.refusal, 200, "Denied : too little of the quota was left", "daily allowed 100 requests a day")
+	s.expectPage("viewer", "release?version=2", 200, "100000000/day 200000000/day", "minimum default (for finance)")
+	s.expectPage("viewer", "outages", 200, "No outage")
+	s.expectPage("finance", "release?version=2", 200, "minimum default 7.77")
+	s.expectPage("finance", "period?tenant=globex&at="+closed, 200, "30 3.00 USD", "Total 13.20 USD", "100 150 100 20 30 0 final")
+	s.expectPage("finance", "period?tenant=globex", 200, "open:", "-1.25 USD")
+	s.expectPage("finance", "changes", 200, "credit: -1.25 USD globex", "the-operator")
+	s.expectPage("tenant", "", 200, "daily 100 100 100 0 0 0 open")
+
+	s.expectPage("tenant", "tenant?tenant=globex", 403, "only about the tenant")
+	others := strings.Trim(s.rows("SELECT decision_id FROM decisions WHERE tenant = 'globex' LIMIT 1")[0], "(')")
+	s.expectPage("tenant", "call?tenant=acme&id="+others, 404, "no such call")
+	s.expectPage("tenant", "calls?tenant=acme&outcome=all&q=globex", 200, "No call matches")
+	for _, path := range []string{"?span=1y", "calls?until=soon", "calls?page=0", "calls?outcome=x", "tenant", "release?version=x", "periods?month=May", "export?format=xls"} {
+		s.expectPage("operator", path, 400, "cannot be looked up")
+	}
+	for _, path := range []string{"x", "release?version=9", "call?id=x", "statement?tenant=acme&limit=x"} {
+		s.expectPage("operator", path, 404, "no such")
+	}
+
+	for role, hidden := range map[string][]string{"finance": {oddTenant}, "viewer": {"USD", "7.77", "goodwill"}, "tenant": {"globex", "USD", "dev-author"}} {
+		seen := s.crawl(role)
+		for _, secret := range hidden {
+			if strings.Contains(seen, secret) {
+				t.Errorf("the pages of %s hold %q", role, secret)
+			}
+		}
+	}
+
+	_, exported := s.fetch("finance", http.MethodGet, "/console/export?format=csv&tenant=globex", "")
+	equal(t, "the console's export", exported, s.run("billing", "export", "--tenant", "globex").expect(0, "overage").stdout)
+
+	s.post("/console/rollback", "latest=2", http.StatusForbidden, "Sec-Fetch-Site", "cross-site")
+	s.post("/console/rollback", "latest=1", http.StatusConflict)
+	s.post("/console/rollback", "latest=2&reason=too+roomy", http.StatusOK)
+	s.post("/console/rollback", "latest=2", http.StatusConflict)
+	s.awaitRows("SELECT version, restores, reason FROM releases WHERE version > 2", "(3,1,'too roomy (by the-operator, in the console)')")
+
+	s.run("policy", "publish", s.policyFile(), "--reason", "again", "--canary", "100%").expect(0)
+	s.awaitRows("SELECT max(policy_version) FROM streams", "(4)")
+	s.run("check", "busy", "--count", "2").expect(0)
+	s.awaitRows("SELECT calls FROM trials", "(2)")
+	s.expectPage("viewer", "releases", 200, "Release 4 as a canary", "100% of the tenants", "Compared 2 calls", "Only an operator")
+}
