@@ -8,10 +8,28 @@ TESTFLAGS ?=
 STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
 	awk '/internal\/embedded/ {print $$1}')
 
-.PHONY: build run test test-real test-storeless sim sim-guards faults bench lint generate tools
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+
+.PHONY: build install dist run test test-real test-storeless sim sim-guards faults bench lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
+
+install:
+	go install ./cmd/quotaledger
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=quotaledger-$(VERSION)-$$platform; \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} \
+			go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$name/quotaledger ./cmd/quotaledger; \
+		git archive HEAD README.md docs deploy ':!*.go' | tar -x -C dist/$$name; \
+		tar -czf dist/$$name.tar.gz -C dist $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && shasum -a 256 *.tar.gz >SHA256SUMS
 
 run: build
 	@bin/quotaledger demo

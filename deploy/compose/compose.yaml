@@ -5,7 +5,7 @@
 #   curl -i -H 'X-API-Key: example-acme-key' http://127.0.0.1:10000/invoices
 #   docker compose exec quotaledger quotaledger sql 'SELECT time, tenant, reason FROM decisions'
 #
-# Saving policy.yaml publishes it.
+# The console is at http://localhost:8080/console/. Saving policy.yaml publishes it.
 name: quotaledger
 
 services:
@@ -14,14 +14,17 @@ services:
     command: [dev, --data, /var/lib/quotaledger, --policy, /etc/quotaledger/policy.yaml]
     environment:
       QUOTALEDGER_CONFIG: /var/lib/quotaledger/config.yaml
+      QUOTALEDGER_HTTP: 0.0.0.0:8080
+      QUOTALEDGER_AUTH: none
+      QUOTALEDGER_HOSTS: localhost
       QUOTALEDGER_REDIS: redis://redis:6379
       QUOTALEDGER_KAFKA: kafka:9092
       QUOTALEDGER_CLICKHOUSE: clickhouse://quotaledger:example-password@clickhouse:9000/quotaledger
     volumes:
       - quotaledger:/var/lib/quotaledger
       - .:/etc/quotaledger:ro
-    # Envoy's port. It and the API share this container's network, so the enforcer stays on loopback.
-    ports: ["127.0.0.1:10000:10000"]
+    # The console's port, and that of Envoy, which shares this container's network.
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:10000:10000"]
     stop_grace_period: 40s
     healthcheck:
       test: [CMD, quotaledger, status]

@@ -1,0 +1,151 @@
+# Each `runbook` is an entry of the manual; put your copy's address in front of it.
+groups:
+  - name: quotaledger
+    rules:
+      - alert: QuotaledgerProcessDown
+        expr: up{job=~".*quotaledger.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A process does not answer its scrape.
+          runbook: docs/runbook.md#quotaledgerprocessdown
+
+      - alert: QuotaledgerChecksSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(quotaledger_check_duration_seconds_bucket[5m]))) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 1% of checks take longer than the 20 ms that Envoy waits by default.
+          runbook: docs/runbook.md#quotaledgerchecksslow
+
+      - alert: QuotaledgerChecksUnavailable
+        expr: sum by (reason) (rate(quotaledger_decisions_total{reason=~"unavailable|no_policy"}[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls are refused for an outage or a missing policy, not for a limit.
+          runbook: docs/runbook.md#quotaledgerchecksunavailable
+
+      - alert: QuotaledgerDenialsHigh
+        expr: sum(rate(quotaledger_decisions_total{reason!="ok"}[5m])) / sum(rate(quotaledger_decisions_total[5m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a quarter of the checks are denied.
+          runbook: docs/runbook.md#quotaledgerdenialshigh
+
+      - alert: QuotaledgerDegraded
+        expr: sum(rate(quotaledger_degraded_seconds_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Enforcers decide without Redis, on allowances that expire.
+          runbook: docs/runbook.md#quotaledgerdegraded
+
+      - alert: QuotaledgerRedisUnproven
+        expr: quotaledger_reconciler_redis_proven == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The reconciler cannot finish proving Redis.
+          runbook: docs/runbook.md#quotaledgerredisunproven
+
+      - alert: QuotaledgerReconcilerFailing
+        expr: rate(quotaledger_reconciler_failures_total[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Counters are not being repaired.
+          runbook: docs/runbook.md#quotaledgerreconcilerfailing
+
+      - alert: QuotaledgerCountError
+        expr: sum(rate(quotaledger_reconciler_overcounted_units_total[5m])) / sum(rate(quotaledger_decisions_total[5m])) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Repairs keep returning units that were taken and never spent.
+          runbook: docs/runbook.md#quotaledgercounterror
+
+      - alert: QuotaledgerJournalBacklog
+        expr: quotaledger_journal_shipping_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An enforcer cannot ship its journal to Kafka.
+          runbook: docs/runbook.md#quotaledgerjournalbacklog
+
+      - alert: QuotaledgerJournalFilling
+        expr: quotaledger_journal_bytes / quotaledger_journal_max_bytes > 0.5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A journal is past half of its cap. At the cap its enforcer refuses every call.
+          runbook: docs/runbook.md#quotaledgerjournalfilling
+
+      - alert: QuotaledgerEntriesDamaged
+        expr: increase(quotaledger_journal_lost_entries_total[1h]) > 0 or increase(quotaledger_recorder_set_aside_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Entries were damaged on disk or in Kafka.
+          runbook: docs/runbook.md#quotaledgerentriesdamaged
+
+      - alert: QuotaledgerLedgerBehind
+        expr: time() - quotaledger_watermark_timestamp_seconds > 300
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The watermark is more than five minutes old.
+          runbook: docs/runbook.md#quotaledgerledgerbehind
+
+      - alert: QuotaledgerPolicyStale
+        expr: quotaledger_policy_stale == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An enforcer has had no word from the releases topic within the TTL.
+          runbook: docs/runbook.md#quotaledgerpolicystale
+
+      - alert: QuotaledgerPolicyCoverage
+        expr: min(quotaledger_policy_coverage_ratio) < 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Not every enforcer has the release in force.
+          runbook: docs/runbook.md#quotaledgerpolicycoverage
+
+      - alert: QuotaledgerPolicyRolledBack
+        expr: max(increase(quotaledger_policy_rollbacks_total[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A release was rolled back.
+          runbook: docs/runbook.md#quotaledgerpolicyrolledback
+
+      - alert: QuotaledgerClockSkew
+        expr: abs(quotaledger_clock_offset_seconds) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An enforcer's clock is more than a second from that of Redis.
+          runbook: docs/runbook.md#quotaledgerclockskew
+
+      - alert: QuotaledgerCloseLate
+        expr: max(quotaledger_biller_close_overdue_seconds) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: A period is half an hour past its grace time, and not closed.
+          runbook: docs/runbook.md#quotaledgercloselate
+
+      - alert: QuotaledgerSinkFailing
+        expr: sum by (sink) (rate(quotaledger_sink_failures_total[1h])) > 0 and max by (sink) (quotaledger_sink_backlog) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A sink does not take its billing events.
+          runbook: docs/runbook.md#quotaledgersinkfailing
+
+      - alert: QuotaledgerSinkDeadLetters
+        expr: max by (sink) (quotaledger_sink_dead_letters) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Billing events wait for a person.
+          runbook: docs/runbook.md#quotaledgersinkdeadletters

@@ -1,0 +1,182 @@
+# promtool test rules alerts_test.yaml
+# Each series is healthy, or has a short blip, for 20 minutes, and then goes wrong.
+rule_files: [alerts.yaml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="quotaledger"}', values: 1x20 0x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerProcessDown", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerProcessDown"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerProcessDown", alertstate="firing", severity="warning", job="quotaledger"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_check_duration_seconds_bucket{le="0.02"}', values: 0+100x20 2090+90x40}
+      - {series: 'quotaledger_check_duration_seconds_bucket{le="1"}', values: 0+100x60}
+      - {series: 'quotaledger_check_duration_seconds_bucket{le="+Inf"}', values: 0+100x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerChecksSlow", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerChecksSlow"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerChecksSlow", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_decisions_total{reason="unavailable"}', values: 0x20 1+9x40}
+      - {series: 'quotaledger_decisions_total{reason="quota"}', values: 0+9x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerChecksUnavailable", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerChecksUnavailable"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerChecksUnavailable", alertstate="firing", severity="critical", reason="unavailable"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_decisions_total{reason="ok"}', values: 0+90x60}
+      - {series: 'quotaledger_decisions_total{reason="rate"}', values: 0+10x20 300+100x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerDenialsHigh", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerDenialsHigh"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerDenialsHigh", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_degraded_seconds_total', values: 0x5 3x14 10+60x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerDegraded", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerDegraded"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerDegraded", alertstate="firing", severity="critical"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_reconciler_redis_proven', values: 0 1x19 0x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerRedisUnproven", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerRedisUnproven"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerRedisUnproven", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_reconciler_failures_total', values: 0 1x19 2+30x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerReconcilerFailing", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerReconcilerFailing"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerReconcilerFailing", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_reconciler_overcounted_units_total', values: 0+1x20 120+100x40}
+      - {series: 'quotaledger_decisions_total{reason="ok"}', values: 0+1000x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerCountError", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerCountError"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerCountError", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_journal_shipping_failed', values: 1 0x19 1x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerJournalBacklog", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerJournalBacklog"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerJournalBacklog", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_journal_bytes', values: 10x20 60x40}
+      - {series: 'quotaledger_journal_max_bytes', values: 100x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerJournalFilling", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerJournalFilling"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerJournalFilling", alertstate="firing", severity="critical"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_recorder_set_aside_total', values: 0x20 1x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerEntriesDamaged", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerEntriesDamaged"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerEntriesDamaged", alertstate="firing", severity="critical"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_watermark_timestamp_seconds', values: 0+60x20 1200x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerLedgerBehind", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerLedgerBehind"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerLedgerBehind", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_policy_stale', values: 0x20 1x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerPolicyStale", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerPolicyStale"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerPolicyStale", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_policy_coverage_ratio', values: 0.5 1x19 0.5x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerPolicyCoverage", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerPolicyCoverage"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerPolicyCoverage", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_policy_rollbacks_total', values: 2x20 3x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerPolicyRolledBack", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerPolicyRolledBack"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerPolicyRolledBack", alertstate="firing", severity="info"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_clock_offset_seconds', values: 0.1x20 -3x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerClockSkew", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerClockSkew"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerClockSkew", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_biller_close_overdue_seconds', values: 0+60x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerCloseLate", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerCloseLate"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerCloseLate", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_sink_failures_total{sink="erp"}', values: 0 1x19 2+1x40}
+      - {series: 'quotaledger_sink_backlog{sink="erp"}', values: 0x20 5x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerSinkFailing", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerSinkFailing"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerSinkFailing", alertstate="firing", severity="warning", sink="erp"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_sink_dead_letters{sink="erp"}', values: 0x20 1x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerSinkDeadLetters", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerSinkDeadLetters"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerSinkDeadLetters", alertstate="firing", severity="warning", sink="erp"}', value: 1}]
