@@ -36,7 +36,9 @@ func TestACloseAndItsAdjustmentsEqualRatingEverythingAtOnce(t *testing.T) {
 	const tenants, closes, days = 150, 8, 80
 	r := rand.New(rand.NewPCG(5, 1))
 	begin := bt.At("2026-02-01")
-	within := func(days int) policy.Instant { return begin + policy.Instant(r.Int64N(int64(days)*24*time.Hour.Microseconds())) }
+	within := func(days int) policy.Instant {
+		return begin + policy.Instant(r.Int64N(int64(days)*24*time.Hour.Microseconds()))
+	}
 
 	var plans, listed strings.Builder
 	for i := range tenants {

@@ -3,6 +3,7 @@
 package export_test
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,8 +36,9 @@ func TestTheFOCUSValidatorAcceptsTheExport(t *testing.T) {
 	cmd.Dir = dir
 	// Its status is 0 whatever it finds.
 	report, err := cmd.CombinedOutput()
-	summary := regexp.MustCompile(`Pass: \d{3,} \| Fail: 0 .*`).Find(report)
-	if err != nil || summary == nil {
+	// Every file fails one of two alternatives, that InvoiceId is null and that it is not. The rule that joins them must pass.
+	summary := regexp.MustCompile(`Pass: \d{3,} \| Fail: 1 .*`).Find(report)
+	if err != nil || summary == nil || !bytes.Contains(report, []byte("InvoiceId-C-004-C: FAIL")) || !bytes.Contains(report, []byte("InvoiceId-C-003-C: PASS")) {
 		t.Fatalf("%v\n%s", err, report)
 	}
 	t.Logf("%s", summary)
