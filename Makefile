@@ -13,6 +13,8 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 .PHONY: build install dist run test test-real test-storeless sim sim-guards faults bench lint generate tools
 
+.PHONY: build run test test-real test-storeless sim sim-guards faults bench regions lint generate tools
+
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
 
@@ -59,6 +61,10 @@ sim-guards:
 # Needs what .ci/install installs. FAULTFLAGS=-help lists the flags.
 faults: build
 	go run ./internal/faults $(FAULTFLAGS)
+
+# Needs what .ci/install installs. It takes about five minutes, and its last line is JSON.
+regions: build
+	@go run ./internal/regions
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	go vet -tags real ./...
