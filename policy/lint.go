@@ -56,6 +56,7 @@ func (p *Policy) Lint() []Finding {
 		for _, l := range layer.own {
 			x.lintMatch(l)
 			x.lintPeers(layer, l)
+			x.lintScope(l)
 			if !l.Shared && p.shared.find(l.Name) != nil {
 				x.warn(l.at, "limit %q has the name of a shared limit, so headers and `denied_by` cannot tell them apart; rename one", l.Name)
 			}
@@ -70,6 +71,21 @@ func (p *Policy) Lint() []Finding {
 	}
 	slices.SortStableFunc(x.findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column)) })
 	return x.findings
+}
+
+// lintScope finds a limit whose scope does not do what its author is likely to expect of it.
+func (x *linter) lintScope(l *Limit) {
+	if len(x.Regions) < 2 || l.Unlimited {
+		return
+	}
+	most := l.Units + l.BorrowMax + l.OverageMax
+	bare := slices.IndexFunc(x.Regions, func(r Region) bool { return x.Regions.Share(r.Name).Of(most) == 0 })
+	switch {
+	case l.Scope == ScopeGlobal && most > 0 && bare >= 0:
+		x.warn(l.at, "limit %q is too small to split: region %q opens with none of it; give it `scope: home`", l.Name, x.Regions[bare].Name)
+	case l.Scope == ScopeRegion && l.Kind == Quota && (l.OveragePrice != nil || l.BorrowMax > 0):
+		x.warn(l.at, "limit %q gives each region the whole quota, but a statement includes it once and counts the rest as borrowed or overage; give it `scope: global`", l.Name)
+	}
 }
 
 func (l *Limit) condition(of field) *condition {

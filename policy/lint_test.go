@@ -40,6 +40,9 @@ func TestLint(t *testing.T) {
 		{limits("a: {rate: 3/s}") + "endpoints: {pay: {risk: high}}", ""},
 		{limits("a: {rate: 3/s}") + "endpoints: {pay: {route: POST /pay, risk: low}}", "changes data"},
 		{limits("a: {rate: 3/s}") + "shared: {a: {rate: 9/s}}", "has the name of a shared limit"},
+		{limits("a: {concurrency: 2}") + "regions: [us, eu, ap]", "too small to split"},
+		{limits("a: {concurrency: 3}, b: {rate: 2/s, scope: home}") + "regions: [us, eu, ap]", ""},
+		{limits("a: {quota: 9/day, scope: region, borrow: {max: 1, settle: repay}}") + "regions: [us, eu]", "a statement includes it once"},
 		{limits("a: {rate: 3/s, per: phone}") + "private: [phones]", "logged unhashed"},
 	} {
 		findings := parse(t, c.text).Lint()

@@ -30,8 +30,12 @@ func TestGuards(t *testing.T) {
 			if !*unguard {
 				return
 			}
+			step := "1"
+			if strings.HasPrefix(filepath.Base(path), "share-") {
+				step = "8"
+			}
 			output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-timeout=0",
-				"-run=TestSeeds$", ".", "-seeds=2000").CombinedOutput()
+				"-run=TestSeeds$", ".", "-seeds=2000", "-first="+step, "-step="+step).CombinedOutput()
 			caught := brokenPromise.Find(output)
 			if caught == nil {
 				t.Fatalf("no seed broke a promise without the guard:\n%s", output)

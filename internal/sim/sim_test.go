@@ -15,6 +15,7 @@ import (
 var (
 	seeds = flag.Uint64("seeds", 100, "how many seeds to run")
 	first = flag.Uint64("first", 1, "the first seed")
+	step  = flag.Uint64("step", 1, "the distance between two seeds; every eighth seed has regions")
 	seed  = flag.Uint64("seed", 0, "replay this seed alone, and print every event")
 )
 
@@ -43,7 +44,7 @@ func TestSeeds(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := next.Add(1); n <= *seeds && failures.Load() < mostFailures; n = next.Add(1) {
-				report, err := sim.Run(*first+n-1, nil)
+				report, err := sim.Run(*first+(n-1)**step, nil)
 				if err != nil {
 					failures.Add(1)
 					t.Error(err)
@@ -60,7 +61,7 @@ func TestSeeds(t *testing.T) {
 	}
 	t.Logf("%d seeds passed\n%s", *seeds, &total)
 	for _, name := range sim.Interleavings() {
-		if total.Reached[name] == 0 && *seeds >= enoughSeeds {
+		if total.Reached[name] == 0 && *seeds >= enoughSeeds && *step == 1 {
 			t.Errorf("no seed reached %q", name)
 		}
 	}

@@ -38,6 +38,11 @@ func (s *Store) Migrate(ctx context.Context) error {
 		return s.failed("read the database's engine", err)
 	}
 	replicated := engine == "Replicated"
+	if replicated {
+		if err := s.refuseShards(ctx); err != nil {
+			return err
+		}
+	}
 	if err := s.run(ctx, createMigrations, replicated); err != nil {
 		return s.failed("create the table of migrations", err)
 	}
@@ -98,14 +103,32 @@ func (s *Store) apply(ctx context.Context, name string, replicated bool) error {
 	return s.Insert(ctx, "migrations (name)", [][]any{{name}})
 }
 
-func (s *Store) run(ctx context.Context, script string, replicated bool) error {
+// refuseShards stops a ledger whose views would each see only one shard's part of an account.
+func (s *Store) refuseShards(ctx context.Context) error {
+	var shards uint64
+	if err := s.conn.QueryRow(ctx, `SELECT uniqExact(shard_num) FROM system.clusters WHERE cluster = currentDatabase()`).Scan(&shards); err != nil {
+		return s.failed("count the database's shards", err)
+	}
+	if shards > 1 {
+		return fmt.Errorf("ClickHouse at %s: database %q has %d shards, and the ledger needs every row on each server; give it one shard, with any number of replicas", s.address, s.database, shards)
+	}
+	return nil
+}
+
+func statementsOf(script string, replicated bool) (statements []string) {
 	if replicated {
 		script = plainEngine.ReplaceAllString(script, "ENGINE = Replicated$1")
 	}
 	for _, statement := range statementEnd.Split(commentLine.ReplaceAllString(script, ""), -1) {
-		if statement = strings.TrimSpace(statement); statement == "" {
-			continue
+		if statement = strings.TrimSpace(statement); statement != "" {
+			statements = append(statements, statement)
 		}
+	}
+	return statements
+}
+
+func (s *Store) run(ctx context.Context, script string, replicated bool) error {
+	for _, statement := range statementsOf(script, replicated) {
 		if err := s.conn.Exec(ctx, statement); err != nil {
 			first, _, _ := strings.Cut(statement, "\n")
 			return fmt.Errorf("%s: %w", first, err)
