@@ -11,9 +11,7 @@ STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}}
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: build install dist run test test-real test-storeless sim sim-guards faults bench lint generate tools
-
-.PHONY: build run test test-real test-storeless sim sim-guards faults bench regions lint generate tools
+.PHONY: build install dist run test test-real test-storeless sim sim-guards faults bench regions lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger

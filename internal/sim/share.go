@@ -108,6 +108,11 @@ func (l farLink) Put(ctx context.Context, puts []counter.Put, until policy.Insta
 	if slices.ContainsFunc(puts, func(p counter.Put) bool { return p.Lowest < policy.Whole }) {
 		risk = 10
 	}
+	// The moments before and after a share is lowered are too short for a random fault to find.
+	ambushed := func() bool { return risk > 1 && l.to.faulty && l.to.chance(0.06) }
+	if ambushed() {
+		l.from.stall(l.process)
+	}
 	holdings, err := cross(l, redis, risk, func() ([]counter.Holding, error) {
 		holdings, err := l.to.redis.Put(ctx, puts, until)
 		for i, h := range holdings {
@@ -122,10 +127,13 @@ func (l farLink) Put(ctx context.Context, puts []counter.Put, until policy.Insta
 		}
 		return holdings, err
 	})
-	if risk > 1 && l.to.faulty && l.to.scenario.mishaps > 0 && l.to.chance(0.05) {
-		// The moment after a share was lowered is too short for a random fault to find.
+	if ambushed() {
+		// The rebalancer sleeps through the region's restore, and no other overtakes its move.
+		f, asleep := l.to.federation, l.to.between(3*time.Second, 8*time.Second)
 		l.to.flush()
-		l.from.stall(l.process)
+		f.frozen = true
+		f.after(asleep, func() { f.frozen = false })
+		l.from.sleep(asleep)
 	}
 	return holdings, err
 }
