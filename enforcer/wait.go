@@ -27,7 +27,8 @@ func (c *call) acquireInTurn(ctx context.Context) error {
 	if !c.mayQueue() {
 		return nil
 	}
-	lines, limit, account := c.enforcer.lines, c.denied.applied.Limit, c.denied.Account
+	line := c.line(nil)
+	lines, limit, account := c.enforcer.lines, line.applied.Limit, line.Account
 	place := lines.Join(account, limit.Queue.Length, c.options.Priority)
 	if place == nil {
 		return nil
@@ -69,22 +70,49 @@ func (c *call) acquireInTurn(ctx context.Context) error {
 		if c.acquire(ctx); !c.heldUpOnlyByQueues() {
 			return nil
 		}
+		if line := c.line(&account); line.Account != account {
+			next := lines.Join(line.Account, line.applied.Limit.Queue.Length, c.options.Priority)
+			if next == nil {
+				return nil
+			}
+			lines.Leave(place)
+			place, account, c.wait.limit = next, line.Account, line.applied.Limit
+		}
 		retry.Reset(c.retryIn())
 	}
 }
 
+// line returns the claim in whose line a denied call waits. A tenant's own limits come first, so that
+// a call that could not use a pool's room never keeps other tenants from it.
+func (c *call) line(present *ledger.Account) *claim {
+	line := c.denied
+	for i := range c.claims {
+		switch cl := &c.claims[i]; {
+		case !c.queues(cl) || !cl.over && (!cl.fresh || cl.remaining >= cl.Need):
+		case !cl.applied.Limit.Shared:
+			return cl
+		case present != nil && cl.Account == *present:
+			line = cl
+		}
+	}
+	return line
+}
+
 // standBehind denies the call for now if others wait for one of its accounts, so that it cannot pass them.
 func (c *call) standBehind() bool {
+	var behind *claim
 	for i := range c.claims {
 		cl := &c.claims[i]
-		if !c.queues(cl) || !c.enforcer.lines.Ahead(cl.Account, c.options.Priority) {
-			continue
+		if c.queues(cl) && (behind == nil || behind.applied.Limit.Shared) && c.enforcer.lines.Ahead(cl.Account, c.options.Priority) {
+			behind = cl
 		}
-		c.describeAll()
-		cl.source, cl.over, cl.remaining, c.denied = fromCache, true, 0, cl
-		return true
 	}
-	return false
+	if behind == nil {
+		return false
+	}
+	c.describeAll()
+	behind.source, behind.over, behind.remaining, c.denied = fromCache, true, 0, behind
+	return true
 }
 
 func (c *call) describeAll() {

@@ -2,16 +2,24 @@ package enforcer_test
 
 import (
 	"testing"
+	"time"
 
 	"quotaledger/enforcer"
+	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // enqueue starts a check, and returns once it stands in a queue.
 func (n *node) enqueue(priority int32) <-chan enforcer.Answer {
 	n.world.t.Helper()
-	check, answer, before := acme, make(chan enforcer.Answer, 1), n.Stats().Queued
+	check := acme
 	check.Priority = priority
+	return n.enqueueCheck(check)
+}
+
+func (n *node) enqueueCheck(check enforcer.Check) <-chan enforcer.Answer {
+	n.world.t.Helper()
+	answer, before := make(chan enforcer.Answer, 1), n.Stats().Queued
 	go func() { answer <- n.check(check) }()
 	eventually(n.world.t, "the check is queued", func() bool { return n.Stats().Queued > before })
 	return answer
@@ -64,4 +72,35 @@ func TestACallThatAnotherLimitDeniesDoesNotQueue(t *testing.T) {
 	e := at(t, noon, plan("r: {rate: 1/day, queue: {length: 3, wait: 1m}}, q: {quota: 1/day}")).enforcer()
 	want(t, "allowed", e.allowed(acme, 2), 1)
 	want(t, "queued", e.Stats().Queued, 0)
+}
+
+func TestATenantAtItsOwnLimitDoesNotBlockAPoolsQueue(t *testing.T) {
+	t.Parallel()
+	const slots = "hold: 1h, queue: {length: 3, wait: 1m}"
+	for name, document := range map[string]string{
+		"its share": plan("") + "shared: {backend: {concurrency: 3, max_share: 1, " + slots + "}}",
+		"its plan":  plan("inflight: {concurrency: 1, "+slots+"}") + "shared: {backend: {concurrency: 3, " + slots + "}}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := at(t, noon, document)
+			e := w.enforcer()
+			of := func(tenant string) enforcer.Check { return enforcer.Check{Request: policy.Request{Tenant: tenant}} }
+			own, b, c := e.check(acme).Ticket, e.check(of("b")).Ticket, e.check(of("c")).Ticket
+			// The pool is full, and what the enforcer knows of acme's own limit is out of date.
+			w.pass(2 * time.Second)
+			first, second := e.enqueueCheck(of("d")), e.enqueueCheck(acme)
+			e.settle(b, nil)
+			want(t, "the first in the pool's line", (<-first).Allowed, true)
+
+			third := e.enqueueCheck(of("e"))
+			e.settle(c, nil)
+			eventually(t, "another tenant passes acme's call", func() bool { return len(third) > 0 })
+			passed := <-third
+			want(t, "allowed", passed.Allowed, true)
+
+			e.settle(own, nil)
+			want(t, "acme's call, once its own slot is free", (<-second).Allowed, true)
+		})
+	}
 }
