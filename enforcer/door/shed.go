@@ -89,7 +89,8 @@ func (d *Doors) decideBatch(ctx context.Context, late lateness, checks []enforce
 	}
 	kept := slices.DeleteFunc(slices.Clone(checks), func(c enforcer.Check) bool { return late.sheds(&c.Options) })
 	if err := d.enforcer.CheckBatch(ctx, kept, answers); err != nil {
-		return err
+		// Nothing was decided. The whole batch fails too, and names the check by its place in the request.
+		return d.enforcer.CheckBatch(ctx, checks, answers)
 	}
 	next := len(kept)
 	for i := range slices.Backward(checks) {

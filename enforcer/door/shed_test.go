@@ -50,3 +50,10 @@ func TestAShedCheckSpendsNothingAndKeepsItsPlaceInABatch(t *testing.T) {
 	}
 	equal(t, "under a quota of 3", reasons, []enforcer.Reason{"unavailable", "ok", "unavailable", "unavailable", "ok", "ok", "unavailable", "quota"})
 }
+
+func TestSheddingDoesNotRenumberAMalformedCheck(t *testing.T) {
+	e, _ := fixture.Enforcer(t, plans)
+	checks := []enforcer.Check{{}, {Request: policy.Request{Tenant: "a\n"}, Options: enforcer.Options{Priority: 5}}}
+	err := New(e, Options{}).decideBatch(t.Context(), 1.5, checks, make([]enforcer.Answer, len(checks)))
+	equal(t, "the field", problemOf(err).Field, "checks[1].tenant")
+}
