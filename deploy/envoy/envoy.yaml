@@ -72,7 +72,7 @@ static_resources:
                           matcher:
                             filter: envoy.filters.http.ratelimit
                             path: [{key: reason}]
-                            value: {string_match: {exact: unavailable}}
+                            value: {string_match: {safe_regex: {regex: unavailable|no_policy}}}
                     - status_code: 403
                       filter:
                         metadata_filter:
@@ -80,7 +80,7 @@ static_resources:
                           matcher:
                             filter: envoy.filters.http.ratelimit
                             path: [{key: reason}]
-                            value: {string_match: {safe_regex: {regex: suspended|unknown_tenant|no_policy}}}
+                            value: {string_match: {safe_regex: {regex: suspended|unknown_tenant}}}
 
                 access_log:
                   - name: envoy.access_loggers.stdout

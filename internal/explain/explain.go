@@ -23,7 +23,7 @@ var denials = map[string]string{
 	"queue_timeout":  "no slot came free while it waited",
 	"suspended":      "the tenant was suspended or closed",
 	"unknown_tenant": "the tenant had no plan",
-	"no_policy":      "the enforcer had no policy that covers the call",
+	"no_policy":      "the enforcer had no release in force",
 	"unavailable":    "the counts could not be reached, and its risk allows no more without them; it was not over its quota",
 }
 

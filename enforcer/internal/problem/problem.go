@@ -31,10 +31,10 @@ func Denial(reason, deniedBy, decisionID string) Problem {
 	switch reason {
 	case "rate", "concurrency", "quota", "queue_timeout":
 		p = Problem{Type: registry + "quota-exceeded", Title: "A usage limit was reached", Status: http.StatusTooManyRequests}
-	case "suspended", "unknown_tenant", "no_policy":
+	case "suspended", "unknown_tenant":
 		p = Plain(http.StatusForbidden, "")
 	default:
-		// A reason that this version does not know must not be blamed on the caller.
+		// Neither a missing policy nor a reason that this version does not know is the caller's doing.
 		p = Problem{Type: registry + "temporary-reduced-capacity", Title: "The call cannot be admitted right now", Status: http.StatusServiceUnavailable}
 	}
 	p.Reason, p.DecisionID = reason, decisionID
