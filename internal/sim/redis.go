@@ -38,14 +38,6 @@ func (l redisLink) Take(ctx context.Context, take counter.Take) (counter.Outcome
 	return o, err
 }
 
-func (l redisLink) TakeEach(ctx context.Context, takes []counter.Take) []counter.Answer {
-	answers := make([]counter.Answer, len(takes))
-	for i, take := range takes {
-		answers[i].Outcome, answers[i].Err = l.Take(ctx, take)
-	}
-	return answers
-}
-
 func (l redisLink) GiveBack(ctx context.Context, returns []counter.Change) error {
 	returns = slices.Clone(returns)
 	_, err := reach(l.world, l.process, redis, 2, func() (bool, error) {

@@ -24,8 +24,6 @@ const (
 type Counters interface {
 	// Take spends from every claim or from none.
 	Take(ctx context.Context, take Take) (Outcome, error)
-	// TakeEach makes independent takes, in order and in one round trip.
-	TakeEach(ctx context.Context, takes []Take) []Answer
 	// GiveBack returns unspent units and frees slots, of any number of tenants.
 	GiveBack(ctx context.Context, returns []Change) error
 	// Settle applies a ticket's changes, and reports false if the ticket was settled before.
@@ -108,8 +106,6 @@ type Take struct {
 	// Key makes a repeat of an allowed take, on the same accounts and windows, spend nothing for
 	// KeyLife. A keyed take gets no lease. It is not remembered while a quota is unproven.
 	Key string
-	// Memo is a few bytes to remember with the Key.
-	Memo string
 	// Slot names the slots that the take holds. It is random, and goes in the ticket.
 	Slot uint64
 }
@@ -122,19 +118,11 @@ type Outcome struct {
 	Allowed bool
 	// Repeat means that the Key was remembered: the take is allowed, and spent nothing.
 	Repeat bool
-	// Memo is that of the take that this one repeats.
-	Memo string
 	// Unproven means that the quotas and split claims were left out, and are the enforcer's to decide.
 	// Other rates and slots were taken as usual.
 	Unproven bool
 	// Results has one element for each claim.
 	Results []Result
-}
-
-// Answer is an outcome, or why it is unknown.
-type Answer struct {
-	Outcome
-	Err error
 }
 
 // Result is one account after a take.

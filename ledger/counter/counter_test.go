@@ -1,7 +1,9 @@
 package counter_test
 
 import (
+	"errors"
 	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
@@ -184,21 +186,21 @@ func TestSlotsReturnWhenFreedOrExpired(t *testing.T) {
 
 func TestAKeyPaysOncePerAccountAndWindow(t *testing.T) {
 	m, wait := newMemory()
-	keyed := func(c counter.Claim, memo string) counter.Outcome {
-		o, err := m.Take(t.Context(), counter.Take{Claims: []counter.Claim{c}, Key: "k", Memo: memo})
+	keyed := func(c counter.Claim) counter.Outcome {
+		o, err := m.Take(t.Context(), counter.Take{Claims: []counter.Claim{c}, Key: "k"})
 		check(t, err)
 		return o
 	}
 	c := quota("acme", 1, 1)
-	keyed(c, "first")
-	if o := keyed(c, "second"); !o.Allowed || !o.Repeat || o.Memo != "first" || o.Results[0].Used != 1 {
+	keyed(c)
+	if o := keyed(c); !o.Allowed || !o.Repeat || o.Results[0].Used != 1 {
 		t.Errorf("the repeat got %+v", o)
 	}
 	other := c
 	other.Window.Start++
-	want(t, "a repeat in another window", keyed(other, "").Repeat, false)
+	want(t, "a repeat in another window", keyed(other).Repeat, false)
 	wait(counter.KeyLife + time.Second)
-	want(t, "allowed once forgotten", keyed(c, "").Allowed, false)
+	want(t, "allowed once forgotten", keyed(c).Allowed, false)
 }
 
 func TestBorrowingIsAssumedRepaidUntilKnown(t *testing.T) {
@@ -225,5 +227,33 @@ func TestMalformedTakesAreRefused(t *testing.T) {
 		if _, err := m.Take(t.Context(), counter.Take{Claims: claims}); err == nil {
 			t.Errorf("%s: no error", name)
 		}
+	}
+}
+
+func TestSettledTicketsNeitherCrowdOutAccountsNorKeepSlots(t *testing.T) {
+	m, pass := newMemory()
+	m.UseBound(4)
+	slots := rate(counter.Slots, "acme", 1, time.Hour)
+	settle := func(slot uint64) error {
+		o, err := m.Take(t.Context(), counter.Take{Claims: []counter.Claim{slots}, Slot: slot})
+		check(t, err)
+		want(t, "the slot was free", o.Allowed, true)
+		_, err = m.Settle(t.Context(), counter.Settlement{Ticket: strconv.FormatUint(slot, 10), Changes: []counter.Change{{Claim: slots, Slot: slot}}})
+		return err
+	}
+	for slot := range uint64(10) {
+		want(t, "no room for the ticket", errors.Is(settle(slot), counter.ErrFull), slot >= 4)
+	}
+	want(t, "a new account", allowed(t, m, 1, rate(counter.Bucket, "globex", 1, time.Second)), 1)
+	pass(counter.Linger + time.Second)
+	check(t, settle(10))
+}
+
+func TestIdempotencyKeysStayWithinAMemorysBound(t *testing.T) {
+	m, _ := newMemory()
+	m.UseBound(4)
+	for i := range 6 {
+		_, err := m.Take(t.Context(), counter.Take{Claims: []counter.Claim{quota("acme", 100, 1)}, Key: strconv.Itoa(i)})
+		want(t, "refused beside one account and three keys", errors.Is(err, counter.ErrFull), i >= 3)
 	}
 }

@@ -1,6 +1,10 @@
 package counter
 
-import "github.com/redis/go-redis/v9"
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+)
 
 // ClockKey is where a Redis under UseTestClock reads the time.
 const ClockKey = "clock"
@@ -15,3 +19,35 @@ func (r *Redis) UseQueueLimit(limit string) { r.scripts = newScripts("$MAX_QUEUE
 
 // Client is the connection, for looking at keys.
 func (r *Redis) Client() redis.UniversalClient { return r.client }
+
+// UseBound lowers the bound on a Memory's accounts, and on its tickets.
+func (m *Memory) UseBound(most int) { m.most = most }
+
+// Answer is an outcome, or why it is unknown.
+type Answer struct {
+	Outcome
+	Err error
+}
+
+// TakeEach makes independent takes, in order and in one round trip.
+func (r *Redis) TakeEach(ctx context.Context, takes []Take) []Answer {
+	answers, waiters := make([]Answer, len(takes)), make([]*waiter, len(takes))
+	for i := range takes {
+		waiters[i], answers[i].Err = r.submit(ctx, &takes[i])
+	}
+	for i, w := range waiters {
+		if w != nil {
+			answers[i].Outcome, answers[i].Err = r.await(ctx, w, &takes[i])
+		}
+	}
+	return answers
+}
+
+// TakeEach makes the takes in order.
+func (m *Memory) TakeEach(ctx context.Context, takes []Take) []Answer {
+	answers := make([]Answer, len(takes))
+	for i, take := range takes {
+		answers[i].Outcome, answers[i].Err = m.Take(ctx, take)
+	}
+	return answers
+}

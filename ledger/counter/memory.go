@@ -27,6 +27,10 @@ type Memory struct {
 	keys    map[string]*value
 	sweepAt int
 	swept   policy.Instant
+	// tickets holds when each settled ticket is forgotten. They are apart from keys, so that they crowd out no account.
+	tickets map[string]policy.Instant
+	// most bounds keys, and tickets.
+	most int
 	// server stands for the replication id.
 	server   uint64
 	buckets  [Buckets]memoryBucket
@@ -41,7 +45,7 @@ type value struct {
 	quota   *State
 	marks   marks
 	slots   map[uint64]policy.Instant
-	memo    string
+	leader  string
 	share   memoryShare
 }
 
@@ -57,7 +61,7 @@ var memoryKeys = newKeyspace("")
 
 // NewMemory returns empty counters that are proven. It draws epochs from random.
 func NewMemory(now func() policy.Instant, random func() uint64) *Memory {
-	m := &Memory{now: now, random: random, keys: map[string]*value{}}
+	m := &Memory{now: now, random: random, keys: map[string]*value{}, tickets: map[string]policy.Instant{}, most: maxMemoryKeys}
 	for b := range m.buckets {
 		m.buckets[b].marker.Proven = true
 	}
@@ -69,6 +73,7 @@ func (m *Memory) Flush() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.keys)
+	clear(m.tickets)
 	m.buckets, m.registry, m.reports = [Buckets]memoryBucket{}, memoryRegistry{}, nil
 }
 
@@ -77,10 +82,10 @@ func (m *Memory) Clone() *Memory {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := &Memory{now: m.now, random: m.random, keys: make(map[string]*value, len(m.keys)), buckets: m.buckets, registry: m.registry}
-	c.server = m.random()
+	c.server, c.tickets, c.most = m.random(), maps.Clone(m.tickets), m.most
 	c.registry.streams = slices.Clone(m.registry.streams)
 	for key, v := range m.keys {
-		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), memo: v.memo, share: v.share}
+		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share}
 		if v.quota != nil {
 			copied.quota = new(*v.quota)
 		}
@@ -97,9 +102,11 @@ func (m *Memory) Clone() *Memory {
 func (m *Memory) Time(context.Context) (policy.Instant, error) { return m.now(), nil }
 
 // expired rounds as Redis does, which keeps expiry in milliseconds.
-func (v *value) expired(now policy.Instant) bool {
-	return v.expires != 0 && int64(now)/1000 > expiryMillis(v.expires)
+func expired(expires, now policy.Instant) bool {
+	return expires != 0 && int64(now)/1000 > expiryMillis(expires)
 }
+
+func (v *value) expired(now policy.Instant) bool { return expired(v.expires, now) }
 
 func expiryMillis(i policy.Instant) int64 { return (int64(i) + 999) / 1000 }
 
@@ -114,21 +121,15 @@ func (m *Memory) get(key string, now policy.Instant) *value {
 
 // sweep drops expired keys whenever their number has doubled, and each second while the Memory is full.
 func (m *Memory) sweep(now policy.Instant) {
-	if len(m.keys) < m.sweepAt || len(m.keys) >= maxMemoryKeys && now.Sub(m.swept) < time.Second {
+	if size := m.size(); size < m.sweepAt || size >= m.most && now.Sub(m.swept) < time.Second {
 		return
 	}
 	maps.DeleteFunc(m.keys, func(_ string, v *value) bool { return v.expired(now) })
-	m.sweepAt, m.swept = min(maxMemoryKeys, max(1024, 2*len(m.keys))), now
+	maps.DeleteFunc(m.tickets, func(_ string, expires policy.Instant) bool { return expired(expires, now) })
+	m.sweepAt, m.swept = min(m.most, max(1024, 2*m.size())), now
 }
 
-// TakeEach makes the takes in order.
-func (m *Memory) TakeEach(ctx context.Context, takes []Take) []Answer {
-	answers := make([]Answer, len(takes))
-	for i, take := range takes {
-		answers[i].Outcome, answers[i].Err = m.Take(ctx, take)
-	}
-	return answers
-}
+func (m *Memory) size() int { return max(len(m.keys), len(m.tickets)) }
 
 // Take spends from every claim or from none.
 func (m *Memory) Take(_ context.Context, take Take) (Outcome, error) {
@@ -143,17 +144,17 @@ func (m *Memory) Take(_ context.Context, take Take) (Outcome, error) {
 	defer m.mu.Unlock()
 	o := Outcome{Now: m.now(), Results: make([]Result, len(keys))}
 	m.sweep(o.Now)
-	if len(m.keys) >= maxMemoryKeys && !take.Look && slices.ContainsFunc(keys, func(key string) bool { return m.keys[key] == nil }) {
+	if len(m.keys) >= m.most && !take.Look && (take.Key != "" || slices.ContainsFunc(keys, func(key string) bool { return m.keys[key] == nil })) {
 		return Outcome{}, ErrFull
 	}
 	take.Claims = m.underShares(take.Claims, keys, o.Now)
 	m.decide(&take, keys, &o)
 	if take.Key != "" {
 		key := memoryKeys.ofRepeat(take.bucket(), take.Key, keys)
-		if v := m.get(key, o.Now); v != nil {
-			o.Allowed, o.Repeat, o.Memo = true, true, v.memo
+		if m.get(key, o.Now) != nil {
+			o.Allowed, o.Repeat = true, true
 		} else if o.Allowed && !o.Unproven && !take.Look {
-			m.keys[key] = &value{expires: o.Now.Add(KeyLife), memo: take.Memo}
+			m.keys[key] = &value{expires: o.Now.Add(KeyLife)}
 		}
 	}
 	for i, key := range keys {
@@ -335,13 +336,19 @@ func (m *Memory) Settle(_ context.Context, s Settlement) (bool, error) {
 	now := m.now()
 	m.sweep(now)
 	key := memoryKeys.ofTicket(BucketOf(s.Tenant), s.Ticket)
-	if m.get(key, now) != nil {
+	if expires, known := m.tickets[key]; known && !expired(expires, now) {
 		return false, nil
 	}
-	if len(m.keys) >= maxMemoryKeys {
+	if len(m.tickets) >= m.most {
+		// Freeing a slot twice does no harm, so that needs no memory of the ticket.
+		for i := range s.Changes {
+			if ch := &s.Changes[i]; ch.Claim.Kind == Slots {
+				m.change(ch, 0, now)
+			}
+		}
 		return false, ErrFull
 	}
-	m.keys[key] = &value{expires: max(s.Until, now).Add(Linger)}
+	m.tickets[key] = max(s.Until, now).Add(Linger)
 	for i := range s.Changes {
 		m.change(&s.Changes[i], s.Changes[i].Units, now)
 	}

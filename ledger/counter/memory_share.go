@@ -181,9 +181,9 @@ func (m *Memory) Lead(_ context.Context, job, who string, life time.Duration) (b
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now, key := m.now(), "lead"+job
-	if v := m.get(key, now); v != nil && v.memo != who {
+	if v := m.get(key, now); v != nil && v.leader != who {
 		return false, nil
 	}
-	m.keys[key] = &value{expires: now.Add(life), memo: who}
+	m.keys[key] = &value{expires: now.Add(life), leader: who}
 	return true, nil
 }

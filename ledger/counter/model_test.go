@@ -25,6 +25,7 @@ import (
 // store is everything that Redis and Memory both do.
 type store interface {
 	counter.Counters
+	TakeEach(context.Context, []counter.Take) []counter.Answer
 	reconcile.Counters
 	share.Counters
 	Registry(ctx context.Context) (counter.Registry, error)
@@ -133,7 +134,7 @@ func (w *twins) account(tenant string) ledger.AccountWindow {
 func (w *twins) tenant() string { return pick(w, "acme", "acme", "", "{é} 1:") }
 
 func (w *twins) newTake() counter.Take {
-	take := counter.Take{Look: w.IntN(8) == 0, Key: pick(w, "", "", "", "k"), Memo: pick(w, "", "memo"), Slot: pick(w, w.Uint64(), w.Uint64(), 7)}
+	take := counter.Take{Look: w.IntN(8) == 0, Key: pick(w, "", "", "", "k"), Slot: pick(w, w.Uint64(), w.Uint64(), 7)}
 	tenant, scale := w.tenant(), pick[int64](w, 1, 1, 1, 1, 1, 1, 50, 1e9)
 	for _, kind := range w.Perm(5)[:1+w.IntN(3)] {
 		c := counter.Claim{

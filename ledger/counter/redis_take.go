@@ -50,20 +50,6 @@ func (r *Redis) Take(ctx context.Context, take Take) (Outcome, error) {
 	return r.await(ctx, w, &take)
 }
 
-// TakeEach makes independent takes, in order and in one round trip.
-func (r *Redis) TakeEach(ctx context.Context, takes []Take) []Answer {
-	answers, waiters := make([]Answer, len(takes)), make([]*waiter, len(takes))
-	for i := range takes {
-		waiters[i], answers[i].Err = r.submit(ctx, &takes[i])
-	}
-	for i, w := range waiters {
-		if w != nil {
-			answers[i].Outcome, answers[i].Err = r.await(ctx, w, &takes[i])
-		}
-	}
-	return answers
-}
-
 func (r *Redis) submit(ctx context.Context, take *Take) (*waiter, error) {
 	if err := take.validate(); err != nil {
 		return nil, err
@@ -91,15 +77,15 @@ func (r *Redis) encode(ctx context.Context, take *Take) *waiter {
 	if take.Look {
 		header++
 	}
-	texts := make([]string, 2*(first+n))
+	texts := make([]string, first+n+1+n)
 	w := &waiter{ctx: ctx, bucket: take.bucket(), claims: n, keys: texts[:first+n], args: texts[first+n:], done: make(chan struct{})}
 	w.keys[0], w.args[0] = r.keys.markers[w.bucket], strconv.Itoa(header)
 	for i := range take.Claims {
 		c := &take.Claims[i]
-		w.keys[first+i], w.args[first+i] = r.keys.of(c.Kind, &c.AccountWindow), take.describe(c)
+		w.keys[first+i], w.args[1+i] = r.keys.of(c.Kind, &c.AccountWindow), take.describe(c)
 	}
 	if take.Key != "" {
-		w.keys[1], w.args[1] = r.keys.ofRepeat(w.bucket, take.Key, w.keys[first:]), take.Memo
+		w.keys[1] = r.keys.ofRepeat(w.bucket, take.Key, w.keys[first:])
 	}
 	return w
 }
@@ -156,9 +142,6 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 	o := Outcome{
 		Now: w.now, Allowed: status&allowedBit != 0, Repeat: status&repeatBit != 0, Unproven: status&unprovenBit != 0,
 		Results: make([]Result, len(take.Claims)),
-	}
-	if o.Repeat {
-		o.Memo = next[string](reply)
 	}
 	for i := range take.Claims {
 		c, result := &take.Claims[i], &o.Results[i]
@@ -275,9 +258,6 @@ func (r *Redis) flush(batch []*waiter) {
 func (r *reply) cut(claims int) reply {
 	all := r.items
 	length := 1 + 2*claims
-	if next[int64](r)&repeatBit != 0 {
-		length++
-	}
 	if r.check(len(all) >= length); r.err != nil {
 		return reply{err: r.err}
 	}

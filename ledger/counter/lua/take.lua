@@ -2,9 +2,9 @@
 -- are read once for all of them.
 --
 -- KEYS, for each take: the bucket's marker, the idempotency key if any, and a key for each claim.
--- ARGV: an epoch for new counters; then for each take 4 × claims + 2 × keyed + look, the memo if
---       keyed, and a description of each claim, which ends in "@opening-share" if it is split.
--- Reply: now; then for each take its status, the memo if it is a repeat, and for each claim
+-- ARGV: an epoch for new counters; then for each take 4 × claims + 2 × keyed + look, and a
+--       description of each claim, which ends in "@opening-share" if it is split.
+-- Reply: now; then for each take its status, and for each claim
 --        2 × taken + fits, and the account's string, after its share if it is split.
 
 local values = {}
@@ -63,11 +63,11 @@ local claims, rooms, useds, states, stages, sinces, lives = {}, {}, {}, {}, {}, 
 while a < #ARGV do
   local header = tonumber(ARGV[a + 1])
   local count, look = floor(header / 4), header % 2 == 1
-  local marker, repeatKey, memo = values[KEYS[k + 1]], nil, nil
+  local marker, repeatKey = values[KEYS[k + 1]], nil
   k, a = k + 1, a + 1
   if header % 4 >= 2 then
-    k, a = k + 1, a + 1
-    repeatKey, memo = KEYS[k], ARGV[a]
+    k = k + 1
+    repeatKey = KEYS[k]
   end
 
   local allowed, unproven, either, eitherFits = true, false, false, false
@@ -116,12 +116,9 @@ while a < #ARGV do
   local repeated = repeatKey and values[repeatKey]
   r = r + 1
   reply[r] = (repeated and 3 or allowed and 1 or 0) + (unproven and 4 or 0)
-  if repeated then
-    r = r + 1
-    reply[r] = repeated
-  elseif repeatKey and allowed and not unproven and not look then
-    call('SET', repeatKey, memo, 'PXAT', millis(now + $KEY_LIFE))
-    values[repeatKey] = memo
+  if repeatKey and not repeated and allowed and not unproven and not look then
+    call('SET', repeatKey, '', 'PXAT', millis(now + $KEY_LIFE))
+    values[repeatKey] = ''
   end
 
   local spends = allowed and not repeated and not look
