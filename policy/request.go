@@ -11,7 +11,7 @@ const (
 	MaxValueLength = 1024
 	MaxPathLength  = 8192
 	MaxAttributes  = 32
-	MaxMeters      = 16
+	maxMeters      = 16
 )
 
 // Request is what a policy needs to know of a call. Every field is optional.
@@ -70,8 +70,8 @@ func ValidateField(name, value string) error {
 
 // ValidateUsage returns a *FieldError for too many meters, or an amount outside 0 to MaxAmount.
 func ValidateUsage(usage map[string]int64) error {
-	if len(usage) > MaxMeters {
-		return &FieldError{"usage", fmt.Sprintf("there are %d meters, and the most is %d", len(usage), MaxMeters)}
+	if len(usage) > maxMeters {
+		return &FieldError{"usage", fmt.Sprintf("there are %d meters, and the most is %d", len(usage), maxMeters)}
 	}
 	for meter, units := range usage {
 		if meter == "" {

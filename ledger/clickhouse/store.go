@@ -18,8 +18,8 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 )
 
-// DefaultDatabase holds the ledger unless the URL names another database.
-const DefaultDatabase = "quotaledger"
+// defaultDatabase holds the ledger unless the URL names another database.
+const defaultDatabase = "quotaledger"
 
 const codeUnknownDatabase = 81
 
@@ -50,7 +50,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		}
 		return nil, fmt.Errorf("ClickHouse URL: %w; write clickhouse://USER:PASSWORD@HOST:PORT/DATABASE", err)
 	}
-	options.Auth.Database = cmp.Or(options.Auth.Database, DefaultDatabase)
+	options.Auth.Database = cmp.Or(options.Auth.Database, defaultDatabase)
 	options.TLS = cmp.Or(config.TLS, options.TLS)
 	options.DialTimeout = cmp.Or(options.DialTimeout, 10*time.Second)
 	options.MaxIdleConns = cmp.Or(options.MaxIdleConns, 8)

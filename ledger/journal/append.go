@@ -107,7 +107,7 @@ func (j *Journal) admit(now policy.Instant) error {
 		return ErrUnannounced
 	}
 	if j.kafkaAway() {
-		return ErrKafkaAway
+		return errKafkaAway
 	}
 	return j.makeRoom()
 }

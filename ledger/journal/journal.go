@@ -27,7 +27,7 @@ import (
 var (
 	ErrFull        = errors.New("the journal is full: restore Kafka, or raise the journal's size cap")
 	ErrUnannounced = errors.New("the journal is new, and Kafka has not yet acknowledged its opening marker")
-	ErrKafkaAway   = errors.New("the durability is kafka, and Kafka is not acknowledging entries")
+	errKafkaAway   = errors.New("the durability is kafka, and Kafka is not acknowledging entries")
 	ErrClosed      = errors.New("the journal is closed")
 )
 
@@ -185,7 +185,7 @@ func (j *Journal) Err() error {
 	case !j.announced:
 		return ErrUnannounced
 	case j.kafkaAway():
-		return ErrKafkaAway
+		return errKafkaAway
 	case j.blocked != nil:
 		return j.makeRoom()
 	}

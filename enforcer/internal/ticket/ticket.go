@@ -14,8 +14,8 @@ import (
 
 const (
 	format = 1
-	// MaxLength is above any ticket whose check fitted in an entry.
-	MaxLength    = 512 << 10
+	// maxLength is above any ticket whose check fitted in an entry.
+	maxLength    = 512 << 10
 	leastSecret  = 16
 	longestKeyID = 64
 )
@@ -57,8 +57,8 @@ func (k *Keyring) Sign(t *ledgerv1.Ticket) string {
 
 // Verify reads what Sign wrote. Its error completes the sentence "The ticket ...".
 func (k *Keyring) Verify(text string) (*ledgerv1.Ticket, error) {
-	if len(text) > MaxLength {
-		return nil, fmt.Errorf("is %d bytes long, and the most is %d", len(text), MaxLength)
+	if len(text) > maxLength {
+		return nil, fmt.Errorf("is %d bytes long, and the most is %d", len(text), maxLength)
 	}
 	id, rest, _ := strings.Cut(text, ".")
 	body, signature, whole := strings.Cut(rest, ".")

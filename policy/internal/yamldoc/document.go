@@ -17,7 +17,7 @@ import (
 // The bounds of a document.
 const (
 	MaxBytes = 32 << 20
-	MaxDepth = 64
+	maxDepth = 64
 	// Aliases may grow a document to expansionFactor times its written size, or to freeExpansion nodes.
 	expansionFactor = 20
 	freeExpansion   = 1_000_000
@@ -151,8 +151,8 @@ func (m *measurer) measure(n *yaml.Node, depth int) extent {
 			m.doc.fail(n, fmt.Sprintf("alias *%s is inside the value that it names", n.Value))
 		}
 	}
-	if depth+e.depth-1 > MaxDepth {
-		m.doc.fail(n, fmt.Sprintf("values are nested more than %d deep", MaxDepth))
+	if depth+e.depth-1 > maxDepth {
+		m.doc.fail(n, fmt.Sprintf("values are nested more than %d deep", maxDepth))
 	}
 	for _, child := range n.Content {
 		if len(m.doc.faults) > 0 {
