@@ -2,6 +2,7 @@ package billing_test
 
 import (
 	"context"
+	"crypto/sha512"
 	"errors"
 	"fmt"
 	"maps"
@@ -165,6 +166,22 @@ func TestAFencedBillerEmitsNothing(t *testing.T) {
 	if events := l.Events(); len(events) != 2 {
 		t.Errorf("Kafka has %v", slices.Collect(maps.Values(events)))
 	}
+}
+
+func TestAPageOfEventsMayPassTheBrokersLimitOnABatch(t *testing.T) {
+	t.Parallel()
+	l := bt.New(t, "2026-03-01", paris)
+	// One tenant's events share a partition, and hashed subjects do not compress.
+	events := make([]event.Event, 20_000)
+	for i := range events {
+		subject := fmt.Sprintf("%x", sha512.Sum512(fmt.Append(nil, i)))
+		events[i] = event.Event{Time: 1, Data: &event.Threshold{Window: event.Window{Tenant: "t0", Subject: subject}, Percent: 80}}
+	}
+	own, err := turn.Take(t.Context(), l.Log.Config(), l.Books)
+	bt.Must(t, err)
+	defer own.Close()
+	bt.Must(t, own.Emit(t.Context(), events))
+	l.Want(`SELECT count() FROM thresholds`, "20000")
 }
 
 func TestRunClosesOnItsSchedule(t *testing.T) {

@@ -31,6 +31,8 @@ const (
 	stepTimeout = time.Minute
 	// maxEventBytes is before compression; the broker's own limit applies after it.
 	maxEventBytes = 16 << 20
+	// maxWriteBytes keeps each batch of several events under a broker's default limit of 1 MiB.
+	maxWriteBytes = 768 << 10
 	recordBatch   = 10_000
 )
 
@@ -123,10 +125,26 @@ func (t *Turn) commit(ctx context.Context, records []*kgo.Record) error {
 	if err := t.client.BeginTransaction(); err != nil {
 		return err
 	}
-	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
-		return cmp.Or(ctx.Err(), err)
+	// The client would put all that it is given at once into batches of up to maxEventBytes.
+	for len(records) > 0 {
+		n := fitting(records)
+		if err := t.client.ProduceSync(ctx, records[:n]...).FirstErr(); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		records = records[n:]
 	}
 	return t.client.EndTransaction(ctx, kgo.TryCommit)
+}
+
+// fitting counts the first records that make one write: at least one, however large.
+func fitting(records []*kgo.Record) int {
+	size := 0
+	for i, r := range records {
+		if size += len(r.Key) + len(r.Value); size > maxWriteBytes && i > 0 {
+			return i
+		}
+	}
+	return len(records)
 }
 
 // catchUp records the committed events up to the topic's present end, and reports whether own was among them.
