@@ -40,9 +40,8 @@ func (b *Biller) Adjust(ctx context.Context, log *kafka.Log, a Adjustment) (reco
 		return recorded, false, err
 	}
 	if earlier != nil {
-		if earlier.Limit != a.Limit || earlier.Grant != a.Grant || earlier.Usage != a.Usage || !earlier.Amount.Equal(a.Amount) {
-			return recorded, false, fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): give this one another --id",
-				a.Tenant, a.ID, earlier, earlier.Actor)
+		if err := b.checkRepeat(ctx, *earlier, a); err != nil {
+			return recorded, false, err
 		}
 		return *earlier, true, nil
 	}
@@ -61,6 +60,24 @@ func (b *Biller) Adjust(ctx context.Context, log *kafka.Log, a Adjustment) (reco
 		return recorded, false, err
 	}
 	return a.Adjustment, false, stream.Close(ctx, b.now())
+}
+
+// checkRepeat refuses an adjustment that shares only its id with an earlier one.
+func (b *Biller) checkRepeat(ctx context.Context, earlier books.Adjustment, a Adjustment) error {
+	what := earlier.String()
+	same := earlier.Limit == a.Limit && earlier.Grant == a.Grant && earlier.Usage == a.Usage &&
+		earlier.Amount.Equal(a.Amount) && (a.Currency == "" || a.Currency == earlier.Currency)
+	if same && a.Limit != "" {
+		subject, found, err := b.books.AdjustedSubject(ctx, earlier)
+		if err != nil {
+			return err
+		}
+		same, what = !found || subject == a.Subject, fmt.Sprintf("%s for the subject %q", what, subject)
+	}
+	if same {
+		return nil
+	}
+	return fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): give this one another --id", a.Tenant, a.ID, what, earlier.Actor)
 }
 
 func (a *Adjustment) check(now policy.Instant) error {

@@ -202,6 +202,7 @@ func TestAdjust(t *testing.T) {
 	}
 	for want, a := range map[string]books.Adjustment{
 		"already has a different adjustment": {Tenant: "acme", ID: "sorry", Amount: amount(t, "-6")},
+		"a credit of 5.00 USD":               {Tenant: "acme", ID: "sorry", Amount: amount(t, "-5"), Currency: "EUR"},
 		"more decimals":                      {Tenant: "acme", ID: "x", Amount: amount(t, "0.001")},
 		"billed in USD":                      {Tenant: "acme", ID: "x", Amount: amount(t, "1"), Currency: "EUR"},
 		"no plan with a currency":            {Tenant: "acne", ID: "x", Amount: amount(t, "1")},
@@ -212,6 +213,13 @@ func TestAdjust(t *testing.T) {
 	} {
 		if _, err := l.Adjust(a); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	for subject, isRepeat := range map[string]bool{"": true, "app=other": false} {
+		topUp := books.Adjustment{Tenant: "acme", ID: "more", Limit: "daily", Grant: 10, At: bt.At("2026-03-02 11:00"), Actor: "finance", Reason: "again"}
+		_, repeat, err := l.NewBiller().Adjust(t.Context(), l.Log, billing.Adjustment{Adjustment: topUp, Subject: subject})
+		if repeat != isRepeat || (err == nil) != isRepeat {
+			t.Errorf("the same id for the subject %q: repeat %t, error %v", subject, repeat, err)
 		}
 	}
 	l.Want(`SELECT id, kind, granted, toString(amount), actor FROM adjustments ORDER BY id`, "more grant 10 0 finance; sorry credit 0 -5 finance")

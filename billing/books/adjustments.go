@@ -49,6 +49,15 @@ func (b *Books) Adjustment(ctx context.Context, tenant, id string) (found *Adjus
 	return found, err
 }
 
+// AdjustedSubject returns the subject of the account that a top-up or a usage correction went to.
+func (b *Books) AdjustedSubject(ctx context.Context, a Adjustment) (subject string, found bool, err error) {
+	err = b.each(ctx, "the account of an adjustment", `
+		SELECT subject FROM tallies WHERE tenant = $1 AND limit_name = $2 AND name != ''
+			AND concat(toString(stream), '-', toString(seq)) IN (SELECT decision_id FROM adjustments WHERE tenant = $1 AND id = $3)
+		LIMIT 1`, []any{a.Tenant, a.Limit, a.ID}, []any{&subject}, func() error { found = true; return nil })
+	return subject, found, err
+}
+
 func (b *Books) adjustments(ctx context.Context, where string, args []any, visit func(Adjustment)) error {
 	var a Adjustment
 	var amount decimal.Decimal
