@@ -144,7 +144,7 @@ const maxChangesShown = 30
 
 // review prints a proposal's warnings and what it changes, and returns the errors that block it.
 func review(cmd *cobra.Command, stores *node.Stores, proposal *release.Proposal) error {
-	next, err := policy.Parse(proposal.Name, proposal.Document)
+	next, err := proposal.Policy()
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,8 @@ import (
 	"quotaledger/policy"
 )
 
-// Short returns the type without its prefix and version, as in "period.closed".
-func (t Type) Short() string {
+// short returns the type without its prefix and version, as in "period.closed".
+func (t Type) short() string {
 	return strings.TrimSuffix(strings.TrimPrefix(string(t), "quotaledger."), ".v1")
 }
 
@@ -16,10 +16,10 @@ func (t Type) Short() string {
 func ParseType(name string) (Type, error) {
 	var known []string
 	for _, t := range Types() {
-		if name == string(t) || name == t.Short() {
+		if name == string(t) || name == t.short() {
 			return t, nil
 		}
-		known = append(known, t.Short())
+		known = append(known, t.short())
 	}
 	return "", fmt.Errorf("%q is no type of billing event; use one of %s", name, strings.Join(known, ", "))
 }

@@ -28,12 +28,16 @@ type chain struct {
 	// latest is the last release accepted, and checksums are those of all, by version.
 	latest    *Release
 	checksums map[uint32]Checksum
+	// due holds the effective time of each release that waited for one.
+	due map[uint32]policy.Instant
 	// refused is the text of the last later version that was not accepted. A delta may build on
 	// it, since the result must still match a signed checksum.
 	refused []byte
 }
 
-func newChain(trust Trust) *chain { return &chain{trust: trust, checksums: map[uint32]Checksum{}} }
+func newChain(trust Trust) *chain {
+	return &chain{trust: trust, checksums: map[uint32]Checksum{}, due: map[uint32]policy.Instant{}}
+}
 
 // add takes the topic's next record. It returns the release that this completes, or nil, or why it is ignored.
 func (c *chain) add(record []byte, logged policy.Instant) (*Release, error) {
@@ -54,6 +58,9 @@ func (c *chain) accept(p *ledgerv1.Publication, logged policy.Instant) (*Release
 		return nil, err
 	}
 	c.latest, c.checksums[r.Version], c.refused = r, r.Checksum, nil
+	if r.waitsAt(r.Published) {
+		c.due[r.Version] = r.Effective
+	}
 	return r, nil
 }
 
@@ -161,10 +168,18 @@ func (c *chain) checkSignatures(r *Release, proposal *ledgerv1.Proposal) (err er
 }
 
 // isApprovedRollback reports whether a release only does what was approved with the latest: go back,
-// at once, to its rollback pointer. It must point at the latest in turn, so one key never reaches further.
+// at once, to its rollback pointer. It must point at the latest in turn, so one key never reaches further,
+// and it must not bring a policy in before the time that was approved for it.
 func (c *chain) isApprovedRollback(r *Release) bool {
 	return c.latest != nil && r.Version == c.latest.Version+1 && r.Restores != 0 && r.Restores == c.latest.RollbackTo &&
-		r.RollbackTo == c.latest.liveVersion() && r.Effective == r.Published && r.TTL == c.latest.TTL && r.Trial == nil
+		r.RollbackTo == c.latest.liveVersion() && r.Effective == r.Published && r.TTL == c.latest.TTL && r.Trial == nil &&
+		c.due[r.Restores] <= r.Published
+}
+
+// waitsAt reports whether the release's effective time is still to come. The first release never
+// waits, since it also governs all earlier time.
+func (r *Release) waitsAt(at policy.Instant) bool {
+	return r.Version > 1 && r.Effective > max(at, r.Published)
 }
 
 // liveVersion returns the version that governs every tenant once r is published.

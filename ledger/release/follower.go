@@ -116,9 +116,20 @@ func (f *Follower) load() (err error) {
 	return nil
 }
 
+// compile parses nothing for a release that ends a trial, so that a bad canary of a large policy
+// stops at once. The History holds only those two policies whole: the live one and the trial's.
+func (f *Follower) compile(r *Release) (policy.Release, error) {
+	for _, whole := range []*policy.Release{f.history.Latest(), f.history.Release(f.newest)} {
+		if whole != nil && f.known[whole.Version] == r.Checksum {
+			return policy.Release{Version: r.Version, Effective: r.Effective, Policy: whole.Policy}, nil
+		}
+	}
+	return r.Compile()
+}
+
 // take puts a release with a higher version in force.
 func (f *Follower) take(r *Release) error {
-	compiled, err := r.Compile()
+	compiled, err := f.compile(r)
 	if err != nil {
 		return err
 	}
@@ -135,7 +146,7 @@ func (f *Follower) take(r *Release) error {
 	}
 	f.mu.Lock()
 	f.latest = r
-	if r.IsRollback() {
+	if r.isRollback() {
 		f.rollbacks++
 	}
 	f.mu.Unlock()

@@ -29,7 +29,7 @@ type Draft struct {
 	Reason, Impact string
 	// Effective is 0 for the moment of publication.
 	Effective policy.Instant
-	// TTL defaults to that of the previous release, or to DefaultTTL.
+	// TTL defaults to that of the previous release, or to defaultTTL.
 	TTL time.Duration
 	// Restores is, for a rollback, the version that Document came from.
 	Restores uint32
@@ -48,6 +48,15 @@ type Proposal struct {
 	proposed         policy.Instant
 	rollbackTo       uint32
 	author, approver *ledgerv1.Signature
+	parsed           *policy.Policy
+}
+
+// Policy parses the proposal's policy, once: that takes seconds for a large one.
+func (p *Proposal) Policy() (_ *policy.Policy, err error) {
+	if p.parsed == nil {
+		p.parsed, err = policy.Parse(p.Name, p.Document)
+	}
+	return p.parsed, err
 }
 
 // Propose checks a draft's policy, and signs it as the release after base, which is nil for the first.
@@ -57,7 +66,7 @@ func Propose(base *Release, draft Draft, author Key, now policy.Instant) (*Propo
 		p.Version, p.base, p.rollbackTo = base.Version+1, base.Checksum[:], base.liveVersion()
 		p.TTL = cmp.Or(p.TTL, base.TTL)
 	}
-	p.TTL = cmp.Or(p.TTL, DefaultTTL)
+	p.TTL = cmp.Or(p.TTL, defaultTTL)
 	p.Document = normalize(p.Document)
 	p.Checksum = ChecksumOf(p.Document)
 	if err := p.check(); err != nil {
@@ -66,7 +75,7 @@ func Propose(base *Release, draft Draft, author Key, now policy.Instant) (*Propo
 	if err := checkSuccession(base, p.Trial, p.Effective, now); err != nil {
 		return nil, err
 	}
-	if _, err := policy.Parse(p.Name, p.Document); err != nil {
+	if _, err := p.Policy(); err != nil {
 		return nil, err
 	}
 	p.author = author.sign(Author, p.signed())

@@ -2,10 +2,13 @@ package release
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
@@ -75,8 +78,17 @@ func (l *Log) Walk(ctx context.Context, accepted func(*Release), ignored func(Ig
 func (l *Log) Latest(ctx context.Context) (*Release, error) { return l.Walk(ctx, nil, nil) }
 
 // Publish appends a proposal to the log, and reads the log back to see that it won. If another
-// release got there first the error is an ErrConflict. Publishing the same proposal again changes nothing.
+// release got there first the error is an ErrConflict. Publishing the same proposal again changes
+// nothing; it is an ErrConflict too if the proposal was published as another trial, or as none.
 func (l *Log) Publish(ctx context.Context, p *Proposal, now policy.Instant) (*Release, error) {
+	r, err := l.publish(ctx, p, now)
+	if err == nil && !proto.Equal(r.Trial, cmp.Or(p.Trial, p.TryAs)) {
+		return nil, fmt.Errorf("the proposal was published in another way, as the %s version %d, and is published only once: %w", r.Stage(), r.Version, ErrConflict)
+	}
+	return r, err
+}
+
+func (l *Log) publish(ctx context.Context, p *Proposal, now policy.Instant) (*Release, error) {
 	publication := p.publication(now)
 	var won *Release
 	var refusal error
@@ -147,6 +159,10 @@ func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string
 	target, err := l.Find(ctx, version)
 	if err != nil {
 		return nil, false, err
+	}
+	if target.waitsAt(now) {
+		return nil, false, fmt.Errorf("version %d was never in force, and a rollback would bring it in before %s: propose its policy again, or name another with --to",
+			version, target.Effective)
 	}
 	if latest.Trial == nil && latest.Restores == version {
 		return nil, false, fmt.Errorf("version %d has brought back the policy of version %d already: name an earlier one with --to", latest.Version, version)

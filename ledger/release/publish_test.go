@@ -38,7 +38,7 @@ func TestOfConcurrentPublicationsOneWinsAndTheRestAreTold(t *testing.T) {
 			t.Errorf("proposal %d, published again: %v", i, err)
 		}
 	}
-	if latest.Version != 2 || latest.Author.Name != "alice" || latest.Approver.Name != "bob" || latest.RollbackTo != 1 || latest.TTL != DefaultTTL {
+	if latest.Version != 2 || latest.Author.Name != "alice" || latest.Approver.Name != "bob" || latest.RollbackTo != 1 || latest.TTL != defaultTTL {
 		t.Errorf("got %+v", latest)
 	}
 }
@@ -80,6 +80,28 @@ func TestOneKeyRollsBackOneStepAndNoFurther(t *testing.T) {
 	m.must(err)
 	_, err = m.log.Publish(m.ctx, pretence, now())
 	wantError(t, err, "claims to restore")
+}
+
+func TestARollbackBringsNoPolicyInBeforeItsTime(t *testing.T) {
+	m := newTeam(t, storetest.Kafka(t))
+	m.publish(document(1))
+	due := now().Add(time.Hour)
+	_, err := m.log.Publish(m.ctx, m.propose(Draft{Document: document(2), Effective: due}), now())
+	m.must(err)
+	cancel, _, err := m.log.ProposeRollback(m.ctx, 0, "not after all", m.bob, now())
+	m.must(err)
+	cancelled, err := m.log.Publish(m.ctx, cancel, now())
+	m.must(err)
+
+	_, _, err = m.log.ProposeRollback(m.ctx, 0, "again", m.bob, now())
+	wantError(t, err, "version 2 was never in force")
+	early, err := Propose(cancelled, Draft{Document: document(2), Reason: "again", Restores: 2}, m.bob, now())
+	m.must(err)
+	_, err = m.log.Publish(m.ctx, early, now())
+	wantError(t, err, "nobody has approved it")
+	if _, approved, err := m.log.ProposeRollback(m.ctx, 0, "again", m.bob, due); err != nil || !approved {
+		t.Errorf("once it is due: approved %t, %v", approved, err)
+	}
 }
 
 func TestAProposalSurvivesItsFileAndNoEdit(t *testing.T) {

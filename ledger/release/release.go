@@ -22,8 +22,8 @@ const format = 1
 // maxDocumentBytes bounds a policy's text.
 const maxDocumentBytes = policy.MaxBytes
 
-// DefaultTTL is how long an enforcer may go without word from the log before its release is stale.
-const DefaultTTL = time.Hour
+// defaultTTL is how long an enforcer may go without word from the log before its release is stale.
+const defaultTTL = time.Hour
 
 // Checksum is the SHA-256 of a policy's text.
 type Checksum [sha256.Size]byte

@@ -135,8 +135,8 @@ func (r *Release) TrialEnd() policy.Instant {
 	return r.Effective + policy.Instant(r.Trial.GetDurationUs())
 }
 
-// IsRollback reports whether the release went back, by command or because a canary failed.
-func (r *Release) IsRollback() bool {
+// isRollback reports whether the release went back, by command or because a canary failed.
+func (r *Release) isRollback() bool {
 	return r.Verdict == RolledBack || r.Verdict == "" && r.Restores != 0
 }
 

@@ -91,6 +91,40 @@ func TestACanaryThatThePublisherChoseOutlivesARestartAndRollsBackWithOneKey(t *t
 	wantError(t, err, "already")
 }
 
+func TestAProposalIsPublishedInOneWayOnly(t *testing.T) {
+	m := newTeam(t, storetest.Kafka(t))
+	m.publish(document(1))
+	proposal := m.propose(Draft{Document: document(2)})
+	for range 2 {
+		proposal.TryAs = trialOf(0)
+		_, err := m.log.Publish(m.ctx, proposal, now())
+		m.must(err)
+	}
+	for _, proposal.TryAs = range []*ledgerv1.Trial{nil, trialOf(500)} {
+		_, err := m.log.Publish(m.ctx, proposal, now())
+		wantError(t, err, "as the shadow version 2")
+	}
+}
+
+func TestEitherVerdictKeepsThePolicysTenants(t *testing.T) {
+	m := newTeam(t, storetest.Kafka(t))
+	listing := func(quota int) []byte { return append(document(quota), "tenants: {acme: {plan: pro}}\n"...) }
+	m.publish(listing(1))
+	f, history := m.follow("")
+	for _, step := range []struct {
+		tried, want int
+		verdict     Verdict
+	}{{2, 1, RolledBack}, {3, 3, Promoted}, {1, 1, Promoted}} {
+		canary := m.try(listing(step.tried), policy.WholeShare)
+		outcome, err := m.log.Conclude(m.ctx, canary, step.verdict, "judged", canary.TrialEnd())
+		m.must(errors.Join(err, f.CatchUp(m.ctx)))
+		account, _ := history.Quota("acme", "daily", outcome.Effective)
+		if records := history.Records("acme"); account.Terms.Quota != int64(step.want) || len(records) != 1 {
+			t.Errorf("%+v: the quota is %d, and the records are %v", step, account.Terms.Quota, records)
+		}
+	}
+}
+
 func TestGatesAreReadAsTyped(t *testing.T) {
 	gates, err := ParseGates([]string{" Denied = +0.25 %", "calls=7"})
 	if got := fmt.Sprint(gates.Conditions(), err); got != "[denied=+0.25% allowed=+100% calls=7] <nil>" {
