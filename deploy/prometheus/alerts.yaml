@@ -120,6 +120,14 @@ groups:
           summary: A release was rolled back.
           runbook: docs/runbook.md#quotaledgerpolicyrolledback
 
+      - alert: QuotaledgerTrialUnjudged
+        expr: min(quotaledger_trial_lag_seconds) > 120
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: A canary or a shadow runs, and no recorder has compared its last two minutes.
+          runbook: docs/runbook.md#quotaledgertrialunjudged
+
       - alert: QuotaledgerClockSkew
         expr: abs(quotaledger_clock_offset_seconds) > 1
         for: 10m

@@ -146,6 +146,16 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'quotaledger_trial_lag_seconds{instance="a"}', values: 3x20 60+60x40}
+      - {series: 'quotaledger_trial_lag_seconds{instance="b"}', values: 600x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerTrialUnjudged", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerTrialUnjudged"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerTrialUnjudged", alertstate="firing", severity="warning"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - {series: 'quotaledger_clock_offset_seconds', values: 0.1x20 -3x40}
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerClockSkew", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
