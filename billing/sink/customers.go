@@ -75,7 +75,7 @@ func readCustomers(file io.Reader, name string) (map[string]string, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		tenant, customer := policy.Normalize(sheet.Text(row.Cells[0])), row.Cells[1]
+		tenant, customer := policy.Normalize(row.Cells[0]), row.Cells[1]
 		if tenant == "" || !strings.HasPrefix(customer, customerPrefix) {
 			return nil, rows.At(row.Line, fmt.Errorf("a row needs a tenant, and a customer that starts with %s; this has %q and %q", customerPrefix, tenant, customer))
 		}

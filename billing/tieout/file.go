@@ -108,7 +108,7 @@ func readRows(file io.Reader, o Options) ([]row, error) {
 func readRow(from sheet.Row, mark sheet.DecimalMark) (row, error) {
 	cells := from.Cells
 	r := row{
-		line: from.Line, id: strings.ToLower(cells[idField]), tenant: policy.Normalize(sheet.Text(cells[tenantField])),
+		line: from.Line, id: strings.ToLower(cells[idField]), tenant: policy.Normalize(cells[tenantField]),
 		currency: strings.ToUpper(cells[currencyField]),
 	}
 	parts := codeBeside.FindStringSubmatch(cells[amountField])

@@ -63,14 +63,28 @@ func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord
 		}
 		r.At = policy.InstantOf(t)
 	}
-	// A plan must exist when the record starts, and must not be about to go.
+	// A plan must exist now, or when a later record starts, and must not be about to go.
 	for _, release := range []*policy.Release{c.History.At(max(r.At, c.Now)), c.History.Latest()} {
 		r.Plan = planNamed(release.Policy, r.Plan)
 		if err := release.Policy.CheckRecord(r); err != nil {
 			return r, err
 		}
 	}
-	return r, nil
+	return r, c.checkBackDated(r)
+}
+
+// checkBackDated refuses a move to a plan from before that plan existed. The tenant would have no
+// plan in between, and the fees of those days would be given back.
+func (c *Changes) checkBackDated(r policy.TenantRecord) error {
+	then := c.History.At(r.At)
+	if r.Plan == "" || then.Policy.Plan(r.Plan) != nil {
+		return nil
+	}
+	if state, _ := c.History.Tenant(r.Tenant, r.At); then.Policy.Plan(state.Plan) == nil {
+		return nil
+	}
+	return &policy.FieldError{Field: "at", Problem: fmt.Sprintf(
+		"version %d was in force at %s, and has no plan %q; date the change after the release that added it", then.Version, r.At, r.Plan)}
 }
 
 // planNamed forgives letter case where only one plan can be meant.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quotaledger/internal/tenants"
+	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 )
 
@@ -40,6 +41,16 @@ func TestAFileAsASpreadsheetSavesItGivesTheSameRecords(t *testing.T) {
 		again := tenants.Changes{History: c.History, Now: now.Add(time.Hour)}
 		if err := again.AddFile(strings.NewReader(file), "t.csv"); err != nil || len(again.Records) > 0 || again.Unchanged != 2 {
 			t.Errorf("a second load gave %v, %v", again.Records, err)
+		}
+	}
+}
+
+func TestANameThatWasKeptFromBeingAFormulaLoadsAsItself(t *testing.T) {
+	for _, name := range []string{"@acme", "+15550100", "-x", "=1", "'=1", "''@a", "'tis"} {
+		c := newChanges(t)
+		err := c.AddFile(strings.NewReader("tenant,plan\n"+sheet.Inert(name)+",pro\n"), "t.csv")
+		if err != nil || len(c.Records) != 1 || c.Records[0].Tenant != name {
+			t.Errorf("%q gave %v, %v", name, c.Records, err)
 		}
 	}
 }
@@ -78,6 +89,25 @@ func TestARepeatThatCouldNotTakeEffectIsRefused(t *testing.T) {
 		}
 		if err := c.History.AddRecord(c.Records[len(c.Records)-1]); err != nil {
 			t.Fatal(err)
+		}
+	}
+}
+
+func TestATenantIsNotMovedToAPlanFromBeforeItExisted(t *testing.T) {
+	c := newChanges(t)
+	p, err := policy.Parse("policy.yaml", []byte("plans: {pro: {}, gold: {}}\ntenants: {listed: {plan: pro}}\n"))
+	if err == nil {
+		err = c.History.AddRelease(policy.Release{Version: 2, Effective: now.Add(-24 * time.Hour), Policy: p})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := c.Add(policy.TenantRecord{Tenant: "listed", Plan: "gold"}, "2026-05-01"); err == nil || !strings.Contains(err.Error(), `no plan "gold"`) {
+		t.Errorf("got %v", err)
+	}
+	for tenant, at := range map[string]string{"listed": "2026-05-31", "newcomer": "2026-05-01"} {
+		if _, err := c.Add(policy.TenantRecord{Tenant: tenant, Plan: "gold"}, at); err != nil {
+			t.Errorf("%s at %s: %v", tenant, at, err)
 		}
 	}
 }

@@ -159,7 +159,7 @@ func (r *Reader) csvRow(h header, record []string, line int) (Row, error) {
 			return Row{}, r.At(line, fmt.Errorf("the row ends before the column %q", h.cells[place]))
 		}
 		if place >= 0 {
-			row.Cells[i] = record[place]
+			row.Cells[i] = unmarked(strings.TrimSpace(record[place]))
 		}
 	}
 	return row, nil

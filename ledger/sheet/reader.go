@@ -29,7 +29,7 @@ type Column struct {
 }
 
 // Row holds a row's cells, without surrounding space, in the order of the columns that were asked for.
-// A column that the file lacks is empty.
+// A column that the file lacks is empty. In CSV, a cell is without the mark that Inert gave it.
 type Row struct {
 	Line  int
 	Cells []string
@@ -125,15 +125,16 @@ func fold(name string) string {
 }
 
 // Inert returns text as a CSV cell that a spreadsheet shows instead of running it as a formula.
+// Text that only looks as if it had been made inert is marked too, so that a Reader gives it back whole.
 func Inert(text string) string {
-	if text != "" && strings.ContainsRune("=+-@\t\r", rune(text[0])) {
+	if bare := strings.TrimLeft(text, "'"); bare != "" && strings.ContainsRune("=+-@\t\r", rune(bare[0])) {
 		return "'" + text
 	}
 	return text
 }
 
-// Text undoes Inert.
-func Text(cell string) string {
+// unmarked undoes Inert.
+func unmarked(cell string) string {
 	if text, ok := strings.CutPrefix(cell, "'"); ok && Inert(text) == cell {
 		return text
 	}
