@@ -7,15 +7,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/txtar"
+
+	"quotaledger/internal/sim"
 )
 
 var unguard = flag.Bool("unguard", false, "build the simulator without each guard in turn, and demand that it fails")
 
-var brokenPromise = regexp.MustCompile(`seed \d+ breaks .*`)
+var brokenPromise = regexp.MustCompile(`seed (\d+) breaks .*`)
 
 // TestGuards shows that the simulator can fail. Each file in testdata/guards takes one rule out of the
 // product's source, in a build overlay. Without -unguard it only checks that the edits still apply.
@@ -35,12 +38,16 @@ func TestGuards(t *testing.T) {
 				step = "8"
 			}
 			output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-timeout=0",
-				"-run=TestSeeds$", ".", "-seeds=2000", "-first="+step, "-step="+step).CombinedOutput()
-			caught := brokenPromise.Find(output)
+				"-run=TestSeeds$", ".", "-seeds=2000", "-failures=1", "-first="+step, "-step="+step).CombinedOutput()
+			caught := brokenPromise.FindStringSubmatch(string(output))
 			if caught == nil {
 				t.Fatalf("no seed broke a promise without the guard:\n%s", output)
 			}
-			t.Logf("%s", caught)
+			t.Log(caught[0])
+			seed, _ := strconv.ParseUint(caught[1], 10, 64) // It is all digits.
+			if _, err := sim.Run(seed, nil); err != nil {
+				t.Fatalf("the seed fails with the guard too: %v", err)
+			}
 		})
 	}
 }

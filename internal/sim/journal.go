@@ -42,9 +42,9 @@ type stream struct {
 	folder  *folder
 	entries []*ledgerv1.Entry
 	shipped int
-	// shippedAt is when Kafka last acknowledged any of it.
-	shippedAt policy.Instant
-	closed    bool
+	// born is when its process started, and shippedAt when Kafka last acknowledged any of it.
+	born, shippedAt policy.Instant
+	closed          bool
 	// lost is set once the folder is deleted.
 	lost bool
 	progress

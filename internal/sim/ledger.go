@@ -245,7 +245,17 @@ func (l ledgerLink) Totals(_ context.Context, _ string, counters []clickhouse.Co
 		return totals
 	})
 	l.model.noteTotals(l.process, readAt)
+	l.dawdle()
 	return totals, err
+}
+
+// dawdle is a busy ClickHouse, which now and then takes long over an answer.
+func (l ledgerLink) dawdle() {
+	if l.faulty && l.scenario.slowQuery > 0 && l.chance(0.5) {
+		slow := l.between(0, l.scenario.slowQuery)
+		l.disturb(l.now.Add(slow))
+		l.sleep(slow)
+	}
 }
 
 func (l ledgerLink) Repaid(_ context.Context, accounts []ledger.AccountWindow) ([]clickhouse.Repayment, error) {
@@ -258,6 +268,7 @@ func (l ledgerLink) Repaid(_ context.Context, accounts []ledger.AccountWindow) (
 }
 
 func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]clickhouse.Touch, clickhouse.Cursor, error) {
+	l.dawdle()
 	next := since
 	touches, err := query(l, 0.5, func() (touches []clickhouse.Touch) {
 		next = clickhouse.Cursor(l.now.Add(-l.scenario.touchOverlap))

@@ -35,8 +35,8 @@ type account struct {
 	highest policy.Terms
 	granted int64
 	// repairedFrom is when the totals of the counter's latest repair were read, and repairedTo what they were.
-	repairedFrom policy.Instant
-	repairedTo   int64
+	repairedFrom              policy.Instant
+	repairedTo, repairedGrant int64
 }
 
 // use is units that an entry added to an account.

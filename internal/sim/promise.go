@@ -101,8 +101,11 @@ func (w *world) checkRepair(p *process, r *counter.Repair, done *counter.Repaire
 	if stale && done.After.Used() < done.UsedBefore {
 		w.fail(heals, "%s lowers %s to a total of %d, after another had written the later total of %d", p.name, a, r.Total, a.repairedTo)
 	}
+	if r.Kind != counter.Seal && readAt < a.repairedFrom && r.Granted < a.repairedGrant {
+		w.fail(heals, "%s lowers the top-ups of %s to %d, after another had written the later total of %d", p.name, a, r.Granted, a.repairedGrant)
+	}
 	if r.Kind != counter.Seal {
-		a.repairedFrom, a.repairedTo = readAt, r.Total
+		a.repairedFrom, a.repairedTo, a.repairedGrant = readAt, r.Total, r.Granted
 	}
 	w.checkCounter(a.AccountWindow)
 }
@@ -115,7 +118,7 @@ func (w *world) checkWatermark(previous policy.Instant) {
 			if policy.Instant(entry.GetTimeUs()) >= w.ledger.watermark {
 				break
 			}
-			if !s.has(entry.GetSeq()) && entry.GetMarker() == nil && policy.Instant(entry.GetTimeUs()) >= previous {
+			if !s.has(entry.GetSeq()) && entry.GetMarker() == nil && policy.Instant(entry.GetTimeUs()) >= previous && !s.unheardOf() {
 				w.checkPassed(s, entry)
 			}
 			for _, u := range w.model.decided[ledger.EntryID{Stream: s.name, Seq: entry.GetSeq()}] {
@@ -124,6 +127,10 @@ func (w *world) checkWatermark(previous policy.Instant) {
 		}
 	}
 }
+
+// unheardOf reports a stream that neither the ledger nor Redis has had word of. Its clock is still its
+// machine's own, so what it decides alone may be stamped behind the watermark, and is late usage.
+func (s *stream) unheardOf() bool { return s.highest == 0 && s.folder.renewed < s.born }
 
 // forgive deals with a use that the watermark has passed without it. That is allowed in one case, the
 // promises' stated edge: its enforcer was silent in Redis, and the ledger abandoned its stream or never knew of it.

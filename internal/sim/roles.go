@@ -56,7 +56,7 @@ func (w *world) startEnforcer(i int) *process {
 	for _, old := range f.streams {
 		old.close(0)
 	}
-	live := &stream{name: fmt.Sprintf("e%db%d", i, len(w.streams)), folder: f, shippedAt: w.now}
+	live := &stream{name: fmt.Sprintf("e%db%d", i, len(w.streams)), folder: f, born: w.now, shippedAt: w.now}
 	f.streams, w.streams = append(f.streams, live), append(w.streams, live)
 	j := &liveJournal{world: w, process: p, live: live}
 	if w.model.owes(f, w.now) && (w.downUntil[redis] > w.now || !w.proven()) {

@@ -24,6 +24,8 @@ type scenario struct {
 	mishaps float64
 	// touchOverlap is how long the ledger lists an account again as touched.
 	touchOverlap time.Duration
+	// slowQuery is the longest that ClickHouse takes to answer a reconciler during the faults, so that passes overlap.
+	slowQuery time.Duration
 }
 
 const policyText = `
@@ -48,6 +50,7 @@ func (w *world) drawScenario() error {
 		length: w.between(15*time.Second, 45*time.Second), faultGap: pick(w, 1500*time.Millisecond, 4*time.Second, 10*time.Second),
 		callGap: pick(w, 60*time.Millisecond, 200*time.Millisecond, 200*time.Millisecond, time.Second), skew: pick(w, 0, 50*time.Millisecond, 10*time.Second),
 		mishaps: pick(w, 0, 0.002, 0.02), touchOverlap: pick(w, 0, 4*time.Second),
+		slowQuery: pick(w, 0, 0, 3*time.Second),
 	}
 	for len(s.faults) == 0 {
 		for _, f := range faults {

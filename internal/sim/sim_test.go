@@ -17,14 +17,12 @@ var (
 	first = flag.Uint64("first", 1, "the first seed")
 	step  = flag.Uint64("step", 1, "the distance between two seeds; every eighth seed has regions")
 	seed  = flag.Uint64("seed", 0, "replay this seed alone, and print every event")
+
+	mostFailures = flag.Uint64("failures", 3, "stop after this many seeds have failed")
 )
 
-const (
-	// mostFailures ends the search.
-	mostFailures = 3
-	// enoughSeeds reach every interleaving, wherever they start.
-	enoughSeeds = 1000
-)
+// enoughSeeds reach every interleaving, wherever they start.
+const enoughSeeds = 1000
 
 func TestSeeds(t *testing.T) {
 	if *seed != 0 {
@@ -43,7 +41,7 @@ func TestSeeds(t *testing.T) {
 	)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := next.Add(1); n <= *seeds && failures.Load() < mostFailures; n = next.Add(1) {
+			for n := next.Add(1); n <= *seeds && failures.Load() < *mostFailures; n = next.Add(1) {
 				report, err := sim.Run(*first+(n-1)**step, nil)
 				if err != nil {
 					failures.Add(1)
