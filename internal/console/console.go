@@ -68,6 +68,7 @@ func Mount(mux *access.Mux, config Config) {
 		"GET /console/release":   page(c, "release", c.release),
 		"GET /console/periods":   page(c, "periods", c.periods),
 		"GET /console/period":    page(c, "period", c.period),
+		"GET /console/regions":   page(c, "regions", c.regions),
 		"GET /console/changes":   page(c, "changes", c.changes),
 		"GET /console/export":    c.export,
 		"POST /console/rollback": c.rollback,

@@ -55,6 +55,7 @@ var sections = []struct {
 	{"Outages", []string{"outages"}},
 	{"Releases", []string{"releases", "release"}},
 	{"Periods", []string{"periods", "period"}},
+	{"Regions", []string{"regions"}},
 	{"Changes", []string{"changes"}},
 }
 

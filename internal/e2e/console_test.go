@@ -133,6 +133,12 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	s.expectPage("viewer", "calls?q="+s.refusal, 200, "Denied : too little of the quota was left", "daily allowed 100 requests a day")
 	s.expectPage("viewer", "release?version=2", 200, "100000000/day 200000000/day", "minimum default (for finance)")
 	s.expectPage("viewer", "outages", 200, "No outage")
+	s.expectPage("viewer", "regions", 200, "No share has moved")
+	// One region moves nothing, so these stand for what a rebalancer logs.
+	must(t, s.ledger.Exec(t.Context(), `INSERT INTO share_records (tenant, limit_name, window_start, window_end, region, units, opening_units, of_units)
+		SELECT 'acme', 'daily', today() - number, today() - number + 1, 'eu', 70 + number, 50, 100 FROM numbers(2)`))
+	must(t, s.ledger.Exec(t.Context(), `INSERT INTO move_records (tenant, limit_name, lender, borrower, units, reason) SELECT 'acme', 'daily', 'us', 'eu', 20, 'demand'`))
+	s.expectPage("viewer", "regions?tenant=acme", 200, "(UTC) acme daily eu 50 70 100 1970-01-01 00:00:00 Latest moves", "acme daily us eu demand 20")
 	s.expectPage("finance", "release?version=2", 200, "minimum default 7.77")
 	s.expectPage("finance", "period?tenant=globex&at="+closed, 200, "30 3.00 USD", "Total 13.20 USD", "100 150 100 20 30 0 final")
 	s.expectPage("finance", "period?tenant=globex", 200, "open:", "-1.25 USD")
