@@ -134,9 +134,9 @@ func timeTicks(axis policy.Window, zone *time.Location) []tick {
 		next = func(t time.Time) time.Time { return t.AddDate(0, 0, int(length/(8*day))+1) }
 	default:
 		step := 12 * time.Hour
-		for _, minutes := range []time.Duration{360, 180, 60, 30, 10, 5, 2} {
-			if length <= 8*minutes*time.Minute {
-				step = minutes * time.Minute
+		for _, minutes := range []int{360, 180, 60, 30, 10, 5, 2} {
+			if finer := time.Duration(minutes) * time.Minute; length <= 8*finer {
+				step = finer
 			}
 		}
 		if length > day {
