@@ -17,7 +17,7 @@ build:
 	go build -o bin/quotaledger ./cmd/quotaledger
 
 install:
-	go install ./cmd/quotaledger
+	go install -ldflags '-X main.version=$(VERSION)' ./cmd/quotaledger
 
 dist:
 	rm -rf dist
