@@ -62,6 +62,20 @@ func TestOutagesSayWhatTheyCostAndWhenTheyWereRepaired(t *testing.T) {
 	}
 }
 
+func TestAnOutageThatSpentNothingEndsByItsOwnRegionsWatermark(t *testing.T) {
+	b := newBooks(t)
+	for _, region := range []string{"ap", "eu", "us"} {
+		s := newStream(region)
+		s.region = region
+		refusal := s.next()
+		refusal.Body = &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{Reason: "unavailable", Degraded: true}}
+		b.record(refusal)
+	}
+	must(t, b.RaiseWatermark(t.Context(), "eu", march.Add(10*time.Second)))
+	must(t, b.RaiseWatermark(t.Context(), "us", march.Add(time.Minute)))
+	b.want("SELECT region, ifNull(repaired_at = ended_at, 0) FROM outages ORDER BY region", "ap 0; eu 0; us 1")
+}
+
 func TestADecisionComesWithItsSettlementAndStatement(t *testing.T) {
 	b := newBooks(t)
 	s, acme := newStream("one"), daily("o'brien", 1)

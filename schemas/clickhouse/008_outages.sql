@@ -45,8 +45,9 @@ SELECT s.started_at AS started_at, s.ended_at AS ended_at, s.region AS region, s
     c.approximate AS approximate, c.excess AS excess,
     multiIf(p.time > 0 AND (NOT c.all_repaired OR p.started_at <= greatest(s.ended_at, c.last_repair)) AND (c.approximate != 0 OR p.started_at <= s.ended_at), p.time,
         c.all_repaired, greatest(s.ended_at, c.last_repair),
-        c.approximate = 0 AND s.ended_at < (SELECT min(mark) FROM (SELECT max(time) AS mark FROM watermarks GROUP BY region)) - INTERVAL 30 SECOND, s.ended_at,
+        c.approximate = 0 AND s.ended_at + INTERVAL 30 SECOND < w.mark, s.ended_at,
         NULL) AS repaired_at
 FROM spans AS s
 ASOF LEFT JOIN (SELECT region, started_at, time FROM proof_records) AS p ON s.region = p.region AND s.ended_at <= p.time
+LEFT JOIN (SELECT region, max(time) AS mark FROM watermarks GROUP BY region) AS w ON s.region = w.region
 LEFT JOIN costs AS c ON s.region = c.region AND s.started_at = c.started_at;
