@@ -83,17 +83,22 @@ func NewBook(log Log) *Book { return &Book{log: log, divisions: map[counter.Ref]
 
 // CatchUp reads all that the log held at the call.
 func (b *Book) CatchUp(ctx context.Context) error {
-	for more := true; more; {
-		var records []*ledgerv1.ShareRecord
-		var err error
-		if records, more, err = b.log.Read(ctx, b.next); err != nil {
-			return fmt.Errorf("read the shares: %w", err)
-		}
-		for _, record := range records {
-			b.apply(record)
+	for {
+		if more, err := b.readPage(ctx); err != nil || !more {
+			return err
 		}
 	}
-	return nil
+}
+
+func (b *Book) readPage(ctx context.Context) (more bool, err error) {
+	records, more, err := b.log.Read(ctx, b.next)
+	if err != nil {
+		return false, fmt.Errorf("read the shares: %w", err)
+	}
+	for _, record := range records {
+		b.apply(record)
+	}
+	return more, nil
 }
 
 // Append writes records, and reads on until it knows which of them count.

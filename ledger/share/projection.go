@@ -41,9 +41,19 @@ func NewProjection(log Log, store *clickhouse.Store) *Projection {
 // Handle is the recorder's handler for the shares topic.
 func (p *Projection) Handle(ctx context.Context, records []*kgo.Record, _ func(*kgo.Record, error)) error {
 	p.from = records[0].Offset
-	if err := p.book.CatchUp(ctx); err != nil {
-		return err
+	// Rows are stored before the next page is read, so neither a rebuild nor an outage gathers the whole topic's.
+	for more := true; ; {
+		err := p.flush(ctx)
+		if err != nil || !more {
+			return err
+		}
+		if more, err = p.book.readPage(ctx); err != nil {
+			return err
+		}
 	}
+}
+
+func (p *Projection) flush(ctx context.Context) error {
 	if err := p.store.Insert(ctx, "move_records", p.moves); err != nil {
 		return err
 	}

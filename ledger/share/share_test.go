@@ -1,6 +1,7 @@
 package share_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -108,4 +109,33 @@ func TestTheViewsShowOnlyTheMovesThatCounted(t *testing.T) {
 			t.Errorf("%s:\n got %s\nwant %s", query, got, want)
 		}
 	}
+}
+
+// pagedLog gives one record at a time, and says when it is about to.
+type pagedLog struct {
+	share.Log
+	reading func(from int64)
+}
+
+func (l pagedLog) Read(ctx context.Context, from int64) ([]*ledgerv1.ShareRecord, bool, error) {
+	l.reading(from)
+	records, more, err := l.Log.Read(ctx, from)
+	return records[:min(1, len(records))], more || len(records) > 1, err
+}
+
+func TestAProjectionStoresEachPageBeforeItReadsTheNext(t *testing.T) {
+	ctx, topic := t.Context(), newTopic(t, newLog(t))
+	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	must(t, store.Migrate(ctx))
+	must(t, topic.Append(ctx, division(0, 0, 50, 60, share.Dry), division(1, 1, 60, 70, share.Dry), division(2, 2, 70, 80, share.Dry)))
+	expectMoves := func(want int64) {
+		var got int64
+		if must(t, store.Conn().QueryRow(ctx, `SELECT toInt64(count()) FROM moves`).Scan(&got)); got != want {
+			t.Errorf("%d moves are stored of the %d that were read", got, want)
+		}
+	}
+	must(t, share.NewProjection(pagedLog{topic, expectMoves}, store).Handle(ctx, []*kgo.Record{{Offset: 0}}, nil))
+	expectMoves(3)
 }
