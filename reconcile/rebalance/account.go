@@ -98,14 +98,15 @@ func (r *Rebalancer) short(a *account, regions policy.Regions, now policy.Instan
 			continue
 		}
 		has, logged := d.share.Of(a.whole), opening.Share(g.name)
-		want := d.want(&a.claim, has, d.used, g.now)
+		// A floor above the opening share is a loan too, and is needed for as long as the region has calls.
+		want := max(a.floor, d.want(&a.claim, has, d.used, g.now))
 		if want > logged.Of(a.whole) {
 			a.needed = now
 		}
 		if division != nil {
 			logged = division.Of(g.name)
 		}
-		short = short || max(want, a.floor) > has+a.whole/leastGainParts || d.share != logged
+		short = short || want > has+a.whole/leastGainParts || d.share != logged
 	}
 	return short
 }
