@@ -40,6 +40,8 @@ type Config struct {
 	// ClickHouseReadOnly is the URL that the sql command uses, if it is to have a user of its own.
 	ClickHouseReadOnly string `yaml:"clickhouse_read_only,omitempty" env:"CLICKHOUSE_READ_ONLY"`
 	ClickHouseTLS      TLS    `yaml:"clickhouse_tls,omitempty" envPrefix:"CLICKHOUSE_TLS_"`
+	// ClickHouseCluster names the cluster whose shards hold the raw entries.
+	ClickHouseCluster string `yaml:"clickhouse_cluster,omitempty" env:"CLICKHOUSE_CLUSTER"`
 
 	Keys       Keys       `yaml:"keys" envPrefix:"KEYS_"`
 	Enforcer   Enforcer   `yaml:"enforcer" envPrefix:"ENFORCER_"`

@@ -73,7 +73,7 @@ func (s *Stores) openClickHouse(ctx context.Context, url string) (*clickhouse.St
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: url, TLS: secure})
+	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: url, TLS: secure, Cluster: s.Config.ClickHouseCluster})
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,8 @@ import (
 var insertSettings = ch.Settings{
 	// An insert that has returned is on disk: the tables fsync, and nothing waits in a server's buffer.
 	"async_insert": 0,
+	// Nor in its queue for a shard.
+	"distributed_foreground_insert": 1,
 	// The tables make repeats harmless themselves, and a repeat must renew `inserted_at`.
 	"insert_deduplicate": 0,
 	// An import may span any number of months.

@@ -25,25 +25,31 @@ var (
 	plainEngine  = regexp.MustCompile(`ENGINE = (\w*MergeTree)`)
 )
 
+// layout is where the migrations put the ledger's tables.
+type layout struct {
+	replicated bool
+	// shards is nil for a ledger that has every table in its own database.
+	shards *shards
+}
+
 // Migrate creates the database and applies the migrations that it lacks. Any number of processes
 // may do so at once, since every statement can be repeated. It refuses a database that a newer
 // release has migrated.
 func (s *Store) Migrate(ctx context.Context) error {
-	if err := s.createDatabase(ctx); err != nil {
-		return s.failed("create database "+s.database, err)
-	}
-	var engine string
-	err := s.conn.QueryRow(ctx, `SELECT engine FROM system.databases WHERE name = currentDatabase()`).Scan(&engine)
+	replicated, err := s.prepareDatabase(ctx)
 	if err != nil {
-		return s.failed("read the database's engine", err)
+		return err
 	}
-	replicated := engine == "Replicated"
 	if replicated {
 		if err := s.refuseShards(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.run(ctx, createMigrations, replicated); err != nil {
+	l := layout{replicated: replicated}
+	if l.shards, err = s.findShards(ctx); err != nil {
+		return err
+	}
+	if err := s.run(ctx, createMigrations, l); err != nil {
 		return s.failed("create the table of migrations", err)
 	}
 	pending, err := s.PendingMigrations(ctx)
@@ -51,7 +57,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 		return err
 	}
 	for _, name := range pending {
-		if err := s.apply(ctx, name, replicated); err != nil {
+		if err := s.apply(ctx, name, l); err != nil {
 			return s.failed("apply migration "+name, err)
 		}
 	}
@@ -77,6 +83,16 @@ func (s *Store) PendingMigrations(ctx context.Context) ([]string, error) {
 	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(applied, name) }), nil
 }
 
+// prepareDatabase creates the database, and reports whether its tables are to be replicated.
+func (s *Store) prepareDatabase(ctx context.Context) (replicated bool, err error) {
+	if err := s.createDatabase(ctx); err != nil {
+		return false, s.failed("create database "+s.database, err)
+	}
+	var engine string
+	err = s.conn.QueryRow(ctx, `SELECT engine FROM system.databases WHERE name = currentDatabase()`).Scan(&engine)
+	return engine == "Replicated", s.failed("read the database's engine", err)
+}
+
 // createDatabase leaves an existing database alone, so a user without the right to create one can migrate.
 func (s *Store) createDatabase(ctx context.Context) error {
 	if err := s.conn.Ping(ctx); !hasCode(err, codeUnknownDatabase) {
@@ -92,12 +108,12 @@ func (s *Store) createDatabase(ctx context.Context) error {
 	return conn.Exec(ctx, `CREATE DATABASE IF NOT EXISTS {name:Identifier}`, ch.Named("name", s.database))
 }
 
-func (s *Store) apply(ctx context.Context, name string, replicated bool) error {
+func (s *Store) apply(ctx context.Context, name string, l layout) error {
 	script, err := fs.ReadFile(schema.Migrations, name)
 	if err != nil {
 		return err
 	}
-	if err := s.run(ctx, string(script), replicated); err != nil {
+	if err := s.run(ctx, string(script), l); err != nil {
 		return err
 	}
 	return s.Insert(ctx, "migrations (name)", [][]any{{name}})
@@ -110,15 +126,19 @@ func (s *Store) refuseShards(ctx context.Context) error {
 		return s.failed("count the database's shards", err)
 	}
 	if shards > 1 {
-		return fmt.Errorf("ClickHouse at %s: database %q has %d shards, and the ledger needs every row on each server; give it one shard, with any number of replicas", s.address, s.database, shards)
+		return fmt.Errorf("ClickHouse at %s: database %q has %d shards, and most tables need every row on each server; give it one shard, with any number of replicas, and set clickhouse_cluster to shard the entries", s.address, s.database, shards)
 	}
 	return nil
 }
 
-func statementsOf(script string, replicated bool) (statements []string) {
+func engineFor(statement string, replicated bool) string {
 	if replicated {
-		script = plainEngine.ReplaceAllString(script, "ENGINE = Replicated$1")
+		return plainEngine.ReplaceAllString(statement, "ENGINE = Replicated$1")
 	}
+	return statement
+}
+
+func statementsOf(script string) (statements []string) {
 	for _, statement := range statementEnd.Split(commentLine.ReplaceAllString(script, ""), -1) {
 		if statement = strings.TrimSpace(statement); statement != "" {
 			statements = append(statements, statement)
@@ -127,9 +147,15 @@ func statementsOf(script string, replicated bool) (statements []string) {
 	return statements
 }
 
-func (s *Store) run(ctx context.Context, script string, replicated bool) error {
-	for _, statement := range statementsOf(script, replicated) {
-		if err := s.conn.Exec(ctx, statement); err != nil {
+func (s *Store) run(ctx context.Context, script string, l layout) error {
+	for _, statement := range statementsOf(script) {
+		var err error
+		if table := shardedTable.FindStringSubmatch(statement); table != nil && l.shards != nil {
+			err = s.createSharded(ctx, l.shards, table[1], statement)
+		} else {
+			err = s.conn.Exec(ctx, engineFor(statement, l.replicated))
+		}
+		if err != nil {
 			first, _, _ := strings.Cut(statement, "\n")
 			return fmt.Errorf("%s: %w", first, err)
 		}

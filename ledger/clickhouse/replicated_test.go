@@ -24,12 +24,12 @@ func TestEveryTableHasAReplicatedForm(t *testing.T) {
 	names, _ := fs.Glob(schema.Migrations, "*.sql")
 	for _, name := range names {
 		script, _ := fs.ReadFile(schema.Migrations, name)
-		for _, statement := range statementsOf(string(script), true) {
+		for _, statement := range statementsOf(string(script)) {
 			if !strings.HasPrefix(statement, "CREATE TABLE") {
 				continue
 			}
 			var formatted string
-			err := s.conn.QueryRow(t.Context(), `SELECT formatQuerySingleLine($1)`, statement).Scan(&formatted)
+			err := s.conn.QueryRow(t.Context(), `SELECT formatQuerySingleLine($1)`, engineFor(statement, true)).Scan(&formatted)
 			if err != nil || !slices.ContainsFunc(engines, func(engine string) bool { return strings.Contains(formatted, "ENGINE = "+engine) }) {
 				t.Errorf("%s: %.60s has no replicated engine: %v", name, statement, err)
 			}

@@ -30,6 +30,8 @@ type Config struct {
 	URL string
 	// TLS, if set, turns on TLS with these roots and certificates.
 	TLS *tls.Config
+	// Cluster, if set, names the cluster over whose shards Migrate spreads the raw entries.
+	Cluster string
 }
 
 // Store is a pool of connections to the ledger's database.
@@ -38,6 +40,7 @@ type Store struct {
 	options  ch.Options
 	database string
 	address  string
+	cluster  string
 }
 
 // Open connects to the server. The database need not exist until Migrate has made it.
@@ -55,8 +58,13 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	options.DialTimeout = cmp.Or(options.DialTimeout, 10*time.Second)
 	options.MaxIdleConns = cmp.Or(options.MaxIdleConns, 8)
 	options.MaxOpenConns = cmp.Or(options.MaxOpenConns, 32)
-	s := &Store{options: *options, database: options.Auth.Database, address: strings.Join(options.Addr, ",")}
-	if s.conn, err = ch.Open(options); err != nil {
+	return connect(ctx, *options, config.Cluster)
+}
+
+func connect(ctx context.Context, options ch.Options, cluster string) (*Store, error) {
+	s := &Store{options: options, database: options.Auth.Database, address: strings.Join(options.Addr, ","), cluster: cluster}
+	var err error
+	if s.conn, err = ch.Open(&options); err != nil {
 		return nil, fmt.Errorf("ClickHouse at %s: %w", s.address, err)
 	}
 	if err := s.conn.Ping(ctx); err != nil && !hasCode(err, codeUnknownDatabase) {
