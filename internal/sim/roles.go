@@ -65,7 +65,7 @@ func (w *world) startEnforcer(i int) *process {
 
 	// The machine's clock is off, and runs up to 0.1% fast or slow.
 	skew, drift, born := w.between(-w.scenario.skew, w.scenario.skew), w.between(-1000, 1000), w.now
-	clock := enforcer.NewClock(func() time.Time { return w.now.Time().Add(skew + w.now.Sub(born)*drift/1_000_000) })
+	clock := enforcer.NewClock(func() time.Time { return w.now.Time().Add(skew + w.now.Sub(born)*drift/1_000_000) }) //nolint:durationcheck // The drift is parts in a million.
 	w.log("%s starts stream %s with its clock off by %s", p.name, live.name, skew)
 	config := enforcer.Config{
 		Name: p.name, History: w.scenario.history, Journal: j, Counters: redisLink{w, p}, Disk: f, Enforcers: w.scenario.enforcers,

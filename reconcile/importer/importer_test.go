@@ -74,7 +74,9 @@ func (s system) record() {
 	go func() { done <- r.Run(ctx) }()
 	s.t.Cleanup(func() {
 		stop()
-		<-done
+		if err := <-done; err != nil {
+			s.t.Error(err)
+		}
 		r.Close()
 	})
 }
