@@ -198,6 +198,22 @@ func (m *Match) readAttributes(req *Request, p *Policy, hasher *hasher) (err err
 	return nil
 }
 
+// Given returns the method, the path and every attribute that the request had, with private values
+// hashed. Unlike Attributes and Limits, it is the same whatever the tenant's plan or the running trial.
+func (m *Match) Given() []Attribute {
+	var given []Attribute
+	for _, a := range m.attributes {
+		given = append(given, Attribute{a.name, a.shown})
+	}
+	slices.SortFunc(given, func(a, b Attribute) int { return strings.Compare(a.Key, b.Key) })
+	for _, f := range []field{methodField, pathField} {
+		if m.fields[f] != "" {
+			given = append(given, Attribute{fieldNames[f], m.fields[f]})
+		}
+	}
+	return given
+}
+
 // lookUp returns the zero attribute for a key that the request lacks.
 func (m *Match) lookUp(k *key) attribute {
 	if k.field != notAField {

@@ -72,9 +72,13 @@ func ParseField(name string) (Field, error) {
 func (o Options) columns() (columns []sheet.Column, attributes []string) {
 	for cell, names := range headers {
 		column := sheet.Column{Names: names, Required: cell == timeCell || cell == tenantCell}
-		if o.AccessLog {
+		switch {
+		case o.AccessLog || cell == decisionCell:
 			// A call that named no tenant may lack the key.
 			column = sheet.Column{Names: slices.Concat(names, logHeaders[cell]), Required: cell == timeCell}
+		case cell == statusCell:
+			// It means nothing outside an access log, so the user is told that it was ignored.
+			column = sheet.Column{}
 		}
 		if header, renamed := o.Columns[Field(names[0])]; renamed {
 			column = sheet.Column{Names: []string{header}, Required: column.Required || !o.AccessLog}

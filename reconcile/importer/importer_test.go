@@ -29,6 +29,9 @@ plans:
     limits:
       daily: {quota: 100/day}
       tokens: {quota: 1000/month, meter: tokens, per: [model]}
+  flat:
+    limits:
+      pooled: {quota: 1000/month, meter: tokens}
 tenants:
   acme: {plan: pro, timezone: Asia/Shanghai}
 `
@@ -125,6 +128,39 @@ func TestTheSameOrAnOverlappingFileAddsNothingTwice(t *testing.T) {
 	options := importer.Options{Columns: map[importer.Field]string{"tenant": "customer"}, Calendar: sheet.Calendar{Zone: time.FixedZone("", 8*3600)}}
 	s.await(s.send(respelled, options, importer.Result{Rows: 4, Imported: 2, Units: 1003, Known: 2}))
 	s.expectUsage("2026-02-01 daily 9; 2026-02-02 daily 1000")
+}
+
+func TestARowWithoutAnIDIsKnownByWhatItSays(t *testing.T) {
+	s := start(t)
+	s.record()
+	options := importer.Options{Attributes: map[string]string{"model": "model"}}
+	const header = "time,tenant,meter,units,method,path,model\n2026-02-01T00:00:00Z,acme,"
+	const tokens = header + "tokens,40,,,big"
+	s.await(s.send(tokens, options, importer.Result{Rows: 1, Imported: 1, Units: 40}))
+	// These are all charged to one account, and are no repeats of each other.
+	for _, rest := range []string{"GET,/a,big", "GET,/a,small", "GET,/b,big", "PUT,/a,big"} {
+		s.await(s.send(header+"requests,1,"+rest, options, importer.Result{Rows: 1, Imported: 1, Units: 1}))
+	}
+	s.send(header+"requests,1,get,/a,big", options, importer.Result{Rows: 1, Known: 1})
+
+	// Under this plan the first row would be charged to another subject.
+	must(t, s.History.AddRecord(policy.TenantRecord{Tenant: "acme", Plan: "flat", At: policy.InstantOf(now.AddDate(-1, 0, 0))}))
+	s.send(tokens, options, importer.Result{Rows: 1, Known: 1})
+	s.expectUsage("2026-02-01 daily 4; 2026-02-01 tokensmodel=big 40")
+}
+
+func TestAnAccessLogIsNotTakenForPlainUsage(t *testing.T) {
+	s := start(t)
+	for _, decision := range []string{`"decision_id": "3k7qv2m4xw6zt5ab-42"`, `"resp_headers": {"Quotaledger-Decision-Id": ["3k7qv2m4xw6zt5ab-42"]}`} {
+		line := `{"time": "2026-02-01T00:00:00Z", "tenant": "acme", "status": 200, ` + decision + `}`
+		_, err := s.Import(t.Context(), strings.NewReader(line), "access.log", importer.Options{})
+		if want := "access.log:1: the call has the decision id 3k7qv2m4xw6zt5ab-42"; !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+	s.send("time,tenant,status\n2026-02-01T00:00:00Z,acme,429\n", importer.Options{DryRun: true}, importer.Result{Rows: 1, Imported: 1, Units: 1, Warnings: []string{
+		`usage.csv: ignored the columns ["status"]; --column FIELD=HEADER or --attribute reads one`,
+	}})
 }
 
 func TestAnIDCountsOnceWhateverItsTime(t *testing.T) {

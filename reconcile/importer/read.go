@@ -66,7 +66,11 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) error {
 		case err != nil:
 			bad = append(bad, table.At(cells.Line, err))
 		default:
-			if err := to.add(row{line: cells.Line, entry: entry}); err != nil {
+			r := row{line: cells.Line, entry: entry}
+			if r.name().id == "" {
+				r.content = contentOf(r, &match)
+			}
+			if err := to.add(r); err != nil {
 				return err
 			}
 		}
@@ -82,6 +86,10 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) error {
 
 // tidy reads a row's names as the policy spells them, and notes what the user may not have meant.
 func (j *job) tidy(r sheet.Row) error {
+	// A gateway's log has a time and a tenant too, and read as plain usage would bill every call again.
+	if id, err := ledger.ParseEntryID(r.Cells[decisionCell]); err == nil {
+		return fmt.Errorf("the call has the decision id %s, so it is recorded already; pass --access-log if this is a gateway's log", id)
+	}
 	if r.Cells[unitsCell] == "" {
 		j.unitless.add(r.Line)
 	} else {

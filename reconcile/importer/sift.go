@@ -40,6 +40,17 @@ func factOf(timeUs, units int64) digest {
 	return digestOf(strconv.FormatInt(timeUs, 10), strconv.FormatInt(units, 10))
 }
 
+// contentOf stands in for the id that a row lacks. It holds nothing of what the row is charged to,
+// which a tenant record with a past date can change.
+func contentOf(r row, match *policy.Match) digest {
+	var given string
+	for _, a := range match.Given() {
+		given += strconv.Quote(a.Key) + strconv.Quote(a.Value)
+	}
+	name, fact := r.name(), r.fact()
+	return digestOf(name.tenant, name.meter, string(fact[:]), match.App, match.Endpoint, given)
+}
+
 // sift names every row, and keeps those that are new to the ledger.
 func (j *job) sift(ctx context.Context, rows, fresh *spool) error {
 	if j.AccessLog && rows.count > 0 {
@@ -79,11 +90,10 @@ func (j *job) sift(ctx context.Context, rows, fresh *spool) error {
 
 // identify gives a row without an id one, and reports whether the row is the file's first with its id.
 func (j *job) identify(r row, names *census) (first bool, err error) {
-	imported, name, fact := r.entry.GetImported(), r.name(), r.fact()
+	name, fact := r.name(), r.fact()
 	if name.id == "" {
-		content := digestOf(name.tenant, name.meter, string(fact[:]), imported.GetApp(), imported.GetEndpoint(), r.attributes())
-		place, _, err := names.add(content, fact)
-		imported.Id = fmt.Sprintf("#%x.%d", content, place)
+		place, _, err := names.add(r.content, fact)
+		r.entry.GetImported().Id = fmt.Sprintf("#%x.%d", r.content, place)
 		return true, err
 	}
 	place, firstFact, err := names.add(digestOf(name.tenant, name.id, name.meter), fact)
@@ -91,16 +101,6 @@ func (j *job) identify(r row, names *census) (first bool, err error) {
 		j.known(r, firstFact)
 	}
 	return place == 1, err
-}
-
-// attributes stands for a row's attributes by the subjects that they gave it.
-func (r row) attributes() (subjects string) {
-	for _, charge := range r.entry.GetCharges() {
-		if charge.GetSubject() != "" {
-			subjects += strconv.Quote(charge.GetSubject())
-		}
-	}
-	return subjects
 }
 
 func (j *job) known(r row, as digest) {

@@ -19,6 +19,8 @@ import (
 type row struct {
 	line  int
 	entry *ledgerv1.Entry
+	// content is set if the row has no id.
+	content digest
 }
 
 // scratchFile returns a temporary file that has no name, so it is gone however the process ends.
@@ -49,7 +51,7 @@ func (s *spool) add(r row) error {
 	at := policy.Instant(r.entry.GetTimeUs())
 	s.count, s.earliest, s.latest = s.count+1, min(s.earliest, at), max(s.latest, at)
 	// A failed write sticks, and shows in the next one.
-	_, _ = s.writer.Write(binary.AppendVarint(s.writer.AvailableBuffer(), int64(r.line)))
+	_, _ = s.writer.Write(append(binary.AppendVarint(s.writer.AvailableBuffer(), int64(r.line)), r.content[:]...))
 	_, err := protodelim.MarshalTo(s.writer, r.entry)
 	return err
 }
@@ -66,7 +68,8 @@ func (s *spool) all() iter.Seq2[row, error] {
 		for range s.count {
 			line, err := binary.ReadVarint(reader)
 			r := row{line: int(line), entry: &ledgerv1.Entry{}}
-			if err = errors.Join(err, protodelim.UnmarshalFrom(reader, r.entry)); !yield(r, err) || err != nil {
+			_, contentErr := io.ReadFull(reader, r.content[:])
+			if err = errors.Join(err, contentErr, protodelim.UnmarshalFrom(reader, r.entry)); !yield(r, err) || err != nil {
 				return
 			}
 		}
