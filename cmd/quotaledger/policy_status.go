@@ -29,7 +29,7 @@ func newPolicyStatusCommand(s *settings) *cobra.Command {
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
 		deadline := time.Now().Add(wait)
 		status, err := readCoverage(cmd.Context(), stores)
-		for err == nil && !status.complete() && time.Now().Before(deadline) {
+		for err == nil && !status.Complete() && time.Now().Before(deadline) {
 			time.Sleep(250 * time.Millisecond)
 			status, err = readCoverage(cmd.Context(), stores)
 		}
@@ -51,7 +51,7 @@ func newPolicyStatusCommand(s *settings) *cobra.Command {
 		if status.due != nil {
 			cmd.PrintErrf("Version %d takes effect at %s.\n", status.due.Version, status.due.Effective)
 		}
-		if wait > 0 && !status.complete() {
+		if wait > 0 && !status.Complete() {
 			return fmt.Errorf("after %s, version %d is not in force everywhere", wait, status.Version)
 		}
 		return nil
@@ -64,8 +64,6 @@ type coverage struct {
 	trial.Coverage
 	due, tried *release.Release
 }
-
-func (c coverage) complete() bool { return len(c.Enforcers) > 0 && c.Current() == len(c.Enforcers) }
 
 func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err error) {
 	log, logErr := stores.Releases(ctx)

@@ -19,10 +19,9 @@ type Mux struct {
 	// RefusePage answers, in place of JSON, when a page of the console is refused.
 	RefusePage func(w http.ResponseWriter, r *http.Request, status int, cause error)
 
-	guard    *Guard
-	routes   http.ServeMux
-	patterns []string
-	missing  []error
+	guard   *Guard
+	routes  http.ServeMux
+	missing []error
 }
 
 // NewMux returns a mux with no routes.
@@ -35,7 +34,6 @@ func (m *Mux) Handle(pattern string, handler http.Handler) {
 		m.missing = append(m.missing, fmt.Errorf("the route %q has no access rule", pattern))
 		return
 	}
-	m.patterns = append(m.patterns, pattern)
 	m.routes.Handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := m.guard.admitRequest(rule, r)
 		if rule.page || rule.changes {
@@ -57,9 +55,6 @@ func (m *Mux) Handle(pattern string, handler http.Handler) {
 		}
 	}))
 }
-
-// Patterns lists the routes that were added.
-func (m *Mux) Patterns() []string { return m.patterns }
 
 // Handler returns the routes, or an error if one had no rule.
 func (m *Mux) Handler() (http.Handler, error) { return &m.routes, errors.Join(m.missing...) }

@@ -85,7 +85,7 @@ type Keys struct {
 
 // Enforcer is the enforcer role.
 type Enforcer struct {
-	// Name is recorded with each decision. It defaults to the host's name.
+	// Name is recorded with each decision. It defaults to the host's name and a hash of the data folder.
 	Name string `yaml:"name,omitempty" env:"NAME"`
 	// Count is how many enforcers share the region's limits while Redis is away, unless more were seen alive.
 	Count      int                `yaml:"count" env:"COUNT"`

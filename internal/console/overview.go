@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"quotaledger/internal/trial"
 	"quotaledger/policy"
 )
 
@@ -57,7 +58,7 @@ type overviewPage struct {
 	Chart    *chart
 	Hot      []tenantTraffic
 	Denials  []outcome
-	Coverage coverage
+	Coverage trial.Coverage
 	// Complete is the lowest watermark, and 0 before the first.
 	Complete policy.Instant
 	Lag      time.Duration

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"quotaledger/ledger"
+	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 )
@@ -20,35 +20,17 @@ const (
 	mostPolicyBytes = 256 << 10
 )
 
-// coverage is the release that should be in force, and what each enforcer's heartbeat says is.
-type coverage struct {
-	InForce   uint32
-	Enforcers []ledger.Stream
-	// Current counts the enforcers that have InForce.
-	Current int
-}
-
-func (c coverage) Complete() bool { return c.Current > 0 && c.Current == len(c.Enforcers) }
-
-func (c *console) coverage(ctx context.Context, now policy.Instant) (cover coverage, err error) {
-	cover.InForce = c.History.Version(now)
-	streams, err := c.Store.OpenStreams(ctx)
-	cover.Enforcers = slices.DeleteFunc(streams, func(s ledger.Stream) bool { return s.Kind != ledger.EnforcerStream || s.Closed })
-	for _, e := range cover.Enforcers {
-		if e.PolicyVersion >= cover.InForce {
-			cover.Current++
-		}
-	}
-	return cover, err
+func (c *console) coverage(ctx context.Context, now policy.Instant) (trial.Coverage, error) {
+	return trial.ReadCoverage(ctx, c.Store, c.History.Version(now))
 }
 
 type releasesPage struct {
 	listing[*release.Release]
-	Coverage coverage
+	Coverage trial.Coverage
 	// CoverageUnknown is set while ClickHouse is away, which must not keep anyone from rolling back.
 	CoverageUnknown bool
 	Latest          *release.Release
-	Running         *trial
+	Running         *tried
 	// Refusal says why this visitor has no rollback button.
 	Refusal string
 }
@@ -85,7 +67,7 @@ func (c *console) releases(v *visit) (p releasesPage, err error) {
 
 type releasePage struct {
 	*release.Release
-	Tried *trial
+	Tried *tried
 	// Base is the live version that Changes start from, or 0 for the first release.
 	Base        uint32
 	Changes     []policy.Change

@@ -7,8 +7,8 @@ import (
 	"quotaledger/ledger/release"
 )
 
-// trial is a shadow or a canary, and how it compares with the live release so far.
-type trial struct {
+// tried is a shadow or a canary, and how it compares with the live release so far.
+type tried struct {
 	*release.Release
 	// Figures is nil until a first comparison.
 	Figures *trialFigures
@@ -22,14 +22,14 @@ type trialFigures struct {
 }
 
 // Share is that of the tenants whom the trial governs.
-func (t *trial) Share() string { return release.FormatShare(t.Trial.GetCanaryBasisPoints()) }
+func (t *tried) Share() string { return release.FormatShare(t.Trial.GetCanaryBasisPoints()) }
 
 // trialOf returns nil for a live release. It has no figures while ClickHouse is away.
-func (c *console) trialOf(ctx context.Context, r *release.Release) *trial {
+func (c *console) trialOf(ctx context.Context, r *release.Release) *tried {
 	if r.Trial == nil {
 		return nil
 	}
-	t := &trial{Release: r}
+	t := &tried{Release: r}
 	found, _ := selectRows[trialFigures](ctx, c.Store, 1,
 		`SELECT through, calls, newly_denied, newly_allowed FROM trials WHERE version = {version:UInt32}`, params{}.with("version", r.Version))
 	if len(found) > 0 {

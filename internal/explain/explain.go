@@ -11,6 +11,7 @@ import (
 
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
 )
 
 // Line is one thing to know about a decision.
@@ -94,7 +95,7 @@ func Decision(d clickhouse.Decision) []Line {
 		account := ledger.Account{Tenant: c.Tenant, Limit: c.Limit, Subject: c.Subject}
 		say(topic, "%d %s to %s, in the window from %s to %s", c.Units, c.Meter, account, c.WindowStart.Format(time.RFC3339), c.WindowEnd.Format(time.RFC3339))
 		say("Statement", "%d used of an allowance of %d: %d included, %d borrowed, %d overage, %d excess; %s",
-			st.Used, max(0, st.Quota+st.Granted-st.Repaid), st.Included, st.Borrowed, st.Overage, st.Excess, state)
+			st.Used, policy.Terms{Quota: st.Quota}.Allowance(st.Granted, st.Repaid), st.Included, st.Borrowed, st.Overage, st.Excess, state)
 	}
 	return lines
 }
