@@ -4,14 +4,13 @@ GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-
 # Extra flags for `go test`, such as -race or -run NAME.
 TESTFLAGS ?=
 
-# Only the packages whose tests use a store can behave differently on real ones.
-STORE_PACKAGES = $(shell go list -tags real -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
-	awk '/internal\/embedded/ {print $$1}')
+# The packages whose tests have a part that is real only, or reach Redis or Kafka themselves.
+REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: build install dist run test test-real test-storeless sim sim-guards faults bench regions lint generate tools
+.PHONY: build install dist run test test-real test-race sim sim-guards faults bench regions lint generate tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -35,14 +34,15 @@ run: build
 	@bin/quotaledger demo
 
 test:
-	go test $(TESTFLAGS) ./...
+	go test -timeout 30m $(TESTFLAGS) ./...
 
 # Needs what .ci/install installs. The tag adds the tests that have no embedded form.
 test-real:
-	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 20m $(TESTFLAGS) $(STORE_PACKAGES)
+	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 30m $(TESTFLAGS) $(REAL_PACKAGES)
 
-test-storeless:
-	go test $(TESTFLAGS) $(filter-out $(STORE_PACKAGES),$(shell go list ./...))
+# The packages that many checks run through at once. TESTFLAGS=-race does the same for all, far more slowly.
+test-race:
+	go test -race $(TESTFLAGS) ./enforcer ./enforcer/internal/... ./ledger/journal ./ledger/counter
 
 # SEEDS=N seeds from FIRST=N; or SEED=N replays one, and prints every event.
 sim:

@@ -60,7 +60,7 @@ type Override struct {
 func (e *Enforcer) Check(ctx context.Context, check *Check, answer *Answer) error {
 	c := e.callOf(check, answer)
 	defer c.recycle()
-	if err := check.Options.validate(); err != nil {
+	if err := check.validate(); err != nil {
 		return err
 	}
 	return c.decide(ctx)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -53,7 +52,7 @@ units (default 1). A bad row imports nothing, and a row that is known already ad
 		if err != nil {
 			return err
 		}
-		var file io.Reader = cmd.InOrStdin()
+		file := cmd.InOrStdin()
 		if args[0] != "-" {
 			opened, err := os.Open(args[0])
 			if err != nil {

@@ -14,7 +14,7 @@ func TestOnlyALastingOverloadSheds(t *testing.T) {
 	s, start := &shedder{patience: 100 * time.Millisecond}, time.Unix(1000, 0)
 	for _, step := range []struct {
 		what         string
-		atMs, waitMs time.Duration
+		atMs, waitMs int
 		options      enforcer.Options
 		shed         bool
 	}{
@@ -29,8 +29,8 @@ func TestOnlyALastingOverloadSheds(t *testing.T) {
 		{what: "usage that has happened", atMs: 1405, waitMs: 5000, options: enforcer.Options{Happened: true}},
 		{what: "after a calm", atMs: 2000, waitMs: 150},
 	} {
-		now := start.Add(step.atMs * time.Millisecond)
-		ctx := context.WithValue(t.Context(), arrivalKey{}, now.Add(-step.waitMs*time.Millisecond))
+		now := start.Add(time.Duration(step.atMs) * time.Millisecond)
+		ctx := context.WithValue(t.Context(), arrivalKey{}, now.Add(-time.Duration(step.waitMs)*time.Millisecond))
 		equal(t, step.what, s.lateness(ctx, now).sheds(&step.options), step.shed)
 	}
 }

@@ -152,7 +152,7 @@ func Run(ctx context.Context, load Load, conns ...*grpc.ClientConn) (*Result, er
 	r.working.Wait()
 	result.Elapsed = time.Since(began)
 	for _, c := range r.callers {
-		result.Counts.Add(c.counts)
+		result.Add(c.counts)
 	}
 	return result, nil
 }

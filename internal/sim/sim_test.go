@@ -33,6 +33,7 @@ func TestSeeds(t *testing.T) {
 	}
 	// A run keeps next to nothing, so the default would collect all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(768 << 20))
 	var (
 		next, failures atomic.Uint64
 		workers        sync.WaitGroup

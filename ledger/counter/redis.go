@@ -72,7 +72,7 @@ func Open(ctx context.Context, config Config) (*Redis, error) {
 func New(config Config) (*Redis, error) {
 	silenceClient()
 	if strings.ContainsAny(config.Prefix, `{}*?[]\`) {
-		return nil, fmt.Errorf(`the Redis key prefix %q has one of {}*?[]\; use letters, digits and punctuation such as - or :`, config.Prefix)
+		return nil, fmt.Errorf(`the Redis key prefix %q has one of {}*?[]\; use letters, digits and punctuation such as a colon or a hyphen`, config.Prefix)
 	}
 	options, err := config.options()
 	if err != nil {
