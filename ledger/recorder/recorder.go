@@ -23,8 +23,8 @@ import (
 
 const (
 	// A batch ends at either bound, which together limit the recorder's memory.
-	batchRecords = 100_000
-	batchBytes   = 48 << 20
+	batchRecords = 32_000
+	batchBytes   = 16 << 20
 	// minLinger lets a backlog's next fetch join the batch.
 	minLinger = 20 * time.Millisecond
 
@@ -121,8 +121,8 @@ func (r *Recorder) Run(ctx context.Context) error {
 		kgo.SessionTimeout(6*time.Second),
 		kgo.HeartbeatInterval(1500*time.Millisecond),
 		kgo.RebalanceTimeout(20*time.Second),
-		kgo.FetchMaxPartitionBytes(4<<20),
-		kgo.FetchMaxBytes(16<<20),
+		kgo.FetchMaxPartitionBytes(1<<20),
+		kgo.FetchMaxBytes(4<<20),
 	)
 	if err != nil {
 		return err

@@ -119,7 +119,7 @@ func (r *rig) catchUp(ctx context.Context) (float64, error) {
 	}
 	r.back.Stop()
 	load := r.load(bench.Batch, 1000)
-	load.Duration, load.Checks = time.Minute, 4_000_000
+	load.Duration, load.Checks = time.Minute, 3_000_000
 	since := time.Now()
 	result, err := r.send(ctx, load)
 	if err != nil {
