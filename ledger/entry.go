@@ -26,7 +26,12 @@ type EntryID struct {
 }
 
 // String returns the id as callers and SQL see it: STREAM-SEQ.
-func (id EntryID) String() string { return id.Stream + "-" + strconv.FormatUint(id.Seq, 10) }
+func (id EntryID) String() string { return string(id.Append(make([]byte, 0, 48))) }
+
+// Append adds what String returns to text.
+func (id EntryID) Append(text []byte) []byte {
+	return strconv.AppendUint(append(append(text, id.Stream...), '-'), id.Seq, 10)
+}
 
 // ParseEntryID reads what String wrote.
 func ParseEntryID(text string) (EntryID, error) {

@@ -44,10 +44,11 @@ func (api *checkAPI) service() *grpc.ServiceDesc {
 
 // scratch is the memory that one request needs only until it is answered.
 type scratch struct {
-	checks  []enforcer.Check
-	answers []enforcer.Answer
-	headers headers
-	out     writer
+	checks   []enforcer.Check
+	memories []checkMemory
+	answers  []enforcer.Answer
+	headers  headers
+	out      writer
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -56,6 +57,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 func newScratch(n int) *scratch {
 	s := scratches.Get().(*scratch)
 	s.checks = slices.Grow(s.checks[:0], n)[:n]
+	s.memories = slices.Grow(s.memories[:0], n)[:n]
 	s.answers = slices.Grow(s.answers[:0], n)[:n]
 	s.out = s.out[:0]
 	return s
@@ -66,12 +68,17 @@ func (s *scratch) release() {
 	scratches.Put(s)
 }
 
-func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequest) (encoded, error) {
+func (api *checkAPI) Check(ctx context.Context, request *undecoded) (encoded, error) {
 	start := time.Now()
+	turn, entered := api.turnstile.enter(1, start)
+	defer api.turnstile.leave(turn)
 	s := newScratch(1)
 	defer s.release()
-	s.checks[0] = checkOf(request)
-	if api.shedder.lateness(ctx, start).sheds(&s.checks[0].Options) {
+	var malformed bool
+	if readCheck(reader{rest: string(*request), malformed: &malformed}, &s.checks[0], &s.memories[0]); malformed {
+		return nil, api.counts.failed(invalid("request", "is not a CheckRequest"))
+	}
+	if api.shedder.lateness(ctx, entered).sheds(&s.checks[0].Options) {
 		shed(&s.answers[0], 0)
 	} else if err := api.decide(ctx, &s.checks[0], &s.answers[0]); err != nil {
 		return nil, api.counts.failed(err)
@@ -82,19 +89,28 @@ func (api *checkAPI) Check(ctx context.Context, request *quotaledgerv1.CheckRequ
 	return bytes.Clone(s.out), nil
 }
 
-func (api *checkAPI) CheckBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest) (encoded, error) {
-	return api.checkBatch(ctx, batch, api.shedder.lateness(ctx, time.Now()))
+func (api *checkAPI) CheckBatch(ctx context.Context, request *undecoded) (encoded, error) {
+	return api.checkBatch(ctx, *request, true)
 }
 
-func (api *checkAPI) checkBatch(ctx context.Context, batch *quotaledgerv1.CheckBatchRequest, late lateness) (encoded, error) {
-	if len(batch.GetChecks()) > enforcer.MaxBatch {
+func (api *checkAPI) checkBatch(ctx context.Context, request undecoded, mayShed bool) (encoded, error) {
+	start := time.Now()
+	var malformed bool
+	batch := reader{rest: string(request), malformed: &malformed}
+	checks, omitHeaders := readBatchHead(batch)
+	if checks > enforcer.MaxBatch {
 		return nil, api.counts.failed(invalid("checks", fmt.Sprintf("there are more than %d; send smaller batches", enforcer.MaxBatch)))
 	}
-	start := time.Now()
-	s := newScratch(len(batch.GetChecks()))
+	turn, entered := api.turnstile.enter(checks, start)
+	defer api.turnstile.leave(turn)
+	s := newScratch(checks)
 	defer s.release()
-	for i, request := range batch.GetChecks() {
-		s.checks[i] = checkOf(request)
+	if s.readBatch(batch); malformed {
+		return nil, api.counts.failed(invalid("request", "is not a CheckBatchRequest"))
+	}
+	var late lateness
+	if mayShed {
+		late = api.shedder.lateness(ctx, entered)
 	}
 	spans := api.startSpans(ctx, s.checks)
 	err := api.decideBatch(ctx, late, s.checks, s.answers)
@@ -108,7 +124,7 @@ func (api *checkAPI) checkBatch(ctx context.Context, batch *quotaledgerv1.CheckB
 		const results = 1
 		api.counts.decided(&s.checks[i].Request, &s.answers[i])
 		result := s.out.open(results)
-		api.writeAnswer(s, &s.answers[i], !batch.GetOmitHeaders())
+		api.writeAnswer(s, &s.answers[i], !omitHeaders)
 		s.out.close(result)
 	}
 	api.counts.took(start)
@@ -117,8 +133,8 @@ func (api *checkAPI) checkBatch(ctx context.Context, batch *quotaledgerv1.CheckB
 
 func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 	for {
-		batch := new(quotaledgerv1.CheckBatchRequest)
-		err := stream.RecvMsg(batch)
+		var batch undecoded
+		err := stream.RecvMsg(&batch)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -126,7 +142,7 @@ func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 			return err
 		}
 		// A stream is never shed: it has one batch under way, and flow control holds back the rest.
-		results, err := api.checkBatch(stream.Context(), batch, 0)
+		results, err := api.checkBatch(stream.Context(), batch, false)
 		if err != nil {
 			return err
 		}
@@ -136,25 +152,13 @@ func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 	}
 }
 
-func checkOf(r *quotaledgerv1.CheckRequest) enforcer.Check {
-	return enforcer.Check{
-		Request: policy.Request{
-			Tenant: r.GetTenant(), App: r.GetApp(), Endpoint: r.GetEndpoint(), Method: r.GetMethod(), Path: r.GetPath(),
-			Attributes: r.GetAttributes(), Usage: r.GetUsage(),
-		},
-		Options: enforcer.Options{
-			Reserve: r.GetReserve(), Priority: r.GetPriority(), IdempotencyKey: r.GetIdempotencyKey(), TraceID: r.GetTraceId(),
-		},
-	}
-}
-
 // writeAnswer appends the fields of a CheckResponse to s.out.
 func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders bool) {
 	const allowed, reason, id, policyVersion, degraded, retryAfter, ticket, limits, headers, deniedBy, detail = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
 	w := &s.out
 	w.flag(allowed, a.Allowed)
 	w.text(reason, string(a.Reason))
-	w.text(id, decisionID(a))
+	w.decisionID(id, a)
 	w.number(policyVersion, uint64(a.PolicyVersion))
 	w.flag(degraded, a.Degraded)
 	w.duration(retryAfter, a.RetryAfter)

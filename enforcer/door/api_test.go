@@ -186,9 +186,12 @@ func BenchmarkCheckBatchOf100(b *testing.B) {
 	doors := New(e, Options{})
 	api := &checkAPI{Doors: doors, counts: doors.metrics.door("grpc")}
 	batch := batchOf(100, "acme")
+	batch.OmitHeaders = true
+	wire, err := batch.MarshalVT()
+	must(b, err)
 	b.ReportAllocs()
 	for b.Loop() {
-		results, err := api.CheckBatch(b.Context(), batch)
+		results, err := api.CheckBatch(b.Context(), new(undecoded(wire)))
 		must(b, err)
 		_, err = codec{}.Marshal(results)
 		must(b, err)

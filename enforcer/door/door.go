@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -45,15 +46,19 @@ type Options struct {
 
 // Doors serve one enforcer.
 type Doors struct {
-	enforcer *enforcer.Enforcer
-	options  Options
-	metrics  *metrics
-	shedder  shedder
+	enforcer  *enforcer.Enforcer
+	options   Options
+	metrics   *metrics
+	shedder   shedder
+	turnstile *turnstile
 }
 
 // New returns the doors to e.
 func New(e *enforcer.Enforcer, options Options) *Doors {
-	return &Doors{enforcer: e, options: options, metrics: newMetrics(options.Metrics), shedder: shedder{patience: options.ShedAfter}}
+	return &Doors{
+		enforcer: e, options: options, metrics: newMetrics(options.Metrics),
+		shedder: shedder{patience: options.ShedAfter}, turnstile: newTurnstile(checksPerProcessor * runtime.GOMAXPROCS(0)),
+	}
 }
 
 // Register adds the check API and Envoy's service to a server that was made with ServerOptions.
@@ -70,8 +75,8 @@ type Mux interface {
 // Mount adds the JSON routes and forward-auth to mux.
 func (d *Doors) Mount(mux Mux) {
 	api := &checkAPI{Doors: d, counts: d.metrics.door("json")}
-	mux.Handle("POST /v1/check", d.withParent(post(decoding[quotaledgerv1.CheckResponse](api.Check))))
-	mux.Handle("POST /v1/check-batch", d.withParent(post(decoding[quotaledgerv1.CheckBatchResponse](api.CheckBatch))))
+	mux.Handle("POST /v1/check", d.withParent(post(inMessages[*quotaledgerv1.CheckRequest, *quotaledgerv1.CheckResponse](api.Check))))
+	mux.Handle("POST /v1/check-batch", d.withParent(post(inMessages[*quotaledgerv1.CheckBatchRequest, *quotaledgerv1.CheckBatchResponse](api.CheckBatch))))
 	mux.Handle("POST /v1/settle", post(api.Settle))
 	mux.Handle("GET /v1/usage", http.HandlerFunc(api.serveUsage))
 	mux.Handle("POST /json", d.withParent(&envoyService{Doors: d, counts: d.metrics.door("envoy")}))

@@ -10,7 +10,6 @@ import (
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	"quotaledger/enforcer"
 )
@@ -51,6 +50,8 @@ var envoyCalls = sync.Pool{New: func() any { return new(envoyCall) }}
 
 func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) (encoded, error) {
 	start := time.Now()
+	turn, entered := s.turnstile.enter(1, start)
+	defer s.turnstile.leave(turn)
 	call := envoyCalls.Get().(*envoyCall)
 	defer envoyCalls.Put(call)
 	call.wire = string(*request)
@@ -58,7 +59,7 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 	call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
 	switch {
 	case err != nil:
-	case s.shedder.lateness(ctx, start).sheds(&call.options):
+	case s.shedder.lateness(ctx, entered).sheds(&call.options):
 		shed(&call.answer, len(call.parts))
 	default:
 		span := s.startSpan(ctx, &call.options)
@@ -95,9 +96,5 @@ func (s *envoyService) decideJSON(w http.ResponseWriter, r *http.Request) (*rlsv
 	if err := readJSON(w, r, request); err != nil {
 		return nil, err
 	}
-	wire, err := proto.Marshal(request)
-	if err != nil {
-		return nil, err
-	}
-	return decoding[rlsv3.RateLimitResponse](s.ShouldRateLimit)(r.Context(), new(undecoded(wire)))
+	return inMessages[*rlsv3.RateLimitRequest, *rlsv3.RateLimitResponse](s.ShouldRateLimit)(r.Context(), request)
 }

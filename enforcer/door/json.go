@@ -38,17 +38,18 @@ func post[Request, Response proto.Message](rpc func(context.Context, Request) (R
 	})
 }
 
-// decoding turns an RPC's encoded answer back into a message.
-func decoding[Response any, Pointer interface {
-	*Response
-	proto.Message
-}, Request any](rpc func(context.Context, Request) (encoded, error)) func(context.Context, Request) (Pointer, error) {
-	return func(ctx context.Context, request Request) (Pointer, error) {
-		answer, err := rpc(ctx, request)
+// inMessages gives an RPC that works in wire format the signature of a generated one.
+func inMessages[Request, Response proto.Message](rpc func(context.Context, *undecoded) (encoded, error)) func(context.Context, Request) (Response, error) {
+	return func(ctx context.Context, request Request) (none Response, _ error) {
+		wire, err := proto.Marshal(request)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
-		response := Pointer(new(Response))
+		answer, err := rpc(ctx, new(undecoded(wire)))
+		if err != nil {
+			return none, err
+		}
+		response := none.ProtoReflect().New().Interface().(Response)
 		return response, proto.Unmarshal(answer, response)
 	}
 }

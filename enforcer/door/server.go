@@ -9,11 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-
-	"quotaledger/enforcer"
-	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 // ServerOptions are the options of a gRPC server that carries the doors.
@@ -89,30 +85,10 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *undecoded:
 		*m = undecoded(buffer.ReadOnlyData())
 		return nil
-	case *quotaledgerv1.CheckBatchRequest:
-		return m.UnmarshalVT(cutOverlongBatch(buffer.ReadOnlyData()))
 	case interface{ UnmarshalVT([]byte) error }:
 		return m.UnmarshalVT(buffer.ReadOnlyData())
 	case proto.Message:
 		return proto.Unmarshal(buffer.ReadOnlyData(), m)
 	}
 	return fmt.Errorf("%T is not a protobuf message", v)
-}
-
-// cutOverlongBatch keeps just enough of a batch that is too long for it to be refused. An empty
-// check is two bytes on the wire and a hundred times that in memory.
-func cutOverlongBatch(batch []byte) []byte {
-	const checksField = 1
-	end := 0
-	for checks := 0; checks <= enforcer.MaxBatch; {
-		field, _, size := protowire.ConsumeField(batch[end:])
-		if size < 0 {
-			return batch
-		}
-		if field == checksField {
-			checks++
-		}
-		end += size
-	}
-	return batch[:end]
 }

@@ -5,11 +5,13 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"quotaledger/enforcer"
 )
 
 // Generated messages take an allocation for each entry, status, map and string, and Envoy's also go
-// through reflection. That is a large part of what a check costs, so the doors read Envoy's
-// requests and write all decisions in wire format themselves. Tests hold both directions equal to
+// through reflection. That is a large part of what a check costs, so the doors read
+// checks and write decisions in wire format themselves. Tests hold both directions equal to
 // the generated code.
 
 // reader walks the fields of a protobuf message. What it returns are substrings of the message.
@@ -115,6 +117,15 @@ func (w *writer) duration(field protowire.Number, d time.Duration) {
 	w.number(1, uint64(d/time.Second))
 	w.number(2, uint64(d%time.Second))
 	w.close(duration)
+}
+
+// decisionID writes nothing for a decision that has no entry of its own.
+func (w *writer) decisionID(field protowire.Number, a *enforcer.Answer) {
+	if a.ID.Seq != 0 {
+		id := w.open(field)
+		*w = a.ID.Append(*w)
+		w.close(id)
+	}
 }
 
 // pair writes a map's entry or a HeaderValue, which have the same fields.

@@ -1,0 +1,43 @@
+package door
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestCallsPastTheRoomWaitInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, start := newTurnstile(100), time.Now()
+		var mu sync.Mutex
+		var entered []time.Duration
+		var calls sync.WaitGroup
+		for i, checks := range []int{60, 40, 90, 5, 1000, 1} {
+			entered = append(entered, -1)
+			calls.Go(func() {
+				turn, at := gate.enter(checks, time.Now())
+				defer gate.leave(turn)
+				mu.Lock()
+				entered[i] = at.Sub(start) / time.Millisecond
+				mu.Unlock()
+				<-time.After(10 * time.Millisecond)
+			})
+			synctest.Wait()
+		}
+		calls.Wait()
+		equal(t, "milliseconds until each entered", entered, []time.Duration{0, 0, 10, 10, 20, 30})
+	})
+}
+
+func TestCallsThatWaitForAStoreDoNotHoldTheRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, start := newTurnstile(100), time.Now()
+		stalled, _ := gate.enter(100, start)
+		_, at := gate.enter(100, start)
+		equal(t, "the wait behind a stalled call", at.Sub(start), longestTurn)
+		gate.leave(stalled)
+		_, at = gate.enter(1, at)
+		equal(t, "the wait once that call has left", at.Sub(start), 2*longestTurn)
+	})
+}
