@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -193,13 +192,7 @@ func (c *cluster) startMember(m *member) error {
 		return err
 	}
 	m.Args, m.Log = []string{c.binary, "serve", "--role", m.roles, "--config", m.data + ".yaml"}, m.data+".log"
-	m.Ready = func() error {
-		response, err := (&http.Client{Timeout: time.Second}).Get("http://" + web + "/healthz")
-		if err != nil {
-			return err
-		}
-		return response.Body.Close()
-	}
+	m.Ready = servers.Answers("http://" + web + "/healthz")
 	return m.Start()
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -199,15 +198,8 @@ func (w *world) serve(name, roles string, c *config.Config) (*servers.Process, e
 	if err := errors.Join(grpcErr, httpErr, c.Write(c.Data+".yaml")); err != nil {
 		return nil, err
 	}
-	address := c.HTTP
 	p := &servers.Process{Args: []string{w.binary, "serve", "--role", roles, "--config", c.Data + ".yaml"}, Log: c.Data + ".log"}
-	p.Ready = func() error {
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}
+	p.Ready = servers.Listens(c.HTTP)
 	w.closers = append(w.closers, p.Kill)
 	return p, p.Start()
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -125,13 +123,7 @@ func (r *rig) serve(name, roles string) (*server, error) {
 	return r.launch(name, func(s *server, address string) {
 		s.Args = []string{r.binary, "serve", "--role", roles, "--config", filepath.Join(r.dir, "config.yaml"),
 			"--data", filepath.Join(r.dir, name), "--grpc", address, "--http", s.web}
-		s.Ready = func() error {
-			response, err := (&http.Client{Timeout: time.Second}).Get("http://" + s.web + "/readyz")
-			if err == nil && response.Body.Close() == nil && response.StatusCode != http.StatusOK {
-				err = errors.New(response.Status)
-			}
-			return err
-		}
+		s.Ready = servers.Answers("http://" + s.web + "/readyz")
 	})
 }
 
@@ -142,13 +134,7 @@ func (r *rig) startIdle() (*server, error) {
 	}
 	return r.launch("idle", func(s *server, address string) {
 		s.Args = []string{self, "-idle", address}
-		s.Ready = func() error {
-			conn, err := net.Dial("tcp", address)
-			if err != nil {
-				return err
-			}
-			return conn.Close()
-		}
+		s.Ready = servers.Listens(address)
 	})
 }
 
