@@ -34,8 +34,6 @@ type Options struct {
 	NeverSettles bool
 	// Happened reports usage that is already a fact: it is charged even past a limit, and takes no slot.
 	Happened bool
-	// NoWait denies at once where a limit would queue the call.
-	NoWait bool
 }
 
 // Part is one of several descriptions of a call, such as an Envoy descriptor. Each is matched by itself.

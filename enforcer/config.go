@@ -42,9 +42,6 @@ type Config struct {
 	// RedisWait is the longest that a check waits for Redis. The default is 250 ms. A shorter wait
 	// answers sooner in an outage, and takes a busy machine for one more often.
 	RedisWait time.Duration
-	// HomeWait is RedisWait for the Redis of another region. The default is 750 ms. A grant lives for
-	// a second, so a longer wait gains nothing.
-	HomeWait time.Duration
 	// TicketLife is how long a reservation can be settled. The default is an hour. Redis remembers
 	// each settled ticket for that long.
 	TicketLife time.Duration
@@ -94,7 +91,6 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Region != "" && c.Report == nil {
 		return c, errors.New("an enforcer with a Region needs a Report")
 	}
-	c.HomeWait = cmp.Or(c.HomeWait, 750*time.Millisecond)
 	c.Enforcers = max(1, c.Enforcers)
 	c.RedisWait = cmp.Or(c.RedisWait, 250*time.Millisecond)
 	c.TicketLife = cmp.Or(c.TicketLife, time.Hour)

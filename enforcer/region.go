@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
@@ -21,6 +22,10 @@ type home struct {
 	away error
 }
 
+// homeWait is Config.RedisWait for the Redis of another region. A grant lives for a second, so a
+// longer wait gains nothing.
+const homeWait = 750 * time.Millisecond
+
 // nowhere stands for a region that the policy names and the config does not. It is never asked.
 var nowhere = &home{away: errors.New("its home in a region that this enforcer's config does not list")}
 
@@ -28,7 +33,7 @@ func newHomes(config *Config) map[string]*home {
 	homes := map[string]*home{}
 	for name, counters := range config.Peers {
 		h := &home{
-			link: link{clock: config.Clock, wait: config.HomeWait, log: config.Logger.With("home", name)},
+			link: link{clock: config.Clock, wait: homeWait, log: config.Logger.With("home", name)},
 			name: name, counters: counters, away: fmt.Errorf("no answer from its home, region %q", name),
 		}
 		h.registered.Store(true)

@@ -126,7 +126,7 @@ func (c *call) describeAll() {
 }
 
 func (c *call) queues(cl *claim) bool {
-	return cl.applied.Limit.Queue.Length > 0 && cl.Mode == counter.Enforce && cl.Need > 0 && !c.options.NoWait
+	return cl.applied.Limit.Queue.Length > 0 && cl.Mode == counter.Enforce && cl.Need > 0
 }
 
 // mayQueue reports whether a denied call may join a queue. It does so once at most.

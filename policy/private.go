@@ -8,6 +8,7 @@ import (
 	"hash"
 	"slices"
 	"sync"
+	_ "time/tzdata" // So that a machine without a zone database knows every tenant's calendar.
 )
 
 // hashBytes of a digest are kept: 128 bits, so that two values never share an account.
@@ -51,11 +52,6 @@ func (h *hasher) hash(name, value string) (string, error) {
 	digest := mac.Sum(buffer)[:hashBytes]
 	text := append(append(digest[hashBytes:], h.id...), ':')
 	return string(hex.AppendEncode(text, digest)), nil
-}
-
-// Hash returns a private attribute's value as the log shows it, to find one person's entries.
-func (k PrivateKey) Hash(attribute, value string) (string, error) {
-	return newHasher(k).hash(Normalize(attribute), Normalize(value))
 }
 
 func pathDigest(path string) string {

@@ -48,7 +48,11 @@ func newRegion(t *testing.T) *region {
 	r.check(err)
 	t.Cleanup(func() { r.check(errors.Join(r.counters.Close(), r.store.Close())) })
 	r.check(r.store.Migrate(t.Context()))
-	r.check(counter.Assume(t.Context(), r.counters))
+	// An empty Redis agrees with an empty ledger.
+	begun, err := r.counters.BeginProof(t.Context(), "assumed")
+	r.check(err)
+	_, err = r.counters.FinishProof(t.Context(), begun)
+	r.check(err)
 	r.main = r.reconciler(r.counters)
 	return r
 }

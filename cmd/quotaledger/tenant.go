@@ -148,5 +148,5 @@ func changeTenants(cmd *cobra.Command, stores *node.Stores, keyPath string, coll
 	if err != nil {
 		return nil, err
 	}
-	return changes, log.PublishTenants(cmd.Context(), key, policy.InstantOf(time.Now()), changes.Records...)
+	return changes, log.PublishTenants(cmd.Context(), "", key, policy.InstantOf(time.Now()), changes.Records...)
 }

@@ -57,7 +57,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
-	if err := s.Log.PublishTenantsFor(writing, access.Actor(ctx), s.Key, changes.Now, changes.Records...); err != nil {
+	if err := s.Log.PublishTenants(writing, access.Actor(ctx), s.Key, changes.Now, changes.Records...); err != nil {
 		return nil, refusal{err}
 	}
 	if err := s.catchUp(ctx); err != nil {

@@ -79,11 +79,6 @@ func (s *Store) Close() error { return s.conn.Close() }
 // Conn is the connection, for packages that own tables of their own. They write through Insert.
 func (s *Store) Conn() driver.Conn { return s.conn }
 
-// Ping reports whether the ledger's database can be reached.
-func (s *Store) Ping(ctx context.Context) error {
-	return s.failed("reach the database", s.conn.Ping(ctx))
-}
-
 // ID names this copy of the ledger. An emptied database gets a new one, and with it a new consumer
 // group, so that the offsets of an earlier copy never stand for entries that this one lacks.
 func (s *Store) ID(ctx context.Context) (string, error) {

@@ -51,3 +51,13 @@ func (m *Memory) TakeEach(ctx context.Context, takes []Take) []Answer {
 	}
 	return answers
 }
+
+// Assume marks every bucket proven without asking the ledger.
+func Assume(ctx context.Context, p Prover) error {
+	begun, err := p.BeginProof(ctx, "assumed")
+	if err != nil {
+		return err
+	}
+	_, err = p.FinishProof(ctx, begun)
+	return err
+}

@@ -123,7 +123,8 @@ func TestTLSPasswordAndEviction(t *testing.T) {
 	if _, err := counter.Open(t.Context(), counter.Config{URL: server.URL()}); err == nil {
 		t.Error("an unknown certificate was trusted")
 	}
-	if _, err := counter.Open(t.Context(), counter.Config{URL: server.URL(), TLS: secrets.ClientTLS, Password: "wrong"}); err == nil {
+	wrongPassword := strings.Replace(server.URL(), "@", "x@", 1)
+	if _, err := counter.Open(t.Context(), counter.Config{URL: wrongPassword, TLS: secrets.ClientTLS}); err == nil {
 		t.Error("a wrong password was accepted")
 	}
 	r, err := counter.Open(t.Context(), counter.Config{URL: server.URL(), TLS: secrets.ClientTLS})

@@ -29,12 +29,8 @@ type Config struct {
 	//	redis+cluster://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]
 	//	redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DB][?sentinel_password=PASSWORD]
 	URL string
-	// Password replaces the URL's.
-	Password string
 	// TLS turns TLS on, whatever the scheme. Without it, rediss trusts the system's roots.
 	TLS *tls.Config
-	// Prefix starts every key, so that deployments can share a Redis. The default is "ql".
-	Prefix string
 }
 
 // Redis is a region's counters. It is safe for concurrent use.
@@ -71,15 +67,12 @@ func Open(ctx context.Context, config Config) (*Redis, error) {
 // New is Open without the check, for an enforcer that restarts in the middle of an outage.
 func New(config Config) (*Redis, error) {
 	silenceClient()
-	if strings.ContainsAny(config.Prefix, `{}*?[]\`) {
-		return nil, fmt.Errorf(`the Redis key prefix %q has one of {}*?[]\; use letters, digits and punctuation such as a colon or a hyphen`, config.Prefix)
-	}
 	options, err := config.options()
 	if err != nil {
 		return nil, err
 	}
 	r := &Redis{
-		address: strings.Join(options.Addrs, ","), keys: newKeyspace(cmp.Or(config.Prefix, "ql")), scripts: newScripts(),
+		address: strings.Join(options.Addrs, ","), keys: newKeyspace("ql"), scripts: newScripts(),
 		random: rand.Uint64, lanes: map[string]chan *waiter{}, closed: make(chan struct{}),
 	}
 	switch {
@@ -106,7 +99,7 @@ func (c Config) options() (*redis.UniversalOptions, error) {
 	scheme, topology, _ := strings.Cut(u.Scheme, "+")
 	password, _ := u.User.Password()
 	o := &redis.UniversalOptions{
-		Username: u.User.Username(), Password: cmp.Or(c.Password, password), TLSConfig: c.TLS,
+		Username: u.User.Username(), Password: password, TLSConfig: c.TLS,
 		// Never retried: a script may have run, and a second run would take the units twice.
 		MaxRetries: -1, MaxRedirects: -1, DialerRetries: 1,
 		ContextTimeoutEnabled: true, DialTimeout: 2 * time.Second, ReadTimeout: longestCall, WriteTimeout: longestCall,

@@ -81,14 +81,3 @@ type Prover interface {
 	BeginProof(ctx context.Context, token string) (*Markers, error)
 	FinishProof(ctx context.Context, begun *Markers) (int, error)
 }
-
-// Assume marks every bucket proven without asking the ledger. That is right only where the ledger is
-// empty and no reconciler runs, as in a test.
-func Assume(ctx context.Context, p Prover) error {
-	begun, err := p.BeginProof(ctx, "assumed")
-	if err != nil {
-		return err
-	}
-	_, err = p.FinishProof(ctx, begun)
-	return err
-}

@@ -50,16 +50,6 @@ func (o *Offsets) Recorded(ctx context.Context) (watermark.Position, error) {
 	return position, nil
 }
 
-// Lag returns how many records the group has yet to store.
-func (o *Offsets) Lag(ctx context.Context) (int64, error) {
-	ends, err := o.Ends(ctx)
-	if err != nil {
-		return 0, err
-	}
-	recorded, err := o.Recorded(ctx)
-	return recorded.Behind(ends), err
-}
-
 // Expired returns how many records Kafka has deleted from the entries topic, and whether any checkpoint stands in for them.
 func (o *Offsets) Expired(ctx context.Context) (records int64, checkpointed bool, err error) {
 	starts, err := o.list(ctx, kadm.NewClient(o.client).ListStartOffsets)

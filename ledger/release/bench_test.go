@@ -2,7 +2,6 @@ package release
 
 import (
 	"fmt"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,23 +13,29 @@ import (
 func BenchmarkReach(b *testing.B) {
 	m := newTeam(b, storetest.Kafka(b))
 	m.publish(document(0))
-	var arrived sync.WaitGroup
+	var followers []*Follower
 	for range 20 {
-		arrived.Add(1)
-		f, err := m.log.Follow(policy.NewHistory(policy.PrivateKey{}), FollowerOptions{Dir: b.TempDir(), OnRelease: func(*Release) { arrived.Done() }})
+		f, err := m.log.Follow(policy.NewHistory(policy.PrivateKey{}), FollowerOptions{Dir: b.TempDir()})
 		m.must(err)
 		b.Cleanup(f.Close)
 		m.run(f)
+		followers = append(followers, f)
 	}
-	arrived.Wait()
+	awaitVersion := func(version uint32) {
+		for _, f := range followers {
+			for f.Latest() == nil || f.Latest().Version < version {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	}
+	awaitVersion(1)
 	var worst time.Duration
 	for n := 1; b.Loop(); n++ {
 		proposal := m.propose(Draft{Document: document(n)})
-		arrived.Add(20)
 		began := time.Now()
 		_, err := m.log.Publish(m.ctx, proposal, now())
 		m.must(err)
-		arrived.Wait()
+		awaitVersion(proposal.Version)
 		worst = max(worst, time.Since(began))
 	}
 	b.ReportMetric(float64(worst.Milliseconds()), "worst-ms")

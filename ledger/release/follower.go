@@ -20,10 +20,8 @@ import (
 type FollowerOptions struct {
 	// Dir keeps what was accepted, for a start while Kafka is down. It is for one process alone.
 	// Without it nothing is kept.
-	Dir string
-	// OnRelease, if set, is given each accepted release in order, trials too, after the History has it.
-	OnRelease func(*Release)
-	Logger    *slog.Logger
+	Dir    string
+	Logger *slog.Logger
 }
 
 // Follower feeds a policy.History from the releases and tenants topics. Whatever is repeated, older,
@@ -151,9 +149,6 @@ func (f *Follower) take(r *Release) error {
 	}
 	f.mu.Unlock()
 	f.known[r.Version], f.newest = r.Checksum, r.Version
-	if f.options.OnRelease != nil {
-		f.options.OnRelease(r)
-	}
 	return nil
 }
 
@@ -256,9 +251,6 @@ func (f *Follower) Rollbacks() int {
 	defer f.mu.Unlock()
 	return f.rollbacks
 }
-
-// Ignored counts the records and files that the follower did not take.
-func (f *Follower) Ignored() uint64 { return f.ignored.Load() }
 
 // Close frees the connections and the folder, after Run has returned.
 func (f *Follower) Close() {

@@ -20,7 +20,7 @@ func (m *team) damage(path string) {
 
 func (m *team) setTenant(name string, status policy.Status) {
 	m.Helper()
-	m.must(m.log.PublishTenants(m.ctx, m.signup, now(), policy.TenantRecord{Tenant: name, At: now(), Plan: "pro", Status: status}))
+	m.must(m.log.PublishTenants(m.ctx, "", m.signup, now(), policy.TenantRecord{Tenant: name, At: now(), Plan: "pro", Status: status}))
 }
 
 func status(history *policy.History, tenant string) policy.Status {
@@ -62,7 +62,7 @@ func TestARestartWithoutKafkaUsesTheLastGoodRelease(t *testing.T) {
 	want := func(state string) {
 		t.Helper()
 		f, history := m.follow(dir)
-		if got := fmt.Sprintln(version(history), status(history, "acme"), status(history, "zeta"), f.Ignored()); got != state+"\n" {
+		if got := fmt.Sprintln(version(history), status(history, "acme"), status(history, "zeta"), f.ignored.Load()); got != state+"\n" {
 			t.Errorf("got %q, want %q", got, state)
 		}
 	}
@@ -119,16 +119,16 @@ func TestAReleaseGoesStaleWithoutTheLogAndARestartDoesNotRenewIt(t *testing.T) {
 func TestOnlyTheTenantsKeySignsTenantRecords(t *testing.T) {
 	m, dir := newTeam(t, storetest.Kafka(t)), t.TempDir()
 	good := policy.TenantRecord{Tenant: "acme", At: now(), Plan: "pro"}
-	wantError(t, m.log.PublishTenants(m.ctx, m.alice, now(), good), "does not have the role tenants")
-	wantError(t, m.log.PublishTenants(m.ctx, m.signup, now(), good, policy.TenantRecord{Tenant: "b", Timezone: "Mars"}), "unknown time zone")
+	wantError(t, m.log.PublishTenants(m.ctx, "", m.alice, now(), good), "does not have the role tenants")
+	wantError(t, m.log.PublishTenants(m.ctx, "", m.signup, now(), good, policy.TenantRecord{Tenant: "b", Timezone: "Mars"}), "unknown time zone")
 	stranger := NewKey()
 	theirs := Log{kafka: m.log.kafka, trust: Trust{stranger.Trusted("stranger", Tenants)}}
-	m.must(theirs.PublishTenants(m.ctx, stranger, now(), good))
+	m.must(theirs.PublishTenants(m.ctx, "", stranger, now(), good))
 	m.setTenant("zeta", policy.Active)
 
 	f, history := m.follow(dir)
 	m.must(f.CatchUp(m.ctx))
-	if got := fmt.Sprint(history.Tenants(), f.Ignored()); got != "[zeta] 1" {
+	if got := fmt.Sprint(history.Tenants(), f.ignored.Load()); got != "[zeta] 1" {
 		t.Errorf("got %s", got)
 	}
 

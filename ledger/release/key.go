@@ -55,11 +55,11 @@ func (k Key) Write(path string) error {
 	return nil
 }
 
-// ID returns the name that signatures know the key by.
-func (k Key) ID() string { return keyID(k.public()) }
+// id returns the name that signatures know the key by.
+func (k Key) id() string { return keyID(k.public()) }
 
 // String leaves the secret out.
-func (k Key) String() string { return "key " + k.ID() }
+func (k Key) String() string { return "key " + k.id() }
 
 // Trusted returns the key's line for a list of trusted keys.
 func (k Key) Trusted(name string, roles ...Role) TrustedKey {
@@ -69,7 +69,7 @@ func (k Key) Trusted(name string, roles ...Role) TrustedKey {
 func (k Key) public() ed25519.PublicKey { return ed25519.PublicKey(k.private[ed25519.SeedSize:]) }
 
 func (k Key) sign(role Role, data []byte) *ledgerv1.Signature {
-	return &ledgerv1.Signature{KeyId: k.ID(), Value: ed25519.Sign(k.private, message(role, data))}
+	return &ledgerv1.Signature{KeyId: k.id(), Value: ed25519.Sign(k.private, message(role, data))}
 }
 
 // message puts the role before the data, so that a signature given for one purpose serves no other.

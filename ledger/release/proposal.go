@@ -128,7 +128,7 @@ func (p *Proposal) Approve(trust Trust, approver Key, now policy.Instant) (Signe
 	if err != nil {
 		return author, err
 	}
-	if approver.ID() == author.KeyID {
+	if approver.id() == author.KeyID {
 		return author, fmt.Errorf("this key of %s signed the proposal: another person must approve it", author.Name)
 	}
 	key, err := trust.Signer(approver, Approver, now)

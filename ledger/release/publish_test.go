@@ -188,8 +188,8 @@ func TestAReaderIgnoresWhatItShouldAndSaysWhy(t *testing.T) {
 
 	f, history := m.follow("")
 	m.must(f.CatchUp(m.ctx))
-	if version(history) != 1 || f.Ignored() != uint64(len(cases)) {
-		t.Errorf("the follower has version %d, and ignored %d", version(history), f.Ignored())
+	if version(history) != 1 || f.ignored.Load() != uint64(len(cases)) {
+		t.Errorf("the follower has version %d, and ignored %d", version(history), f.ignored.Load())
 	}
 	write("\x08\x02")
 	if err := f.CatchUp(m.ctx); !errors.Is(err, ErrNewerFormat) {

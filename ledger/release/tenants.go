@@ -16,12 +16,8 @@ const batchRecords = 500
 
 // PublishTenants checks all the records, and then signs them and appends them to the tenants topic.
 // After an error from Kafka some may have arrived; publishing the same records again is safe.
-func (l *Log) PublishTenants(ctx context.Context, key Key, now policy.Instant, records ...policy.TenantRecord) error {
-	return l.PublishTenantsFor(ctx, "", key, now, records...)
-}
-
-// PublishTenantsFor is PublishTenants for a service, which signs the name of its caller with the records.
-func (l *Log) PublishTenantsFor(ctx context.Context, actor string, key Key, now policy.Instant, records ...policy.TenantRecord) error {
+// A service names its caller as the actor, which is signed with the records; anyone else gives "".
+func (l *Log) PublishTenants(ctx context.Context, actor string, key Key, now policy.Instant, records ...policy.TenantRecord) error {
 	if _, err := l.trust.Signer(key, Tenants, now); err != nil {
 		return err
 	}

@@ -103,8 +103,8 @@ func (t Trust) check() error {
 
 // Signer returns who holds a key, if it could sign in a role at an instant.
 func (t Trust) Signer(key Key, role Role, at policy.Instant) (Signer, error) {
-	trusted, err := t.signer(key.ID(), role, at)
-	return Signer{Name: trusted.Name, KeyID: key.ID()}, err
+	trusted, err := t.signer(key.id(), role, at)
+	return Signer{Name: trusted.Name, KeyID: key.id()}, err
 }
 
 // signer returns the key with that id, if it could sign in a role at an instant.

@@ -47,16 +47,15 @@ type Config struct {
 	Offsets   Offsets
 	Ledger    Ledger
 	Publisher Publisher
-	// Every is the time between ticks. The default is 400 ms.
-	Every time.Duration
 	// AbandonAfter is how long a stream may be silent in both Kafka and Redis. The default is two minutes.
 	AbandonAfter time.Duration
-	// RegisterWithin is how long enforcers get to renew their streams in a Redis that has lost them. The default is 2 s.
-	RegisterWithin time.Duration
-	Log            *slog.Logger
+	Log          *slog.Logger
 }
 
 const (
+	tickEvery = 400 * time.Millisecond
+	// registerWithin is how long enforcers get to renew their streams in a Redis that has lost them.
+	registerWithin = 2 * time.Second
 	// maxSamples bounds the samples that wait for a recorder that is behind.
 	maxSamples = 64
 	// idleStep is how often the ledger is read while the log stands still.
@@ -93,9 +92,7 @@ type Keeper struct {
 
 // NewKeeper does no I/O.
 func NewKeeper(config Config) *Keeper {
-	config.Every = cmp.Or(config.Every, 400*time.Millisecond)
 	config.AbandonAfter = cmp.Or(config.AbandonAfter, 2*time.Minute)
-	config.RegisterWithin = cmp.Or(config.RegisterWithin, 2*time.Second)
 	config.Log = cmp.Or(config.Log, slog.Default())
 	return &Keeper{config: config}
 }
@@ -115,7 +112,7 @@ func (k *Keeper) Stats() Stats {
 
 // Run ticks until ctx ends.
 func (k *Keeper) Run(ctx context.Context) error {
-	ticker := time.NewTicker(k.config.Every)
+	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
 	for failing := false; ; {
 		tickCtx, cancel := context.WithTimeout(ctx, tickTimeout)
@@ -180,7 +177,7 @@ func (k *Keeper) tick(ctx context.Context) error {
 		return err
 	}
 	holds := Holds(k.config.Region, s.Registry, streams)
-	if mark := Of(s.Now, holds); int64(mark) > k.mark.Load() {
+	if mark := markOf(s.Now, holds); int64(mark) > k.mark.Load() {
 		if err := k.config.Ledger.RaiseWatermark(ctx, k.config.Region, mark); err != nil {
 			return err
 		}
@@ -207,7 +204,7 @@ func (k *Keeper) takeSample(ctx context.Context) error {
 		return err
 	}
 	k.listening = cmp.Or(k.listening, registry.Now)
-	if registry.Now.Sub(registry.Since) < k.config.RegisterWithin {
+	if registry.Now.Sub(registry.Since) < registerWithin {
 		return nil
 	}
 	// The oldest samples stay, so that a recorder that is always behind still passes some.

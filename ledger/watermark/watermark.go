@@ -51,9 +51,9 @@ func Holds(region string, registry counter.Registry, streams []ledger.Stream) []
 	return holds
 }
 
-// Of returns the watermark: every entry stamped before it is in the ledger. It may be lower than
+// markOf returns the watermark: every entry stamped before it is in the ledger. It may be lower than
 // the stored one, which then stays.
-func Of(sampled policy.Instant, holds []Hold) policy.Instant {
+func markOf(sampled policy.Instant, holds []Hold) policy.Instant {
 	for _, h := range holds {
 		sampled = min(sampled, h.CompleteTime)
 	}

@@ -77,8 +77,8 @@ func TestTheViewsAgreeWithTheHistoryHoweverOftenRecordsCome(t *testing.T) {
 		proposal := must(release.Propose(must(log.Latest(ctx)), release.Draft{Document: []byte(document), Reason: "why", Effective: effective}, keys.Author, now))
 		must(proposal.Approve(keys.Trust, keys.Approver, now))
 		must(log.Publish(ctx, proposal, now))
-		check(log.PublishTenants(ctx, keys.Tenants, now, own...))
-		check(log.PublishTenants(ctx, keys.Tenants, now+1, own...))
+		check(log.PublishTenants(ctx, "", keys.Tenants, now, own...))
+		check(log.PublishTenants(ctx, "", keys.Tenants, now+1, own...))
 		deliver(kafka.Releases)
 		deliver(kafka.Tenants)
 	}
