@@ -70,15 +70,26 @@ func (s Stream) Abandoned() bool { return s.AbandonedAt != 0 && s.HighestSeq <= 
 // Ended reports whether the ledger expects nothing more of the stream.
 func (s Stream) Ended() bool { return s.Abandoned() || s.Closed && len(s.OpenGaps()) == 0 }
 
-// State is the stream's `state` in the view `streams`: open, incomplete, closed or abandoned.
-func (s Stream) State() string {
+// StreamState is a stream's `state` in the view `streams`.
+type StreamState string
+
+// The states of a stream.
+const (
+	StreamOpen       StreamState = "open"
+	StreamIncomplete StreamState = "incomplete"
+	StreamClosed     StreamState = "closed"
+	StreamAbandoned  StreamState = "abandoned"
+)
+
+// State says how far the stream has come.
+func (s Stream) State() StreamState {
 	switch {
 	case s.Closed && len(s.Gaps) == 0:
-		return "closed"
+		return StreamClosed
 	case s.Ended():
-		return "abandoned"
+		return StreamAbandoned
 	case len(s.Gaps) > 0:
-		return "incomplete"
+		return StreamIncomplete
 	}
-	return "open"
+	return StreamOpen
 }

@@ -37,13 +37,19 @@ var fieldHeaders = [][]string{
 // meterHeaders take the place of the amount's in a file of meter events.
 var meterHeaders = []string{"value", "payload.value"}
 
-// Fields lists the names of the fields that a file may have.
-func Fields() []string {
-	names := make([]string, len(fieldHeaders))
-	for i, headers := range fieldHeaders {
-		names[i] = headers[0]
+// Field is something that a row can say.
+type Field string
+
+// ParseField returns the field of that name.
+func ParseField(name string) (Field, error) {
+	var names []string
+	for _, headers := range fieldHeaders {
+		if headers[0] == name {
+			return Field(name), nil
+		}
+		names = append(names, headers[0])
 	}
-	return names
+	return "", fmt.Errorf("%q is none of the fields %s", name, strings.Join(names, ", "))
 }
 
 // row is one line of the provider's file.
@@ -65,7 +71,7 @@ func readRows(file io.Reader, o Options) ([]row, error) {
 		if columns[i].Names = headers; i == amountField && o.metered() {
 			columns[i].Names = meterHeaders
 		}
-		header, named := o.Columns[headers[0]]
+		header, named := o.Columns[Field(headers[0])]
 		if columns[i].Required = named || i == amountField; named {
 			columns[i].Names = []string{header}
 		}

@@ -28,8 +28,8 @@ type Options struct {
 	Sink sink.Sink
 	// Name is what errors call the file.
 	Name string
-	// Columns gives some of the Fields a header of another name.
-	Columns map[string]string
+	// Columns gives some fields a header of another name.
+	Columns map[Field]string
 	Decimal sheet.DecimalMark
 }
 

@@ -115,7 +115,7 @@ func TestTotalsAsSpreadsheetsSaveThem(t *testing.T) {
 	t.Parallel()
 	f, all := newFixture(t), tieout.Options{}
 	const german = "\ufeffRechnungen März;\r\n;\r\nKunde;Netto\r\n'=1+1;1.051,50 $\r\nacme;194,00 USD\r\nacme;(70,00)\r\n;\r\ntokyo;¥10.000\r\nSumme;11.175,50\r\n"
-	named := tieout.Options{Columns: map[string]string{"tenant": "Kunde", "amount": "Netto"}}
+	named := tieout.Options{Columns: map[tieout.Field]string{"tenant": "Kunde", "amount": "Netto"}}
 	f.want(german, all, `provider.csv: no line is a header with the columns "amount"; --column`)
 	f.want(german, named, `provider.csv:8: the amount "¥10.000" could have a fraction or be thousands`)
 	named.Decimal = sheet.Comma

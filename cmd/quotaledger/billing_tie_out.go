@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,16 +31,19 @@ a line_id to be compared line by line or else a tenant to be compared by totals.
 	format, selection := formatFlag(cmd), selectionFlags(cmd)
 	cmd.Flags().StringVar(&o.Name, "against", "", "the provider's `FILE`")
 	name := cmd.Flags().String("sink", "", "the `NAME` of the sink that feeds the provider: expect what it sends, and expect that delivered")
-	cmd.Flags().StringToStringVar(&o.Columns, "column", nil, "read a field from a column of another name, as `FIELD=HEADER`")
+	columns := cmd.Flags().StringToString("column", nil, "read a field from a column of another name, as `FIELD=HEADER`")
 	cmd.Flags().Var(&o.Decimal, "decimal", "the mark that starts a fraction, where 1,000 could be either")
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) (err error) {
 		if o.Name == "" {
 			return usagef("name the provider's file with --against")
 		}
-		for field := range o.Columns {
-			if !slices.Contains(tieout.Fields(), field) {
-				return usagef("--column: %q is none of the fields %s", field, strings.Join(tieout.Fields(), ", "))
+		o.Columns = map[tieout.Field]string{}
+		for name, header := range *columns {
+			field, err := tieout.ParseField(name)
+			if err != nil {
+				return usagef("--column: %w", err)
 			}
+			o.Columns[field] = header
 		}
 		if o.Selection, err = selection(); err != nil {
 			return err

@@ -47,7 +47,7 @@ func newPolicyLogCommand(s *settings) *cobra.Command {
 		rows, skipped := output.New(cmd.OutOrStdout(), *format, columns...), 0
 		_, err = log.Walk(cmd.Context(), func(r *release.Release) {
 			rows.Add([]output.Cell{
-				output.Int(r.Version), output.Time(r.Effective.Time()), output.Text(r.Stage()), output.Text(r.Author.Name),
+				output.Int(r.Version), output.Time(r.Effective.Time()), output.Text(string(r.Stage())), output.Text(r.Author.Name),
 				textOrNull(r.Approver.Name), countOrNull(r.Restores), output.Text(r.Reason),
 				output.Text(r.Impact), output.Time(r.Published.Time()), output.Text(r.TTL.String()), countOrNull(r.RollbackTo),
 				output.Text(r.Checksum.String()), output.Int(r.Bytes), output.Bool(r.Delta), textOrNull(string(r.Verdict)),

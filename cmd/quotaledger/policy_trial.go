@@ -158,11 +158,11 @@ func printComparison(cmd *cobra.Command, format output.Format, tried *release.Re
 		return nil
 	}
 	rows := output.New(cmd.OutOrStdout(), format, "stage", "version", "calls", "denied", "newly_denied", "newly_allowed", "redis_calls", "decide_p50_ns", "decide_p99_ns")
-	add := func(stage string, version uint32, f replay.Figures, newly ...output.Cell) {
-		rows.Add(slices.Concat([]output.Cell{output.Text(stage), output.Int(version), output.Int(c.Calls), output.Int(f.Denied)},
+	add := func(stage release.Stage, version uint32, f replay.Figures, newly ...output.Cell) {
+		rows.Add(slices.Concat([]output.Cell{output.Text(string(stage)), output.Int(version), output.Int(c.Calls), output.Int(f.Denied)},
 			newly, []output.Cell{output.Int(f.RedisCalls), output.Int(f.P50), output.Int(f.P99)})...)
 	}
-	add("live", tried.RollbackTo, c.Live, output.Int(0), output.Int(0))
+	add(release.Live, tried.RollbackTo, c.Live, output.Int(0), output.Int(0))
 	add(tried.Stage(), tried.Version, c.Trial, output.Int(c.NewlyDenied), output.Int(c.NewlyAllowed))
 	err := rows.Close()
 	cmd.PrintErrf("Compared up to %s.\n", c.Through.Time().Format(time.RFC3339))

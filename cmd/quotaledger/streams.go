@@ -45,7 +45,7 @@ func newStreamsCommand(s *settings) *cobra.Command {
 		rows := output.New(cmd.OutOrStdout(), *format, "stream", "kind", "region", "writer", "state", "last_seq", "last_time", "policy_version", "missing")
 		for _, stream := range streams {
 			rows.Add(output.Text(stream.Name), output.Text(string(stream.Kind)), output.Text(stream.Region),
-				output.Text(cmp.Or(stream.Enforcer, stream.Source)), output.Text(stream.State()), output.Int(stream.HighestSeq),
+				output.Text(cmp.Or(stream.Enforcer, stream.Source)), output.Text(string(stream.State())), output.Int(stream.HighestSeq),
 				output.Time(stream.LastTime.Time()), output.Int(stream.PolicyVersion), output.Text(listGaps(stream.Gaps)))
 		}
 		return rows.Close()

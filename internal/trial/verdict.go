@@ -12,7 +12,7 @@ var verdictWords = map[release.Verdict]string{release.Promoted: "was promoted", 
 
 // withdrawal is the verdict that leaves the live policy in force.
 func withdrawal(r *release.Release) release.Verdict {
-	if r.Trial.GetCanaryBasisPoints() == 0 {
+	if r.Stage() == release.Shadow {
 		return release.Ended
 	}
 	return release.RolledBack
@@ -26,7 +26,7 @@ func verdictOn(r *release.Release, c replay.Comparison) (release.Verdict, string
 	breaks := func(calls int64, gate uint32) bool {
 		return calls*policy.WholeShare > int64(gate)*max(c.Calls, gates.Calls)
 	}
-	canary := r.Trial.GetCanaryBasisPoints() > 0
+	canary := r.Stage() == release.Canary
 	switch {
 	case canary && breaks(c.NewlyDenied, gates.Denied):
 		return release.RolledBack, fmt.Sprintf("%s, past the gate denied=+%s", figures, release.FormatShare(gates.Denied))

@@ -78,13 +78,24 @@ func (r *Release) Compile() (policy.Release, error) {
 	return policy.Release{Version: r.Version, Effective: r.Effective, Policy: compiled}, err
 }
 
-// Stage returns "live", "shadow" or "canary".
-func (r *Release) Stage() string {
+// Stage is whom a release governs.
+type Stage string
+
+// The stages.
+const (
+	// Live governs every tenant, a Canary some of them, and a Shadow none.
+	Live   Stage = "live"
+	Canary Stage = "canary"
+	Shadow Stage = "shadow"
+)
+
+// Stage returns whom the release governs.
+func (r *Release) Stage() Stage {
 	switch {
 	case r.Trial == nil:
-		return "live"
+		return Live
 	case r.Trial.GetCanaryBasisPoints() == 0:
-		return "shadow"
+		return Shadow
 	}
-	return "canary"
+	return Canary
 }

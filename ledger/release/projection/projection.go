@@ -128,7 +128,7 @@ func (p projector) write(ctx context.Context, r *release.Release, previous *live
 		*previous = live{release: r, policy: compiled.Policy}
 	}
 	return p.store.Insert(ctx, releaseColumns, [][]any{{
-		r.Version, r.Checksum.String(), r.Stage(), r.Author.Name, r.Author.KeyID, r.Approver.Name, r.Approver.KeyID,
+		r.Version, r.Checksum.String(), string(r.Stage()), r.Author.Name, r.Author.KeyID, r.Approver.Name, r.Approver.KeyID,
 		r.Reason, r.Impact, r.Published.Time(), r.Effective.Time(), uint64(r.TTL / time.Second), r.RollbackTo, r.Restores,
 		string(r.Verdict), r.Trial.GetCanaryBasisPoints(), append([]string{}, r.Trial.GetGates()...), uint64(r.Trial.GetDurationUs() / 1e6),
 	}})
