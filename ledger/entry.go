@@ -13,6 +13,10 @@ import (
 // Format is the format number of the entries and operations that this build writes, and the newest that it reads.
 const Format = 1
 
+// MaxEntryBytes is the largest encoded entry: room for several hundred charges, and far below
+// Kafka's limit on a record, so that no entry can block its stream.
+const MaxEntryBytes = 128 << 10
+
 // streamNameLength gives 80 random bits: a million boots collide with odds below 1 in 10^12.
 const streamNameLength = 16
 

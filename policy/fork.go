@@ -2,7 +2,6 @@ package policy
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 )
@@ -55,61 +54,4 @@ func (f *Fork) Refresh() {
 			}
 		}
 	}
-}
-
-// Cost returns the requests that a call to an endpoint counts as, unless it names a number.
-func (p *Policy) Cost(endpoint string) int64 {
-	if e := p.endpoints[endpoint]; e != nil {
-		return e.cost
-	}
-	return 1
-}
-
-// readsPath reports whether the limit needs a call's path, which the log never keeps.
-func (l *Limit) readsPath() bool {
-	return slices.ContainsFunc(l.per, func(k key) bool { return k.field == pathField }) ||
-		slices.ContainsFunc(l.conditions, func(c condition) bool { return c.field == pathField })
-}
-
-// SameAs reports whether two limits mean the same. Either may be nil.
-func (l *Limit) SameAs(other *Limit) bool {
-	return l == other || l != nil && other != nil && slices.Equal(l.settings(), other.settings())
-}
-
-// AllLimits returns every limit that is written anywhere in the policy.
-func (p *Policy) AllLimits() []*Limit {
-	var limits []*Limit
-	for _, layer := range p.layers() {
-		for _, l := range layer.byName {
-			if l != nil {
-				limits = append(limits, l)
-			}
-		}
-	}
-	slices.SortFunc(limits, inOrder)
-	return slices.Compact(limits)
-}
-
-// Unrecorded says what the policy decides by that a log written under another does not hold.
-func (p *Policy) Unrecorded(under *Policy) []string {
-	var gaps []string
-	for _, name := range slices.Sorted(maps.Keys(p.used)) {
-		if _, kept := under.kept[name]; !kept {
-			gaps = append(gaps, fmt.Sprintf("the attribute %q is not recorded, so no call has it; list it under `keep`, or run a shadow", name))
-		}
-	}
-	for _, name := range sortedKeys(p.endpoints) {
-		routes := func(e *endpoint) []setting {
-			return slices.DeleteFunc(e.settings(), func(s setting) bool { return s.key != "route" })
-		}
-		if old := under.endpoints[name]; len(p.endpoints[name].routes) > 0 && (old == nil || !slices.Equal(routes(old), routes(p.endpoints[name]))) {
-			gaps = append(gaps, fmt.Sprintf("the endpoint %q has a new route, but calls keep the endpoint that they had; a shadow sees routes", name))
-		}
-	}
-	for _, l := range p.AllLimits() {
-		if l.readsPath() {
-			gaps = append(gaps, fmt.Sprintf("the limit %q reads the path, which is never recorded, so no call has one", l.Name))
-		}
-	}
-	return slices.Compact(gaps)
 }

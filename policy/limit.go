@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+	_ "time/tzdata" // So that a machine without a zone database knows every tenant's calendar.
 )
 
 // Kind is what a limit counts. Its values are also the reasons that a denial gives.
@@ -146,4 +147,9 @@ func (l *Limit) isQuota() bool { return l != nil && l.Kind == Quota && !l.Unlimi
 // sameShape reports whether two quotas count the same thing in the same windows.
 func (l *Limit) sameShape(other *Limit) bool {
 	return l.Meter == other.Meter && l.Window == other.Window && slices.Equal(l.Per, other.Per)
+}
+
+// SameAs reports whether two limits mean the same. Either may be nil.
+func (l *Limit) SameAs(other *Limit) bool {
+	return l == other || l != nil && other != nil && slices.Equal(l.settings(), other.settings())
 }

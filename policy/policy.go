@@ -4,6 +4,8 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/cockroachdb/apd/v3"
 
 	"quotaledger/policy/internal/yamldoc"
@@ -83,3 +85,17 @@ func (p *Policy) Limit(plan, tenant, name string) *Limit {
 
 // HasQuotas reports whether any limit is a quota.
 func (p *Policy) HasQuotas() bool { return len(p.quotas) > 0 }
+
+// AllLimits returns every limit that is written anywhere in the policy.
+func (p *Policy) AllLimits() []*Limit {
+	var limits []*Limit
+	for _, layer := range p.layers() {
+		for _, l := range layer.byName {
+			if l != nil {
+				limits = append(limits, l)
+			}
+		}
+	}
+	slices.SortFunc(limits, inOrder)
+	return slices.Compact(limits)
+}

@@ -180,3 +180,11 @@ func (e *endpoint) riskOf(method string) Risk {
 func writes(method string) bool {
 	return method != "" && method != "GET" && method != "HEAD" && method != "OPTIONS"
 }
+
+// Cost returns the requests that a call to an endpoint counts as, unless it names a number.
+func (p *Policy) Cost(endpoint string) int64 {
+	if e := p.endpoints[endpoint]; e != nil {
+		return e.cost
+	}
+	return 1
+}

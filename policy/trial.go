@@ -174,28 +174,3 @@ func EndpointNamedBy(value string) string {
 	}
 	return value
 }
-
-// LintCanary finds what a canary of the policy could not try on some tenants alone.
-func (h *History) LintCanary(next *Policy) []Finding {
-	live := h.Latest()
-	if live == nil {
-		return nil
-	}
-	var findings []Finding
-	if records := ImpliedRecords(live.Policy, Release{Policy: next}); len(records) > 0 {
-		findings = append(findings, Finding{true, next.file, 1, 1, fmt.Sprintf(
-			"the `tenants` section adds, drops or moves tenants, such as %q; a canary cannot, so publish that by itself first", records[0].Tenant)})
-	}
-	var d differ
-	d.limits("shared limit", live.Policy.shared, next.shared, limitNames(live.Policy.shared.all(), next.shared.all()))
-	if len(d.changes) > 0 {
-		findings = append(findings, Finding{false, next.file, 1, 1, d.changes[0].Subject +
-			" changes only on promotion, because a canary leaves limits across tenants alone; try it with --shadow"})
-	}
-	changes := Diff(live.Policy, next)
-	if i := slices.IndexFunc(changes, func(c Change) bool { return c.Deferred }); i >= 0 {
-		findings = append(findings, Finding{false, next.file, 1, 1, changes[i].Subject +
-			" changes at its next boundary, so a canary that ends sooner does not try it"})
-	}
-	return findings
-}

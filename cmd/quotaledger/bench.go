@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -92,8 +91,4 @@ The exit status is 1 if any check got an error in place of an answer.`,
 		return errors.Join(rows.Close(), err)
 	}
 	return cmd
-}
-
-func decimalCell(n float64, places int) output.Cell {
-	return output.Number(strconv.FormatFloat(n, 'f', places, 64))
 }

@@ -12,7 +12,6 @@ import (
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/ledger/event"
-	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 )
 
@@ -58,21 +57,3 @@ func newBillingEventsCommand(s *settings) *cobra.Command {
 	})
 	return cmd
 }
-
-// instantValue is a flag that takes a time or a date, in UTC unless it names a zone.
-type instantValue policy.Instant
-
-func (v *instantValue) Set(text string) error {
-	at, err := sheet.Calendar{Zone: time.UTC}.Time(text)
-	*v = instantValue(policy.InstantOf(at))
-	return err
-}
-
-func (v *instantValue) String() string {
-	if *v == 0 {
-		return ""
-	}
-	return policy.Instant(*v).String()
-}
-
-func (*instantValue) Type() string { return "TIME" }

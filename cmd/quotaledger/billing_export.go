@@ -8,11 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quotaledger/billing/books"
 	"quotaledger/billing/export"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
-	"quotaledger/policy"
 )
 
 func newBillingExportCommand(s *settings) *cobra.Command {
@@ -63,22 +61,6 @@ totals and SHA-256 are printed and saved in FILE` + export.ControlSuffix + `. Wi
 		return printControl(report, control)
 	})
 	return cmd
-}
-
-// selectionFlags gives a command the flags that pick closes and adjustments.
-func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
-	var s books.Selection
-	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "only this tenant's")
-	cmd.Flags().Var(&s.Month, "period", "only the periods that start in this month, with their adjustments")
-	cmd.Flags().Var((*instantValue)(&s.Posted.Start), "posted-since", "only what was posted at or after this time")
-	cmd.Flags().Var((*instantValue)(&s.Posted.End), "posted-before", "only what was posted before this time")
-	return func() (books.Selection, error) {
-		if s.Posted.End != 0 && s.Posted.End <= s.Posted.Start {
-			return s, usagef("--posted-before must be later than --posted-since")
-		}
-		s.Tenant = policy.Normalize(s.Tenant)
-		return s, nil
-	}
 }
 
 func printControl(out io.Writer, c export.Control) error {

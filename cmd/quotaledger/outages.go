@@ -1,9 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,17 +46,4 @@ func newOutagesCommand(s *settings) *cobra.Command {
 		return rows.Close()
 	})
 	return cmd
-}
-
-// namesCell is a whole list for programs, and its start for people.
-func namesCell(format output.Format, names []string) output.Cell {
-	const most = 3
-	switch {
-	case format != output.Table:
-		encoded, _ := json.Marshal(append([]string{}, names...)) // Strings always encode.
-		return output.JSON(encoded)
-	case len(names) > most:
-		return output.Text(fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most))
-	}
-	return output.Text(strings.Join(names, ", "))
 }

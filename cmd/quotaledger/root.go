@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/config"
-	"quotaledger/internal/output"
 )
 
 // devFolder is where dev keeps its data unless told otherwise, and where the other commands then find its config.
@@ -132,14 +131,6 @@ func (s *settings) over(c config.Config, path string) (config.Config, error) {
 		c.Kafka = s.kafka
 	}
 	return c, err
-}
-
-// formatFlag gives a command that prints rows its --format.
-func formatFlag(cmd *cobra.Command) *output.Format {
-	format := output.Table
-	cmd.Flags().Var(&format, "format", "how to print rows; json is one object a line")
-	completeFlag(cmd, "format", output.Table, output.JSONLines, output.CSV)
-	return &format
 }
 
 func newLogger(c config.Log) *slog.Logger {

@@ -4,18 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/ledger"
-	"quotaledger/ledger/watermark"
-	"quotaledger/policy"
 )
 
 func newStreamsCommand(s *settings) *cobra.Command {
@@ -64,73 +59,4 @@ func listGaps(gaps []ledger.Gap) string {
 		names = append(names, fmt.Sprintf("and %d more gaps", len(gaps)-most))
 	}
 	return strings.Join(names, ", ")
-}
-
-func newAbandonCommand(s *settings) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "abandon STREAM",
-		Short: "Give up on what a stream has not shipped, so that it no longer holds the watermark",
-		Long: `Gives up on a stream's gaps and on whatever follows its last entry. Units that it admitted and did not
-ship may be granted again, and the statements that it may touch say so. Entries that arrive after all
-count as late usage, and a stream that goes on writing holds the watermark again from there.`,
-		Example: `  quotaledger streams abandon 3k7qv2m4xw6zt5ab --reason "the disk is gone"`,
-		Args:    cobra.ExactArgs(1),
-	}
-	reason := cmd.Flags().String("reason", "", "why, for the record")
-	actor := cmd.Flags().String("actor", cmp.Or(os.Getenv("USER"), "operator"), "who, for the record")
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
-		ctx := cmd.Context()
-		stream, err := findStream(ctx, stores, args[0])
-		if err != nil {
-			return err
-		}
-		if stream.Ended() {
-			fmt.Fprintf(cmd.OutOrStdout(), "Stream %s is already %s.\n", stream.Name, stream.State())
-			return nil
-		}
-		log, err := stores.Kafka(ctx)
-		if err != nil {
-			return err
-		}
-		// The enforcer's clock may be ahead of this machine's, and its last renewal must not count as a return.
-		now := max(policy.InstantOf(time.Now()), stream.LastTime)
-		if err := log.PublishOperations(ctx, watermark.Abandon(stream, now, *actor, *reason)); err != nil {
-			return err
-		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Abandoned stream %s. The ledger knows nothing of it after entry %d.\n", stream.Name, stream.HighestSeq)
-		if gaps := stream.OpenGaps(); len(gaps) > 0 {
-			fmt.Fprintf(cmd.OutOrStdout(), "It also lacks %s.\n", listGaps(gaps))
-		}
-		return nil
-	})
-	return cmd
-}
-
-// findStream also finds a stream that has not reached Kafka, which only Redis knows.
-func findStream(ctx context.Context, stores *node.Stores, name string) (ledger.Stream, error) {
-	store, err := stores.ClickHouse(ctx)
-	if err != nil {
-		return ledger.Stream{}, err
-	}
-	streams, err := store.OpenStreams(ctx, name)
-	if err != nil {
-		return ledger.Stream{}, err
-	}
-	if i := slices.IndexFunc(streams, func(s ledger.Stream) bool { return s.Name == name }); i >= 0 {
-		return streams[i], nil
-	}
-	counters, err := stores.Counters(ctx)
-	if err != nil {
-		return ledger.Stream{}, err
-	}
-	registry, err := counters.Registry(ctx)
-	if err != nil {
-		return ledger.Stream{}, err
-	}
-	for _, hold := range watermark.Holds(stores.Config.Region, registry, nil) {
-		if hold.Name == name {
-			return hold.Stream, nil
-		}
-	}
-	return ledger.Stream{}, fmt.Errorf("neither the ledger nor Redis knows a stream %q; `quotaledger streams` lists them", name)
 }

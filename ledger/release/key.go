@@ -8,9 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -80,31 +78,4 @@ func message(role Role, data []byte) []byte {
 func keyID(public ed25519.PublicKey) string {
 	sum := sha256.Sum256(public)
 	return hex.EncodeToString(sum[:8])
-}
-
-// Throwaway is a key for each role, all in one hand: for one machine, where nobody else approves.
-type Throwaway struct {
-	Author, Approver, Tenants Key
-	Trust                     Trust
-}
-
-// ThrowawayKeys reads author.key, approver.key and tenants.key in dir, and makes those that are missing.
-func ThrowawayKeys(dir string) (Throwaway, error) {
-	var t Throwaway
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return t, fmt.Errorf("make the folder for keys: %w", err)
-	}
-	for i, key := range []*Key{&t.Author, &t.Approver, &t.Tenants} {
-		path := filepath.Join(dir, string(roles[i])+".key")
-		var err error
-		if *key, err = ReadKey(path); errors.Is(err, fs.ErrNotExist) {
-			*key = NewKey()
-			err = key.Write(path)
-		}
-		if err != nil {
-			return t, err
-		}
-		t.Trust = append(t.Trust, key.Trusted("dev-"+string(roles[i]), roles[i]))
-	}
-	return t, nil
 }

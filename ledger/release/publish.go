@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -186,31 +185,4 @@ func (l *Log) Find(ctx context.Context, version uint32) (*Release, error) {
 		err = fmt.Errorf("the log has no version %d: `quotaledger policy log` lists those that it has", version)
 	}
 	return found, err
-}
-
-// PublishIfChanged proposes, approves and publishes a policy, unless it is the latest release's, or
-// the live one's beside a trial. It returns the latest release, and whether it is new.
-func (t Throwaway) PublishIfChanged(ctx context.Context, log *Log, name string, document []byte) (*Release, bool, error) {
-	latest, err := log.Latest(ctx)
-	if err != nil || latest != nil && latest.Checksum == ChecksumOf(document) {
-		return latest, false, err
-	}
-	if latest != nil && latest.Trial != nil {
-		if live, err := log.Find(ctx, latest.RollbackTo); err != nil || live.Checksum == ChecksumOf(document) {
-			return latest, false, err
-		}
-	}
-	now := policy.InstantOf(time.Now())
-	proposal, err := Propose(latest, Draft{Name: name, Document: document, Reason: "published from " + name}, t.Author, now)
-	if err != nil {
-		return latest, false, err
-	}
-	if _, err := proposal.Approve(log.trust, t.Approver, now); err != nil {
-		return latest, false, err
-	}
-	published, err := log.Publish(ctx, proposal, policy.InstantOf(time.Now()))
-	if err != nil {
-		return latest, false, err
-	}
-	return published, true, nil
 }

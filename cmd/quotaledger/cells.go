@@ -1,0 +1,41 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"quotaledger/internal/output"
+)
+
+func textOrNull(text string) output.Cell {
+	if text == "" {
+		return output.Cell{}
+	}
+	return output.Text(text)
+}
+
+func countOrNull(n uint32) output.Cell {
+	if n == 0 {
+		return output.Cell{}
+	}
+	return output.Int(n)
+}
+
+func decimalCell(n float64, places int) output.Cell {
+	return output.Number(strconv.FormatFloat(n, 'f', places, 64))
+}
+
+// namesCell is a whole list for programs, and its start for people.
+func namesCell(format output.Format, names []string) output.Cell {
+	const most = 3
+	switch {
+	case format != output.Table:
+		encoded, _ := json.Marshal(append([]string{}, names...)) // Strings always encode.
+		return output.JSON(encoded)
+	case len(names) > most:
+		return output.Text(fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most))
+	}
+	return output.Text(strings.Join(names, ", "))
+}

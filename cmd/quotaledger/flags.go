@@ -1,0 +1,54 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/billing/books"
+	"quotaledger/internal/output"
+	"quotaledger/ledger/sheet"
+	"quotaledger/policy"
+)
+
+// formatFlag gives a command that prints rows its --format.
+func formatFlag(cmd *cobra.Command) *output.Format {
+	format := output.Table
+	cmd.Flags().Var(&format, "format", "how to print rows; json is one object a line")
+	completeFlag(cmd, "format", output.Table, output.JSONLines, output.CSV)
+	return &format
+}
+
+// instantValue is a flag that takes a time or a date, in UTC unless it names a zone.
+type instantValue policy.Instant
+
+func (v *instantValue) Set(text string) error {
+	at, err := sheet.Calendar{Zone: time.UTC}.Time(text)
+	*v = instantValue(policy.InstantOf(at))
+	return err
+}
+
+func (v *instantValue) String() string {
+	if *v == 0 {
+		return ""
+	}
+	return policy.Instant(*v).String()
+}
+
+func (*instantValue) Type() string { return "TIME" }
+
+// selectionFlags gives a command the flags that pick closes and adjustments.
+func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
+	var s books.Selection
+	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "only this tenant's")
+	cmd.Flags().Var(&s.Month, "period", "only the periods that start in this month, with their adjustments")
+	cmd.Flags().Var((*instantValue)(&s.Posted.Start), "posted-since", "only what was posted at or after this time")
+	cmd.Flags().Var((*instantValue)(&s.Posted.End), "posted-before", "only what was posted before this time")
+	return func() (books.Selection, error) {
+		if s.Posted.End != 0 && s.Posted.End <= s.Posted.Start {
+			return s, usagef("--posted-before must be later than --posted-since")
+		}
+		s.Tenant = policy.Normalize(s.Tenant)
+		return s, nil
+	}
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/internal/tenants"
+	"quotaledger/policy"
+)
+
+func newTenantSetCommand(s *settings) *cobra.Command {
+	var record policy.TenantRecord
+	var at, keyPath string
+	cmd := &cobra.Command{
+		Use:   "set ID",
+		Short: "Sign a tenant up, change its plan, suspend it or close it",
+		Long:  "Append a dated record to a tenant. What it leaves out stays as it was.",
+		Example: `  quotaledger tenant set acme --plan pro --timezone Europe/Paris
+  quotaledger tenant set acme --status suspended
+  quotaledger tenant set acme --plan free --at 2027-03-01`,
+		Args: cobra.ExactArgs(1),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&record.Plan, "plan", "", "the plan's `NAME`")
+	flags.StringVar(&record.Timezone, "timezone", "", "the IANA `ZONE` that the tenant's days are in")
+	flags.IntVar(&record.BillingDay, "billing-day", 0, "the `DAY` of the month on which its periods start")
+	flags.StringVar((*string)(&record.Status), "status", "", "`active|suspended|closed`")
+	flags.StringVar(&record.Home, "home", "", "the `REGION` that decides its limits of scope home, or any")
+	flags.StringVar(&at, "at", "", "the `TIME` that the change starts; without a zone it is the tenant's (default now)")
+	flags.StringVar(&keyPath, "key", "", "key `FILE` with the role tenants (default keys.tenants in the config)")
+	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home")
+	format := formatFlag(cmd)
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		if flags.Changed("billing-day") && record.BillingDay == 0 {
+			return usagef("--billing-day must be from 1 to 31")
+		}
+		record.Tenant = args[0]
+		var from policy.Instant
+		changes, err := changeTenants(cmd, stores, keyPath, func(c *tenants.Changes) (err error) {
+			from, err = c.Add(record, at)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if len(changes.Records) == 0 {
+			cmd.PrintErrln("The tenant is so already; nothing was written.")
+		}
+		history, _, err := stores.History(cmd.Context())
+		if err != nil {
+			return err
+		}
+		state, _ := history.Tenant(args[0], from)
+		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
+		rows.Add(tenantCells(state)...)
+		return rows.Close()
+	})
+	return cmd
+}

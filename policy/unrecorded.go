@@ -1,0 +1,37 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Unrecorded says what the policy decides by that a log written under another does not hold.
+func (p *Policy) Unrecorded(under *Policy) []string {
+	var gaps []string
+	for _, name := range slices.Sorted(maps.Keys(p.used)) {
+		if _, kept := under.kept[name]; !kept {
+			gaps = append(gaps, fmt.Sprintf("the attribute %q is not recorded, so no call has it; list it under `keep`, or run a shadow", name))
+		}
+	}
+	for _, name := range sortedKeys(p.endpoints) {
+		routes := func(e *endpoint) []setting {
+			return slices.DeleteFunc(e.settings(), func(s setting) bool { return s.key != "route" })
+		}
+		if old := under.endpoints[name]; len(p.endpoints[name].routes) > 0 && (old == nil || !slices.Equal(routes(old), routes(p.endpoints[name]))) {
+			gaps = append(gaps, fmt.Sprintf("the endpoint %q has a new route, but calls keep the endpoint that they had; a shadow sees routes", name))
+		}
+	}
+	for _, l := range p.AllLimits() {
+		if l.readsPath() {
+			gaps = append(gaps, fmt.Sprintf("the limit %q reads the path, which is never recorded, so no call has one", l.Name))
+		}
+	}
+	return slices.Compact(gaps)
+}
+
+// readsPath reports whether the limit needs a call's path, which the log never keeps.
+func (l *Limit) readsPath() bool {
+	return slices.ContainsFunc(l.per, func(k key) bool { return k.field == pathField }) ||
+		slices.ContainsFunc(l.conditions, func(c condition) bool { return c.field == pathField })
+}
