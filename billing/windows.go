@@ -148,7 +148,7 @@ func thresholds(s ledger.Statement, terms policy.Terms, percents []int) []event.
 		if allowance == 0 || big.NewRat(s.Used, allowance).Cmp(big.NewRat(int64(percent), 100)) >= 0 {
 			reached = append(reached, &event.Threshold{
 				Window: event.WindowOf(s.AccountWindow), Allowance: allowance, Used: s.Used,
-				Percent: uint32(percent), //nolint:gosec // The policy allows only small, positive percentages.
+				Percent: uint32(percent),
 			})
 		}
 	}

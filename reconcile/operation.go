@@ -55,7 +55,7 @@ func (r *Reconciler) recordProof(p *pass, marker counter.Marker, buckets, counte
 	operation := r.operation(p, marker.Token)
 	operation.Body = &ledgerv1.Operation_Proof{Proof: &ledgerv1.Proof{
 		Token: marker.Token, StartedUs: int64(marker.Started),
-		Buckets: uint32(buckets), Counters: uint64(counters), //nolint:gosec // They are counts.
+		Buckets: uint32(buckets), Counters: uint64(counters),
 	}}
 	r.unpublished = append(r.unpublished, operation)
 }

@@ -143,7 +143,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 		cancel()
 		switch {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // Stopping is not a failure.
+			return nil
 		case err != nil && !failing:
 			r.config.Log.Warn("counter repair is failing, and will keep trying", "region", r.config.Region, "error", err)
 		case err == nil && failing:

@@ -87,7 +87,7 @@ func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustm
 		return err
 	}
 	// A repeat is recognised in ClickHouse, so the next command must find this one there.
-	shown, err := pollFor(ctx, wait, func() (bool, error) {
+	shown, err := pollFor(ctx, wait, pollEvery, func() (bool, error) {
 		found, err := books.New(store).Adjustment(ctx, recorded.Tenant, recorded.ID)
 		return found != nil, err
 	})

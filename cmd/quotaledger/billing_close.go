@@ -33,14 +33,11 @@ It is safe beside running billers; what one of them closed first is not counted.
 		if err != nil {
 			return err
 		}
-		complete, err := pollFor(ctx, *wait, func() (bool, error) {
-			watermark, err := store.CompleteUpTo(ctx)
-			return watermark >= called, err
-		})
+		complete, err := awaitComplete(ctx, store, called, *wait)
 		if err != nil {
 			return err
 		}
-		if !complete && *wait > 0 {
+		if complete < called && *wait > 0 {
 			fmt.Fprintln(cmd.ErrOrStderr(), "The ledger is not complete up to now, so something may stay open; `billing status` says why.")
 		}
 		emitted, err := biller.Close(ctx)

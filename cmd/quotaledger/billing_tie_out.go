@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,15 +52,11 @@ a line_id to be compared line by line or else a tenant to be compared by totals.
 				return err
 			}
 		}
-		file := cmd.InOrStdin()
-		if o.Name != "-" {
-			opened, err := os.Open(o.Name)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = opened.Close() }()
-			file = opened
+		file, err := openInput(cmd, o.Name)
+		if err != nil {
+			return err
 		}
+		defer file.Close()
 		store, err := stores.ClickHouse(cmd.Context())
 		if err != nil {
 			return err

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -51,4 +53,12 @@ func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
 		s.Tenant = policy.Normalize(s.Tenant)
 		return s, nil
 	}
+}
+
+// openInput opens the file that an argument names, or standard input for "-".
+func openInput(cmd *cobra.Command, name string) (io.ReadCloser, error) {
+	if name == "-" {
+		return io.NopCloser(cmd.InOrStdin()), nil
+	}
+	return os.Open(name)
 }

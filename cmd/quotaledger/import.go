@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -52,15 +51,11 @@ units (default 1). A bad row imports nothing, and a row that is known already ad
 		if err != nil {
 			return err
 		}
-		file := cmd.InOrStdin()
-		if args[0] != "-" {
-			opened, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer func() { _ = opened.Close() }()
-			file = opened
+		file, err := openInput(cmd, args[0])
+		if err != nil {
+			return err
 		}
+		defer file.Close()
 		im, err := newImporter(cmd.Context(), stores)
 		if err != nil {
 			return err

@@ -14,7 +14,6 @@ import (
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/internal/replay"
-	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 )
@@ -117,7 +116,7 @@ func (f *replayFlags) recorded(cmd *cobra.Command, stores *node.Stores, o replay
 	if err != nil {
 		return nil, err
 	}
-	complete, err := awaitComplete(ctx, store, until)
+	complete, err := awaitComplete(ctx, store, until, replayWait)
 	if err != nil {
 		return nil, err
 	} else if complete <= since {
@@ -131,14 +130,6 @@ func (f *replayFlags) recorded(cmd *cobra.Command, stores *node.Stores, o replay
 	}
 	o.Span = policy.Window{Start: since, End: min(until, complete)}
 	return replay.Recorded(ctx, store, history, o)
-}
-
-func awaitComplete(ctx context.Context, store *clickhouse.Store, until policy.Instant) (policy.Instant, error) {
-	for deadline := time.Now().Add(replayWait); ; time.Sleep(200 * time.Millisecond) {
-		if complete, err := store.CompleteUpTo(ctx); err != nil || complete >= until || time.Now().After(deadline) {
-			return complete, err
-		}
-	}
 }
 
 func (f *replayFlags) synthetic(cmd *cobra.Command, stores *node.Stores, o replay.Options) (*replay.Report, error) {

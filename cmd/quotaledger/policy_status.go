@@ -27,12 +27,11 @@ func newPolicyStatusCommand(s *settings) *cobra.Command {
 	cmd.Flags().DurationVar(&wait, "wait", 0, "wait this long for every enforcer to have the release in force, and exit 1 if one does not")
 	format := formatFlag(cmd)
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
-		deadline := time.Now().Add(wait)
-		status, err := readCoverage(cmd.Context(), stores)
-		for err == nil && !status.Complete() && time.Now().Before(deadline) {
-			time.Sleep(250 * time.Millisecond)
+		var status coverage
+		_, err := pollFor(cmd.Context(), wait, 250*time.Millisecond, func() (_ bool, err error) {
 			status, err = readCoverage(cmd.Context(), stores)
-		}
+			return status.Complete(), err
+		})
 		if err != nil {
 			return err
 		}

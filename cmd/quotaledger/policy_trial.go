@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,23 +68,22 @@ func awaitVerdict(ctx context.Context, stores *node.Stores, version uint32, wait
 	if err != nil {
 		return nil, nil, err
 	}
-	for deadline := time.Now().Add(wait); ; time.Sleep(time.Second) {
+	_, err = pollFor(ctx, wait, time.Second, func() (bool, error) {
 		tried, next = nil, nil
-		_, err = log.Walk(ctx, func(r *release.Release) {
+		_, err := log.Walk(ctx, func(r *release.Release) {
 			if r.Trial != nil && (version == 0 || version == r.Version) {
 				tried, next = r, nil
 			} else if tried != nil && next == nil {
 				next = r
 			}
 		}, nil)
-		if err == nil && tried == nil {
-			err = errors.New("there is no such trial: `quotaledger policy log` shows each release's stage")
-		}
-		if err != nil || next != nil || !time.Now().Before(deadline) {
-			return tried, next, err
+		if err != nil || tried == nil {
+			return false, cmp.Or(err, errors.New("there is no such trial: `quotaledger policy log` shows each release's stage"))
 		}
 		version = tried.Version
-	}
+		return next != nil, nil
+	})
+	return tried, next, err
 }
 
 func printComparison(cmd *cobra.Command, format output.Format, tried *release.Release, c replay.Comparison) error {

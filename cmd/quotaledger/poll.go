@@ -3,10 +3,16 @@ package main
 import (
 	"context"
 	"time"
+
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
 )
 
+// pollEvery suits a look that is one small query.
+const pollEvery = 100 * time.Millisecond
+
 // pollFor reports whether a condition came to hold within the wait. It looks at least once.
-func pollFor(ctx context.Context, wait time.Duration, holds func() (bool, error)) (bool, error) {
+func pollFor(ctx context.Context, wait, every time.Duration, holds func() (bool, error)) (bool, error) {
 	for deadline := time.Now().Add(wait); ; {
 		if ok, err := holds(); ok || err != nil || !time.Now().Before(deadline) {
 			return ok, err
@@ -14,7 +20,16 @@ func pollFor(ctx context.Context, wait time.Duration, holds func() (bool, error)
 		select {
 		case <-ctx.Done():
 			return false, ctx.Err()
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(every):
 		}
 	}
+}
+
+// awaitComplete returns the watermark once it has reached an instant, or as it is after the wait.
+func awaitComplete(ctx context.Context, store *clickhouse.Store, until policy.Instant, wait time.Duration) (complete policy.Instant, err error) {
+	_, err = pollFor(ctx, wait, pollEvery, func() (bool, error) {
+		complete, err = store.CompleteUpTo(ctx)
+		return complete >= until, err
+	})
+	return complete, err
 }

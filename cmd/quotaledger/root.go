@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/config"
+	"quotaledger/internal/dev"
 )
 
 // devFolder is where dev keeps its data unless told otherwise, and where the other commands then find its config.
@@ -113,9 +113,9 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 // config returns the settings of a command that uses the stores of a running system.
 func (s *settings) config() (config.Config, error) {
 	path := s.namedPath()
-	if dev := filepath.Join(devFolder, "config.yaml"); path == "" {
-		if _, err := os.Stat(dev); err == nil {
-			path = dev
+	if written := dev.ConfigPath(devFolder); path == "" {
+		if _, err := os.Stat(written); err == nil {
+			path = written
 		}
 	}
 	return s.over(config.Default(), path)

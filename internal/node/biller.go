@@ -50,12 +50,10 @@ func (n *Node) addBiller(ctx context.Context) error {
 	}
 	n.tasks = append(n.tasks, biller.Run)
 	n.metrics.MustRegister(
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "quotaledger_biller_close_overdue_seconds", Help: "How long past its grace time the earliest period that is still to close is.",
-		}, func() float64 { return biller.Overdue().Seconds() }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{
-			Name: "quotaledger_biller_failures_total", Help: "Closes that failed, and are left to the next one.",
-		}, func() float64 { return float64(biller.Failures()) }),
+		gauge("quotaledger_biller_close_overdue_seconds", "How long past its grace time the earliest period that is still to close is.",
+			func() float64 { return biller.Overdue().Seconds() }),
+		total("quotaledger_biller_failures_total", "Closes that failed, and are left to the next one.",
+			biller.Failures),
 	)
 	for _, to := range sinks {
 		if err := n.addCourier(ctx, to); err != nil {
@@ -72,14 +70,14 @@ func (n *Node) addCourier(ctx context.Context, to sink.Sink) error {
 	}
 	n.tasks = append(n.tasks, c.Run)
 	prometheus.WrapRegistererWith(prometheus.Labels{"sink": to.Name()}, n.metrics).MustRegister(
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_sink_delivered_total", Help: "Messages that the sink took."},
-			func() float64 { return float64(c.Stats().Delivered) }),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_sink_failures_total", Help: "Attempts that the sink did not take."},
-			func() float64 { return float64(c.Stats().Failures) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_sink_backlog", Help: "Messages that wait for an attempt."},
-			func() float64 { return float64(c.Stats().Waiting) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_sink_dead_letters", Help: "Messages that wait for a person."},
-			func() float64 { return float64(c.Stats().Dead) }),
+		total("quotaledger_sink_delivered_total", "Messages that the sink took.",
+			func() uint64 { return c.Stats().Delivered }),
+		total("quotaledger_sink_failures_total", "Attempts that the sink did not take.",
+			func() uint64 { return c.Stats().Failures }),
+		gauge("quotaledger_sink_backlog", "Messages that wait for an attempt.",
+			func() uint64 { return c.Stats().Waiting }),
+		gauge("quotaledger_sink_dead_letters", "Messages that wait for a person.",
+			func() uint64 { return c.Stats().Dead }),
 	)
 	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"quotaledger/internal/trial"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
@@ -27,18 +25,15 @@ func (n *Node) addJudge(store *clickhouse.Store) error {
 	judge := &trial.Judge{Store: store, Log: log, Follower: n.stores.follower, History: n.stores.history, Logger: n.log}
 	n.tasks = append(n.tasks, judge.Run)
 
-	gauge := func(name, help string, read func() float64) prometheus.Collector {
-		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
-	}
 	n.metrics.MustRegister(
-		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_policy_rollbacks_total", Help: "Releases in the log that went back, by command or by a gate."},
-			func() float64 { return float64(judge.Follower.Rollbacks()) }),
+		total("quotaledger_policy_rollbacks_total", "Releases in the log that went back, by command or by a gate.",
+			judge.Follower.Rollbacks),
 		gauge("quotaledger_policy_coverage_ratio", "The share of running enforcers that have the release in force; NaN with none, or without ClickHouse.",
 			func() float64 { return coverage(store, judge.History) }),
-		gauge("quotaledger_trial_version", "The shadow or canary that is running; 0 for none.", func() float64 { return float64(judge.Comparison().Version) }),
-		gauge("quotaledger_trial_calls", "Calls that the running trial was compared on.", func() float64 { return float64(judge.Comparison().Calls) }),
+		gauge("quotaledger_trial_version", "The shadow or canary that is running; 0 for none.", func() uint32 { return judge.Comparison().Version }),
+		gauge("quotaledger_trial_calls", "Calls that the running trial was compared on.", func() int64 { return judge.Comparison().Calls }),
 		gauge("quotaledger_trial_newly_denied_calls", "Calls that the running trial denies beyond the live release.",
-			func() float64 { return float64(judge.Comparison().NewlyDenied) }),
+			func() int64 { return judge.Comparison().NewlyDenied }),
 		gauge("quotaledger_trial_lag_seconds", "How far behind the running trial's comparison is.", func() float64 {
 			if c := judge.Comparison(); c.Version != 0 {
 				return time.Since(c.Through.Time()).Seconds()

@@ -3,8 +3,6 @@ package node
 import (
 	"context"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"quotaledger/ledger/share"
 	"quotaledger/reconcile"
 )
@@ -31,25 +29,20 @@ func (n *Node) addReconciler(ctx context.Context) error {
 		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery, Homes: homes, Lead: counters.Lead,
 		RestoreShares: func(ctx context.Context) error { return shares.Restore(ctx, settings.Region, counters) },
 	})
-	count := func(name, help string, read func(reconcile.Stats) uint64) prometheus.Collector {
-		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "quotaledger_reconciler_" + name + "_total", Help: help},
-			func() float64 { return float64(read(r.Stats())) })
-	}
 	n.metrics.MustRegister(
-		count("raises", "Raises that changed a counter.", func(s reconcile.Stats) uint64 { return s.Raises }),
-		count("true_ups", "True ups that changed a counter.", func(s reconcile.Stats) uint64 { return s.TrueUps }),
-		count("undercounted_units", "Units that repairs added to counters: degraded, imported or lost by Redis.", func(s reconcile.Stats) uint64 { return s.Undercounted }),
-		count("overcounted_units", "Units that repairs removed from counters: taken but never spent.", func(s reconcile.Stats) uint64 { return s.Overcounted }),
-		count("seals", "Counters sealed.", func(s reconcile.Stats) uint64 { return s.Seals }),
-		count("proofs", "Proofs of a Redis that was new, restarted, failed over or flushed.", func(s reconcile.Stats) uint64 { return s.Proofs }),
-		count("failures", "Passes that ended in an error.", func(s reconcile.Stats) uint64 { return s.Failures }),
-		count("unrecorded", "Repairs left out of the log because Kafka was away for too long.", func(s reconcile.Stats) uint64 { return s.Unrecorded }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "quotaledger_reconciler_redis_proven", Help: "1 if the latest pass found Redis proven."}, func() float64 {
-			if r.Stats().Proven {
-				return 1
-			}
-			return 0
-		}),
+		total("quotaledger_reconciler_raises_total", "Raises that changed a counter.", func() uint64 { return r.Stats().Raises }),
+		total("quotaledger_reconciler_true_ups_total", "True ups that changed a counter.", func() uint64 { return r.Stats().TrueUps }),
+		total("quotaledger_reconciler_undercounted_units_total", "Units that repairs added to counters: degraded, imported or lost by Redis.",
+			func() uint64 { return r.Stats().Undercounted }),
+		total("quotaledger_reconciler_overcounted_units_total", "Units that repairs removed from counters: taken but never spent.",
+			func() uint64 { return r.Stats().Overcounted }),
+		total("quotaledger_reconciler_seals_total", "Counters sealed.", func() uint64 { return r.Stats().Seals }),
+		total("quotaledger_reconciler_proofs_total", "Proofs of a Redis that was new, restarted, failed over or flushed.",
+			func() uint64 { return r.Stats().Proofs }),
+		total("quotaledger_reconciler_failures_total", "Passes that ended in an error.", func() uint64 { return r.Stats().Failures }),
+		total("quotaledger_reconciler_unrecorded_total", "Repairs left out of the log because Kafka was away for too long.",
+			func() uint64 { return r.Stats().Unrecorded }),
+		whether("quotaledger_reconciler_redis_proven", "1 if the latest pass found Redis proven.", func() bool { return r.Stats().Proven }),
 	)
 	n.tasks = append(n.tasks, r.Run)
 	return n.addRebalancer(ctx)

@@ -3,8 +3,6 @@ package node
 import (
 	"context"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"quotaledger/billing/books"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
@@ -75,17 +73,11 @@ func (n *Node) addRecorder(ctx context.Context) error {
 	})
 	n.tasks = append(n.tasks, r.Run, r.Upkeep, keeper.Run)
 
-	count := func(name, help string, read func() uint64) prometheus.Collector {
-		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
-	}
-	gauge := func(name, help string, read func() float64) prometheus.Collector {
-		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
-	}
 	n.metrics.MustRegister(
-		count("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return stats().Recorded }),
-		count("quotaledger_recorder_set_aside_total", "Corrupt records set aside.", func() uint64 { return stats().SetAside }),
-		count("quotaledger_recorder_failures_total", "Writes to ClickHouse that had to be tried again.", func() uint64 { return stats().Failures }),
-		gauge("quotaledger_recorder_lag_records", "Records that the recorders have yet to store.", func() float64 { return float64(keeper.Stats().Lag) }),
+		total("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return stats().Recorded }),
+		total("quotaledger_recorder_set_aside_total", "Corrupt records set aside.", func() uint64 { return stats().SetAside }),
+		total("quotaledger_recorder_failures_total", "Writes to ClickHouse that had to be tried again.", func() uint64 { return stats().Failures }),
+		gauge("quotaledger_recorder_lag_records", "Records that the recorders have yet to store.", func() int64 { return keeper.Stats().Lag }),
 		gauge("quotaledger_watermark_timestamp_seconds", "The instant up to which the region's ledger is complete.",
 			func() float64 { return float64(keeper.Stats().Watermark) / 1e6 }),
 	)

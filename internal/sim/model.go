@@ -89,7 +89,7 @@ func (a *account) first(purpose string, u *use) bool {
 
 // observe takes in an entry as it is journalled, and checks the promises that hold at every instant.
 func (w *world) observe(s *stream, entry *ledgerv1.Entry) {
-	w.report.Digest = w.report.Digest*1099511628211 + uint64(entry.GetTimeUs()) + uint64(entry.SizeVT()) //nolint:gosec // It is a hash.
+	w.report.Digest = w.report.Digest*1099511628211 + uint64(entry.GetTimeUs()) + uint64(entry.SizeVT())
 	if settlement := entry.GetSettlement(); settlement != nil {
 		w.observeSettlement(s, entry, settlement)
 		return

@@ -162,7 +162,7 @@ func (w *world) mayBePassed(s *stream) bool {
 func (w *world) difference() string {
 	for _, s := range w.streams {
 		if i := slices.IndexFunc(s.entries[s.complete:], func(e *ledgerv1.Entry) bool { return e.GetMarker() == nil }); i >= 0 && !s.lost {
-			return fmt.Sprintf("entry %s-%d is not in the ledger", s.name, int(s.complete)+i+1) //nolint:gosec // It is a length.
+			return fmt.Sprintf("entry %s-%d is not in the ledger", s.name, int(s.complete)+i+1)
 		}
 	}
 	if !w.proven() {

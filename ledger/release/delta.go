@@ -79,7 +79,6 @@ type editor struct {
 	cursor int
 }
 
-//nolint:gosec // Offsets are at most maxDocumentBytes.
 func (e *editor) copy(from, length int) {
 	if len(e.list) > 0 && len(e.inserted) == 0 && from == e.cursor {
 		e.list[len(e.list)-1].CopyLength += uint32(length)
