@@ -33,11 +33,7 @@ func (b *Biller) pass(ctx context.Context, emitted Emitted) (err error) {
 		b.delay.reach(b.progress.Periods)
 	}
 	p := &pass{Biller: b, since: b.progress, emitted: emitted}
-	defer func() {
-		if p.turn != nil {
-			p.turn.Close()
-		}
-	}()
+	defer p.endTurn()
 	if p.until.Inserted, err = b.books.InsertedUntil(ctx); err != nil {
 		return err
 	}
@@ -90,6 +86,13 @@ func (p *pass) takeTurn(ctx context.Context) (err error) {
 		p.turn, err = turn.Take(ctx, p.config.Kafka, p.books)
 	}
 	return err
+}
+
+func (p *pass) endTurn() {
+	if p.turn != nil {
+		p.turn.Close()
+		p.turn = nil
+	}
 }
 
 // emit commits a page's events, of which the last closes something that ends at the given instant.

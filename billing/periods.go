@@ -2,11 +2,13 @@ package billing
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"quotaledger/billing/books"
+	"quotaledger/billing/internal/turn"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
@@ -18,31 +20,47 @@ const (
 )
 
 // closePeriods closes the periods that have ended, and adjusts the closed ones that something new bears on.
+// A tenant whose posting Kafka refuses holds up no other. It fails the pass at its end, and so stays due.
 func (p *pass) closePeriods(ctx context.Context) error {
 	due, err := p.dueTenants(ctx)
 	if err != nil {
 		return err
 	}
+	var refused []error
 	for tenants := range slices.Chunk(slices.Sorted(maps.Keys(due)), max(1, p.config.PageSize/5)) {
-		if err := p.takeTurn(ctx); err != nil {
-			return err
-		}
-		bills, err := p.readBills(ctx, tenants, due, p.until.Periods)
-		if err != nil {
-			return err
-		}
-		var page []event.Data
-		var lastEnd policy.Instant
-		for _, bill := range bills {
-			for _, posting := range bill.postings() {
-				page, lastEnd = append(page, posting), max(lastEnd, posting.PeriodEnd)
+		for len(tenants) > 0 {
+			err := p.closePeriodPage(ctx, tenants, due)
+			if err == nil {
+				break
 			}
-		}
-		if err := p.emit(ctx, page, lastEnd); err != nil {
-			return err
+			large, ok := errors.AsType[*turn.TooLargeError](err)
+			if !ok {
+				return err
+			}
+			p.endTurn()
+			refused = append(refused, err)
+			tenants = slices.DeleteFunc(tenants, func(tenant string) bool { return tenant == large.Tenant })
 		}
 	}
-	return nil
+	return errors.Join(refused...)
+}
+
+func (p *pass) closePeriodPage(ctx context.Context, tenants []string, due map[string]policy.Period) error {
+	if err := p.takeTurn(ctx); err != nil {
+		return err
+	}
+	bills, err := p.readBills(ctx, tenants, due, p.until.Periods)
+	if err != nil {
+		return err
+	}
+	var page []event.Data
+	var lastEnd policy.Instant
+	for _, bill := range bills {
+		for _, posting := range bill.postings() {
+			page, lastEnd = append(page, posting), max(lastEnd, posting.PeriodEnd)
+		}
+	}
+	return p.emit(ctx, page, lastEnd)
 }
 
 // dueTenants returns the tenants to look at, each with the earliest period that may need a posting.

@@ -65,8 +65,17 @@ func (s *Stream) Add(entry *ledgerv1.Entry) *Stream {
 // Record stores what is pending.
 func (s *Stream) Record() {
 	s.ledger.t.Helper()
-	Must(s.ledger.t, s.ledger.Store.Record(s.ledger.t.Context(), s.pending))
-	s.pending = nil
+	s.ledger.Record(s)
+}
+
+// Record stores what the streams have pending, in one batch.
+func (l *Ledger) Record(streams ...*Stream) {
+	l.t.Helper()
+	var pending []clickhouse.Delivery
+	for _, s := range streams {
+		pending, s.pending = append(pending, s.pending...), nil
+	}
+	Must(l.t, l.Store.Record(l.t.Context(), pending))
 }
 
 // Call is one call that used some units of the requests meter.

@@ -26,6 +26,18 @@ import (
 // ErrLost means that another biller has taken the turn.
 var ErrLost = errors.New("another biller took over")
 
+// TooLargeError means that the topic does not take one of a tenant's events.
+type TooLargeError struct {
+	Tenant string
+	// Bytes is the event's size before compression.
+	Bytes int
+}
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("an event of tenant %q has %d bytes, and is too large; raise the topic's max.message.bytes, which helps up to %d",
+		e.Tenant, e.Bytes, maxEventBytes)
+}
+
 const (
 	// stepTimeout bounds a transaction, and any wait for Kafka.
 	stepTimeout = time.Minute
@@ -128,7 +140,10 @@ func (t *Turn) commit(ctx context.Context, records []*kgo.Record) error {
 	// The client would put all that it is given at once into batches of up to maxEventBytes.
 	for len(records) > 0 {
 		n := fitting(records)
-		if err := t.client.ProduceSync(ctx, records[:n]...).FirstErr(); err != nil {
+		if err := t.client.ProduceSync(ctx, records[:n]...).FirstErr(); errors.Is(err, kerr.MessageTooLarge) {
+			largest := slices.MaxFunc(records[:n], func(a, b *kgo.Record) int { return len(a.Value) - len(b.Value) })
+			return &TooLargeError{Tenant: string(largest.Key), Bytes: len(largest.Value)}
+		} else if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 		records = records[n:]
