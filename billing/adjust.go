@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"strings"
 	"unicode/utf8"
 
@@ -18,6 +19,8 @@ import (
 const (
 	maxNameBytes   = 256
 	maxReasonBytes = 2000
+	// maxMoney is the policy's bound too. It leaves a period's total room in the ledger's columns.
+	maxMoney = 1e18
 )
 
 // Adjustment is a top-up (Grant), a usage correction (Usage), or a credit or debit (Amount): exactly one of them.
@@ -97,6 +100,8 @@ func (a *Adjustment) check(now policy.Instant) error {
 		return errors.New("a grant or a usage needs a limit, and an amount takes none")
 	case units > policy.MaxAmount || units < -policy.MaxAmount:
 		return fmt.Errorf("%d units are more than the %d that one adjustment may have", units, policy.MaxAmount)
+	case new(big.Rat).Abs(a.Amount.Rat()).Cmp(big.NewRat(maxMoney, 1)) >= 0:
+		return fmt.Errorf("%s has more than the 18 digits that an amount may have before its point", a.Amount)
 	case a.At > now || a.At <= 0:
 		return fmt.Errorf("%s is not a time between 1970 and now", a.At)
 	}

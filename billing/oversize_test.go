@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
 	"quotaledger/ledger/kafka"
 )
@@ -53,4 +54,18 @@ func TestACloseThatKafkaRefusesHoldsUpNoOtherTenant(t *testing.T) {
 	l.Want(`SELECT tenant, total FROM periods ORDER BY tenant`, "a 49; b 49; c 49")
 	l.Events()
 	l.Verified()
+}
+
+func TestAnAmountThatNoTotalCouldHoldIsRefused(t *testing.T) {
+	t.Parallel()
+	l := bt.New(t, "2026-03-01", threeTenants)
+	for _, text := range []string{strings.Repeat("9", 34), "-1" + strings.Repeat("0", 18)} {
+		if _, err := l.Adjust(books.Adjustment{Tenant: "a", ID: "typo", Amount: amount(t, text)}); err == nil || !strings.Contains(err.Error(), "18 digits") {
+			t.Errorf("%s: got %v", text, err)
+		}
+	}
+	_, err := l.Adjust(books.Adjustment{Tenant: "a", ID: "most", Amount: amount(t, strings.Repeat("9", 18))})
+	bt.Must(t, err)
+	l.Close("2026-04-01")
+	l.Want(`SELECT total FROM periods WHERE tenant = 'a'`, "1000000000000000048")
 }
