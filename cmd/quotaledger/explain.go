@@ -33,7 +33,7 @@ func newExplainCommand(s *settings) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		d, err := store.Decision(cmd.Context(), id)
+		story, err := explain.Read(cmd.Context(), store, id)
 		if errors.Is(err, clickhouse.ErrNotRecorded) {
 			return fmt.Errorf("%w; a new one takes a second or two to arrive, and `quotaledger streams` shows how far its stream has come", err)
 		}
@@ -42,14 +42,14 @@ func newExplainCommand(s *settings) *cobra.Command {
 		}
 		switch *format {
 		case output.Table:
-			for _, line := range explain.Decision(d) {
+			for _, line := range story.Lines() {
 				fmt.Fprintf(cmd.OutOrStdout(), "%-11s%s\n", line.Topic, line.Text)
 			}
 			return nil
 		case output.CSV:
-			return printExplanation(cmd.OutOrStdout(), explain.Decision(d))
+			return printExplanation(cmd.OutOrStdout(), story.Lines())
 		}
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(d)
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(story)
 	})
 	return cmd
 }

@@ -112,28 +112,31 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 }
 
 // decision looks up an id. To a tenant, another's decision is one that does not exist.
-func (c *console) decision(v *visit, text string) (clickhouse.Decision, error) {
+func (c *console) decision(v *visit, text string) (explain.Story, error) {
 	id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(text)))
 	if err != nil {
-		return clickhouse.Decision{}, clickhouse.ErrNotRecorded
+		return explain.Story{}, clickhouse.ErrNotRecorded
 	}
-	d, err := c.Store.Decision(v.ctx, id)
+	d, err := explain.Read(v.ctx, c.Store, id)
 	if err != nil || !v.isTenant() {
 		return d, err
 	}
 	if d.Tenant != v.tenant() {
-		return clickhouse.Decision{}, clickhouse.ErrNotRecorded
+		return explain.Story{}, clickhouse.ErrNotRecorded
 	}
 	// A shared limit's statement holds other tenants' usage.
 	d.Charges = slices.DeleteFunc(d.Charges, func(c clickhouse.Charge) bool { return c.Tenant != d.Tenant })
+	if d.Refusal != nil && d.Refusal.Tenant != d.Tenant {
+		d.Refusal = nil
+	}
 	d.Release, d.ShadowDeniedBy = nil, nil
 	return d, nil
 }
 
 type callPage struct {
-	clickhouse.Decision
+	explain.Story
 	OwnOnly bool
-	Lines   []explain.Line
+	Facts   []explain.Line
 	// Rule says what the limit that refused the call allowed then.
 	Rule string
 	// Statements are those that the call was charged to, or that of the quota that refused it.
@@ -141,24 +144,24 @@ type callPage struct {
 }
 
 func (c *console) call(v *visit) (p callPage, err error) {
-	p.Decision, err = c.decision(v, v.query.Get("id"))
+	p.Story, err = c.decision(v, v.query.Get("id"))
 	if errors.Is(err, clickhouse.ErrNotRecorded) {
 		return p, &problem{http.StatusNotFound, "The ledger has no such call", "An id looks like `3k7qv2m4xw6zt5ab-42`, and comes with every answer as `decision_id`. A new call takes a second or two to arrive."}
 	} else if err != nil {
 		return p, err
 	}
 	p.OwnOnly = v.isTenant()
-	p.Lines = slices.DeleteFunc(explain.Decision(p.Decision), func(l explain.Line) bool {
+	p.Facts = slices.DeleteFunc(p.Lines(), func(l explain.Line) bool {
 		return p.OwnOnly && slices.Contains([]string{"Decision", "Counts", "Degraded"}, l.Topic)
 	})
-	accounts := slices.Clone(p.Charges)
 	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" {
 		if l := r.Policy.Limit(p.Plan, p.Tenant, p.DeniedBy); l != nil && !l.Shared {
 			p.Rule = limitText(l)
-			if l.Kind == policy.Quota && len(l.Per) == 0 {
-				accounts = append(accounts, clickhouse.Charge{Tenant: p.Tenant, Limit: l.Name, WindowStart: p.Time})
-			}
 		}
+	}
+	accounts := slices.Clone(p.Charges)
+	if r := p.Refusal; r != nil {
+		accounts = append(accounts, clickhouse.Charge{Tenant: r.Tenant, Limit: r.Limit, Subject: r.Subject, WindowStart: r.WindowStart})
 	}
 	for _, a := range accounts {
 		if a.Kind == "settlement" {

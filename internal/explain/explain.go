@@ -40,8 +40,9 @@ var counterSources = map[string]string{
 	"allowance": "allowance: the enforcer's own share, because Redis was unreachable or unproven",
 }
 
-// Decision tells the story of one decision. It quotes whatever a caller wrote, so that it cannot pass for a line of the answer.
-func Decision(d clickhouse.Decision) []Line {
+// Lines tells the story. It quotes whatever a caller wrote, so that it cannot pass for a line of the answer.
+func (s Story) Lines() []Line {
+	d := s.Decision
 	var lines []Line
 	say := func(topic, format string, args ...any) {
 		lines = append(lines, Line{topic, fmt.Sprintf(format, args...)})
@@ -83,21 +84,33 @@ func Decision(d clickhouse.Decision) []Line {
 	if len(d.Charges) == 0 {
 		say("Charged", "nothing")
 	}
+	if r := s.Refusal; r != nil {
+		say("Denied by", "%s", describeWindow(ledger.Account{Tenant: r.Tenant, Limit: r.Limit, Subject: r.Subject}, r.WindowStart, r.WindowEnd))
+		say("Statement", "%s", describeStatement(r.Statement))
+	}
 	for _, c := range d.Charges {
-		topic, state := "Charged", "still open"
+		topic := "Charged"
 		if c.Kind == "settlement" {
 			topic = "Settled"
 		}
-		st := c.Statement
-		if st.Final {
-			state = fmt.Sprintf("final at revision %d", st.Revision)
-		}
 		account := ledger.Account{Tenant: c.Tenant, Limit: c.Limit, Subject: c.Subject}
-		say(topic, "%d %s to %s, in the window from %s to %s", c.Units, c.Meter, account, c.WindowStart.Format(time.RFC3339), c.WindowEnd.Format(time.RFC3339))
-		say("Statement", "%d used of an allowance of %d: %d included, %d borrowed, %d overage, %d excess; %s",
-			st.Used, policy.Terms{Quota: st.Quota}.Allowance(st.Granted, st.Repaid), st.Included, st.Borrowed, st.Overage, st.Excess, state)
+		say(topic, "%d %s to %s", c.Units, c.Meter, describeWindow(account, c.WindowStart, c.WindowEnd))
+		say("Statement", "%s", describeStatement(c.Statement))
 	}
 	return lines
+}
+
+func describeWindow(account ledger.Account, start, end time.Time) string {
+	return fmt.Sprintf("%s, in the window from %s to %s", account, start.Format(time.RFC3339), end.Format(time.RFC3339))
+}
+
+func describeStatement(s clickhouse.Statement) string {
+	state := "still open"
+	if s.Final {
+		state = fmt.Sprintf("final at revision %d", s.Revision)
+	}
+	return fmt.Sprintf("%d used of an allowance of %d: %d included, %d borrowed, %d overage, %d excess; %s",
+		s.Used, policy.Terms{Quota: s.Quota}.Allowance(s.Granted, s.Repaid), s.Included, s.Borrowed, s.Overage, s.Excess, state)
 }
 
 func describeCall(d clickhouse.Decision) string {
