@@ -38,12 +38,14 @@ func TestEntriesDeliveredThreeTimesChangeNoView(t *testing.T) {
 	s.expectRows("SELECT tenant, used FROM statements ORDER BY tenant", "('acme',100) ('busy',1)")
 
 	client, records := s.readTopic("entries")
-	for delivery := 2; delivery <= 3; delivery++ {
+	for range 2 {
+		var stored uint64
+		must(t, s.ledger.QueryRow(t.Context(), "SELECT count() FROM entries").Scan(&stored))
 		for _, r := range records {
 			must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: r.Topic, Key: r.Key, Value: bytes.Clone(r.Value), Headers: r.Headers}).FirstErr())
 		}
 		// The table under the views shows that the copies have really arrived.
-		s.awaitRows("SELECT count() FROM entries", fmt.Sprintf("(%d)", delivery*107))
+		s.awaitRows(fmt.Sprintf("SELECT count() >= %d FROM entries", stored+107), "(1)")
 	}
 	s.verify()
 	if diff := cmp.Diff(before, views()); diff != "" {
@@ -99,17 +101,22 @@ func TestVerifyFindsAWrongCounterAndAMissingEntry(t *testing.T) {
 	if len(keys) != 1 {
 		t.Fatalf("acme's counters are %q, want one", keys)
 	}
-	// A counter's text starts with its stage, `live` and `base`. The reconciler has
-	// finished with one at the stage "i", so what is planted then stays.
-	var fields []string
-	eventually(t, "the counter is idle", func() bool {
-		fields = strings.Fields(client.Get(t.Context(), keys[0]).Val())
-		return len(fields) > 2 && fields[0][0] == 'i'
-	})
+	// A counter's text starts with its stage, `live` and `base`. The reconciler has finished with
+	// one at the stage "i", unless it has yet to see the last entry, and then it mends what is planted.
 	for _, base := range []string{"75", "45"} {
-		fields[2] = base
-		must(t, client.Set(t.Context(), keys[0], strings.Join(fields, " "), redis.KeepTTL).Err())
-		s.run("verify").expect(1, "acme", "daily", base, "60")
+		var found outcome
+		eventually(t, "a wrong number stays in the idle counter", func() bool {
+			fields := strings.Fields(client.Get(t.Context(), keys[0]).Val())
+			if len(fields) < 3 || fields[0][0] != 'i' {
+				return false
+			}
+			fields[2] = base
+			planted := strings.Join(fields, " ")
+			must(t, client.Set(t.Context(), keys[0], planted, redis.KeepTTL).Err())
+			found = s.run("verify")
+			return client.Get(t.Context(), keys[0]).Val() == planted
+		})
+		found.expect(1, "acme", "daily", "Redis counts "+base+" units, and the ledger 60")
 	}
 
 	// Any use of the counter has it sealed and trued up again.

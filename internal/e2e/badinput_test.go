@@ -40,9 +40,26 @@ func TestAWrongPolicyIsRefusedAndThePreviousOneStays(t *testing.T) {
 	eventually(t, "the corrected policy is in force", func() bool { return inForce() == "version 2, quota 120" })
 }
 
-func TestAMalformedCheckNamesItsField(t *testing.T) {
+func TestAMistakeIsNamedAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := startSystem(t, stores{})
+	enforcer := s.startEnforcer("first")
+	s.expectMalformedChecksNamed()
+	s.expectFoldersRefused(s.dev, enforcer)
+
+	// Nothing was decided or charged, and the enforcers still answer.
+	good := send(t, 2, 1, &request{Tenant: "acme"}, s.dev, enforcer)
+	s.verify()
+	equal(t, "other decisions", s.expectRecorded(good), 0)
+	s.expectRows("SELECT used FROM statements", "(2)")
+
+	enforcer.stop()
+	s.dev.stop()
+	s.expectStoresOutOfReachNamed()
+}
+
+func (s *system) expectMalformedChecksNamed() {
+	t := s.t
 	long := strings.Repeat("x", 20_000)
 	for _, c := range []struct {
 		field   string
@@ -73,12 +90,6 @@ func TestAMalformedCheckNamesItsField(t *testing.T) {
 			t.Errorf("%s: got %d %s, want 400 that names %q", body, code, text, word)
 		}
 	}
-
-	// None of them was decided or charged, and the enforcer still answers.
-	good := s.dev.check(t, &request{Tenant: "acme"})
-	s.verify()
-	equal(t, "other decisions", s.expectRecorded(answers{good}), 0)
-	s.expectRows("SELECT used FROM statements", "(1)")
 }
 
 func (p *process) post(path, body string) (code int, text string) {
@@ -109,9 +120,8 @@ func deadAddress(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func TestAStoreOutOfReachIsNamed(t *testing.T) {
-	t.Parallel()
-	s := startSystem(t, stores{})
+func (s *system) expectStoresOutOfReachNamed() {
+	t := s.t
 	dead := deadAddress(t)
 	const password = "opensesame"
 	for _, c := range []struct{ store, flag, value, role string }{
@@ -134,15 +144,10 @@ func inFolder(data string) []string {
 	return []string{"--data", data, "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"}
 }
 
-func TestASecondProcessOnAFolderIsRefused(t *testing.T) {
-	t.Parallel()
-	s := startSystem(t, stores{})
-	enforcer := s.startEnforcer("first")
-	for _, p := range []*process{s.dev, enforcer} {
+// expectFoldersRefused starts a second process on the folder of each.
+func (s *system) expectFoldersRefused(running ...*process) {
+	for _, p := range running {
 		s.run(append([]string{"serve", "--role", "enforcer"}, inFolder(p.data)...)...).expect(1, p.data, "in use")
-		run(t, nil, append([]string{"dev", "--policy", s.policyFile()}, inFolder(p.data)...)...).expect(1, p.data, "in use")
+		run(s.t, nil, append([]string{"dev", "--policy", s.policyFile()}, inFolder(p.data)...)...).expect(1, p.data, "in use")
 	}
-	got := send(t, 2, 1, &request{Tenant: "acme"}, s.dev, enforcer)
-	s.verify()
-	equal(t, "other decisions", s.expectRecorded(got), 0)
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,23 +21,15 @@ func TestACloseIsDeliveredExportedAndTiedOut(t *testing.T) {
 	s := startSystem(t, stores{env: []string{
 		hook + "NAME=erp", hook + "URL=" + erp.URL, hook + "TYPES=period.closed", hook + "SECRETS=whsec_" + strings.Repeat("test", 8),
 	}})
-	now := time.Now().In(noon())
-	lastMonth := time.Date(now.Year(), now.Month()-1, 10, 9, 0, 0, 0, now.Location())
+	lastMonth := monthsAgo(1)
 	usage, billed := filepath.Join(s.dir, "usage.csv"), filepath.Join(s.dir, "billed.csv")
 	must(t, os.WriteFile(usage, []byte("time,tenant,units\n"+lastMonth.Format(time.RFC3339)+",globex,150\n"), 0o600))
 	s.run("import", usage).expect(0)
 
 	s.awaitRows("SELECT state FROM deliveries", "('disabled')")
 	s.run("billing", "deliveries", "--state", "dead,disabled").expect(0, "globex", "HTTP 410")
-	eventually(t, "the dead letter is in the metrics", func() bool {
-		answer, err := http.Get("http://" + s.dev.http + "/metrics")
-		must(t, err)
-		defer answer.Body.Close()
-		text, err := io.ReadAll(answer.Body)
-		must(t, err)
-		return strings.Contains(string(text), `quotaledger_sink_dead_letters{sink="erp"} 1`) &&
-			strings.Contains(string(text), "quotaledger_biller_close_overdue_seconds 0")
-	})
+	s.dev.awaitMetrics(`quotaledger_sink_dead_letters{sink="erp"} 1`, "quotaledger_biller_close_overdue_seconds 0")
+	s.awaitRows("SELECT count() FROM charges", "(3)")
 	s.run("billing", "export", "--period", lastMonth.Format("2006-01"), "--out", billed).expect(0, "13.20", "3 rows")
 	s.run("billing", "tie-out", "--against", billed, "--sink", "erp").expect(1, "undelivered", "dead letter")
 

@@ -72,16 +72,21 @@ type outcome struct {
 // run runs the binary to its end, in an empty folder.
 func run(t *testing.T, env []string, args ...string) outcome {
 	t.Helper()
-	path := binary(t)
+	return runIn(t, t.TempDir(), env, binary(t), args...)
+}
+
+func runIn(t *testing.T, dir string, env []string, path string, args ...string) outcome {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, args...)
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.TempDir(), append(os.Environ(), env...), &stdout, &stderr
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), &stdout, &stderr
+	cmd.WaitDelay = patience // A shell that is killed leaves its child holding the pipes.
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
-	return outcome{t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	return outcome{t, append([]string{filepath.Base(path)}, args...), cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
 
 // expect fails the test unless the command ended with status and printed every one of words.
@@ -89,7 +94,7 @@ func (o outcome) expect(status int, words ...string) outcome {
 	o.t.Helper()
 	printed := o.stdout + o.stderr
 	if o.status != status || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(printed, w) }) {
-		o.t.Fatalf("quotaledger %s: want exit status %d and %q, got %d and:\n%s", strings.Join(o.args, " "), status, words, o.status, printed)
+		o.t.Fatalf("%s: want exit status %d and %q, got %d and:\n%s", strings.Join(o.args, " "), status, words, o.status, printed)
 	}
 	return o
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"html"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -22,6 +23,8 @@ const oddTenant = `o'neil <b>&\ "co"`
 // consoleSystem has a caller of each role that uses the console, whose token is its role's name.
 type consoleSystem struct {
 	*system
+	// console is the process that is asked.
+	console *process
 	// refusal is the id of a call of acme's that was over its quota.
 	refusal string
 }
@@ -34,23 +37,22 @@ func startConsole(t *testing.T) *consoleSystem {
 		env = append(env, prefix+"NAME=the-"+role, prefix+"ROLE="+role, fmt.Sprintf("%sTOKEN_SHA256=%x", prefix, sha256.Sum256([]byte(role))))
 	}
 	s := &consoleSystem{system: newSystem(t, stores{env: env})}
+	s.console = s.dev
 	s.dev.start()
-	s.verify()
+	s.awaitProof()
 	s.run("check", "acme", "--count", "103").expect(0)
 	s.run("check", "globex", "--count", "130").expect(0)
-	s.post("/v1/tenants", fmt.Sprintf(`{"tenant": %q, "plan": "daily"}`, oddTenant), http.StatusOK)
+	s.post("/v1/tenants", fmt.Sprintf(`{"tenant": %q, "plan": "daily", "timezone": %q}`, oddTenant, noon.Location()), http.StatusOK)
 	s.run("check", oddTenant).expect(0)
 
-	year, month, _ := time.Now().Date()
 	usage := filepath.Join(s.dir, "usage.csv")
-	must(t, os.WriteFile(usage, fmt.Appendf(nil, "time,tenant,units\n%s,globex,150\n", time.Date(year, month-2, 15, 12, 0, 0, 0, time.UTC).Format(time.RFC3339)), 0o600))
+	must(t, os.WriteFile(usage, fmt.Appendf(nil, "time,tenant,units\n%s,globex,150\n", monthsAgo(2).Format(time.RFC3339)), 0o600))
 	s.run("import", usage).expect(0)
 	s.run("adjust", "globex", "--id", "c1", "--amount", "-1.25", "--reason", "goodwill").expect(0)
-	s.writePolicy(strings.NewReplacer("100000000/day", "200000000/day", "fee: 10.00", "fee: 10.00\n    minimum: 7.77").Replace(standardPolicy(t)))
+	s.writePolicy(strings.NewReplacer("100000000/day", "200000000/day", "fee: 10.00", "fee: 10.00\n    minimum: 7654.32").Replace(standardPolicy(t)))
 	s.awaitRows("SELECT max(policy_version) FROM streams", "(2)")
 	s.verify()
-	s.run("billing", "close").expect(0)
-	s.awaitRows("SELECT count() FROM charges WHERE item = 'overage'", "(1)")
+	s.awaitRows("SELECT count(), (SELECT count() FROM charges WHERE item = 'overage') FROM periods WHERE tenant = 'globex'", "(2,1)")
 	s.refusal = strings.Trim(s.rows("SELECT decision_id FROM decisions WHERE tenant = 'acme' AND NOT allowed LIMIT 1")[0], "(')")
 	return s
 }
@@ -58,7 +60,7 @@ func startConsole(t *testing.T) *consoleSystem {
 // fetch asks as a role, and follows redirects.
 func (s *consoleSystem) fetch(role, method, path, body string, header ...string) (int, string) {
 	s.t.Helper()
-	request, err := http.NewRequestWithContext(s.t.Context(), method, "http://"+s.dev.http+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(s.t.Context(), method, "http://"+s.console.http+path, strings.NewReader(body))
 	must(s.t, err)
 	for pair := range slices.Chunk(append(header, "Authorization", "Bearer "+role), 2) {
 		request.Header.Set(pair[0], pair[1])
@@ -127,7 +129,7 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	}
 	odd, closed := url.QueryEscape(oddTenant), strings.Trim(s.rows("SELECT toDate(period_start) + 9 FROM charges WHERE item = 'overage'")[0], "(')")
 	s.expectPage("viewer", "", 200, "Calls 234", "3 calls", "1 of 1 enforcers have release 2", "globex metered 130", oddTenant)
-	s.expectPage("viewer", "tenants?q=NEIL", 200, oddTenant+" daily active UTC 1 0")
+	s.expectPage("viewer", "tenants?q=NEIL", 200, oddTenant+" daily active "+noon.Location().String()+" 1 0")
 	s.expectPage("viewer", "tenant?tenant="+odd, 200, "daily 100 1 1 0 0 0 open")
 	s.expectPage("viewer", "tenant?tenant=globex", 200, "monthly 100 130 100 20 10 0 open")
 	s.expectPage("viewer", "calls?q="+s.refusal, 200, "Denied : too little of the quota was left", "daily allowed 100 requests a day")
@@ -139,7 +141,7 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 		SELECT 'acme', 'daily', today() - number, today() - number + 1, 'eu', 70 + number, 50, 100 FROM numbers(2)`))
 	must(t, s.ledger.Exec(t.Context(), `INSERT INTO move_records (tenant, limit_name, lender, borrower, units, reason) SELECT 'acme', 'daily', 'us', 'eu', 20, 'demand'`))
 	s.expectPage("viewer", "regions?tenant=acme", 200, "(UTC) acme daily eu 50 70 100 1970-01-01 00:00:00 Latest moves", "acme daily us eu demand 20")
-	s.expectPage("finance", "release?version=2", 200, "minimum default 7.77")
+	s.expectPage("finance", "release?version=2", 200, "minimum default 7654.32")
 	s.expectPage("finance", "period?tenant=globex&at="+closed, 200, "30 3.00 USD", "Total 13.20 USD", "100 150 100 20 30 0 final")
 	s.expectPage("finance", "period?tenant=globex", 200, "open:", "-1.25 USD")
 	s.expectPage("finance", "changes", 200, "credit: -1.25 USD globex", "the-operator")
@@ -156,7 +158,7 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 		s.expectPage("operator", path, 404, "no such")
 	}
 
-	for role, hidden := range map[string][]string{"finance": {oddTenant}, "viewer": {"USD", "7.77", "goodwill"}, "tenant": {"globex", "USD", "dev-author"}} {
+	for role, hidden := range map[string][]string{"finance": {oddTenant}, "viewer": {"USD", "7654.32", "goodwill"}, "tenant": {"globex", "USD", "dev-author"}} {
 		seen := s.crawl(role)
 		for _, secret := range hidden {
 			if strings.Contains(seen, secret) {
@@ -179,4 +181,32 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	s.run("check", "busy", "--count", "2").expect(0)
 	s.awaitRows("SELECT calls FROM trials", "(2)")
 	s.expectPage("viewer", "releases", 200, "Release 4 as a canary", "100% of the tenants", "Compared 2 calls", "Only an operator")
+
+	s.expectAConsoleWithoutClickHouse()
+}
+
+// expectAConsoleWithoutClickHouse starts a second console, and takes ClickHouse away from that one alone.
+func (s *consoleSystem) expectAConsoleWithoutClickHouse() {
+	t := s.t
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	ledger, err := url.Parse(s.clickHouse)
+	must(t, err)
+	cut := relay(t, listener, ledger.Host)
+	ledger.Host = listener.Addr().String()
+	s.console = s.newProcess("console", "serve", "--role", "console", "--config", s.config(), "--clickhouse", ledger.String())
+	s.console.start()
+	s.expectPage("viewer", "", 200, "Hot tenants")
+
+	cut()
+	for _, path := range []string{"", "tenants", "tenant?tenant=acme", "calls", "outages", "periods", "period?tenant=globex", "regions", "changes", "export?format=csv"} {
+		s.expectPage("operator", path, 503, "The ledger cannot be read", "ClickHouse", "Try again")
+	}
+	status, page := s.fetch("tenant", http.MethodGet, "/console/", "")
+	if status != http.StatusServiceUnavailable || strings.Contains(page, "127.0.0.1") || strings.Contains(page, "ClickHouse") {
+		t.Errorf("want 503 with no cause for a tenant, got %d and:\n%s", status, words(page))
+	}
+	s.expectPage("operator", "releases", 200, "coverage is unknown")
+	s.post("/console/rollback", "latest=4", http.StatusOK)
+	s.awaitRows("SELECT restores FROM releases WHERE version = 5", "(3)")
 }

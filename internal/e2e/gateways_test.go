@@ -47,7 +47,7 @@ func TestGateways(t *testing.T) {
 	t.Parallel()
 	redis := storetest.Redis(t)
 	s := newSystem(t, stores{redis: redis.URL})
-	s.writePolicy(strings.ReplaceAll(gatewayPolicy, "NOON", noon().String()))
+	s.writePolicy(strings.ReplaceAll(gatewayPolicy, "NOON", noon.Location().String()))
 	s.dev.start()
 	s.dev.awaitHealthy()
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -80,6 +80,7 @@ func TestGateways(t *testing.T) {
 		eventually(t, name+" fails open", func() bool { return g.call(t, "acme", "/"+name+"/open").status == http.StatusOK })
 	}
 	redis.Start()
+	s.verify()
 
 	// Of all that a log holds, only the call that failed open is news, however often it is imported.
 	for name, g := range gateways {
@@ -101,16 +102,13 @@ type gateway struct {
 	enforcer           *process
 }
 
-// startGateway runs a gateway on its files in deploy/, with nothing changed but the ports.
+// startGateway runs a gateway on its files in deploy/, with nothing changed but the ports, and the
+// timeouts, after which a slow machine would fail open.
 func startGateway(t *testing.T, name string, enforcer *process, backend string) *gateway {
 	t.Helper()
 	dir := t.TempDir()
-	g := &gateway{name: name, log: filepath.Join(dir, "access.log"), enforcer: enforcer}
-	inner, err := servers.FreeAddr()
-	must(t, err)
-	g.address, err = servers.FreeAddr()
-	must(t, err)
-	ports := map[string]string{"10000": g.address, "10001": inner, "9000": backend, "8080": enforcer.http, "8081": enforcer.grpc}
+	g := &gateway{name: name, log: filepath.Join(dir, "access.log"), enforcer: enforcer, address: freeAddr(t)}
+	ports := map[string]string{"10000": g.address, "10001": freeAddr(t), "9000": backend, "8080": enforcer.http, "8081": enforcer.grpc}
 
 	files, err := filepath.Glob(filepath.Join("../../deploy", name, "*"))
 	must(t, err)
@@ -120,6 +118,7 @@ func startGateway(t *testing.T, name string, enforcer *process, backend string) 
 		text = regexp.MustCompile(`\b(1000[01]|9000|808[01])\b`).ReplaceAllFunc(text, func(port []byte) []byte {
 			return []byte(strings.TrimPrefix(ports[string(port)], "127.0.0.1:"))
 		})
+		text = regexp.MustCompile(`(timeout:?) [12]s\b`).ReplaceAll(text, []byte("$1 60s"))
 		must(t, os.WriteFile(filepath.Join(dir, filepath.Base(file)), text, 0o600))
 	}
 	p := &servers.Process{

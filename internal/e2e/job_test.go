@@ -2,24 +2,18 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-
-	"quotaledger/internal/config"
 )
 
 func TestLastMonthIsImportedClosedAndBilledOnce(t *testing.T) {
 	t.Parallel()
 	s := startSystem(t, stores{})
-	now := time.Now().In(noon())
-	lastMonth := time.Date(now.Year(), now.Month()-1, 10, 9, 0, 0, 0, now.Location()).Format(time.RFC3339)
+	lastMonth := monthsAgo(1).Format(time.RFC3339)
 	importRows := func(rows string) {
 		t.Helper()
 		file := filepath.Join(t.TempDir(), "usage.csv")
@@ -75,53 +69,10 @@ func TestCommandsAskLookAndAudit(t *testing.T) {
 	s.verify()
 
 	s.run("usage", "--tenant", "acme", "--format", "json").expect(0, `"used":1`, `"remaining":99`)
-	s.run("status").expect(0)
+	s.awaitStatus()
 	const query = "SELECT reason, count() AS n FROM decisions GROUP BY reason ORDER BY reason"
 	equal(t, "sql as CSV", s.run("sql", "--format", "csv", query).expect(0).stdout, "reason,n\nok,1\nquota,1\n")
 	s.run("sql", "TRUNCATE TABLE entries").expect(1)
 	s.expectRows("SELECT count() FROM decisions", "(2)")
 	s.run("sql").expect(2)
-}
-
-func TestDevKeepsItsBooksAndLeavesNoChild(t *testing.T) {
-	t.Parallel()
-	s := withoutStores(t, stores{})
-	acme := &request{Tenant: "acme"}
-	var received answers
-	for _, end := range []func(){s.dev.Kill, s.dev.stop} {
-		s.dev.start()
-		s.dev.awaitHealthy()
-		s.verify()
-		received = append(received, send(t, 30, 1, acme, s.dev)...)
-		engine, err := url.Parse(s.writtenConfig().ClickHouse)
-		must(t, err)
-		end()
-		eventually(t, "the ClickHouse child has ended", func() bool {
-			conn, err := net.Dial("tcp", engine.Host)
-			if err == nil {
-				conn.Close()
-			}
-			return err != nil
-		})
-	}
-
-	s.dev.start()
-	s.dev.awaitHealthy()
-	s.openLedger(s.writtenConfig().ClickHouse)
-	received = append(received, s.exhaust(s.dev)...)
-	equal(t, "allowed over three runs", received.allowed(), 100)
-	equal(t, "decisions that no caller heard", s.expectRecorded(received), 0)
-	equal(t, "the release after two restarts", fmt.Sprint(received[len(received)-1].PolicyVersion), "1")
-}
-
-func (s *system) writtenConfig() config.Config {
-	s.t.Helper()
-	c := config.Default()
-	must(s.t, c.Load(s.config()))
-	return c
-}
-
-func TestTheDemoDoesTheMainJob(t *testing.T) {
-	t.Parallel()
-	run(t, nil, "demo", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0").expect(0, "borrowed", "overage", "quotaledger.period.closed.v1", "verify")
 }

@@ -83,15 +83,11 @@ func TestMetricsAndTracesAreWhatTheMonitoringFilesExpect(t *testing.T) {
 
 	_, err = s.dev.client.Check(t.Context(), &request{Tenant: "acme", Usage: map[string]int64{"requests": -1}})
 	equal(t, "a wrong request is an error", err != nil, true)
-	response, err := http.Get("http://" + s.dev.http + "/metrics")
-	must(t, err)
-	defer response.Body.Close()
-	scraped, err := io.ReadAll(response.Body)
-	must(t, err)
-	equal(t, "a tenant's name is a label", strings.Contains(string(scraped), "acme"), false)
+	scraped := s.dev.metrics()
+	equal(t, "a tenant's name is a label", strings.Contains(scraped, "acme"), false)
 	manual := readFile(t, "docs/monitoring.md")
 	used := strings.Join(dashboardQueries(t), "\n") + readFile(t, "deploy/prometheus/alerts.yaml") + readFile(t, "docs/runbook.md") + manual
 	for _, name := range regexp.MustCompile(`\bquotaledger_[a-z_]+`).FindAllString(used, -1) {
-		equal(t, name+" is served", regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[ {]`).Match(scraped), true)
+		equal(t, name+" is served", regexp.MustCompile(`(?m)^(# TYPE )?`+name+`[ {]`).MatchString(scraped), true)
 	}
 }

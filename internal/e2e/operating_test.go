@@ -14,12 +14,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"quotaledger/internal/embedded/storetest"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 func TestEachDurabilityKeepsWhatItPromises(t *testing.T) {
 	t.Parallel()
 	kafka := storetest.PrivateKafka(t)
-	s := startSystem(t, stores{kafka: &kafka.KafkaStore})
+	s := startSystem(t, stores{kafka: &kafka.KafkaStore, env: []string{"QUOTALEDGER_RECORDER_ABANDON_AFTER=5s"}})
 	enforcers := map[string]*process{}
 	for _, level := range []string{"process", "disk", "kafka"} {
 		p := s.newProcess(level, "serve", "--role", "enforcer", "--config", s.config())
@@ -56,6 +57,8 @@ func TestEachDurabilityKeepsWhatItPromises(t *testing.T) {
 	strict.Kill()
 	must(t, os.RemoveAll(strict.data))
 
+	// On a slow machine these were abandoned before they came back, and then verify does not wait for them.
+	s.awaitRows("SELECT enforcer FROM streams WHERE state = 'closed' ORDER BY enforcer", "('disk') ('process')")
 	s.verify()
 	equal(t, "decisions that no caller heard", s.expectRecorded(received), 0)
 	s.expectRows("SELECT tenant, used FROM statements", fmt.Sprintf("('busy',%d)", len(received)))
@@ -64,7 +67,7 @@ func TestEachDurabilityKeepsWhatItPromises(t *testing.T) {
 func TestAnOutageIsListedAndAStreamAbandoned(t *testing.T) {
 	t.Parallel()
 	redis := storetest.Redis(t)
-	s := startSystem(t, stores{redis: redis.URL, env: []string{"QUOTALEDGER_RECORDER_ABANDON_AFTER=1h"}})
+	s := startSystem(t, stores{redis: redis.URL})
 	s.verify()
 	redis.Stop()
 	degraded := send(t, 10, 1, &request{Tenant: "acme"}, s.dev)
@@ -79,6 +82,7 @@ func TestAnOutageIsListedAndAStreamAbandoned(t *testing.T) {
 	stream := id[:strings.LastIndex(id, "-")]
 	s.awaitRows("SELECT count() FROM decisions WHERE enforcer = 'lost'", "(1)")
 	lost.Kill()
+	s.awaitShipped(stream)
 	s.run("verify", "--wait", "1s").expect(1, stream)
 	s.run("streams", "--open").expect(0, stream)
 	s.run("streams", "abandon", "nosuchstream").expect(1, "quotaledger streams")
@@ -92,11 +96,25 @@ func TestAnOutageIsListedAndAStreamAbandoned(t *testing.T) {
 	s.expectRows("SELECT used FROM statements", "(11)")
 }
 
+// awaitShipped waits until the ledger has all that Kafka has of a stream. An entry that came after an abandonment would undo it.
+func (s *system) awaitShipped(stream string) {
+	s.t.Helper()
+	_, records := s.readTopic("entries")
+	var last uint64
+	for _, r := range records {
+		var entry ledgerv1.Entry
+		must(s.t, entry.UnmarshalVT(r.Value))
+		if entry.GetStream() == stream {
+			last = max(last, entry.GetSeq())
+		}
+	}
+	s.awaitRows(fmt.Sprintf("SELECT last_seq >= %d FROM streams WHERE stream = '%s'", last, stream), "(1)")
+}
+
 func TestARebuildGivesTheSameBooksBeforeAndAfterEntriesExpire(t *testing.T) {
 	t.Parallel()
 	s := startSystem(t, stores{})
-	now := time.Now().In(noon())
-	lastMonth := time.Date(now.Year(), now.Month()-1, 10, 9, 0, 0, 0, now.Location()).Format(time.RFC3339)
+	lastMonth := monthsAgo(1).Format(time.RFC3339)
 	file := filepath.Join(t.TempDir(), "usage.csv")
 	must(t, os.WriteFile(file, []byte("time,tenant,units\n"+lastMonth+",globex,150\n"), 0o600))
 	s.run("import", file).expect(0)

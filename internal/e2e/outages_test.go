@@ -54,13 +54,13 @@ func TestSIGTERMDrainsAndClosesTheStream(t *testing.T) {
 
 func TestChecksGoOnWhileKafkaIsStopped(t *testing.T) {
 	t.Parallel()
-	// Either is longer than a silent stream takes to be abandoned in dev.
-	outage := 8 * time.Second
+	outage := 15 * time.Second
 	if storetest.Real() {
 		outage = time.Minute
 	}
 	kafka := storetest.PrivateKafka(t)
-	s := startSystem(t, stores{kafka: &kafka.KafkaStore})
+	// The outage is longer than a silent stream takes to be abandoned.
+	s := startSystem(t, stores{kafka: &kafka.KafkaStore, env: []string{fmt.Sprint("QUOTALEDGER_RECORDER_ABANDON_AFTER=", outage*4/5)}})
 	traffic := startLoad(t, s.dev, 100*time.Millisecond)
 	traffic.await(50)
 
@@ -111,9 +111,7 @@ func TestAnEmptiedRedisHandsOutNoSecondQuota(t *testing.T) {
 	redis := storetest.Redis(t)
 	s := startSystem(t, stores{redis: redis.URL})
 	s.expectFortyMoreAfter(redis.Restart)
-	if len(s.rows("SELECT 1 FROM repairs WHERE tenant = 'acme' AND used_after > used_before")) == 0 {
-		t.Error("`repairs` does not show the counter coming back")
-	}
+	s.awaitRows("SELECT count() > 0 FROM repairs WHERE tenant = 'acme' AND used_after > used_before", "(1)")
 }
 
 func TestChecksDegradeWhileRedisIsAway(t *testing.T) {

@@ -68,11 +68,16 @@ func TestWithoutKafkaADamagedReleaseGivesWayToTheOneBeforeAndNeverToNone(t *test
 	s := startSystem(t, stores{kafka: &kafka.KafkaStore})
 	enforcer := s.startEnforcer("alone")
 	s.run("policy", "publish", s.variant("more", "100/day", "120/day"), "--reason", "more").expect(0)
+	s.awaitRows("SELECT count() FROM streams", "(2)") // The command waits only for the enforcers that it knows of.
 	s.run("policy", "status", "--wait", patience.String()).expect(0, "at 2 of 2 enforcers")
+	saved := func(version int) string {
+		return filepath.Join(enforcer.data, "releases", fmt.Sprintf("%010d.release", version))
+	}
+	eventually(t, "the release is saved", func() bool { _, err := os.Stat(saved(2)); return err == nil })
 	kafka.Stop()
 	damage := func(version int) {
 		enforcer.Kill()
-		must(t, os.Truncate(filepath.Join(enforcer.data, "releases", fmt.Sprintf("%010d.release", version)), 100))
+		must(t, os.Truncate(saved(version), 100))
 	}
 	damage(2)
 	enforcer.start()
@@ -85,6 +90,12 @@ func TestWithoutKafkaADamagedReleaseGivesWayToTheOneBeforeAndNeverToNone(t *test
 func TestTenantsChangeWithoutARelease(t *testing.T) {
 	t.Parallel()
 	s := startSystem(t, stores{})
+	s.keepTenantsByCommand()
+	s.keepTenantsOverGRPCAndHTTP()
+}
+
+func (s *system) keepTenantsByCommand() {
+	t := s.t
 	awaitAnswer := func(tenant, want string) {
 		t.Helper()
 		eventually(t, tenant+" gets "+want, func() bool {
@@ -113,9 +124,8 @@ func TestTenantsChangeWithoutARelease(t *testing.T) {
 	s.awaitRows("SELECT plan, status FROM tenants WHERE tenant = 'newco' ORDER BY step", "('roomy','active') ('roomy','suspended') ('roomy','active')")
 }
 
-func TestASignupServiceKeepsTenantsOverGRPCAndHTTP(t *testing.T) {
-	t.Parallel()
-	s := startSystem(t, stores{})
+func (s *system) keepTenantsOverGRPCAndHTTP() {
+	t := s.t
 	client := quotaledgerv1.NewTenantsClient(s.dev.conn)
 	call := func(method, path, body string, wantStatus int, want string) {
 		t.Helper()

@@ -5,16 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quotaledger/billing/sink"
 	"quotaledger/internal/embedded/storetest"
+	"quotaledger/internal/node"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -32,12 +38,48 @@ var sampleQueries = []string{
 	"SELECT tenant, plan, status FROM tenants",
 	"SELECT version, checksum, author FROM releases",
 	"SELECT event_id, type, tenant FROM billing_events",
+	"SELECT time, tenant, limit_name, percent, allowance, used, event_id FROM thresholds",
+	"SELECT sink, message_id, event_id, type, tenant, state, attempts, updated_at, detail FROM deliveries",
+	"SELECT time, tenant, limit_name, lender, borrower, units, of_units, kind, reason FROM moves",
+	"SELECT time, tenant, limit_name, region, units, opening_units, of_units FROM shares",
+	"SELECT region, retired_at, actor, reason FROM retired_regions",
+	"SELECT started_at, finished_at, region, buckets, counters FROM proofs",
+	"SELECT time, region, stream, last_seq, actor, reason FROM abandonments",
+	"SELECT value FROM set_aside",
+}
+
+// trialQuery reads what only the tables have: a rebuild loses the trials that have ended.
+const trialQuery = "SELECT version, calls, newly_denied, worst_tenants FROM trials ORDER BY ALL"
+
+// samplePolicy adds regions and an alert to the standard one.
+func samplePolicy(t *testing.T, regions string) string {
+	return "regions: " + regions + "\n" + strings.Replace(standardPolicy(t), "{quota: 100/day}", "{quota: 100/day, alerts: [10]}", 1)
 }
 
 // storeSample runs a system through everything that leaves a trace, and archives what it stored.
 func storeSample(t *testing.T, path string) {
 	broker, server, database := storetest.PrivateKafka(t), storetest.Redis(t), storetest.ClickHouse(t)
-	s := startSystem(t, stores{kafka: &broker.KafkaStore, redis: server.URL, clickHouse: database.URL, env: []string{"QUOTALEDGER_TOPICS_RETENTION=1h"}})
+	// The first message is delivered, and the second disables the sink.
+	var messages atomic.Int32
+	erp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if messages.Add(1) > 1 {
+			w.WriteHeader(http.StatusGone)
+		}
+	}))
+	defer erp.Close()
+	const hook = "QUOTALEDGER_BILLING_WEBHOOKS_0_"
+	abroad := storetest.Redis(t)
+	s := newSystem(t, stores{kafka: &broker.KafkaStore, redis: server.URL, clickHouse: database.URL, env: []string{
+		"QUOTALEDGER_TOPICS_RETENTION=1h", "QUOTALEDGER_RECORDER_ABANDON_AFTER=5s",
+		fmt.Sprintf("QUOTALEDGER_REGIONS={default: {redis: %q}, eu: {redis: %q}}", server.URL, abroad.URL),
+		hook + "NAME=erp", hook + "URL=" + erp.URL, hook + "SECRETS=whsec_" + strings.Repeat("test", 8),
+	}})
+	s.writePolicy(samplePolicy(t, "[default, eu, ap]"))
+	s.dev.start()
+	eu := s.newProcess("eu", "serve", "--role", "recorder,reconciler", "--config", s.config())
+	eu.Env = append(eu.Env, "QUOTALEDGER_REGION=eu", "QUOTALEDGER_REDIS="+abroad.URL)
+	eu.start()
+	s.dev.awaitHealthy()
 	leaveTraces(t, s, server)
 
 	var stored sample
@@ -58,12 +100,26 @@ func storeSample(t *testing.T, path string) {
 	s.dev.Env = append(s.dev.Env, "QUOTALEDGER_TOPICS_RETENTION=4s")
 	s.dev.start()
 	s.awaitRows("SELECT count() > 0 FROM checkpoints", "(1)")
+	// These go last, since Redis keeps slots and reports of demand only for a while.
+	eventually(t, "a share has moved", func() bool {
+		send(t, 10, 1, &request{Tenant: "anyone", Attributes: map[string]string{"case": "race"}}, s.dev)
+		return len(s.rows("SELECT 1 FROM moves WHERE limit_name = 'fifty'")) > 0
+	})
 	s.dev.check(t, &request{Tenant: "anyone", Attributes: map[string]string{"case": "slots"}})
+	s.verify()
+	eu.stop()
 	s.dev.stop()
 	s.run("rebuild").expect(0)
+	reach := &node.Stores{Config: s.writtenConfig()}
+	defer reach.Close()
+	store, err := reach.ClickHouse(t.Context())
+	must(t, err)
+	_, err = store.Fold(t.Context(), 0)
+	must(t, err)
 
 	stored.Records, stored.Tables, stored.Keys = dumpTopics(s), dumpTables(s, database.Database), dumpKeys(t, server.Addr)
 	stored.Used, stored.Answers = usedIn(t, server.URL), map[string][]string{}
+	stored.Shares, stored.TableAnswers = sharesIn(t, server.URL), map[string][]string{trialQuery: s.rows(trialQuery)}
 	for _, query := range sampleQueries {
 		query += " ORDER BY ALL"
 		if stored.Answers[query] = s.rows(query); len(stored.Answers[query]) == 0 {
@@ -73,6 +129,7 @@ func storeSample(t *testing.T, path string) {
 
 	dir, c := t.TempDir(), s.writtenConfig()
 	c.Redis, c.Kafka, c.ClickHouse, c.Keys.Author, c.Keys.Approver, c.Keys.Tenants, c.Topics.Retention = "", nil, "", "", "", "", 0
+	c.Regions, c.Billing.Sinks = nil, sink.Config{}
 	text, err := json.MarshalIndent(stored, "", " ")
 	must(t, errors.Join(err,
 		os.WriteFile(filepath.Join(dir, "sample.json"), text, 0o600),
@@ -87,8 +144,7 @@ func storeSample(t *testing.T, path string) {
 }
 
 func leaveTraces(t *testing.T, s *system, server *storetest.RedisStore) {
-	now := time.Now().In(noon())
-	lastMonth := time.Date(now.Year(), now.Month()-1, 10, 9, 0, 0, 0, now.Location()).Format(time.RFC3339)
+	lastMonth := monthsAgo(1).Format(time.RFC3339)
 	for i, billed := range []string{"(13.2)", "(28.2)"} {
 		file := filepath.Join(t.TempDir(), "usage.csv")
 		must(t, os.WriteFile(file, fmt.Appendf(nil, "id,time,tenant,units\n%d,%s,globex,150\n", i, lastMonth), 0o600))
@@ -97,8 +153,20 @@ func leaveTraces(t *testing.T, s *system, server *storetest.RedisStore) {
 	}
 	s.run("adjust", "acme", "--id", "top-up", "--limit", "daily", "--grant", "5", "--reason", "goodwill", "--actor", "support").expect(0)
 	s.run("tenant", "set", "initech", "--plan", "daily").expect(0)
-	s.writePolicy(strings.Replace(standardPolicy(t), "quota: 50/lifetime", "quota: 51/lifetime", 1))
-	s.awaitRows("SELECT count() FROM releases", "(2)")
+	s.awaitRows("SELECT DISTINCT state FROM deliveries WHERE attempts > 0 ORDER BY state", "('delivered') ('disabled')")
+
+	shadow := filepath.Join(s.dir, "shadow.yaml")
+	must(t, os.WriteFile(shadow, []byte(strings.Replace(samplePolicy(t, "[default, eu, ap]"), "100000000/day", "3/day", 1)), 0o600))
+	s.run("policy", "publish", shadow, "--reason", "a look", "--shadow").expect(0)
+	s.awaitCoverage(2)
+	send(t, 5, 1, &request{Tenant: "busy"}, s.dev)
+	s.awaitRows("SELECT calls FROM trials", "(5)")
+	s.writePolicy(samplePolicy(t, "[default, eu]"))
+	s.awaitRows("SELECT count() FROM releases", "(3)")
+	s.run("regions", "retire", "ap", "--actor", "ada", "--reason", "never opened").expect(0)
+
+	client, _ := s.readTopic("operations")
+	must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: s.kafka.Prefix + ".operations", Value: []byte("no operation")}).FirstErr())
 
 	send(t, 20, 1, &request{Tenant: "acme"}, s.dev)
 	server.Stop()
@@ -122,13 +190,12 @@ func dumpTopics(s *system) (stored []storedRecord) {
 	client, _ := s.readTopic("releases")
 	ends, err := kadm.NewClient(client).ListEndOffsets(s.t.Context())
 	must(s.t, err)
-	for topic, partitions := range ends {
-		var length int64
-		for _, end := range partitions {
-			length += end.Offset
-		}
-		if name, ours := strings.CutPrefix(topic, s.kafka.Prefix+"."); ours && length > 0 {
+	for topic := range ends {
+		if name, ours := strings.CutPrefix(topic, s.kafka.Prefix+"."); ours {
 			_, records := s.readTopic(name)
+			if len(records) == 0 {
+				s.t.Fatalf("the sample has no record of the topic %s", name)
+			}
 			for _, r := range records {
 				stored = append(stored, storedRecord{name, r.Key, r.Value, r.Headers})
 			}
@@ -150,8 +217,19 @@ func dumpTables(s *system, database string) (stored []storedTable) {
 		next := storedTable{Name: table.Name, Create: strings.ReplaceAll(table.Create, database, "$DATABASE")}
 		if !strings.HasSuffix(table.Engine, "View") {
 			must(s.t, s.ledger.QueryRow(s.t.Context(), "SELECT arrayStringConcat(groupArray(formatRow('JSONEachRow', *))) FROM "+table.Name).Scan(&next.Rows))
+			if next.Rows == "" {
+				s.t.Fatalf("the sample has no row of the table %s", table.Name)
+			}
 		}
 		stored = append(stored, next)
+	}
+	return stored
+}
+
+func keyOf(command, key string, words ...string) storedKey {
+	stored := storedKey{Command: command, Key: key}
+	for _, word := range words {
+		stored.Words = append(stored.Words, []byte(word))
 	}
 	return stored
 }
@@ -162,16 +240,24 @@ func dumpKeys(t *testing.T, address string) (stored []storedKey) {
 	for _, key := range client.Keys(ctx, "*").Val() {
 		switch kind := client.Type(ctx, key).Val(); kind {
 		case "string":
-			stored = append(stored, storedKey{"SET", key, client.Get(ctx, key).Val()})
+			stored = append(stored, keyOf("SET", key, client.Get(ctx, key).Val()))
 		case "list":
-			stored = append(stored, append(storedKey{"RPUSH", key}, client.LRange(ctx, key, 0, -1).Val()...))
+			stored = append(stored, keyOf("RPUSH", key, client.LRange(ctx, key, 0, -1).Val()...))
 		case "hash":
 			for field, value := range client.HGetAll(ctx, key).Val() {
-				stored = append(stored, storedKey{"HSET", key, field, value})
+				stored = append(stored, keyOf("HSET", key, field, value))
 			}
 		case "zset":
 			for _, z := range client.ZRangeWithScores(ctx, key, 0, -1).Val() {
-				stored = append(stored, storedKey{"ZADD", key, fmt.Sprintf("%.0f", z.Score), fmt.Sprint(z.Member)})
+				stored = append(stored, keyOf("ZADD", key, fmt.Sprintf("%.0f", z.Score), fmt.Sprint(z.Member)))
+			}
+		case "stream":
+			for _, message := range client.XRange(ctx, key, "-", "+").Val() {
+				words := []string{message.ID}
+				for field, value := range message.Values {
+					words = append(words, field, fmt.Sprint(value))
+				}
+				stored = append(stored, keyOf("XADD", key, words...))
 			}
 		default:
 			t.Fatalf("%s is a %s, which a sample cannot hold yet", key, kind)

@@ -21,6 +21,7 @@ import (
 	"quotaledger/internal/node"
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
+	"quotaledger/policy"
 )
 
 var newSample = flag.String("sample", "", "first add testdata/stored/NAME.zip, a sample of all that this build stores")
@@ -31,9 +32,10 @@ type sample struct {
 	Records []storedRecord
 	Tables  []storedTable
 	Keys    []storedKey
-	// Answers are the rows of each query, and Used is each quota counter, as that release read them.
-	Answers map[string][]string
-	Used    []string
+	// Answers are the rows of each query, as that release read them. A rebuild does not give TableAnswers.
+	Answers, TableAnswers map[string][]string
+	// Used is each quota counter, and Shares each report of demand with its account's share.
+	Used, Shares []string
 	// Unshipped are the decisions that only the journal holds.
 	Unshipped []string
 }
@@ -48,7 +50,10 @@ type storedRecord struct {
 type storedTable struct{ Name, Create, Rows string }
 
 // storedKey is the command that writes a key.
-type storedKey []string
+type storedKey struct {
+	Command, Key string
+	Words        [][]byte
+}
 
 func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 	t.Parallel()
@@ -78,10 +83,10 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 	}
 }
 
-func (stored sample) expectAnswers(s *system) {
+func (s *system) expectAnswers(answers map[string][]string) {
 	s.t.Helper()
-	for _, query := range slices.Sorted(maps.Keys(stored.Answers)) {
-		if diff := cmp.Diff(stored.Answers[query], s.rows(query)); diff != "" {
+	for _, query := range slices.Sorted(maps.Keys(answers)) {
+		if diff := cmp.Diff(answers[query], s.rows(query)); diff != "" {
 			s.t.Errorf("%s (-then +now):\n%s", query, diff)
 		}
 	}
@@ -114,7 +119,8 @@ func (stored sample) openTables(t *testing.T) {
 	store, err := reach.ClickHouse(t.Context())
 	must(t, err)
 	must(t, store.Migrate(t.Context()))
-	stored.expectAnswers(s)
+	s.expectAnswers(stored.Answers)
+	s.expectAnswers(stored.TableAnswers)
 }
 
 func (stored sample) openKeys(t *testing.T) {
@@ -122,13 +128,45 @@ func (stored sample) openKeys(t *testing.T) {
 	client := redis.NewClient(&redis.Options{Addr: server.Addr})
 	defer client.Close()
 	for _, key := range stored.Keys {
-		var command []any
-		for _, word := range key {
+		command := []any{key.Command, key.Key}
+		for _, word := range key.Words {
 			command = append(command, word)
 		}
 		must(t, client.Do(t.Context(), command...).Err())
 	}
 	equal(t, "counters", fmt.Sprint(usedIn(t, server.URL)), fmt.Sprint(stored.Used))
+	equal(t, "shares", fmt.Sprint(sharesIn(t, server.URL)), fmt.Sprint(stored.Shares))
+}
+
+// sharesIn reads the demand for lifetime quotas, which never expire, and the region's share of each.
+func sharesIn(t *testing.T, url string) (shares []string) {
+	t.Helper()
+	ctx := t.Context()
+	counters, err := counter.Open(ctx, counter.Config{URL: url})
+	must(t, err)
+	defer counters.Close()
+	// The markers may name another server.
+	begun, err := counters.BeginProof(ctx, "sample")
+	must(t, err)
+	_, err = counters.FinishProof(ctx, begun)
+	must(t, err)
+	reported, err := counters.Demands(ctx, counter.Cursor{})
+	must(t, err)
+	moved := false
+	for _, d := range reported.Demands {
+		if d.Claim.Window.End == policy.Forever {
+			// No version is older than this one, so it changes nothing.
+			d.Claim.Share = policy.Whole / 2
+			held, err := counters.Put(ctx, []counter.Put{{Claim: d.Claim, Opening: true, Share: d.Claim.Share, Lowest: policy.Whole}}, policy.Forever)
+			must(t, err)
+			moved = moved || held[0].Share > d.Claim.Share
+			shares = append(shares, fmt.Sprintf("%s %s: asked %d, has %d of %d", d.Claim.Tenant, d.Claim.Limit, d.Asked, held[0].Share.Of(held[0].Whole), held[0].Whole))
+		}
+	}
+	if !moved {
+		t.Fatalf("no share has moved: %q", shares)
+	}
+	return shares
 }
 
 // usedIn reads every quota counter, the queues and the registry of streams.
@@ -174,12 +212,15 @@ func (stored sample) openLog(t *testing.T, dir string) {
 	}
 	must(t, client.ProduceSync(t.Context(), records...).FirstErr())
 	s.run("rebuild").expect(0)
-	stored.expectAnswers(s)
+	s.expectAnswers(stored.Answers)
+	const setAside = "SELECT count() FROM set_aside"
+	unreadable := s.rows(setAside)[0]
 
 	enforcer := s.newProcess("enforcer", "serve", "--role", "enforcer,recorder", "--config", s.config())
+	enforcer.Ready = nil // It would wait for a reconciler.
 	enforcer.start()
 	s.awaitRows("SELECT decision_id FROM decisions WHERE enforcer = 'enforcer' ORDER BY seq", "('"+strings.Join(stored.Unshipped, "') ('")+"')")
-	s.expectRows("SELECT count() FROM set_aside", "(0)")
+	s.expectRows(setAside, unreadable)
 	for _, complaint := range []string{"level=ERROR", "damaged"} {
 		if strings.Contains(enforcer.output(), complaint) {
 			t.Errorf("the enforcer complains of its folder: %s", complaint)

@@ -3,9 +3,11 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,8 +17,10 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"quotaledger/internal/config"
 	"quotaledger/internal/embedded/servers"
 	"quotaledger/internal/embedded/storetest"
+	"quotaledger/internal/node"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -27,6 +31,9 @@ type stores struct {
 	clickHouse string
 	env        []string
 }
+
+// On a machine that is short of processor time, a slow Redis is no outage, and a slow enforcer is not lost.
+var unhurried = []string{"QUOTALEDGER_ENFORCER_REDIS_WAIT=1m", "QUOTALEDGER_RECORDER_ABANDON_AFTER=1h"}
 
 // system is a `dev` process, which has every role, and any enforcers that join it.
 type system struct {
@@ -41,10 +48,13 @@ type system struct {
 type process struct {
 	servers.Process
 	t          *testing.T
+	system     *system
 	data       string
 	grpc, http string
 	client     quotaledgerv1.EnforcerClient
 	conn       *grpc.ClientConn
+	// earlier is how much its earlier runs printed.
+	earlier int
 }
 
 func startSystem(t *testing.T, on stores) *system {
@@ -77,16 +87,11 @@ func newSystem(t *testing.T, on stores) *system {
 // withoutStores prepares a system whose `dev` embeds every store that flags do not name.
 func withoutStores(t *testing.T, on stores, flags ...string) *system {
 	t.Helper()
-	// On a test machine that is short of processor time, a slow Redis is no outage.
-	on.env = append(on.env, "QUOTALEDGER_ENFORCER_REDIS_WAIT=10s")
+	on.env = slices.Concat(unhurried, on.env)
 	s := &system{stores: on, t: t, dir: t.TempDir()}
 	s.writePolicy(standardPolicy(t))
 	s.dev = s.newProcess("dev", append([]string{"dev", "--policy", s.policyFile()}, flags...)...)
-	serving := s.dev.Ready
-	s.dev.Ready = func() error {
-		_, err := os.Stat(s.config())
-		return errors.Join(err, serving())
-	}
+	s.dev.Ready = s.dev.saidReady
 	return s
 }
 
@@ -100,21 +105,42 @@ func (s *system) openLedger(url string) {
 	s.ledger = conn
 }
 
-// noon is a zone in which it is now between twelve and one.
-func noon() *time.Location {
-	east := 12 - time.Now().UTC().Hour()
-	return time.FixedZone(fmt.Sprintf("Etc/GMT%+d", -east), east*3600)
+// noon is when the tests began, in a zone in which that was between twelve and one. No day ends there while they run.
+var noon = func() time.Time {
+	now := time.Now().UTC()
+	east := 12 - now.Hour()
+	return now.In(time.FixedZone(fmt.Sprintf("Etc/GMT%+d", -east), east*3600))
+}()
+
+// monthsAgo is a time on the 10th of an earlier month.
+func monthsAgo(n time.Month) time.Time {
+	return time.Date(noon.Year(), noon.Month()-n, 10, 9, 0, 0, 0, noon.Location())
+}
+
+// avoidMidnight returns once the day in UTC has at least that long to run.
+func avoidMidnight(span time.Duration) {
+	const day = 24 * time.Hour
+	if left := time.Until(time.Now().Truncate(day).Add(day)); left < span {
+		time.Sleep(left + time.Second)
+	}
 }
 
 func standardPolicy(t *testing.T) string {
 	t.Helper()
 	text, err := os.ReadFile("testdata/policy.yaml")
 	must(t, err)
-	return strings.ReplaceAll(string(text), "NOON", noon().String())
+	return strings.ReplaceAll(string(text), "NOON", noon.Location().String())
 }
 
 func (s *system) policyFile() string { return filepath.Join(s.dir, "policy.yaml") }
 func (s *system) config() string     { return filepath.Join(s.dev.data, "config.yaml") }
+
+func (s *system) writtenConfig() config.Config {
+	s.t.Helper()
+	c := config.Default()
+	must(s.t, c.Load(s.config()))
+	return c
+}
 
 func (s *system) writePolicy(text string) {
 	s.t.Helper()
@@ -133,17 +159,13 @@ func (s *system) startEnforcer(name string) *process {
 func (s *system) newProcess(name string, args ...string) *process {
 	t := s.t
 	t.Helper()
-	p := &process{t: t, data: filepath.Join(s.dir, name)}
-	var err error
-	for _, addr := range []*string{&p.grpc, &p.http} {
-		*addr, err = servers.FreeAddr()
-		must(t, err)
-	}
+	p := &process{t: t, system: s, data: filepath.Join(s.dir, name), grpc: freeAddr(t), http: freeAddr(t)}
 	p.Args = append(append([]string{binary(t)}, args...), "--data", p.data, "--grpc", p.grpc, "--http", p.http)
 	p.Env = append([]string{"QUOTALEDGER_ENFORCER_NAME=" + name}, s.env...)
 	p.Log, p.Ready = p.data+".log", func() error { return p.probe("/readyz") }
 
 	quickly := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: patience}
+	var err error
 	p.conn, err = grpc.NewClient(p.grpc, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(quickly))
 	must(t, err)
 	p.client = quotaledgerv1.NewEnforcerClient(p.conn)
@@ -161,9 +183,25 @@ func (s *system) newProcess(name string, args ...string) *process {
 	return p
 }
 
+func freeAddr(t *testing.T) string {
+	t.Helper()
+	address, err := servers.FreeAddr()
+	must(t, err)
+	return address
+}
+
 func (p *process) start() {
 	p.t.Helper()
+	p.earlier = len(p.output())
 	must(p.t, p.Start())
+}
+
+// saidReady returns nil once this run of `dev` serves, and has written its config.
+func (p *process) saidReady() error {
+	if !strings.Contains(p.output()[p.earlier:], "The console is at") {
+		return errors.New("it has not said that it is ready")
+	}
+	return nil
 }
 
 // stop sends SIGTERM, and expects a clean exit.
@@ -194,16 +232,59 @@ func (p *process) probe(path string) error {
 // awaitHealthy waits until the process decides with a proven Redis.
 func (p *process) awaitHealthy() {
 	p.t.Helper()
+	p.system.awaitProof()
 	eventually(p.t, "the enforcer uses a proven Redis", func() bool {
 		usage, err := p.client.Usage(p.t.Context(), &quotaledgerv1.UsageRequest{Tenant: "acme"})
 		return err == nil && !usage.Degraded
 	})
 }
 
+// awaitProof waits until Redis is proven for every tenant. Readiness waits only ten seconds for that.
+func (s *system) awaitProof() {
+	s.t.Helper()
+	reach := &node.Stores{Config: s.writtenConfig()}
+	defer reach.Close()
+	eventually(s.t, "Redis is proven", func() bool {
+		counters, err := reach.Counters(s.t.Context())
+		if err != nil {
+			return false
+		}
+		proven, _ := counters.Proven(s.t.Context())
+		return proven
+	})
+}
+
+func (p *process) metrics() string {
+	p.t.Helper()
+	response, err := (&http.Client{Timeout: patience}).Get("http://" + p.http + "/metrics")
+	must(p.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	must(p.t, err)
+	return string(text)
+}
+
+func (p *process) awaitMetrics(lines ...string) {
+	p.t.Helper()
+	for _, line := range lines {
+		eventually(p.t, "the metrics have "+line, func() bool { return strings.Contains(p.metrics(), "\n"+line+"\n") })
+	}
+}
+
 // run runs a command against the system.
 func (s *system) run(args ...string) outcome {
 	s.t.Helper()
 	return run(s.t, s.env, append(args, "--config", s.config())...)
+}
+
+// awaitStatus returns what `status` prints once it passes. It gives each store only five seconds.
+func (s *system) awaitStatus() string {
+	s.t.Helper()
+	got := s.run("status")
+	for giveUp := time.Now().Add(patience); got.status != 0 && time.Now().Before(giveUp); got = s.run("status") {
+		time.Sleep(time.Second)
+	}
+	return got.expect(0).stdout
 }
 
 // verify waits until the ledger holds everything so far, and the books balance.

@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"crypto/tls"
-	"io"
-	"net"
 	"net/url"
 	"strings"
 	"testing"
@@ -92,7 +90,7 @@ func TestEnforcingWithTLSAndPasswordsOnEveryStore(t *testing.T) {
 	stranger, err := servers.NewSecrets(t.TempDir())
 	must(t, err)
 	const wrong = "not-the-password"
-	printed := s.dev.output() + s.run("status").expect(0).stdout
+	printed := s.dev.output() + s.awaitStatus()
 	for _, c := range []struct{ store, setting string }{
 		{"Redis", "REDIS=" + strings.Replace(redis.URL(), secrets.Password, wrong, 1)},
 		{"Kafka", "KAFKA_SASL_PASSWORD=" + wrong},
@@ -117,25 +115,6 @@ func behindTLS(t *testing.T, server string, config *tls.Config) string {
 	t.Helper()
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", config)
 	must(t, err)
-	t.Cleanup(func() { listener.Close() })
-	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		to.Close()
-	}
-	go func() {
-		for {
-			outer, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			inner, err := net.Dial("tcp", server)
-			if err != nil {
-				outer.Close()
-				continue
-			}
-			go relay(inner, outer)
-			go relay(outer, inner)
-		}
-	}()
+	relay(t, listener, server)
 	return listener.Addr().String()
 }

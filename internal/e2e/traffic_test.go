@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"context"
+	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -139,4 +141,41 @@ func (s *system) expectRecorded(received answers) (unheard int) {
 		delete(recorded, a.DecisionId) // so that an id given out twice fails too
 	}
 	return len(recorded)
+}
+
+// relay passes a listener's connections on to a server, until cut is called or the test ends.
+func relay(t *testing.T, listener net.Listener, server string) (cut func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	t.Cleanup(func() { cancel(); listener.Close() })
+	var mu sync.Mutex
+	var open []net.Conn
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		to.Close()
+	}
+	go func() {
+		for {
+			outer, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			mu.Lock()
+			if inner, err := new(net.Dialer).DialContext(ctx, "tcp", server); err != nil {
+				outer.Close()
+			} else {
+				open = append(open, outer)
+				go pass(inner, outer)
+				go pass(outer, inner)
+			}
+			mu.Unlock()
+		}
+	}()
+	return func() {
+		cancel()
+		mu.Lock()
+		defer mu.Unlock()
+		for _, conn := range open {
+			conn.Close()
+		}
+	}
 }

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,14 +50,7 @@ func TestABadCanaryRollsItselfBackAcrossARestartAndAGoodOneIsPromoted(t *testing
 	s.run("policy", "trial", "--wait", patience.String()).expect(1, "was rolled back: of 7 calls, 2 were newly denied", inside.Tenant)
 	s.awaitCoverage(3)
 	equal(t, "allowed after the rollback", s.dev.check(t, inside).Allowed, true)
-
-	response, err := http.Get("http://" + s.dev.http + "/metrics")
-	must(t, err)
-	defer response.Body.Close()
-	metrics, _ := io.ReadAll(response.Body)
-	for _, want := range []string{"quotaledger_policy_rollbacks_total 1\n", "quotaledger_policy_coverage_ratio 1\n"} {
-		equal(t, want, strings.Contains(string(metrics), want), true)
-	}
+	s.dev.awaitMetrics("quotaledger_policy_rollbacks_total 1", "quotaledger_policy_coverage_ratio 1")
 
 	good := s.variant("good", "50/lifetime", "60/lifetime")
 	s.run("policy", "publish", good, "--reason", "more", "--canary", "5%", "--gate", "calls=0", "--for", "2s").expect(0, "version 4")
