@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+	"time"
 
 	"quotaledger/enforcer"
 	"quotaledger/ledger/counter"
@@ -22,10 +23,12 @@ func (unwritten) Append(now policy.Instant, build func(uint64, policy.Instant) (
 
 func withoutJournal(c *enforcer.Config) { c.Journal = unwritten{c.Journal} }
 
+func onTheRealClock(c *enforcer.Config) { c.Clock = enforcer.NewClock(time.Now) }
+
 const rateAndQuota = "r: {rate: 100000000/second}, q: {quota: 1000000000000/day}"
 
 func BenchmarkLeasedCheck(b *testing.B) {
-	e := onRedis(b, plan(rateAndQuota)).enforcer(withoutJournal)
+	e := onRedis(b, plan(rateAndQuota)).enforcer(withoutJournal, onTheRealClock)
 	var answer enforcer.Answer
 	b.ReportAllocs()
 	for b.Loop() {

@@ -97,7 +97,7 @@ func TestAnIdleEnforcerGivesItsLeaseBack(t *testing.T) {
 	t.Parallel()
 	w := onRedis(t, plan("q: {quota: 100000/lifetime}"))
 	want(t, "allowed", w.enforcer().allowed(acme, 100), 100)
-	eventually(t, "Redis holds what was used", func() bool { return w.inRedis("q") == 100 })
+	w.await("Redis holds what was used", func() bool { return w.inRedis("q") == 100 })
 }
 
 func TestAHotTenantRarelyCallsRedis(t *testing.T) {
@@ -161,10 +161,8 @@ func TestShadowAndSoftLimitsNeverDeny(t *testing.T) {
 func TestClocksTenSecondsApart(t *testing.T) {
 	t.Parallel()
 	w := onRedis(t, plan("r: {rate: 4/day, burst: 4}"))
-	skewed := func(by time.Duration) *node {
-		return w.enforcer(func(c *enforcer.Config) { c.Clock = enforcer.NewClock(func() time.Time { return time.Now().Add(by) }) })
-	}
-	want(t, "allowed", race([]*node{skewed(5 * time.Second), skewed(-5 * time.Second)}, acme, 20), 4)
+	skewed := []*node{w.enforcer(w.clock(5 * time.Second)), w.enforcer(w.clock(-5 * time.Second))}
+	want(t, "allowed", race(skewed, acme, 20), 4)
 	want(t, "degraded", w.books().count((*ledgerv1.Decision).GetDegraded), 0)
 }
 
@@ -229,6 +227,9 @@ func TestOneTenantFloods(t *testing.T) {
 	w := at(t, noon, plan("r: {rate: 10/second}")+"shared: {pool: {rate: 100/second}, slots: {concurrency: 100, max_share: 20%}}")
 	e := w.enforcer()
 	want(t, "the flood", race([]*node{e}, tenant("flood"), 20), 10)
+	// The order of the racers' replies decides what the enforcer still has to learn. One check caches
+	// the denial and gives its slots back, and the next looks at the slots again.
+	want(t, "two more", e.allowed(tenant("flood"), 2), 0)
 	before := e.Stats().RedisCalls
 	want(t, "more of the flood", e.allowed(tenant("flood"), 5000), 0)
 	want(t, "its calls to Redis", e.Stats().RedisCalls-before, 0)

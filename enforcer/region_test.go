@@ -37,6 +37,7 @@ func twoRegions(t *testing.T, limits string) (w *world, us, eu *site) {
 }
 
 func TestEachScopeCountsWhereItSays(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []string{"rate: 10/hour", "quota: 10/day", "concurrency: 10"} {
 		for scope, allowed := range map[string][2]int{"global": {5, 5}, "region": {10, 10}, "home": {10, 0}} {
 			_, us, eu := twoRegions(t, fmt.Sprintf("l: {%s, scope: %s}", limit, scope))
@@ -49,12 +50,14 @@ func TestEachScopeCountsWhereItSays(t *testing.T) {
 }
 
 func TestACheckRefusedAtHomeTakesNothingHere(t *testing.T) {
+	t.Parallel()
 	_, us, _ := twoRegions(t, "tight: {rate: 2/hour, scope: home, match: {app: sms}}, wide: {quota: 10/day, scope: region}")
 	want(t, "with the home limit", us.allowed(enforcer.Check{Request: policy.Request{Tenant: "acme", App: "sms"}}, 9), 2)
 	want(t, "without it", us.allowed(acme, 20), 8)
 }
 
 func TestAnUnreachableHomeDegradesByRisk(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []string{"rate: 10/hour", "quota: 10/day"} {
 		_, us, _ := twoRegions(t, "l: {"+limit+", scope: home}")
 		us.abroad.cut.Store(true)
@@ -73,6 +76,7 @@ func TestAnUnreachableHomeDegradesByRisk(t *testing.T) {
 }
 
 func TestATicketFreesItsSlotFromAnyRegion(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []string{"concurrency: 1, scope: home", "concurrency: 2"} {
 		_, us, eu := twoRegions(t, "l: {"+limit+"}")
 		for _, settler := range []*site{us, eu, us} {
@@ -84,6 +88,7 @@ func TestATicketFreesItsSlotFromAnyRegion(t *testing.T) {
 }
 
 func TestAWipedRegionDegradesWithinTheShareThatItLastHad(t *testing.T) {
+	t.Parallel()
 	for _, limit := range []string{"rate: 100/hour", "quota: 100/day"} {
 		w, us, _ := twoRegions(t, "l: {"+limit+", precision: exact}")
 		us.check(acme)
@@ -100,6 +105,7 @@ func TestAWipedRegionDegradesWithinTheShareThatItLastHad(t *testing.T) {
 }
 
 func TestDemandIncludesCallsThatNeverReachedRedis(t *testing.T) {
+	t.Parallel()
 	w, us, _ := twoRegions(t, "l: {rate: 100/hour}")
 	us.allowed(enforcer.Check{Request: acme.Request, Options: enforcer.Options{Priority: 3}}, 80)
 	w.pass(100 * time.Millisecond)
@@ -111,6 +117,7 @@ func TestDemandIncludesCallsThatNeverReachedRedis(t *testing.T) {
 }
 
 func TestAnEnforcerInAnUnknownRegionIsNotReady(t *testing.T) {
+	t.Parallel()
 	w, us, _ := twoRegions(t, "l: {rate: 100/hour}")
 	must(t, us.Ready())
 	w.publish("regions: [usa, eu]\n" + plan("l: {rate: 100/hour}"))

@@ -26,7 +26,8 @@ const budget = "budget: {quota: 1000/lifetime, meter: tokens}"
 func TestReservationsSettleAtAnyEnforcer(t *testing.T) {
 	t.Parallel()
 	w := onRedis(t, plan(budget))
-	a, b := w.enforcer(), w.enforcer()
+	// The ledger keeps a ticket's earliest settlement, and the enforcer that starts first has the earlier clock.
+	b, a := w.enforcer(), w.enforcer()
 	var tickets []string
 	for range 10 {
 		if answer := a.check(reserve(400)); answer.Allowed {

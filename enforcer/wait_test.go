@@ -32,7 +32,10 @@ func TestAQueueIsBoundedAndOrderedByPriority(t *testing.T) {
 	ticket := e.check(acme).Ticket
 	first, second, third := e.enqueue(0), e.enqueue(0), e.enqueue(0)
 	want(t, "a fourth", e.check(acme).Reason, enforcer.ReasonConcurrency)
+	// The first in line keeps asking for the slot, and a take that it has begun must not be the one to find it free.
+	release := w.wire.holdAReply(t)
 	urgent := e.enqueue(5)
+	release()
 	want(t, "the last in line, pushed out", (<-third).Reason, enforcer.ReasonConcurrency)
 	for _, next := range []<-chan enforcer.Answer{urgent, first, second} {
 		other.settle(ticket, nil)

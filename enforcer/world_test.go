@@ -19,7 +19,10 @@ import (
 	"quotaledger/policy"
 )
 
-const patience = time.Minute
+const (
+	patience  = time.Minute
+	pollEvery = 2 * time.Millisecond
+)
 
 // store is a region's counters: Redis, or Memory on a virtual clock.
 type store interface {
@@ -36,8 +39,9 @@ type world struct {
 	log     *kafka.Log
 	store   store
 	wire    *wire
-	// redis is nil on a virtual clock, and virtual is 0 otherwise.
-	redis   *storetest.RedisStore
+	// redis is nil where the counters are a Memory.
+	redis *storetest.RedisStore
+	// virtual is the enforcers' clock, and a Memory's.
 	virtual atomic.Int64
 	nodes   []*node
 }
@@ -55,7 +59,8 @@ func newWorld(t testing.TB, yaml string) *world {
 	return w
 }
 
-// onRedis starts a world with a proven Redis, on the real clock.
+// onRedis starts a world with a proven Redis. Redis has the real clock, but the enforcers' moves only
+// in await, so that no grant expires in a pause of the machine.
 func onRedis(t testing.TB, yaml string) *world {
 	t.Helper()
 	w := onUnprovenRedis(t, yaml)
@@ -67,6 +72,7 @@ func onUnprovenRedis(t testing.TB, yaml string) *world {
 	t.Helper()
 	w := newWorld(t, yaml)
 	w.redis = storetest.Redis(t)
+	w.virtual.Store(int64(w.now()))
 	redis, err := counter.Open(t.Context(), counter.Config{URL: w.redis.URL})
 	must(t, err)
 	t.Cleanup(func() { must(t, redis.Close()) })
@@ -88,11 +94,28 @@ func at(t testing.TB, instant, yaml string) *world {
 
 const noon = "2026-03-10T12:00:00Z"
 
+// now is the counters' clock.
 func (w *world) now() policy.Instant {
-	if now := w.virtual.Load(); now != 0 {
-		return policy.Instant(now)
+	if w.redis != nil {
+		return policy.InstantOf(time.Now())
 	}
-	return policy.InstantOf(time.Now())
+	return policy.Instant(w.virtual.Load())
+}
+
+// clock is an enforcer's, on a machine that is so far ahead.
+func (w *world) clock(ahead time.Duration) option {
+	return func(c *enforcer.Config) {
+		c.Clock = enforcer.NewClock(func() time.Time { return policy.Instant(w.virtual.Load()).Time().Add(ahead) })
+	}
+}
+
+// await is eventually for what enforcers on Redis do as time passes. Their clock moves no faster than Redis's.
+func (w *world) await(what string, holds func() bool) {
+	w.t.Helper()
+	eventually(w.t, what, func() bool {
+		w.virtual.Add(pollEvery.Microseconds())
+		return holds()
+	})
 }
 
 // pass moves the virtual clock, and lets each enforcer do its background work.
@@ -169,6 +192,20 @@ func (w *wire) Take(ctx context.Context, take counter.Take) (counter.Outcome, er
 	return outcome, err
 }
 
+// holdAReply returns once a take's reply is held back, which it is until release. Later replies pass.
+func (w *wire) holdAReply(t testing.TB) (release func()) {
+	t.Helper()
+	var held atomic.Bool
+	released := make(chan struct{})
+	w.delay.Store(new(func() {
+		if !held.Swap(true) {
+			<-released
+		}
+	}))
+	eventually(t, "a reply is held", held.Load)
+	return func() { close(released) }
+}
+
 func (w *wire) GiveBack(ctx context.Context, returns []counter.Change) error {
 	if w.cut.Load() {
 		return errCut
@@ -217,9 +254,7 @@ func (w *world) boot(dir string, options []option) *node {
 		Name: "test", History: w.history, Journal: j, Counters: w.wire, Dir: filepath.Join(dir, "allowance"), RedisWait: patience,
 		TicketKeys: []enforcer.TicketKey{{ID: "k1", Secret: []byte("a secret for tickets")}},
 	}
-	if w.redis == nil {
-		config.Clock = enforcer.NewClock(func() time.Time { return w.now().Time() })
-	}
+	w.clock(0)(&config)
 	for _, option := range options {
 		option(&config)
 	}
@@ -306,7 +341,7 @@ func want[T comparable](t testing.TB, what string, got, wanted T) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(pollEvery) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
