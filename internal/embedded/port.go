@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"sync"
 )
 
 // Ports are chosen below the range that the kernel hands to outgoing
@@ -13,19 +14,49 @@ const (
 	portCount = 20000
 )
 
+// claims keeps the sockets of claim from being collected and closed.
+var claims struct {
+	sync.Mutex
+	sockets []net.PacketConn
+}
+
 // FreePort returns a loopback port that nothing listens on: preferred, if that
-// is one. Pass 0 for no preference.
+// is one. Pass 0 for no preference. While this process lives, no other call in
+// any process chooses a port that this one chose, so a server may be slow to
+// listen on it, or stop for a while.
 func FreePort(preferred int) (int, error) {
-	port := preferred
+	if preferred != 0 && probe(preferred) == nil {
+		return preferred, nil
+	}
 	var err error
 	for range 100 {
-		if port != 0 {
-			var l net.Listener
-			if l, err = net.Listen("tcp", hostPort(port)); err == nil {
-				return port, l.Close()
-			}
+		port := firstPort + rand.IntN(portCount)
+		if err = claim(port); err == nil {
+			return port, nil
 		}
-		port = firstPort + rand.IntN(portCount)
 	}
 	return 0, errors.Join(errors.New("found no free port on "+loopback), err)
+}
+
+// claim holds the UDP port of the same number, as a lock that ends with the process.
+func claim(port int) error {
+	socket, err := net.ListenPacket("udp", hostPort(port))
+	if err != nil {
+		return err
+	}
+	if err := probe(port); err != nil {
+		return errors.Join(err, socket.Close())
+	}
+	claims.Lock()
+	defer claims.Unlock()
+	claims.sockets = append(claims.sockets, socket)
+	return nil
+}
+
+func probe(port int) error {
+	l, err := net.Listen("tcp", hostPort(port))
+	if err != nil {
+		return err
+	}
+	return l.Close()
 }
