@@ -63,10 +63,8 @@ func TestAHomeCounterWaitsForEveryRegionUntilOneIsRetired(t *testing.T) {
 
 func TestASpareReconcilerStandsByAndThenTakesOver(t *testing.T) {
 	r := newRegion(t)
-	var running sync.WaitGroup
-	defer running.Wait()
 	var asked [2]atomic.Int64
-	start := func(i int) (*reconcile.Reconciler, context.CancelFunc) {
+	start := func(i int) (*reconcile.Reconciler, func()) {
 		ctx, stop := context.WithCancel(t.Context())
 		config := r.config()
 		config.Interval = 20 * time.Millisecond
@@ -76,8 +74,9 @@ func TestASpareReconcilerStandsByAndThenTakesOver(t *testing.T) {
 			return r.counters.Lead(ctx, job, who, time.Hour)
 		}
 		reconciler := reconcile.New(config)
+		var running sync.WaitGroup
 		running.Go(func() { _ = reconciler.Run(ctx) })
-		return reconciler, stop
+		return reconciler, func() { stop(); running.Wait() }
 	}
 	await := func(what string, holds func() bool) {
 		for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {

@@ -162,8 +162,11 @@ func TestNothingIsSentAgainAfterARebuild(t *testing.T) {
 	client, err := l.Log.Config().NewClient()
 	bt.Must(t, err)
 	defer client.Close()
-	_, err = kadm.NewClient(client).DeleteGroup(t.Context(), l.Log.Config().Topic("sink")+".erp")
-	bt.Must(t, err)
+	// A courier that could not leave its group in time is a member until its session ends.
+	l.Eventually("the sink's group is deleted", func() bool {
+		_, err := kadm.NewClient(client).DeleteGroup(t.Context(), l.Log.Config().Topic("sink")+".erp")
+		return err == nil
+	})
 	start(t, courierOf(t, l, config, "erp"))
 	l.Await(states("erp"), "pending 0 8")
 	bt.Must(t, l.Books.HandleDeliveries(t.Context(), l.Records(kafka.Deliveries), func(_ *kgo.Record, err error) { t.Error(err) }))

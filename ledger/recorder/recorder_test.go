@@ -196,8 +196,9 @@ func TestRecordingGoesOnAfterOutagesOfBothStores(t *testing.T) {
 	log, e := openLog(t, server.Brokers, server.Prefix), newEnforcer("a")
 	p := newProjection(t, log, nil)
 	must(t, p.store.Conn().Exec(t.Context(), "RENAME TABLE entry_charges TO away"))
-	p.start()
+	// Shipped first, so that all ten are in the recorder's first fetch.
 	must(t, log.Ship(t.Context(), "a", e.check(10, 1)))
+	p.start()
 	eventually(t, "a write fails", func() bool { return p.Stats().Failures > 0 })
 	// The write succeeds while Kafka is down, so its commit fails.
 	server.Stop()

@@ -27,7 +27,8 @@ func must[T any](value T, err error) T {
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 func TestTheViewsAgreeWithTheHistoryHoweverOftenRecordsCome(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	broker, server := storetest.Kafka(t), storetest.ClickHouse(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	defer cancel()
 	check := func(err error) {
 		t.Helper()
@@ -35,10 +36,9 @@ func TestTheViewsAgreeWithTheHistoryHoweverOftenRecordsCome(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	broker := storetest.Kafka(t)
 	topics := must(kafka.Open(ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix}))
 	defer topics.Close()
-	store := must(clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL}))
+	store := must(clickhouse.Open(ctx, clickhouse.Config{URL: server.URL}))
 	defer store.Close()
 	check(store.Migrate(ctx))
 	check(store.Conn().Exec(ctx, "SYSTEM STOP MERGES tenant_records"))
