@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -28,7 +29,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// build compiles the product once, with the race detector if the tests have it.
+const stamp = "v0.0.0-e2e"
+
+// build installs the product once, into a folder of its own, with the race detector if the tests have it.
 var build = sync.OnceValues(func() (string, error) {
 	const root = "../.."
 	// go test caches a result until a file that the test read changes, and cannot see into go build.
@@ -45,14 +48,21 @@ var build = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, "quotaledger")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if output, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-o", path, root+"/cmd/quotaledger").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("go build: %w\n%s", err, output)
+	install := exec.Command("make", "-C", root, "install", "VERSION="+stamp)
+	install.Env = append(os.Environ(), "GOBIN="+dir)
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		install.Env = append(install.Env, "GOFLAGS="+os.Getenv("GOFLAGS")+" -race")
 	}
-	return path, nil
+	if output, err := install.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("make install: %w\n%s", err, output)
+	}
+	return filepath.Join(dir, "quotaledger"), nil
 })
+
+func TestMakeInstallStampsTheVersion(t *testing.T) {
+	t.Parallel()
+	run(t, nil, "version").expect(0, "quotaledger "+stamp+" "+runtime.GOOS)
+}
 
 func binary(t *testing.T) string {
 	t.Helper()
