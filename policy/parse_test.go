@@ -181,6 +181,7 @@ func TestRequestsPastABoundNameTheField(t *testing.T) {
 }
 
 // FuzzParse holds that any text is either refused at a place in the file, or is a policy that works.
+// Run FuzzParse with -fuzzminimizetime 0: by default, shrinking each find from the long seed takes up to a minute.
 func FuzzParse(f *testing.F) {
 	f.Add(everything(f), "/search/x")
 	f.Add("x-a: &a {rate: 1/s}\nshared: {a: {<<: *a, match: {path: /a*b}, per: path}}", "/a%2f../b")

@@ -2,6 +2,7 @@ package sink_test
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"sync"
 	"testing"
@@ -9,6 +10,14 @@ import (
 	bt "quotaledger/billing/internal/billingtest"
 	"quotaledger/billing/sink"
 )
+
+// TestMain runs all the tests at once, since they spend their time waiting for a courier's next look.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func courierOf(t *testing.T, l *bt.Ledger, config sink.Config, name string) *sink.Courier {
 	t.Helper()

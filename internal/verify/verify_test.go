@@ -104,6 +104,7 @@ func (s *system) verify(counters verify.Counters, wait time.Duration, want ...st
 }
 
 func TestAPlantedCounterIsNamed(t *testing.T) {
+	t.Parallel()
 	s := newSystem(t)
 	if report := s.verify(s.counters, 0); report.Entries != 5 || report.Counters != 1 {
 		t.Errorf("looked at %s", report.Summary())
@@ -116,6 +117,7 @@ func TestAPlantedCounterIsNamed(t *testing.T) {
 }
 
 func TestRemovedRowsAreNamed(t *testing.T) {
+	t.Parallel()
 	s := newSystem(t)
 	s.alter("entries DELETE WHERE seq IN (3, 5)")
 	s.alter("entry_charges DELETE WHERE seq = 4")
@@ -126,6 +128,7 @@ func TestRemovedRowsAreNamed(t *testing.T) {
 }
 
 func TestAnEditedDailyTotalIsNamed(t *testing.T) {
+	t.Parallel()
 	s := newSystem(t)
 	_, err := s.store.Fold(t.Context(), 0)
 	s.must(err)
@@ -136,6 +139,7 @@ func TestAnEditedDailyTotalIsNamed(t *testing.T) {
 }
 
 func TestAGapIsADifferenceUntilItIsAbandoned(t *testing.T) {
+	t.Parallel()
 	s := newSystem(t)
 	s.spend()
 	s.spend()
@@ -162,6 +166,7 @@ func (b busy) Read(ctx context.Context, accounts []ledger.AccountWindow) ([]coun
 }
 
 func TestTrafficExcusesOnlyWhatCanBeInFlight(t *testing.T) {
+	t.Parallel()
 	s := newSystem(t)
 	s.take(2)
 	s.verify(busy{s.counters, s}, 0)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestOutagesSayWhatTheyCostAndWhenTheyWereRepaired(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s, acme, zeta := newStream("one"), daily("acme", 1), daily("zeta", 1)
 	at := func(seconds int) int64 { return int64(march.Add(time.Duration(seconds) * time.Second)) }
@@ -63,6 +64,7 @@ func TestOutagesSayWhatTheyCostAndWhenTheyWereRepaired(t *testing.T) {
 }
 
 func TestAnOutageThatSpentNothingEndsByItsOwnRegionsWatermark(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	for _, region := range []string{"ap", "eu", "us"} {
 		s := newStream(region)
@@ -77,6 +79,7 @@ func TestAnOutageThatSpentNothingEndsByItsOwnRegionsWatermark(t *testing.T) {
 }
 
 func TestADecisionComesWithItsSettlementAndStatement(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s, acme := newStream("one"), daily("o'brien", 1)
 	other, reserved := s.spend(acme, 1), s.spend(acme, 120)

@@ -12,6 +12,7 @@ import (
 
 // The embedded engine has no Keeper, so it can parse the replicated forms, and cannot run them.
 func TestEveryTableHasAReplicatedForm(t *testing.T) {
+	t.Parallel()
 	s, err := Open(t.Context(), Config{URL: storetest.ClickHouse(t).URL})
 	if err != nil {
 		t.Fatal(err)

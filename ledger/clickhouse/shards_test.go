@@ -121,6 +121,7 @@ func (b books) answers() map[string]string {
 }
 
 func TestAShardedLedgerAnswersAsAWholeOneDoes(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	first, second := twoEngines(t)
 	whole, sharded := newBooks(t), books{Store: openCluster(t, first.URL(), "pair"), t: t, reader: open(t, first.ReadOnlyURL())}

@@ -26,6 +26,7 @@ func (b books) fold(want int) {
 }
 
 func TestTotalsAreByRegionAndEpoch(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	acme := monthly("it's \\ {a}")
 	here, there := newStream("here"), newStream("there")
@@ -69,6 +70,7 @@ func TestTotalsAreByRegionAndEpoch(t *testing.T) {
 }
 
 func TestRepaidFollowsTheChainOfUnclosedWindows(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s := newStream("one")
 	// Each day uses one unit more than its quota, and so borrows one more than the day before.
@@ -97,6 +99,7 @@ func TestRepaidFollowsTheChainOfUnclosedWindows(t *testing.T) {
 }
 
 func TestFoldingChangesNoFigure(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s, acme := newStream("one"), monthly("acme")
 	var entries []*ledgerv1.Entry
@@ -138,6 +141,7 @@ func rowsRead(t *testing.T, do func(context.Context)) (rows uint64) {
 }
 
 func TestFiltersPrune(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s := newStream("one")
 	const tenants, days = 30_000, 3

@@ -28,6 +28,7 @@ func (b books) allViews() map[string]string {
 }
 
 func TestProcessesThatStartTogetherAllMigrate(t *testing.T) {
+	t.Parallel()
 	server := storetest.ClickHouse(t)
 	first := open(t, server.URL)
 	must(t, first.Conn().Exec(t.Context(), "DROP DATABASE "+server.Database))
@@ -48,6 +49,7 @@ func TestProcessesThatStartTogetherAllMigrate(t *testing.T) {
 }
 
 func TestABadURLIsNamedWithoutItsPassword(t *testing.T) {
+	t.Parallel()
 	_, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: "clickhouse://user:hunter2@127.0.0.1:port"})
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v", err)
@@ -55,6 +57,7 @@ func TestABadURLIsNamedWithoutItsPassword(t *testing.T) {
 }
 
 func TestRedeliveryChangesNoView(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	for _, table := range []string{"entries", "entry_charges", "tallies", "stream_runs", "stream_states", "repair_records"} {
 		b.exec("SYSTEM STOP MERGES " + table)
@@ -100,6 +103,7 @@ func TestRedeliveryChangesNoView(t *testing.T) {
 }
 
 func TestSQLSplitsAsTheLedgerDoes(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	random := rand.New(rand.NewPCG(2, 2))
 	s := newStream("one")
@@ -138,6 +142,7 @@ func TestSQLSplitsAsTheLedgerDoes(t *testing.T) {
 }
 
 func TestAStatementIsFinalWhileItsRevisionIsCurrent(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s, acme := newStream("one"), daily("acme", 1)
 	b.record(s.spend(acme, 50))
@@ -155,6 +160,7 @@ func TestAStatementIsFinalWhileItsRevisionIsCurrent(t *testing.T) {
 }
 
 func TestStreamsNameTheirGaps(t *testing.T) {
+	t.Parallel()
 	b := newBooks(t)
 	s := newStream("one")
 	var entries []*ledgerv1.Entry

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -173,6 +174,7 @@ func (e *enforcer) check(count, tenants int) [][]byte {
 const totals = "SELECT (SELECT count() FROM decisions), (SELECT sum(used) FROM statements)"
 
 func TestARecorderStoppedBeforeItsCommitCountsOnce(t *testing.T) {
+	t.Parallel()
 	log := newLog(t)
 	must(t, log.Ship(t.Context(), "a", newEnforcer("a").check(1000, 3)))
 	p := newProjection(t, log, nil)
@@ -192,6 +194,7 @@ func TestARecorderStoppedBeforeItsCommitCountsOnce(t *testing.T) {
 }
 
 func TestRecordingGoesOnAfterOutagesOfBothStores(t *testing.T) {
+	t.Parallel()
 	server := storetest.PrivateKafka(t)
 	log, e := openLog(t, server.Brokers, server.Prefix), newEnforcer("a")
 	p := newProjection(t, log, nil)
@@ -212,6 +215,7 @@ func TestRecordingGoesOnAfterOutagesOfBothStores(t *testing.T) {
 }
 
 func TestCorruptRecordsAreSetAsideAndANewerFormatStops(t *testing.T) {
+	t.Parallel()
 	log, e := newLog(t), newEnforcer("a")
 	good := e.check(2, 1)
 	timeless, _ := (&ledgerv1.Entry{Format: 1, Stream: "b", Seq: 1, TimeUs: -1, Body: &ledgerv1.Entry_Decision{}}).MarshalVT()
@@ -230,6 +234,7 @@ func TestCorruptRecordsAreSetAsideAndANewerFormatStops(t *testing.T) {
 }
 
 func TestHandlersGetOnlyCommittedRecords(t *testing.T) {
+	t.Parallel()
 	log := newLog(t)
 	producer, err := log.Config().NewClient(kgo.TransactionalID(log.Config().Topic("test")), kgo.DefaultProduceTopic(log.Config().Topic(kafka.Billing)))
 	must(t, err)
@@ -254,12 +259,14 @@ func TestHandlersGetOnlyCommittedRecords(t *testing.T) {
 			return nil
 		},
 	}).catchUp()
-	if fmt.Sprint(got) != "[true]" {
+	// A handler may be given a record again.
+	if fmt.Sprint(slices.Compact(got)) != "[true]" {
 		t.Errorf("handled %q", got)
 	}
 }
 
 func TestARebuildGivesTheSameViewsEvenAfterEntriesExpire(t *testing.T) {
+	t.Parallel()
 	log, a, b := newLog(t), newEnforcer("a"), newEnforcer("b")
 	must(t, log.Ship(t.Context(), "a", a.check(50, 3)))
 	must(t, log.Ship(t.Context(), "b", append(b.check(20, 3), b.mark(ledgerv1.MarkerKind_MARKER_KIND_CLOSE)...)))
@@ -308,6 +315,7 @@ func TestARebuildGivesTheSameViewsEvenAfterEntriesExpire(t *testing.T) {
 }
 
 func TestTheWatermarkWaitsForTheRecorder(t *testing.T) {
+	t.Parallel()
 	log, e := newLog(t), newEnforcer("a")
 	p := newProjection(t, log, nil)
 	now := march
