@@ -16,6 +16,10 @@ const (
 	unprovenLife = 100 * time.Millisecond
 	// spendMargin leaves a check the time to stamp its entry before the lease expires.
 	spendMargin = 5 * time.Millisecond
+	// An account that comes back within quietGap is likely enough to come again within a lease's life
+	// that quietNeeds are worth leasing: giving them back costs Redis a sixth of what another take does.
+	quietGap   = 3 * time.Second
+	quietNeeds = 4
 )
 
 // account is what the enforcer holds for one account and window. Its shard's lock guards all of it but the tally.
@@ -95,16 +99,21 @@ type denial struct {
 type demand struct {
 	since             policy.Instant
 	current, previous int64
+	// last is when units were last asked for, and gap the time since the check before.
+	last policy.Instant
+	gap  time.Duration
 }
 
 func (d *demand) add(now policy.Instant, units int64) {
 	switch age := now.Sub(d.since); {
 	case age >= 2*counter.GrantLife:
-		*d = demand{since: now}
+		d.since, d.current, d.previous = now, 0, 0
 	case age >= counter.GrantLife:
-		*d = demand{since: d.since.Add(counter.GrantLife), previous: d.current}
+		d.since, d.current, d.previous = d.since.Add(counter.GrantLife), 0, d.current
 	}
-	d.current = min(policy.MaxUnits, d.current+units)
+	if units > 0 {
+		d.current, d.last, d.gap = min(policy.MaxUnits, d.current+units), now, now.Sub(d.last)
+	}
 }
 
 // wish is the lease to ask for on top of a need: a little less than the last second's other checks
@@ -112,7 +121,11 @@ func (d *demand) add(now policy.Instant, units int64) {
 func (d *demand) wish(now policy.Instant, need int64) int64 {
 	overlap := int64(min(counter.GrantLife, max(0, counter.GrantLife-now.Sub(d.since))) * 64 / counter.GrantLife)
 	others := max(0, d.current+d.previous*overlap/64-need)
-	return (others - others/8) / need * need
+	needs := (others - others/8) / need
+	if d.gap < quietGap {
+		needs = max(needs, min(quietNeeds, policy.MaxUnits/need))
+	}
+	return needs * need
 }
 
 // draw decides a claim from the lease or a cached answer, if it can.
@@ -222,6 +235,16 @@ func (a *account) takeBack(cl *counter.Claim, g grant, leasable bool, slot uint6
 func (a *account) endLease() {
 	a.discard(a.claim(), a.lease, 0)
 	a.lease = grant{}
+}
+
+// lapsed reports that Redis would gain nothing by the lease's return: its rate has forgotten the units,
+// or was so far from binding that they drained at once.
+func (a *account) lapsed(now policy.Instant) bool {
+	v := &a.view
+	if a.key.kind == counter.Quota || v.outdated || v.at != a.lease.at || v.reset > now {
+		return false
+	}
+	return a.key.kind != counter.Bucket || v.reset.Sub(v.at) < counter.GrantLife/8
 }
 
 func (a *account) discard(under counter.Claim, g grant, slot uint64) {

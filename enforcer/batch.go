@@ -27,12 +27,13 @@ func (e *Enforcer) CheckBatch(ctx context.Context, checks []Check, answers []Ans
 			c.recycle()
 		}
 	}()
+	now := e.now()
 	for i := range checks {
 		c := e.callOf(&checks[i], &answers[i])
 		calls = append(calls, c)
 		err := c.options.validate()
 		if err == nil {
-			err = c.match()
+			err = c.match(now)
 		}
 		if fault, ok := errors.AsType[*policy.FieldError](err); ok {
 			return &policy.FieldError{Field: fmt.Sprintf("checks[%d].%s", i, fault.Field), Problem: fault.Problem}

@@ -55,7 +55,7 @@ func (c *call) recycle() {
 func (c *call) decide(ctx context.Context) error {
 	c.enforcer.introduce(ctx)
 	for attempt := 1; ; attempt++ {
-		if err := c.match(); err != nil {
+		if err := c.match(c.enforcer.now()); err != nil {
 			return err
 		}
 		if attempt == maxAttempts {

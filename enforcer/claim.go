@@ -53,9 +53,9 @@ type claim struct {
 	fresh bool
 }
 
-// match works out the call's claims at this instant.
-func (c *call) match() error {
-	c.attempt = attempt{now: c.enforcer.now(), outcome: policy.OK}
+// match works out the call's claims at an instant.
+func (c *call) match(now policy.Instant) error {
+	c.attempt = attempt{now: now, outcome: policy.OK}
 	c.claims, c.matches = c.claims[:0], c.matches[:0]
 	for i := range c.parts {
 		if i == len(c.spareMatches) {

@@ -52,7 +52,7 @@ func (r *Rehearsal) Check(ctx context.Context, part *Part, options Options, in S
 	now, _ := c.enforcer.local.Time(ctx) // A Memory always has the time.
 	c.enforcer.floor.Store(int64(now))
 	c.single[0], c.parts, c.options = *part, c.single[:], options
-	if err := c.match(); err != nil {
+	if err := c.match(c.enforcer.now()); err != nil {
 		return nil, err
 	}
 	in.apply(c)

@@ -17,7 +17,7 @@ import (
 const (
 	shardCount = 64
 	// accountBytes is an account and its place in a map, without its names.
-	accountBytes = 690
+	accountBytes = 706
 	// idleLife is how long an unused rate or concurrency is kept. A quota is kept for its window,
 	// since what it last held bounds an outage.
 	idleLife = time.Minute
@@ -131,15 +131,18 @@ func (r *returns) collect(a *account) {
 	}
 }
 
-// expire ends the leases that expire by now, and returns all that is to be given back.
-func (t *accountTable) expire(now policy.Instant) returns {
+// expire ends the leases that expire by an instant, and returns all that is to be given back.
+func (t *accountTable) expire(now, by policy.Instant) returns {
 	var r returns
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.mu.Lock()
 		kept := s.holders[:0]
 		for _, a := range s.holders {
-			if a.lease.expires <= now {
+			if a.lease.expires <= by {
+				if a.lapsed(now) {
+					a.view.freed, a.lease = a.view.freed+a.lease.units, grant{}
+				}
 				a.endLease()
 			}
 			r.collect(a)

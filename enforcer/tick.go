@@ -197,7 +197,7 @@ func (s *streams) reported(shipped []string) {
 
 // returnLeases gives back the leases that have expired by then. What Redis does not get, a true up recovers.
 func (e *Enforcer) returnLeases(ctx context.Context, by policy.Instant) {
-	back := e.accounts.expire(by)
+	back := e.accounts.expire(e.now(), by)
 	for changes := range slices.Chunk(back.changes, returnsPerCall) {
 		if e.redis.breaker.isOpen() {
 			break

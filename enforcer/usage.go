@@ -15,7 +15,7 @@ func (e *Enforcer) Usage(ctx context.Context, request *policy.Request) (Usage, e
 	e.introduce(ctx)
 	c := e.callOf(&Check{Request: *request}, nil)
 	defer c.recycle()
-	if err := c.match(); err != nil {
+	if err := c.match(e.now()); err != nil {
 		return Usage{}, err
 	}
 	m := c.principal()

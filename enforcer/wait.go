@@ -64,7 +64,7 @@ func (c *call) acquireInTurn(ctx context.Context) error {
 		if !first {
 			continue
 		}
-		if err := c.match(); err != nil {
+		if err := c.match(c.enforcer.now()); err != nil {
 			return err
 		}
 		if c.acquire(ctx); !c.heldUpOnlyByQueues() {

@@ -110,6 +110,8 @@ type Enforcer struct {
 type Recorder struct {
 	// AbandonAfter is how long a stream may be silent in both Kafka and Redis.
 	AbandonAfter time.Duration `yaml:"abandon_after" env:"ABANDON_AFTER"`
+	// Linger is the least time between two small batches.
+	Linger time.Duration `yaml:"linger" env:"LINGER"`
 }
 
 // Reconciler is the reconciler role.
@@ -159,7 +161,7 @@ func Default() Config {
 			Count: 1, Durability: journal.Process, JournalMax: 4 << 30,
 			RedisWait: 250 * time.Millisecond, ShedAfter: 100 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
 		},
-		Recorder:   Recorder{AbandonAfter: 2 * time.Minute},
+		Recorder:   Recorder{AbandonAfter: 2 * time.Minute, Linger: time.Second},
 		Reconciler: Reconciler{RaiseEvery: 2 * time.Second, SealEvery: time.Minute},
 		Tracing:    Tracing{Sample: 0.01},
 		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
@@ -172,7 +174,7 @@ func Dev() Config {
 	c := Default()
 	c.Topics.Partitions = 2
 	c.Enforcer.RedisWait, c.Enforcer.ShedAfter = time.Second, 0
-	c.Recorder.AbandonAfter = 5 * time.Second
+	c.Recorder = Recorder{AbandonAfter: 5 * time.Second, Linger: 500 * time.Millisecond}
 	c.Reconciler = Reconciler{RaiseEvery: 500 * time.Millisecond, SealEvery: 2 * time.Second}
 	c.Billing.Schedule, c.Billing.Grace = "@every 2s", 0
 	return c

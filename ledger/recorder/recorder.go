@@ -41,7 +41,7 @@ type Config struct {
 	Store *clickhouse.Store
 	// Handlers record further topics. Entries, operations and checkpoints are recorded wherever they exist.
 	Handlers map[kafka.Topic]Handler
-	// Linger is the least time between two small batches. The default is 500 ms; less shows a decision
+	// Linger is the least time between two small batches. The default is a second; less shows a decision
 	// sooner, and gives ClickHouse more parts to merge.
 	Linger time.Duration
 	Log    *slog.Logger
@@ -72,7 +72,7 @@ type Stats struct {
 func New(ctx context.Context, config Config) (*Recorder, error) {
 	r := &Recorder{
 		kafka: config.Kafka, store: config.Store, handlers: map[string]Handler{},
-		linger: cmp.Or(config.Linger, 500*time.Millisecond), log: cmp.Or(config.Log, slog.Default()),
+		linger: cmp.Or(config.Linger, time.Second), log: cmp.Or(config.Log, slog.Default()),
 	}
 	r.handlers[r.kafka.Topic(kafka.Entries)] = r.recordEntries
 	if !r.kafka.EntriesOnly {

@@ -1,5 +1,6 @@
 -- Every entry but the markers. A redelivered entry has the same sorting key, so FINAL shows it once.
 -- lead_ms is the entry's time less the time at which it was sent to Kafka: the highest is the first delivery.
+-- With the default merge_selector_base, a part is rewritten every few inserts until it has grown to megabytes.
 CREATE TABLE IF NOT EXISTS entries (
     time DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
     stream LowCardinality(String) CODEC(ZSTD(1)),
@@ -40,7 +41,8 @@ CREATE TABLE IF NOT EXISTS entries (
 ) ENGINE = ReplacingMergeTree(lead_ms)
 PARTITION BY toYYYYMM(time)
 ORDER BY (toStartOfHour(time), tenant, time, stream, seq)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60,
+    merge_selector_base = 16;
 
 -- Every charge of every entry. `tenant` is the account's, so it is empty for a limit across tenants.
 CREATE TABLE IF NOT EXISTS entry_charges (
@@ -80,7 +82,8 @@ CREATE TABLE IF NOT EXISTS entry_charges (
 ) ENGINE = ReplacingMergeTree(lead_ms)
 PARTITION BY toYYYYMM(time)
 ORDER BY (named, toStartOfHour(time), tenant, limit_name, time, stream, seq, place)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60,
+    merge_selector_base = 16;
 
 -- Adjustments once more, apart from the traffic, because billing reads all of them.
 CREATE TABLE IF NOT EXISTS adjustment_entries (
