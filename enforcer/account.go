@@ -17,7 +17,7 @@ const (
 	// spendMargin leaves a check the time to stamp its entry before the lease expires.
 	spendMargin = 5 * time.Millisecond
 	// An account that comes back within quietGap is likely enough to come again within a lease's life
-	// that quietNeeds are worth leasing: giving them back costs Redis a sixth of what another take does.
+	// that quietNeeds are worth leasing: giving them back, in bulk, costs Redis far less than another take.
 	quietGap   = 3 * time.Second
 	quietNeeds = 4
 )

@@ -114,6 +114,37 @@ func TestAHotTenantRarelyCallsRedis(t *testing.T) {
 	}
 }
 
+func TestAQuietTenantLeasesAFewChecks(t *testing.T) {
+	t.Parallel()
+	w := at(t, noon, plan("q: {quota: 100000/day}"))
+	e := w.enforcer()
+	e.check(acme)
+	want(t, "in Redis after a first check", w.inRedis("q"), 1)
+	w.pass(2500 * time.Millisecond)
+	want(t, "allowed", e.allowed(acme, 2), 2)
+	want(t, "in Redis after two more", w.inRedis("q"), 6)
+	w.pass(4 * time.Second)
+	e.check(acme)
+	want(t, "in Redis after a long pause and one more", w.inRedis("q"), 4)
+}
+
+func TestOnlyARateThatCouldBindGetsItsLeaseBack(t *testing.T) {
+	t.Parallel()
+	for limit, returned := range map[string]int64{
+		"rate: 100000/second":                   0,
+		"rate: 1000/second, algorithm: fixed":   0,
+		"rate: 1000/minute":                     4,
+		"rate: 1000/minute, algorithm: fixed":   4,
+		"rate: 1000/second, algorithm: sliding": 4,
+		"quota: 100000/day":                     4,
+	} {
+		w := at(t, noon, plan("l: {"+limit+"}"))
+		want(t, "allowed", w.enforcer().allowed(acme, 2), 2)
+		w.pass(time.Second)
+		want(t, "given back under "+limit, w.wire.returned.Load(), returned)
+	}
+}
+
 func TestABucketDoesNotDoubleAtTheTurnOfAMinute(t *testing.T) {
 	t.Parallel()
 	w := at(t, "2026-03-10T12:00:59Z", plan("r: {rate: 60/minute, burst: 60}"))

@@ -175,6 +175,8 @@ func (w *world) inRedis(limit string) int64 {
 type wire struct {
 	counter.Counters
 	cut atomic.Bool
+	// returned counts the units that were given back.
+	returned atomic.Int64
 	// delay, if set, runs between a take and its reply.
 	delay atomic.Pointer[func()]
 }
@@ -209,6 +211,9 @@ func (w *wire) holdAReply(t testing.TB) (release func()) {
 func (w *wire) GiveBack(ctx context.Context, returns []counter.Change) error {
 	if w.cut.Load() {
 		return errCut
+	}
+	for i := range returns {
+		w.returned.Add(returns[i].Units)
 	}
 	return w.Counters.GiveBack(ctx, returns)
 }

@@ -11,18 +11,20 @@ import (
 
 func growTenants(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		header("tenants", "checks/s", "µs a check, with Redis", "enforcer's peak MB", "Redis bytes a tenant", "degraded or refused")
+		header("tenants", "checks/s", "µs a check, with Redis", "enforcer's peak MB", "Redis bytes a quota", "degraded or refused")
+		before, err := r.redisBytes()
+		if err != nil {
+			return err
+		}
+		quotas := 0
 		for _, tenants := range []int{usualTenants, 100_000, 1_000_000} {
-			before, err := r.redisFigure("memory", "used_memory:")
-			if err != nil {
-				return err
-			}
+			quotas += tenants
 			meet := r.load(bench.Batch, tenants)
 			meet.Prefix, meet.Spread, meet.Checks, meet.Duration = fmt.Sprint("of-", tenants, "-"), bench.Sweep, tenants, patience
 			if _, err := r.measure(ctx, meet); err != nil {
 				return err
 			}
-			after, err := r.redisFigure("memory", "used_memory:")
+			after, err := r.redisBytes()
 			if err != nil {
 				return err
 			}
@@ -34,10 +36,23 @@ func growTenants(ctx context.Context, o options) error {
 				return err
 			}
 			fmt.Printf("| %d | %.0f | %.1f | %.0f | %.0f | %d |\n", tenants, m.PerSecond(), m.frontPerCheck(), peak,
-				float64(after-before)/float64(tenants), int64(m.degraded)+m.Unavailable)
+				float64(after-before)/float64(quotas), int64(m.degraded)+m.Unavailable)
 		}
 		return nil
 	})
+}
+
+// redisBytes leaves out the keys of rates, which have expired by now but stay until something visits them.
+func (r *rig) redisBytes() (int64, error) {
+	for cursor := "0"; ; {
+		page, err := r.redis.Do("SCAN", cursor, "COUNT", 1000).Slice()
+		if err != nil {
+			return 0, err
+		}
+		if cursor = fmt.Sprint(page[0]); cursor == "0" {
+			return r.redisFigure("memory", "used_memory:")
+		}
+	}
 }
 
 // growLimits gives the plan a limit for each of many endpoints, none of which the checks call.
