@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os/user"
 	"strings"
 	"time"
 
@@ -32,7 +31,6 @@ One that is dated in a closed period becomes an adjustment of that period.`,
 	flags := cmd.Flags()
 	flags.StringVar(&a.ID, "id", "", "names the adjustment among the tenant's")
 	flags.StringVar(&a.Reason, "reason", "", "why it is made")
-	flags.StringVar(&a.Actor, "actor", "", "who makes it (default: your user name)")
 	flags.StringVar(&a.Limit, "limit", "", "the quota to top up or correct")
 	flags.StringVar(&a.Subject, "subject", "", "the account of a quota with per keys, as the statements view shows it")
 	flags.Int64Var(&a.Grant, "grant", 0, "units to add to the window's allowance")
@@ -45,11 +43,8 @@ One that is dated in a closed period becomes an adjustment of that period.`,
 	cmd.MarkFlagsMutuallyExclusive("limit", "amount")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		a.Tenant, a.At = args[0], cmp.Or(a.At, policy.InstantOf(time.Now()))
-		if me, err := user.Current(); a.Actor == "" && err == nil {
-			a.Actor = me.Username
-		}
-		if a.ID == "" || a.Reason == "" || a.Actor == "" || amount == "" && a.Limit == "" {
-			return usagef("give --id, --reason and --actor (unless your user has a name), and --limit with a grant or a usage")
+		if a.ID == "" || a.Reason == "" || amount == "" && a.Limit == "" {
+			return usagef("give --id and --reason, and --limit with a grant or a usage")
 		}
 		if amount == "" {
 			return nil
@@ -65,6 +60,7 @@ One that is dated in a closed period becomes an adjustment of that period.`,
 		a.Region = stores.Config.Region
 		return recordAdjustment(cmd, stores, a, *wait)
 	})
+	actorFlag(cmd, &a.Actor)
 	return cmd
 }
 

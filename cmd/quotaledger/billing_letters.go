@@ -1,14 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"quotaledger/billing/sink"
 	"quotaledger/internal/node"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 func newBillingRedeliverCommand(s *settings) *cobra.Command {
@@ -21,16 +24,20 @@ Without ids, queue all that have failed. That also lets a disabled sink go on. A
   quotaledger billing redeliver --sink stripe --tenant acme --force`,
 	}
 	force := cmd.Flags().Bool("force", false, "also send what Stripe may have taken more than 23 hours ago, and would count twice")
-	withLetters(s, cmd, func(courier *sink.Courier, which sink.Letters) error {
+	action := &ledgerv1.Action{Kind: "redelivery"}
+	withLetters(s, cmd, action, func(courier *sink.Courier, which sink.Letters) (int, error) {
+		if *force {
+			action.Reason = "forced"
+		}
 		queued, held, err := courier.Redeliver(cmd.Context(), which, *force)
 		if err != nil {
-			return err
+			return queued, err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Messages queued: %d.\n", queued)
 		if held > 0 {
-			return fmt.Errorf("messages held back: %d; Stripe may have them, and would count them twice. Look there, then use `billing dismiss` or --force", held)
+			return queued, fmt.Errorf("messages held back: %d; Stripe may have them, and would count them twice. Look there, then use `billing dismiss` or --force", held)
 		}
-		return nil
+		return queued, nil
 	})
 	return cmd
 }
@@ -42,22 +49,24 @@ func newBillingDismissCommand(s *settings) *cobra.Command {
 		Long:    "Mark the dead letters with these ids, or of the events with these ids, or else all of them. They stay in `billing deliveries`.",
 		Example: `  quotaledger billing dismiss --sink stripe --tenant acme --reason "invoiced by hand"`,
 	}
-	reason := cmd.Flags().String("reason", "", "how they were settled")
-	withLetters(s, cmd, func(courier *sink.Courier, which sink.Letters) error {
-		if strings.TrimSpace(*reason) == "" {
-			return usagef("say with --reason how the dead letters were settled")
+	action := &ledgerv1.Action{Kind: "dismissal"}
+	cmd.Flags().StringVar(&action.Reason, "reason", "", "how they were settled")
+	withLetters(s, cmd, action, func(courier *sink.Courier, which sink.Letters) (int, error) {
+		if strings.TrimSpace(action.Reason) == "" {
+			return 0, usagef("say with --reason how the dead letters were settled")
 		}
-		dismissed, err := courier.Dismiss(cmd.Context(), which, *reason)
+		dismissed, err := courier.Dismiss(cmd.Context(), which, action.Reason)
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Dead letters dismissed: %d.\n", dismissed)
 		}
-		return err
+		return dismissed, err
 	})
 	return cmd
 }
 
-// withLetters makes a command act on the messages that its flags and arguments pick.
-func withLetters(s *settings, cmd *cobra.Command, act func(*sink.Courier, sink.Letters) error) {
+// withLetters makes a command act on the messages that its flags and arguments pick, and records
+// the action if it changed any.
+func withLetters(s *settings, cmd *cobra.Command, action *ledgerv1.Action, act func(*sink.Courier, sink.Letters) (changed int, err error)) {
 	name := cmd.Flags().String("sink", "", "the sink's `NAME`")
 	tenant := cmd.Flags().String("tenant", "", "only this tenant's")
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, ids []string, stores *node.Stores) error {
@@ -72,6 +81,16 @@ func withLetters(s *settings, cmd *cobra.Command, act func(*sink.Courier, sink.L
 		if err != nil {
 			return err
 		}
-		return act(courier, sink.Letters{Tenant: policy.Normalize(*tenant), IDs: ids})
+		action.Tenant = policy.Normalize(*tenant)
+		changed, err := act(courier, sink.Letters{Tenant: action.Tenant, IDs: ids})
+		if changed == 0 {
+			return err
+		}
+		action.Detail = fmt.Sprintf("sink %s; messages: %d", to.Name(), changed)
+		if failure := courier.Log.PublishAction(cmd.Context(), stores.Config.Region, policy.InstantOf(time.Now()), action); failure != nil {
+			return errors.Join(err, fmt.Errorf("who changed the messages was not recorded: %w", failure))
+		}
+		return err
 	})
+	actorFlag(cmd, &action.Actor)
 }

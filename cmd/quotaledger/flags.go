@@ -3,6 +3,8 @@ package main
 import (
 	"io"
 	"os"
+	"os/user"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +21,28 @@ func formatFlag(cmd *cobra.Command) *output.Format {
 	cmd.Flags().Var(&format, "format", "how to print rows; json is one object a line")
 	completeFlag(cmd, "format", output.Table, output.JSONLines, output.CSV)
 	return &format
+}
+
+// actorFlag gives a command that changes something its --actor. It wraps RunE, so it comes after that is set.
+func actorFlag(cmd *cobra.Command, actor *string) {
+	cmd.Flags().StringVar(actor, "actor", "", "who does it, for the record (default: your user name)")
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *actor = strings.TrimSpace(*actor); *actor == "" {
+			*actor = userName()
+		}
+		if *actor == "" {
+			return usagef("your user has no name; say who you are with --actor")
+		}
+		return run(cmd, args)
+	}
+}
+
+func userName() string {
+	if me, err := user.Current(); err == nil {
+		return me.Username
+	}
+	return os.Getenv("USER")
 }
 
 // instantValue is a flag that takes a time or a date, in UTC unless it names a zone.

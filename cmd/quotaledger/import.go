@@ -81,6 +81,7 @@ units (default 1). A bad row imports nothing, and a row that is known already ad
 		rows.Add(output.Int(result.Rows), output.Int(result.Imported), output.Int(result.Units), output.Int(result.Known), output.Int(result.Skipped), output.Bool(f.DryRun))
 		return rows.Close()
 	})
+	actorFlag(cmd, &f.Actor)
 	return cmd
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -27,7 +26,7 @@ says that it used. Units that it admitted and never shipped may be granted again
 		Args:    cobra.ExactArgs(1),
 	}
 	reason := cmd.Flags().String("reason", "", "why, for the record")
-	actor := cmd.Flags().String("actor", cmp.Or(os.Getenv("USER"), "operator"), "who, for the record")
+	var actor string
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 		ctx, name := cmd.Context(), args[0]
 		known, err := readRegions(cmd, stores)
@@ -55,7 +54,7 @@ says that it used. Units that it admitted and never shipped may be granted again
 		var operations []*ledgerv1.Operation
 		for _, stream := range streams {
 			if stream.Region == name && stream.Kind == ledger.EnforcerStream {
-				operations = append(operations, watermark.Abandon(stream, max(now, stream.LastTime), *actor, cmp.Or(*reason, "its region was retired")))
+				operations = append(operations, watermark.Abandon(stream, max(now, stream.LastTime), actor, cmp.Or(*reason, "its region was retired")))
 			}
 		}
 		log, err := stores.Kafka(ctx)
@@ -64,12 +63,13 @@ says that it used. Units that it admitted and never shipped may be granted again
 		}
 		err = log.PublishOperations(ctx, append(operations, &ledgerv1.Operation{
 			Id: fmt.Sprintf("retire:%s:%d", name, now), TimeUs: int64(now), Region: name,
-			Body: &ledgerv1.Operation_Retirement{Retirement: &ledgerv1.Retirement{Actor: *actor, Reason: *reason}},
+			Body: &ledgerv1.Operation_Retirement{Retirement: &ledgerv1.Retirement{Actor: actor, Reason: *reason}},
 		})...)
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Retired region %s. Streams abandoned: %d.\n", name, len(operations))
 		}
 		return err
 	})
+	actorFlag(cmd, &actor)
 	return cmd
 }

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -27,7 +25,7 @@ count as late usage, and a stream that goes on writing holds the watermark again
 		Args:    cobra.ExactArgs(1),
 	}
 	reason := cmd.Flags().String("reason", "", "why, for the record")
-	actor := cmd.Flags().String("actor", cmp.Or(os.Getenv("USER"), "operator"), "who, for the record")
+	var actor string
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 		ctx := cmd.Context()
 		stream, err := findStream(ctx, stores, args[0])
@@ -44,7 +42,7 @@ count as late usage, and a stream that goes on writing holds the watermark again
 		}
 		// The enforcer's clock may be ahead of this machine's, and its last renewal must not count as a return.
 		now := max(policy.InstantOf(time.Now()), stream.LastTime)
-		if err := log.PublishOperations(ctx, watermark.Abandon(stream, now, *actor, *reason)); err != nil {
+		if err := log.PublishOperations(ctx, watermark.Abandon(stream, now, actor, *reason)); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Abandoned stream %s. The ledger knows nothing of it after entry %d.\n", stream.Name, stream.HighestSeq)
@@ -53,6 +51,7 @@ count as late usage, and a stream that goes on writing holds the watermark again
 		}
 		return nil
 	})
+	actorFlag(cmd, &actor)
 	return cmd
 }
 

@@ -34,7 +34,8 @@ func TestACloseIsDeliveredExportedAndTiedOut(t *testing.T) {
 	s.run("billing", "tie-out", "--against", billed, "--sink", "erp").expect(1, "undelivered", "dead letter")
 
 	status.Store(http.StatusOK)
-	s.run("billing", "redeliver", "--sink", "erp").expect(0, "queued: 1")
+	s.run("billing", "redeliver", "--sink", "erp", "--actor", "ada").expect(0, "queued: 1")
+	s.awaitRows("SELECT kind, actor, detail FROM actions WHERE kind != 'import'", "('redelivery','ada','sink erp; messages: 1')")
 	s.awaitRows("SELECT state FROM deliveries", "('delivered')")
 	s.run("billing", "tie-out", "--against", billed, "--sink", "erp").expect(0, "No differences")
 

@@ -103,9 +103,9 @@ var repairKinds = map[ledgerv1.RepairKind]string{
 	ledgerv1.RepairKind_REPAIR_KIND_TRUE_UP: "true_up",
 }
 
-// RecordOperations stores repairs, abandonments, retirements and proofs.
+// RecordOperations stores repairs, abandonments, retirements, actions and proofs.
 func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Operation) error {
-	var repairs, abandonments, proofs [][]any
+	var repairs, abandonments, actions, proofs [][]any
 	for _, op := range operations {
 		row := []any{op.GetId(), micros(op.GetTimeUs()), op.GetRegion()}
 		if r := op.GetRepair(); r != nil {
@@ -117,6 +117,9 @@ func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Ope
 			abandonments = append(abandonments, append(row, a.GetStream(), a.GetLastSeq(), micros(a.GetLastTimeUs()),
 				max(a.GetHighestSeq(), a.GetLastSeq()), a.GetActor(), a.GetReason()))
 		}
+		if a := op.GetAction(); a != nil {
+			actions = append(actions, append(row, a.GetKind(), a.GetActor(), a.GetTenant(), a.GetDetail(), a.GetReason()))
+		}
 		if p := op.GetProof(); p != nil {
 			proofs = append(proofs, append(row, p.GetToken(), micros(p.GetStartedUs()), p.GetBuckets(), p.GetCounters()))
 		}
@@ -125,6 +128,9 @@ func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Ope
 		return err
 	}
 	if err := s.Insert(ctx, "abandonment_records", abandonments); err != nil {
+		return err
+	}
+	if err := s.Insert(ctx, "action_records", actions); err != nil {
 		return err
 	}
 	if err := s.recordRetirements(ctx, operations); err != nil {

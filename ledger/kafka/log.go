@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quotaledger/ledger"
+	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
@@ -120,4 +122,11 @@ func (l *Log) PublishOperations(ctx context.Context, operations ...*ledgerv1.Ope
 		values[i] = value
 	}
 	return l.Write(ctx, Operations, "", values)
+}
+
+// PublishAction records who gave a command.
+func (l *Log) PublishAction(ctx context.Context, region string, at policy.Instant, action *ledgerv1.Action) error {
+	return l.PublishOperations(ctx, &ledgerv1.Operation{
+		Id: "action:" + rand.Text(), TimeUs: int64(at), Region: region, Body: &ledgerv1.Operation_Action{Action: action},
+	})
 }

@@ -40,6 +40,8 @@ type Options struct {
 	Decimal    sheet.DecimalMark
 	// AccessLog reads a gateway's log: only the calls that it served and the ledger has not charged are usage.
 	AccessLog bool
+	// Actor is who imports, for the record.
+	Actor string
 	// DryRun does everything but record.
 	DryRun bool
 	// Progress, if set, is told now and then how many rows a stage has done.
@@ -126,6 +128,13 @@ func (j *job) send(ctx context.Context, rows *spool) error {
 	stream, err := j.Log.OpenStream(ctx, j.Region, policy.InstantOf(beat), &ledgerv1.Marker{
 		StreamKind: ledgerv1.StreamKind_STREAM_KIND_IMPORT, Source: filepath.Base(j.name),
 		SpanStartUs: int64(rows.earliest), SpanEndUs: int64(rows.latest),
+	})
+	if err != nil {
+		return err
+	}
+	// Before the rows, so that none is in the ledger without it.
+	err = j.Log.PublishAction(ctx, j.Region, policy.InstantOf(beat), &ledgerv1.Action{
+		Kind: "import", Actor: j.Actor, Detail: fmt.Sprintf("%s, as stream %s; new rows: %d", filepath.Base(j.name), stream.Name(), rows.count),
 	})
 	if err != nil {
 		return err

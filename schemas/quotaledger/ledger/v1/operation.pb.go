@@ -85,6 +85,7 @@ type Operation struct {
 	//	*Operation_Abandonment
 	//	*Operation_Proof
 	//	*Operation_Retirement
+	//	*Operation_Action
 	Body          isOperation_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -191,6 +192,15 @@ func (x *Operation) GetRetirement() *Retirement {
 	return nil
 }
 
+func (x *Operation) GetAction() *Action {
+	if x != nil {
+		if x, ok := x.Body.(*Operation_Action); ok {
+			return x.Action
+		}
+	}
+	return nil
+}
+
 type isOperation_Body interface {
 	isOperation_Body()
 }
@@ -211,6 +221,10 @@ type Operation_Retirement struct {
 	Retirement *Retirement `protobuf:"bytes,20,opt,name=retirement,proto3,oneof"`
 }
 
+type Operation_Action struct {
+	Action *Action `protobuf:"bytes,21,opt,name=action,proto3,oneof"`
+}
+
 func (*Operation_Repair) isOperation_Body() {}
 
 func (*Operation_Abandonment) isOperation_Body() {}
@@ -218,6 +232,8 @@ func (*Operation_Abandonment) isOperation_Body() {}
 func (*Operation_Proof) isOperation_Body() {}
 
 func (*Operation_Retirement) isOperation_Body() {}
+
+func (*Operation_Action) isOperation_Body() {}
 
 // Repair is a raise or a true up that changed what a Redis counter holds as used.
 type Repair struct {
@@ -495,6 +511,85 @@ func (x *Retirement) GetReason() string {
 	return ""
 }
 
+// Action says who gave a command whose own records name nobody.
+type Action struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "import", "redelivery" or "dismissal".
+	Kind  string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Empty unless the command named one.
+	Tenant        string `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Action) Reset() {
+	*x = Action{}
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Action) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Action) ProtoMessage() {}
+
+func (x *Action) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Action.ProtoReflect.Descriptor instead.
+func (*Action) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Action) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Action) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Action) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Action) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Action) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Proof says that a Redis that had restarted, failed over or been flushed agrees with the ledger again.
 type Proof struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -508,7 +603,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +615,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +628,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{4}
+	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Proof) GetToken() string {
@@ -568,7 +663,7 @@ var File_quotaledger_ledger_v1_operation_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xe8\x02\n" +
+	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xa1\x03\n" +
 	"\tOperation\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x17\n" +
@@ -579,7 +674,8 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\x05proof\x18\a \x01(\v2\x1c.quotaledger.ledger.v1.ProofH\x00R\x05proof\x12C\n" +
 	"\n" +
 	"retirement\x18\x14 \x01(\v2!.quotaledger.ledger.v1.RetirementH\x00R\n" +
-	"retirementB\x06\n" +
+	"retirement\x127\n" +
+	"\x06action\x18\x15 \x01(\v2\x1d.quotaledger.ledger.v1.ActionH\x00R\x06actionB\x06\n" +
 	"\x04body\"\xfa\x02\n" +
 	"\x06Repair\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.quotaledger.ledger.v1.RepairKindR\x04kind\x12\x16\n" +
@@ -609,7 +705,13 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
 	"Retirement\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"r\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"z\n" +
+	"\x06Action\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"r\n" +
 	"\x05Proof\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
 	"\n" +
@@ -635,26 +737,28 @@ func file_quotaledger_ledger_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_quotaledger_ledger_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_quotaledger_ledger_v1_operation_proto_goTypes = []any{
 	(RepairKind)(0),     // 0: quotaledger.ledger.v1.RepairKind
 	(*Operation)(nil),   // 1: quotaledger.ledger.v1.Operation
 	(*Repair)(nil),      // 2: quotaledger.ledger.v1.Repair
 	(*Abandonment)(nil), // 3: quotaledger.ledger.v1.Abandonment
 	(*Retirement)(nil),  // 4: quotaledger.ledger.v1.Retirement
-	(*Proof)(nil),       // 5: quotaledger.ledger.v1.Proof
+	(*Action)(nil),      // 5: quotaledger.ledger.v1.Action
+	(*Proof)(nil),       // 6: quotaledger.ledger.v1.Proof
 }
 var file_quotaledger_ledger_v1_operation_proto_depIdxs = []int32{
 	2, // 0: quotaledger.ledger.v1.Operation.repair:type_name -> quotaledger.ledger.v1.Repair
 	3, // 1: quotaledger.ledger.v1.Operation.abandonment:type_name -> quotaledger.ledger.v1.Abandonment
-	5, // 2: quotaledger.ledger.v1.Operation.proof:type_name -> quotaledger.ledger.v1.Proof
+	6, // 2: quotaledger.ledger.v1.Operation.proof:type_name -> quotaledger.ledger.v1.Proof
 	4, // 3: quotaledger.ledger.v1.Operation.retirement:type_name -> quotaledger.ledger.v1.Retirement
-	0, // 4: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 4: quotaledger.ledger.v1.Operation.action:type_name -> quotaledger.ledger.v1.Action
+	0, // 5: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_operation_proto_init() }
@@ -667,6 +771,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 		(*Operation_Abandonment)(nil),
 		(*Operation_Proof)(nil),
 		(*Operation_Retirement)(nil),
+		(*Operation_Action)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -674,7 +779,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_operation_proto_rawDesc), len(file_quotaledger_ledger_v1_operation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
