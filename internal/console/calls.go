@@ -29,10 +29,10 @@ var filters = []struct{ name, label, sql string }{
 var traceparent = regexp.MustCompile(`^[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}$`)
 
 type callsPage struct {
-	Search, Tenant, Until string
-	OwnOnly               bool
-	Span                  lookBack
-	Filters               []choice
+	Search, Tenant, Since, Until string
+	OwnOnly                      bool
+	Span                         lookBack
+	Filters                      []choice
 	// Outcomes count what the search matches, whatever the filter.
 	Outcomes []outcome
 	AllLink  string
@@ -62,6 +62,14 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 	}
 	if p.Span, err = v.lookBack("24h"); err != nil {
 		return p, err
+	}
+	if window := &p.Span.Window; strings.TrimSpace(v.query.Get("since")) != "" {
+		if window.Start, err = v.instant("since", 0); err != nil {
+			return p, err
+		}
+		if p.Since = when(window.Start.Time()); window.Start >= window.End {
+			return p, badInput("The search must start before it ends, and %s is not before %s.", p.Since, when(window.End.Time()))
+		}
 	}
 	if v.query.Get("until") != "" {
 		p.Until = when(p.Span.Window.End.Time())

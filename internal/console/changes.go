@@ -14,7 +14,11 @@ const selectChanges = `
 		if(a.kind IN ('credit', 'debit'), concat(toString(amount), ' ', currency), concat(toString(granted + usage), ' units of ', limit_name)), reason
 	FROM adjustments AS a
 	UNION ALL
-	SELECT time, 'abandonment', actor, '', '', 0, concat('stream ', stream), reason FROM abandonments`
+	SELECT time, 'abandonment', actor, '', '', 0, concat('stream ', stream), reason FROM abandonments
+	UNION ALL
+	SELECT time, 'retirement', actor, '', '', 0, concat('region ', region), reason FROM retirement_records FINAL
+	UNION ALL
+	SELECT time, kind, actor, '', tenant, 0, detail, reason FROM actions`
 
 type change struct {
 	Time     time.Time `ch:"time"`
@@ -34,9 +38,9 @@ type changesPage struct {
 
 func (c *console) changes(v *visit) (p changesPage, err error) {
 	p.Tenant = v.tenant()
-	// Why a credit was given is a matter of money.
+	// Why a credit was given, or how a dead letter was settled, is a matter of money.
 	p.listing, err = selectPage[change](v, c.Store, `SELECT * FROM (`+selectChanges+`)
-		WHERE {tenant:String} IN ('', tenant) AND ({money:Bool} OR kind NOT IN ('credit', 'debit')) ORDER BY time DESC, kind, tenant, detail`,
+		WHERE {tenant:String} IN ('', tenant) AND ({money:Bool} OR kind NOT IN ('credit', 'debit', 'dismissal')) ORDER BY time DESC, kind, tenant, detail`,
 		params{}.with("tenant", p.Tenant).with("money", v.caller.May("GET /console/periods")))
 	return p, err
 }

@@ -38,13 +38,19 @@ type Config struct {
 
 type console struct {
 	Config
-	// turns has room for each page that may be reading the stores.
-	turns chan struct{}
+	// Kafka has turns of its own, so that a hung ClickHouse keeps nobody from rolling back.
+	ledgerTurns, logTurns turns
+	// downloadTurns bound the exports that are on disk.
+	downloadTurns turns
+}
+
+func newConsole(config Config) *console {
+	return &console{config, make(turns, pagesAtOnce), make(turns, pagesAtOnce), make(turns, downloadsAtOnce)}
 }
 
 // Mount adds the console's routes.
 func Mount(mux *access.Mux, config Config) {
-	c := &console{Config: config, turns: make(chan struct{}, pagesAtOnce)}
+	c := newConsole(config)
 	mux.RefusePage = c.refuse
 	for pattern, handler := range map[string]http.HandlerFunc{
 		"GET /{$}":               http.RedirectHandler(Path, http.StatusFound).ServeHTTP,
@@ -57,19 +63,19 @@ func Mount(mux *access.Mux, config Config) {
 		"GET /console/oidc/start":    c.startOIDC,
 		"GET /console/oidc/callback": c.finishOIDC,
 
-		"GET /console/{$}":       page(c, "overview", c.overview),
-		"GET /console/tenants":   page(c, "tenants", c.tenants),
-		"GET /console/tenant":    page(c, "tenant", c.tenant),
-		"GET /console/statement": page(c, "statement", c.statement),
-		"GET /console/calls":     page(c, "calls", c.calls),
-		"GET /console/call":      page(c, "call", c.call),
-		"GET /console/outages":   page(c, "outages", c.outages),
-		"GET /console/releases":  page(c, "releases", c.releases),
-		"GET /console/release":   page(c, "release", c.release),
-		"GET /console/periods":   page(c, "periods", c.periods),
-		"GET /console/period":    page(c, "period", c.period),
-		"GET /console/regions":   page(c, "regions", c.regions),
-		"GET /console/changes":   page(c, "changes", c.changes),
+		"GET /console/{$}":       page(c, c.ledgerTurns, "overview", c.overview),
+		"GET /console/tenants":   page(c, c.ledgerTurns, "tenants", c.tenants),
+		"GET /console/tenant":    page(c, c.ledgerTurns, "tenant", c.tenant),
+		"GET /console/statement": page(c, c.ledgerTurns, "statement", c.statement),
+		"GET /console/calls":     page(c, c.ledgerTurns, "calls", c.calls),
+		"GET /console/call":      page(c, c.ledgerTurns, "call", c.call),
+		"GET /console/outages":   page(c, c.ledgerTurns, "outages", c.outages),
+		"GET /console/releases":  page(c, c.logTurns, "releases", c.releases),
+		"GET /console/release":   page(c, c.logTurns, "release", c.release),
+		"GET /console/periods":   page(c, c.ledgerTurns, "periods", c.periods),
+		"GET /console/period":    page(c, c.ledgerTurns, "period", c.period),
+		"GET /console/regions":   page(c, c.ledgerTurns, "regions", c.regions),
+		"GET /console/changes":   page(c, c.ledgerTurns, "changes", c.changes),
 		"GET /console/export":    c.export,
 		"POST /console/rollback": c.rollback,
 	} {
@@ -77,12 +83,12 @@ func Mount(mux *access.Mux, config Config) {
 	}
 }
 
-// page serves a template with what load reads.
-func page[T any](c *console, name string, load func(*visit) (T, error)) http.HandlerFunc {
+// page serves a template with what load reads, in one of a store's turns.
+func page[T any](c *console, store turns, name string, load func(*visit) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c.serve(w, r, pageWait, func(v *visit) error {
+		c.serve(w, r, store, pageWait, func(v *visit) error {
 			content, err := load(v)
-			if err == nil {
+			if v.endTurn(); err == nil {
 				c.render(w, r, http.StatusOK, name, content)
 			}
 			return err
@@ -90,20 +96,18 @@ func page[T any](c *console, name string, load func(*visit) (T, error)) http.Han
 	}
 }
 
-// serve gives work a turn at the stores and a time limit, and shows its error as a page.
-func (c *console) serve(w http.ResponseWriter, r *http.Request, limit time.Duration, work func(*visit) error) {
+// serve gives work a turn and a time limit, and shows its error as a page.
+func (c *console) serve(w http.ResponseWriter, r *http.Request, store turns, limit time.Duration, work func(*visit) error) {
 	ctx, cancel := context.WithTimeout(r.Context(), limit)
 	defer cancel()
-	select {
-	case c.turns <- struct{}{}:
-		defer func() { <-c.turns }()
-	case <-time.After(turnWait):
-		c.fail(w, r, &problem{http.StatusServiceUnavailable, "The console is busy", "It is answering as many questions as it may at once. Try again in a moment."})
-		return
-	}
 	v, err := newVisit(readOnly(ctx), r)
 	if err == nil {
+		v.endTurn, err = store.take(ctx, turnWait)
+	}
+	if err == nil {
+		defer v.endTurn()
 		err = work(v)
+		v.endTurn()
 	}
 	if err != nil {
 		c.fail(w, r, err)

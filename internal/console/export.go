@@ -12,7 +12,11 @@ import (
 	"quotaledger/billing/export"
 )
 
-const exportWait = 5 * time.Minute
+const (
+	exportWait      = 5 * time.Minute
+	downloadWait    = 30 * time.Minute
+	downloadsAtOnce = 16
+)
 
 var exportLabels = map[export.Format]string{
 	export.CSV: "CSV", export.JSONLines: "JSON Lines", export.Parquet: "Parquet", export.FOCUS: "FOCUS", export.Journal: "Journal lines",
@@ -39,7 +43,7 @@ func exports(s books.Selection) []choice {
 // export sends the bytes that `billing export` writes. They go through a file, so that a failure
 // is a page that says so, and never a download that stops early.
 func (c *console) export(w http.ResponseWriter, r *http.Request) {
-	c.serve(w, r, exportWait, func(v *visit) (err error) {
+	c.serve(w, r, c.downloadTurns, exportWait, func(v *visit) (err error) {
 		o := export.Options{Company: c.Company}
 		if o.Selection, err = v.selection(); err != nil {
 			return err
@@ -52,7 +56,7 @@ func (c *console) export(w http.ResponseWriter, r *http.Request) {
 			return err
 		}
 		defer func() { _ = errors.Join(file.Close(), os.Remove(file.Name())) }()
-		control, err := export.Write(v.ctx, c.Store, file, o)
+		control, err := c.writeExport(v, file, o)
 		if err != nil {
 			return err
 		}
@@ -67,7 +71,18 @@ func (c *console) export(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", mediaType)
 		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 		w.Header().Set("ETag", `"`+control.SHA256+`"`)
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadWait)) // It fails only if the visitor has gone.
 		http.ServeContent(w, r, "", time.Time{}, file)
 		return nil
 	})
+}
+
+// writeExport holds a turn at ClickHouse only while it reads, however slow the download is.
+func (c *console) writeExport(v *visit, file *os.File, o export.Options) (export.Control, error) {
+	end, err := c.ledgerTurns.take(v.ctx, turnWait)
+	if err != nil {
+		return export.Control{}, err
+	}
+	defer end()
+	return export.Write(v.ctx, c.Store, file, o)
 }

@@ -105,7 +105,8 @@ func (c *console) overview(v *visit) (p overviewPage, err error) {
 		for _, s := range slots {
 			p.Calls, p.Denied, p.Degraded = p.Calls+s.Calls, p.Denied+s.Denied, p.Degraded+s.Degraded
 			w := policy.Window{Start: policy.Instant(s.Start), End: policy.Instant(s.Start).Add(step)}
-			columns = append(columns, column{Window: w, name: when(w.Start.Time()), values: s.values(), link: link("calls", "outcome", "all", "span", p.Span.Name, "until", w.End)})
+			counted := link("calls", "outcome", "all", "since", max(w.Start, p.Span.Window.Start), "until", min(w.End, p.Span.Window.End))
+			columns = append(columns, column{Window: w, name: when(w.Start.Time()), values: s.values(), link: counted})
 		}
 		// The axis runs to the end of the slot in progress, so that its bar has its full width.
 		axis := p.Span.Window

@@ -18,6 +18,10 @@ const (
 	pageWait    = 30 * time.Second
 	queryMemory = 2 << 30
 	pageSize    = 50
+
+	// The pages that lead to a rollback wait only so long for ClickHouse, and for a turn at it.
+	glanceWait     = 10 * time.Second
+	glanceTurnWait = time.Second
 )
 
 // readOnly has ClickHouse refuse writes, and stop a query that grows too large. The driver passes on the deadline.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"time"
 
 	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
@@ -13,8 +12,6 @@ import (
 )
 
 const (
-	// ledgerWait is how long the page with the rollback button waits for ClickHouse.
-	ledgerWait  = 10 * time.Second
 	mostChanges = 500
 	// mostPolicyBytes is as much of a policy as a page shows. `policy show` prints all of it.
 	mostPolicyBytes = 256 << 10
@@ -57,11 +54,14 @@ func (c *console) releases(v *visit) (p releasesPage, err error) {
 	case c.Key == nil:
 		p.Refusal = "This console has no key to sign a rollback with. Set `keys.author`, or run `quotaledger policy rollback`."
 	}
-	brief, cancel := context.WithTimeout(v.ctx, ledgerWait)
-	defer cancel()
-	p.Running = c.trialOf(brief, p.Latest)
-	p.Coverage, err = c.coverage(brief, v.now)
-	p.CoverageUnknown = err != nil
+	p.Running, p.CoverageUnknown = trialOf(p.Latest), true
+	c.glance(v, func(ctx context.Context) {
+		if p.Running != nil {
+			p.Running.Figures = c.figures(ctx, p.Latest.Version)
+		}
+		p.Coverage, err = c.coverage(ctx, v.now)
+		p.CoverageUnknown = err != nil
+	})
 	return p, nil
 }
 
@@ -99,7 +99,10 @@ func (c *console) release(v *visit) (p releasePage, err error) {
 	if p.Release == nil {
 		return p, &problem{http.StatusNotFound, "There is no such release", "The list of releases has every version that the trusted keys signed."}
 	}
-	p.Tried = c.trialOf(v.ctx, p.Release)
+	if p.Tried = trialOf(p.Release); p.Tried != nil {
+		// Last, so that the policies are compared within the visit's own turn.
+		defer c.glance(v, func(ctx context.Context) { p.Tried.Figures = c.figures(ctx, p.Version) })
+	}
 	money := v.caller.May("GET /console/periods")
 	if money {
 		p.Text, p.Cut = string(p.Document[:min(len(p.Document), mostPolicyBytes)]), len(p.Document) > mostPolicyBytes

@@ -20,12 +20,14 @@ var files embed.FS
 
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
+var functions = template.FuncMap{
+	"link": link, "number": number, "count": count, "percent": percent, "money": moneyText, "when": when, "took": took,
+	"code": code, "join": strings.Join, "denial": explain.Denial,
+}
+
 // templates has each page, joined to the frame and the parts that pages share.
 var templates = sync.OnceValue(func() map[string]*template.Template {
-	shared := template.Must(template.New("frame").Funcs(template.FuncMap{
-		"link": link, "number": number, "count": count, "percent": percent, "money": moneyText, "when": when, "took": took,
-		"code": code, "join": strings.Join, "denial": explain.Denial,
-	}).ParseFS(files, "pages/shared/*.html"))
+	shared := template.Must(template.New("frame").Funcs(functions).ParseFS(files, "pages/shared/*.html"))
 	paths, _ := fs.Glob(files, "pages/*.html") // Only a malformed pattern fails.
 	all := map[string]*template.Template{}
 	for _, p := range paths {
@@ -36,9 +38,7 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 
 // frame is what surrounds every page.
 type frame struct {
-	Caller *access.Caller
-	// Own is the visitor's tenant, if it may see no other.
-	Own     string
+	Caller  *access.Caller
 	SignOut bool
 	Menu    []choice
 	Content any
@@ -79,7 +79,7 @@ func menu(caller *access.Caller, current string) []choice {
 func (c *console) render(w http.ResponseWriter, r *http.Request, status int, name string, content any) {
 	f := frame{Caller: access.CallerOf(r.Context()), SignOut: c.Guard.HasSession(r), Content: content}
 	if f.Caller != nil {
-		f.Own, f.Menu = f.Caller.Tenant, menu(f.Caller, name)
+		f.Menu = menu(f.Caller, name)
 	}
 	// Whole or not at all: half a table would pass for the answer.
 	var html bytes.Buffer

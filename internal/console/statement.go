@@ -47,6 +47,11 @@ func (s statement) Link() string {
 	return link("statement", "tenant", s.Tenant, "limit", s.Limit, "subject", s.Subject, "at", s.Start)
 }
 
+// ChartLink leads to the chart of the statement's subject.
+func (s statement) ChartLink() string {
+	return link("tenant", "tenant", s.Tenant, "limit", s.Limit, "subject", s.Subject)
+}
+
 // named gives each statement its Name.
 func (c *console) named(statements []statement) []statement {
 	for i := range statements {

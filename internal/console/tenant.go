@@ -34,7 +34,11 @@ type tenantPage struct {
 	Quotas         []choice
 	Limit, Subject string
 	Windows, Days  *chart
-	Statements     listing[statement]
+	// Lifetime stands in for Windows, for a quota that has only one.
+	Lifetime   *statement
+	Statements listing[statement]
+	// AllSubjects is set where Statements are narrowed to one.
+	AllSubjects string
 
 	Money   bool
 	Periods []period
@@ -98,7 +102,9 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 		return between(policy.Window{Start: since}).with("tenant", p.Tenant).with("limit", p.Limit).with("subject", p.Subject)
 	}
 	// A tenant with no quota now may have had one.
-	p.Subject = v.query.Get("subject")
+	if p.Subject = v.query.Get("subject"); p.Subject != "" {
+		p.AllSubjects = link("tenant", "tenant", p.Tenant, "limit", p.Limit)
+	}
 	listed, err := selectPage[statement](v, c.Store, selectStatements+` WHERE tenant = {tenant:String} AND {limit:String} IN ('', limit_name)
 		AND {subject:String} IN ('', subject) AND window_end > `+from+` ORDER BY window_start DESC, used DESC, limit_name, subject`,
 		of(v.now.Add(-min(cmp.Or(charted[unit], day)*12, 3*366*day))))
@@ -107,6 +113,9 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 	}
 	p.Limit, p.Subject = cmp.Or(p.Limit, listed.Rows[0].Limit), cmp.Or(p.Subject, listed.Rows[0].Subject)
 	zone := c.zone(p.Tenant, v.now)
+	if unit == policy.Lifetime {
+		p.Lifetime = &listed.Rows[0]
+	}
 	if back := charted[unit]; back > 0 {
 		since := v.now.Add(-back)
 		windows, err := selectRows[statement](v.ctx, c.Store, mostWindows, selectStatements+ofLimit+` AND subject = {subject:String} ORDER BY window_start DESC`, of(since))

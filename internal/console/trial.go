@@ -24,16 +24,20 @@ type trialFigures struct {
 // Share is that of the tenants whom the trial governs.
 func (t *tried) Share() string { return release.FormatShare(t.Trial.GetCanaryBasisPoints()) }
 
-// trialOf returns nil for a live release. It has no figures while ClickHouse is away.
-func (c *console) trialOf(ctx context.Context, r *release.Release) *tried {
+// trialOf returns nil for a live release.
+func trialOf(r *release.Release) *tried {
 	if r.Trial == nil {
 		return nil
 	}
-	t := &tried{Release: r}
+	return &tried{Release: r}
+}
+
+// figures returns nil before a trial's first comparison, and while ClickHouse is away.
+func (c *console) figures(ctx context.Context, version uint32) *trialFigures {
 	found, _ := selectRows[trialFigures](ctx, c.Store, 1,
-		`SELECT through, calls, newly_denied, newly_allowed FROM trials WHERE version = {version:UInt32}`, params{}.with("version", r.Version))
-	if len(found) > 0 {
-		t.Figures = &found[0]
+		`SELECT through, calls, newly_denied, newly_allowed FROM trials WHERE version = {version:UInt32}`, params{}.with("version", version))
+	if len(found) == 0 {
+		return nil
 	}
-	return t
+	return &found[0]
 }

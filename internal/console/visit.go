@@ -32,6 +32,8 @@ type visit struct {
 	caller *access.Caller
 	now    policy.Instant
 	page   int
+	// endTurn lets another visit at the store, once this one has read all that it needs.
+	endTurn func()
 }
 
 func newVisit(ctx context.Context, r *http.Request) (*visit, error) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -132,6 +133,10 @@ func TestChecksDegradeWhileRedisIsAway(t *testing.T) {
 	s.verify()
 	equal(t, "allowed afterwards", s.exhaust(s.dev).allowed(), 30)
 	s.expectRows("SELECT used, approximate >= 10, excess FROM statements WHERE tenant = 'acme'", "(100,1,0)")
+
+	outage := s.rows("SELECT admitted, refused, excess FROM outages ORDER BY started_at DESC LIMIT 1")[0]
+	pages := &consoleSystem{system: s, console: s.dev}
+	pages.expectPage("operator", "outages", 200, "Timeline", "acme "+strings.ReplaceAll(strings.Trim(outage, "()"), ",", " "))
 }
 
 // expectFortyMoreAfter uses 60 of 100 through one enforcer, and goes on at once after the fault.
