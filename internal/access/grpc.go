@@ -70,7 +70,15 @@ func (g *Guard) admitRPC(ctx context.Context, method, tenant string) (context.Co
 		}
 	}
 	rule, caller := rpcs[method], g.identify(token, connection)
-	switch err := rule.admit(caller, tenant); {
+	err := rule.admit(caller, tenant)
+	if err != nil {
+		var from string
+		if p, ok := peer.FromContext(ctx); ok {
+			from = fmt.Sprint(p.Addr)
+		}
+		g.refused(doorGRPC, reasonOf(err), method, from, err)
+	}
+	switch {
 	case errors.Is(err, errAnonymous):
 		return nil, status.Error(codes.Unauthenticated, err.Error())
 	case err != nil:

@@ -12,6 +12,10 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 // Guard applies one Config to a gRPC server and an HTTP server.
@@ -26,11 +30,14 @@ type Guard struct {
 	cookies      cipher.AEAD
 	// provider is nil without OIDC.
 	provider *provider
+
+	refusals      *prometheus.CounterVec
+	refusalLogged atomic.Pointer[time.Time]
 }
 
 // New checks the config and reads its certificates.
 func New(config Config, log *slog.Logger) (*Guard, error) {
-	g := &Guard{config: config, log: log, byToken: map[[sha256.Size]byte]*Caller{}, byCertificate: map[string]*Caller{}}
+	g := &Guard{config: config, log: log, byToken: map[[sha256.Size]byte]*Caller{}, byCertificate: map[string]*Caller{}, refusals: newRefusals()}
 	switch {
 	case config.Auth != "" && config.Auth != "none":
 		return nil, fmt.Errorf("auth: %q is not a choice; write `auth: none`, or leave it out and list callers", config.Auth)

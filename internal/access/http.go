@@ -48,6 +48,13 @@ func (m *Mux) Handle(pattern string, handler http.Handler) {
 			status = http.StatusUnauthorized
 			w.Header().Set("WWW-Authenticate", `Bearer realm="quotaledger"`)
 		}
+		switch {
+		case !rule.page:
+			m.guard.refused(doorHTTP, reasonOf(err), pattern, r.RemoteAddr, err)
+		// Every visit to the console starts with no credentials.
+		case status == http.StatusForbidden || tokenOf(r) != "":
+			m.guard.refused(doorConsole, reasonOf(err), pattern, r.RemoteAddr, err)
+		}
 		if rule.page && m.RefusePage != nil {
 			m.RefusePage(w, r, status, err)
 		} else {
@@ -73,8 +80,7 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 		}
 		return &anyone, nil
 	}
-	// A gateway that passes on its client's Authorization header sends its own token in the other.
-	token := cmp.Or(r.Header.Get("Quotaledger-Token"), bearer(r.Header.Get("Authorization")))
+	token := tokenOf(r)
 	caller := g.identify(token, r.TLS)
 	if rule.page && token == "" {
 		caller = cmp.Or(g.signedIn(r, time.Now()), caller)
@@ -86,6 +92,11 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 		}
 	}
 	return caller, rule.admit(caller, tenant)
+}
+
+func tokenOf(r *http.Request) string {
+	// A gateway that passes on its client's Authorization header sends its own token in the other.
+	return cmp.Or(r.Header.Get("Quotaledger-Token"), bearer(r.Header.Get("Authorization")))
 }
 
 var crossOrigin http.CrossOriginProtection

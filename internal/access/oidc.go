@@ -148,18 +148,21 @@ func (g *Guard) FinishOIDC(w http.ResponseWriter, r *http.Request) (next string,
 	answer := r.URL.Query()
 	a, ok := readCookie[attempt](g, r, attemptCookie, time.Now())
 	if !ok || answer.Get("state") != a.State {
-		return "", errors.New("this sign-in did not start in this browser, or took too long; try again")
+		return "", g.refuseSignIn(r, unauthenticated, errors.New("this sign-in did not start in this browser, or took too long; try again"))
 	}
 	http.SetCookie(w, g.cookie(r, attemptCookie, "", -time.Second))
 	if refusal := answer.Get("error"); refusal != "" {
-		return a.Next, fmt.Errorf("the provider refused: %.200s", cmp.Or(answer.Get("error_description"), refusal))
+		return a.Next, g.refuseSignIn(r, unauthenticated, fmt.Errorf("the provider refused: %.200s", cmp.Or(answer.Get("error_description"), refusal)))
 	}
 	person, err := g.provider.redeem(r.Context(), answer.Get("code"), a)
 	var s session
+	reason := unauthenticated
 	if err == nil {
+		reason = forbidden
 		s, err = g.provider.admit(person)
 	}
 	if err != nil {
+		g.refusals.WithLabelValues(doorConsole, reason).Inc()
 		g.log.Warn("a sign-in to the console failed", "cause", err)
 		return a.Next, err
 	}

@@ -42,13 +42,18 @@ func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) err
 	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
 	switch caller := g.byToken[digest]; {
 	case caller == nil:
-		return errors.New("that token is not known here")
+		return g.refuseSignIn(r, unauthenticated, errors.New("that token is not known here"))
 	case !slices.Contains(people, caller.Role):
-		return fmt.Errorf("that token has the role %s, and the console needs one of %v", caller.Role, people)
+		return g.refuseSignIn(r, forbidden, fmt.Errorf("that token has the role %s, and the console needs one of %v", caller.Role, people))
 	default:
 		g.log.Info("signed in to the console", "name", caller.Name, "role", caller.Role)
 	}
 	return setCookie(g, w, r, sessionCookie, session{TokenSHA256: digest[:]}, sessionLife)
+}
+
+func (g *Guard) refuseSignIn(r *http.Request, reason string, cause error) error {
+	g.refused(doorConsole, reason, r.Pattern, r.RemoteAddr, cause)
+	return cause
 }
 
 // SignOut removes the session from the browser.
