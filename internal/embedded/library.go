@@ -72,6 +72,10 @@ func library(ctx context.Context, progress io.Writer) (string, error) {
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
+	if _, err := exec.LookPath("npm"); err != nil {
+		return "", fmt.Errorf("the embedded ClickHouse is fetched once with npm, which is not on the PATH; install npm, set %s to a copy of %s, or name a ClickHouse server with --clickhouse",
+			libraryVariable, libraryName)
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -87,7 +91,7 @@ func library(ctx context.Context, progress io.Writer) (string, error) {
 		return path, nil
 	}
 	if err := b.download(ctx, path); err != nil {
-		return "", fmt.Errorf("download @chdb/%s@%s: %w; set %s to a copy of %s, or use a ClickHouse server",
+		return "", fmt.Errorf("download @chdb/%s@%s: %w; set %s to a copy of %s, or name a ClickHouse server with --clickhouse",
 			b.name, chdbVersion, err, libraryVariable, libraryName)
 	}
 	return path, nil

@@ -21,3 +21,16 @@ func TestATarballWithAnotherDigestIsNotUnpacked(t *testing.T) {
 		t.Error("a library was written")
 	}
 }
+
+func TestAMissingNPMIsNamedWithTheAlternatives(t *testing.T) {
+	for _, variable := range []string{"PATH", "HOME", "XDG_CACHE_HOME"} {
+		t.Setenv(variable, t.TempDir())
+	}
+	t.Setenv(libraryVariable, "")
+	_, err := library(t.Context(), nil)
+	for _, way := range []string{"install npm", libraryVariable, "--clickhouse"} {
+		if err == nil || !strings.Contains(err.Error(), way) {
+			t.Errorf("got %v, want %q", err, way)
+		}
+	}
+}
