@@ -20,7 +20,7 @@ func newPolicyApproveCommand(s *settings) *cobra.Command {
 		Short:   "Add a second person's signature to a proposal",
 		Example: `  quotaledger policy approve policy.proposal --key bob.key`,
 		Args:    cobra.ExactArgs(1),
-		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		RunE: s.withNewStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 			text, err := readPolicyText(args[0])
 			if err != nil {
 				return err

@@ -91,7 +91,7 @@ func newPolicyProposeCommand(s *settings) *cobra.Command {
 		Example: `  quotaledger policy propose policy.yaml --key alice.key --reason "Raise the pro quota" --impact "Fewer denials"
   quotaledger policy propose policy.yaml --key ci.key --reason "New prices" --effective 2027-03-01T00:00:00Z`,
 		Args: cobra.ExactArgs(1),
-		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		RunE: s.withNewStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 			path := cmp.Or(out, strings.TrimSuffix(args[0], filepath.Ext(args[0]))+".proposal")
 			if filepath.Clean(path) == filepath.Clean(args[0]) {
 				return usagef("the proposal would replace %s: name another file with --out", path)

@@ -28,7 +28,7 @@ Whoever holds both an author's and an approver's key may instead give a policy F
   quotaledger policy publish policy.proposal --shadow
   quotaledger policy publish policy.yaml --reason "First release" --key alice.key --approver-key bob.key`,
 		Args: cobra.ExactArgs(1),
-		RunE: s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		RunE: s.withNewStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 			text, err := readPolicyText(args[0])
 			if err != nil {
 				return err

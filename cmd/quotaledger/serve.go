@@ -42,8 +42,10 @@ ships the journal and closes the stream.`,
 				defer unlock()
 			}
 			// No gateway calls the other roles, so they may share a config, and a machine, with an enforcer.
-			anyPort := !enforces && s.grpc == "" && s.http == ""
-			n, err := node.New(cmd.Context(), node.Options{Config: c, Roles: roles, Logger: newLogger(c.Log), AnyPort: anyPort})
+			n, err := node.New(cmd.Context(), node.Options{
+				Config: c, Roles: roles, Logger: newLogger(c.Log),
+				AnyGRPCPort: !enforces && s.grpc == "", AnyHTTPPort: !enforces && s.http == "",
+			})
 			if err != nil {
 				return err
 			}

@@ -8,7 +8,8 @@ import (
 	"quotaledger/internal/node"
 )
 
-// withStores makes a RunE of a command that uses the stores in the config.
+// withStores makes a RunE of a command that uses the stores in the config. It creates no topic,
+// so that a mistyped prefix is an error, and not a second, empty ledger.
 func (s *settings) withStores(run func(cmd *cobra.Command, args []string, stores *node.Stores) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := s.config()
@@ -19,8 +20,16 @@ func (s *settings) withStores(run func(cmd *cobra.Command, args []string, stores
 		if c.Log.Level == slog.LevelInfo {
 			c.Log.Level = slog.LevelWarn
 		}
-		stores := &node.Stores{Config: c, Logger: newLogger(c.Log)}
+		stores := &node.Stores{Config: c, Logger: newLogger(c.Log), MustExist: true}
 		defer stores.Close()
 		return run(cmd, args, stores)
 	}
+}
+
+// withNewStores is withStores for a step of the first release, which may come before any server has made the topics.
+func (s *settings) withNewStores(run func(cmd *cobra.Command, args []string, stores *node.Stores) error) func(*cobra.Command, []string) error {
+	return s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		stores.MustExist = false
+		return run(cmd, args, stores)
+	})
 }

@@ -74,7 +74,7 @@ func Run(ctx context.Context, o Options, use func(context.Context, *System) erro
 	if err := file.publishFirst(ctx); err != nil {
 		return err
 	}
-	roles, err := node.New(ctx, node.Options{Config: c, Roles: node.Roles, Logger: o.Logger, AnyPort: o.AnyPort, Alone: len(c.Regions) == 0})
+	roles, err := node.New(ctx, node.Options{Config: c, Roles: node.Roles, Logger: o.Logger, AnyGRPCPort: o.AnyPort, AnyHTTPPort: o.AnyPort, Alone: len(c.Regions) == 0})
 	if err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ func startConsole(t *testing.T) *consoleSystem {
 
 	usage := filepath.Join(s.dir, "usage.csv")
 	must(t, os.WriteFile(usage, fmt.Appendf(nil, "time,tenant,units\n%s,globex,150\n", monthsAgo(2).Format(time.RFC3339)), 0o600))
-	s.run("import", usage).expect(0)
+	s.run("import", usage, "--actor", "ada").expect(0)
 	s.run("adjust", "globex", "--id", "c1", "--amount", "-1.25", "--reason", "goodwill").expect(0)
 	s.writePolicy(strings.NewReplacer("100000000/day", "200000000/day", "fee: 10.00", "fee: 10.00\n    minimum: 7654.32").Replace(standardPolicy(t)))
 	s.awaitRows("SELECT max(policy_version) FROM streams", "(2)")
@@ -145,13 +145,17 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	s.expectPage("finance", "period?tenant=globex&at="+closed, 200, "30 3.00 USD", "Total 13.20 USD", "100 150 100 20 30 0 final")
 	s.expectPage("finance", "period?tenant=globex", 200, "open:", "-1.25 USD")
 	s.expectPage("finance", "changes", 200, "credit: -1.25 USD globex", "the-operator")
+	s.awaitRows("SELECT kind, actor FROM actions", "('import','ada')")
+	must(t, s.ledger.Exec(t.Context(), `INSERT INTO retirement_records SELECT 'r', now(), 'ap', 'bob', 'closed'`))
+	s.expectPage("viewer", "changes", 200, "import: usage.csv", "new rows: 1 ada", "retirement: region ap bob closed")
+	s.expectBarsToLeadToTheirCalls()
 	s.expectPage("tenant", "", 200, "daily 100 100 100 0 0 0 open")
 
 	s.expectPage("tenant", "tenant?tenant=globex", 403, "only about the tenant")
 	others := strings.Trim(s.rows("SELECT decision_id FROM decisions WHERE tenant = 'globex' LIMIT 1")[0], "(')")
 	s.expectPage("tenant", "call?tenant=acme&id="+others, 404, "no such call")
 	s.expectPage("tenant", "calls?tenant=acme&outcome=all&q=globex", 200, "No call matches")
-	for _, path := range []string{"?span=1y", "calls?until=soon", "calls?page=0", "calls?outcome=x", "tenant", "release?version=x", "periods?month=May", "export?format=xls"} {
+	for _, path := range []string{"?span=1y", "calls?until=soon", "calls?since=2199-01-01", "calls?page=0", "calls?outcome=x", "tenant", "release?version=x", "periods?month=May", "export?format=xls"} {
 		s.expectPage("operator", path, 400, "cannot be looked up")
 	}
 	for _, path := range []string{"x", "release?version=9", "call?id=x", "statement?tenant=acme&limit=x"} {
@@ -182,7 +186,74 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	s.awaitRows("SELECT calls FROM trials", "(2)")
 	s.expectPage("viewer", "releases", 200, "Release 4 as a canary", "100% of the tenants", "Compared 2 calls", "Only an operator")
 
+	s.expectAChartOfEachSubject()
+	s.run("policy", "log").expect(0)
+	run(t, append(slices.Clone(s.env), "QUOTALEDGER_TOPICS_PREFIX=mistyped"), "policy", "log", "--config", s.config()).expect(1, "missing topics: mistyped.entries")
+
 	s.expectAConsoleWithoutClickHouse()
+	s.expectARollbackWhileClickHouseHangs()
+}
+
+func (s *consoleSystem) expectBarsToLeadToTheirCalls() {
+	_, page := s.fetch("viewer", http.MethodGet, "/console/?span=15m", "")
+	bars := regexp.MustCompile(`href="/console/(calls[^"]*)" tabindex="-1"><title>([^<\n]*)\n(\d+) allowed`).FindAllStringSubmatch(page, -1)
+	equal(s.t, "the overview has bars", len(bars) > 0, true)
+	for _, bar := range bars {
+		link, err := url.Parse(html.UnescapeString(bar[1]))
+		must(s.t, err)
+		start, err := time.Parse(time.DateTime, bar[2])
+		must(s.t, err)
+		since, err := time.Parse(time.RFC3339, link.Query().Get("since"))
+		must(s.t, err)
+		until, err := time.Parse(time.RFC3339, link.Query().Get("until"))
+		must(s.t, err)
+		equal(s.t, link.String()+" is within its bar", !since.Before(start) && until.Sub(start) <= 15*time.Second, true)
+		s.expectPage("viewer", link.String(), 200, "Calls, latest first")
+	}
+	s.expectPage("viewer", "calls?outcome=all&since=2100-01-01&until=2100-01-02", 200, "No call matches")
+	s.expectPage("viewer", "calls?outcome=all&since=2001-01-01&until=2100-01-02", 200, "Calls, latest first")
+}
+
+func (s *consoleSystem) expectAChartOfEachSubject() {
+	for _, app := range []string{"web", "web", "cli"} {
+		s.post("/v1/check", `{"tenant": "initech", "app": "`+app+`", "attributes": {"case": "apps"}}`, http.StatusOK)
+	}
+	s.awaitRows("SELECT sum(used) FROM statements WHERE tenant = 'initech' AND limit_name = 'app'", "(3)")
+	_, page := s.fetch("viewer", http.MethodGet, "/console/tenant?tenant=initech&limit=app", "")
+	link := regexp.MustCompile(`href="/console/(tenant\?[^"]*subject=[^"]*cli[^"]*)"`).FindStringSubmatch(page)
+	if link == nil {
+		s.t.Fatalf("no link leads to the subject cli:\n%s", page)
+	}
+	s.expectPage("viewer", html.UnescapeString(link[1]), 200, "Used 1 Allowance 5 quota 5 Included 1", "Show every subject")
+}
+
+// expectARollbackWhileClickHouseHangs starts a console beside the enforcer, on a ClickHouse that never
+// answers, and has pages take every turn at it.
+func (s *consoleSystem) expectARollbackWhileClickHouseHangs() {
+	t := s.t
+	s.run("policy", "publish", s.policyFile(), "--reason", "once more").expect(0)
+	hung, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer hung.Close()
+	s.console = s.newProcess("beside", "serve", "--role", "console", "--config", s.config(), "--clickhouse", "clickhouse://"+hung.Addr().String()+"?dial_timeout=10m")
+	// With no --grpc, it finds the config's port taken.
+	flag := slices.Index(s.console.Args, "--grpc")
+	s.console.Args = slices.Delete(s.console.Args, flag, flag+2)
+	s.console.start()
+
+	must(t, hung.SetDeadline(time.Now().Add(patience)))
+	for range 8 {
+		visitor, err := net.Dial("tcp", s.console.http)
+		must(t, err)
+		t.Cleanup(func() { visitor.Close() })
+		_, err = io.WriteString(visitor, "GET /console/outages HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer viewer\r\n\r\n")
+		must(t, err)
+		query, err := hung.Accept()
+		must(t, err)
+		t.Cleanup(func() { query.Close() })
+	}
+	s.expectPage("operator", "releases", 200, "coverage is unknown", "Roll back to 5")
+	s.post("/console/rollback", "latest=6", http.StatusOK)
 }
 
 // expectAConsoleWithoutClickHouse starts a second console, and takes ClickHouse away from that one alone.

@@ -8,6 +8,7 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/sink"
+	"quotaledger/ledger/clickhouse"
 )
 
 // Biller returns a biller on the stores, for the role or for one close.
@@ -16,6 +17,10 @@ func (s *Stores) Biller(ctx context.Context) (*billing.Biller, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.billerOf(ctx, store)
+}
+
+func (s *Stores) billerOf(ctx context.Context, store *clickhouse.Store) (*billing.Biller, error) {
 	history, follower, err := s.History(ctx)
 	if err != nil {
 		return nil, err

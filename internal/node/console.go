@@ -22,7 +22,8 @@ func (n *Node) addConsole(ctx context.Context) (err error) {
 		}
 		c.Key = &key
 	}
-	if _, c.Store, err = n.ledger(ctx); err != nil {
+	// A rollback needs only Kafka, so the console starts without ClickHouse, and leaves migrating to the other roles.
+	if c.Store, err = n.stores.clickHouseUnchecked(); err != nil {
 		return err
 	}
 	if c.Releases, err = n.stores.Releases(ctx); err != nil {
@@ -31,7 +32,7 @@ func (n *Node) addConsole(ctx context.Context) (err error) {
 	if c.History, c.Follower, err = n.stores.History(ctx); err != nil {
 		return err
 	}
-	if c.Biller, err = n.stores.Biller(ctx); err != nil {
+	if c.Biller, err = n.stores.billerOf(ctx, c.Store); err != nil {
 		return err
 	}
 	console.Mount(n.ports.mux, c)

@@ -44,8 +44,8 @@ type Options struct {
 	Config config.Config
 	Roles  []Role
 	Logger *slog.Logger
-	// AnyPort listens on a free port where the config's is taken.
-	AnyPort bool
+	// AnyGRPCPort and AnyHTTPPort each listen on a free port if the config's is taken.
+	AnyGRPCPort, AnyHTTPPort bool
 	// Alone counts every limit whole in this process's Redis, whatever regions the policy names.
 	Alone bool
 }
@@ -60,6 +60,8 @@ type Node struct {
 	stores  *Stores
 	metrics *prometheus.Registry
 	ports   *ports
+	// migrated is set once a role has migrated the ledger.
+	migrated bool
 
 	// tasks run until the doors have drained.
 	tasks    []func(context.Context) error
@@ -77,6 +79,7 @@ func New(ctx context.Context, o Options) (*Node, error) {
 	if n.ports, err = listen(o); err != nil {
 		return nil, err
 	}
+	n.metrics.MustRegister(n.ports.guard.Metrics())
 	n.Addresses = n.ports.addresses()
 	if err := n.wire(ctx, o.Roles); err != nil {
 		n.ports.close()

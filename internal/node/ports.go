@@ -35,9 +35,9 @@ func listen(o Options) (*ports, error) {
 	if err != nil {
 		return nil, err
 	}
-	open := func(flag, address string) (net.Listener, error) {
+	open := func(flag, address string, anyPort bool) (net.Listener, error) {
 		listener, err := guard.Listen(address)
-		if host, _, _ := net.SplitHostPort(address); o.AnyPort && errors.Is(err, syscall.EADDRINUSE) {
+		if host, _, _ := net.SplitHostPort(address); anyPort && errors.Is(err, syscall.EADDRINUSE) {
 			listener, err = guard.Listen(net.JoinHostPort(host, "0"))
 		}
 		if err != nil {
@@ -46,10 +46,10 @@ func listen(o Options) (*ports, error) {
 		return listener, nil
 	}
 	p := &ports{guard: guard, mux: guard.NewMux()}
-	if p.grpcListener, err = open("grpc", o.Config.GRPC); err != nil {
+	if p.grpcListener, err = open("grpc", o.Config.GRPC, o.AnyGRPCPort); err != nil {
 		return nil, err
 	}
-	if p.httpListener, err = open("http", o.Config.HTTP); err != nil {
+	if p.httpListener, err = open("http", o.Config.HTTP, o.AnyHTTPPort); err != nil {
 		return nil, errors.Join(err, p.grpcListener.Close())
 	}
 	if secure := guard.TLS(); secure != nil {

@@ -19,16 +19,16 @@ func (n *Node) ledger(ctx context.Context) (*kafka.Log, *clickhouse.Store, error
 		return nil, nil, err
 	}
 	store, err := n.stores.ClickHouse(ctx)
-	if err != nil {
-		return nil, nil, err
+	if err == nil && !n.migrated {
+		err = store.Migrate(ctx)
+		n.migrated = err == nil
 	}
-	return log, store, store.Migrate(ctx)
+	return log, store, err
 }
 
 // Recorder migrates the ledger, and returns a recorder of every topic.
 func (s *Stores) Recorder(ctx context.Context) (*recorder.Recorder, error) {
-	releases, err := s.Releases(ctx)
-	if err != nil {
+	if _, err := s.Releases(ctx); err != nil {
 		return nil, err
 	}
 	store, err := s.ClickHouse(ctx)
@@ -36,6 +36,15 @@ func (s *Stores) Recorder(ctx context.Context) (*recorder.Recorder, error) {
 		return nil, err
 	}
 	if err := store.Migrate(ctx); err != nil {
+		return nil, err
+	}
+	return s.recorderOf(ctx, store)
+}
+
+// recorderOf takes a ledger that is migrated.
+func (s *Stores) recorderOf(ctx context.Context, store *clickhouse.Store) (*recorder.Recorder, error) {
+	releases, err := s.Releases(ctx)
+	if err != nil {
 		return nil, err
 	}
 	handlers := projection.Handlers(releases, store)
@@ -59,7 +68,7 @@ func (n *Node) addRecorder(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r, err := n.stores.Recorder(ctx)
+	r, err := n.stores.recorderOf(ctx, store)
 	if err != nil {
 		return err
 	}

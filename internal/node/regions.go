@@ -49,6 +49,18 @@ func (s *Stores) entriesLog(region string) (*kafka.Log, error) {
 	return log, nil
 }
 
+// RegionalKafka is Kafka for the cluster that takes only this region's entries, and nil if it has none.
+func (s *Stores) RegionalKafka(ctx context.Context) (*kafka.Log, error) {
+	if len(s.Config.Regions[s.Config.Region].Kafka) == 0 {
+		return nil, nil
+	}
+	log, err := s.entriesLog(s.Config.Region)
+	if err != nil || !log.Config().EntriesOnly {
+		return nil, err
+	}
+	return checked(ctx, log)
+}
+
 // shares returns a way of its own to the shares topic.
 func (s *Stores) shares(log *kafka.Log) *share.Topic {
 	topic := share.NewTopic(log)

@@ -24,6 +24,8 @@ const connectWait = 10 * time.Second
 type Stores struct {
 	Config config.Config
 	Logger *slog.Logger
+	// MustExist makes a missing topic an error, where it would be created.
+	MustExist bool
 
 	clickHouse *clickhouse.Store
 	log        *kafka.Log
@@ -63,17 +65,39 @@ func (s *Stores) ReadOnlyClickHouse(ctx context.Context) (*clickhouse.Store, err
 	return s.openClickHouse(ctx, s.Config.ClickHouseReadOnly)
 }
 
-func (s *Stores) openClickHouse(ctx context.Context, url string) (*clickhouse.Store, error) {
+func (s *Stores) clickHouseConfig(url string) (clickhouse.Config, error) {
 	if url == "" {
-		return nil, unset("ClickHouse", "clickhouse")
+		return clickhouse.Config{}, unset("ClickHouse", "clickhouse")
 	}
 	secure, err := s.Config.ClickHouseTLS.Client()
 	if err != nil {
-		return nil, fmt.Errorf("clickhouse_tls: %w", err)
+		return clickhouse.Config{}, fmt.Errorf("clickhouse_tls: %w", err)
+	}
+	return clickhouse.Config{URL: url, TLS: secure, Cluster: s.Config.ClickHouseCluster}, nil
+}
+
+// clickHouseUnchecked returns a pool of its own to the ledger's database, which need not answer.
+func (s *Stores) clickHouseUnchecked() (*clickhouse.Store, error) {
+	c, err := s.clickHouseConfig(s.Config.ClickHouse)
+	if err != nil {
+		return nil, err
+	}
+	store, err := clickhouse.New(c)
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, func() { _ = store.Close() })
+	return store, nil
+}
+
+func (s *Stores) openClickHouse(ctx context.Context, url string) (*clickhouse.Store, error) {
+	c, err := s.clickHouseConfig(url)
+	if err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: url, TLS: secure, Cluster: s.Config.ClickHouseCluster})
+	store, err := clickhouse.Open(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +111,10 @@ func (s *Stores) Kafka(ctx context.Context) (*kafka.Log, error) {
 	if err != nil {
 		return nil, err
 	}
+	return checked(ctx, log)
+}
+
+func checked(ctx context.Context, log *kafka.Log) (*kafka.Log, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
 	if err := log.Ping(ctx); err != nil {
@@ -108,7 +136,7 @@ func (s *Stores) kafkaUnchecked() (*kafka.Log, error) {
 		return nil, fmt.Errorf("kafka_tls: %w", err)
 	}
 	s.log, err = kafka.New(kafka.Config{
-		Brokers: c.Kafka, TLS: secure, SASL: kafka.SASL(c.KafkaSASL),
+		Brokers: c.Kafka, TLS: secure, SASL: kafka.SASL(c.KafkaSASL), MustExist: s.MustExist,
 		Prefix: c.Topics.Prefix, Partitions: c.Topics.Partitions, Replication: c.Topics.Replication, Retention: c.Topics.Retention,
 	})
 	if err != nil {

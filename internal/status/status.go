@@ -4,10 +4,13 @@ package status
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
+	rpcstatus "google.golang.org/grpc/status"
 
+	"quotaledger/internal/config"
 	"quotaledger/internal/node"
 	"quotaledger/ledger"
 	"quotaledger/ledger/kafka"
@@ -39,13 +42,15 @@ const (
 	maxSkew = time.Second
 )
 
-// Look returns the findings for a config's stores and enforcer.
-func Look(ctx context.Context, stores *node.Stores, now func() time.Time) []Finding {
+// Look returns the findings for a config's stores and enforcer. It changes nothing.
+func Look(ctx context.Context, c config.Config, log *slog.Logger, now func() time.Time) []Finding {
+	stores := &node.Stores{Config: c, Logger: log, MustExist: true}
+	defer stores.Close()
 	l := &look{stores: stores, now: now}
 	for _, part := range []struct {
 		name string
 		look func(context.Context) error
-	}{{"redis", l.redis}, {"kafka", l.kafka}, {"clickhouse", l.clickHouse}, {"enforcer", l.enforcer}} {
+	}{{"redis", l.redis}, {"kafka", l.kafka}, {"region's kafka", l.regionalKafka}, {"clickhouse", l.clickHouse}, {"enforcer", l.enforcer}} {
 		ctx, cancel := context.WithTimeout(ctx, partWait)
 		if err := part.look(ctx); err != nil {
 			l.add(part.name, Failing, err.Error())
@@ -106,7 +111,7 @@ func (l *look) kafka(ctx context.Context) error {
 		return err
 	}
 	l.add("kafka", OK, log.Config().String())
-	l.topics(log.Inspect(ctx))
+	l.topics(ctx, log, "")
 	releases, err := l.stores.Releases(ctx)
 	if err != nil {
 		return err
@@ -123,23 +128,34 @@ func (l *look) kafka(ctx context.Context) error {
 	return nil
 }
 
+func (l *look) regionalKafka(ctx context.Context) error {
+	log, err := l.stores.RegionalKafka(ctx)
+	if err != nil || log == nil {
+		return err
+	}
+	l.add("region's kafka", OK, log.Config().String())
+	l.topics(ctx, log, "region's ")
+	return nil
+}
+
 // topics only warns if it cannot look: a principal may lack the right to read a topic's settings.
-func (l *look) topics(found kafka.Inspection, err error) {
+func (l *look) topics(ctx context.Context, log *kafka.Log, whose string) {
+	found, err := log.Inspect(ctx)
 	if err != nil {
-		l.add("topics", Warning, err.Error())
+		l.add(whose+"topics", Warning, err.Error())
 		return
 	}
 	for _, setting := range found.Settings {
-		l.add("topics", Warning, setting)
+		l.add(whose+"topics", Warning, setting)
 	}
 	if len(found.Settings) == 0 {
-		l.add("topics", OK, "they keep what the config says")
+		l.add(whose+"topics", OK, "they keep what the config says")
 	}
 	for _, fault := range found.Replication {
-		l.add("replication", Warning, fault)
+		l.add(whose+"replication", Warning, fault)
 	}
 	if len(found.Replication) == 0 {
-		l.add("replication", OK, fmt.Sprintf("factor %d; brokers: %d", found.Copies, found.Brokers))
+		l.add(whose+"replication", OK, fmt.Sprintf("factor %d; brokers: %d", found.Copies, found.Brokers))
 	}
 }
 
@@ -203,7 +219,7 @@ func (l *look) enforcer(ctx context.Context) error {
 	defer func() { _ = conn.Close() }()
 	switch health, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); {
 	case err != nil:
-		l.add("enforcer", Warning, "none answers at "+address)
+		l.add("enforcer", Warning, "none answers at "+address+": "+rpcstatus.Convert(err).Message())
 	case health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
 		l.add("enforcer", Warning, address+" is not ready; its /readyz says why")
 	default:

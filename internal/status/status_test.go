@@ -34,8 +34,6 @@ func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
 	must(t, err)
 	stores := &node.Stores{Config: c, Logger: slog.New(slog.DiscardHandler)}
 	defer stores.Close()
-	_, err = stores.Kafka(ctx)
-	must(t, err)
 
 	var findings []Finding
 	has := func(want Finding) bool {
@@ -47,15 +45,29 @@ func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
 	expect := func(now func() time.Time, wants ...Finding) {
 		t.Helper()
 		for giveUp := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
-			if findings = Look(ctx, stores, now); !slices.ContainsFunc(wants, func(w Finding) bool { return !has(w) }) {
+			if findings = Look(ctx, c, stores.Logger, now); !slices.ContainsFunc(wants, func(w Finding) bool { return !has(w) }) {
 				return
 			} else if time.Now().After(giveUp) {
 				t.Fatalf("want %q among %q", wants, findings)
 			}
 		}
 	}
+	// Had the first look created them, the second would find them.
+	for range 2 {
+		expect(time.Now, Finding{"kafka", Failing, "missing topics: " + c.Topics.Prefix + ".entries, "})
+	}
+	_, err = stores.Kafka(ctx)
+	must(t, err)
 	expect(time.Now, Finding{"migrations", Failing, "from 001_entries.sql on"}, Finding{"policy", Failing, "policy publish"},
-		Finding{"redis", Warning, "unproven"}, Finding{"enforcer", Warning, "none answers"}, Finding{"topics", OK, ""}, Finding{"clock", OK, ""})
+		Finding{"redis", Warning, "unproven"}, Finding{"enforcer", Warning, "connection refused"}, Finding{"topics", OK, ""}, Finding{"clock", OK, ""})
+
+	// The same broker, listed twice, passes for another cluster.
+	plain := c
+	c.Access.TLS.Cert, c.Regions = "tls.crt", config.Regions{c.Region: {Kafka: slices.Concat(c.Kafka, c.Kafka)}}
+	expect(time.Now, Finding{"enforcer", Warning, "need grpc_tls"}, Finding{"region's kafka", OK, ""}, Finding{"region's topics", OK, ""})
+	c.Topics.Prefix += "x"
+	expect(time.Now, Finding{"region's kafka", Failing, "missing topics: " + c.Topics.Prefix + ".entries;"})
+	c = plain
 
 	store, err := stores.ClickHouse(ctx)
 	must(t, err)

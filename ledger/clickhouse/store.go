@@ -45,6 +45,23 @@ type Store struct {
 
 // Open connects to the server. The database need not exist until Migrate has made it.
 func Open(ctx context.Context, config Config) (*Store, error) {
+	options, err := config.options()
+	if err != nil {
+		return nil, err
+	}
+	return connect(ctx, *options, config.Cluster)
+}
+
+// New returns a Store without any I/O, for a process that must start while ClickHouse is away.
+func New(config Config) (*Store, error) {
+	options, err := config.options()
+	if err != nil {
+		return nil, err
+	}
+	return newStore(*options, config.Cluster)
+}
+
+func (config Config) options() (*ch.Options, error) {
 	options, err := ch.ParseDSN(config.URL)
 	if err != nil {
 		// A url.Error quotes the whole URL, password included.
@@ -58,14 +75,22 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	options.DialTimeout = cmp.Or(options.DialTimeout, 10*time.Second)
 	options.MaxIdleConns = cmp.Or(options.MaxIdleConns, 8)
 	options.MaxOpenConns = cmp.Or(options.MaxOpenConns, 32)
-	return connect(ctx, *options, config.Cluster)
+	return options, nil
 }
 
-func connect(ctx context.Context, options ch.Options, cluster string) (*Store, error) {
+func newStore(options ch.Options, cluster string) (*Store, error) {
 	s := &Store{options: options, database: options.Auth.Database, address: strings.Join(options.Addr, ","), cluster: cluster}
 	var err error
 	if s.conn, err = ch.Open(&options); err != nil {
 		return nil, fmt.Errorf("ClickHouse at %s: %w", s.address, err)
+	}
+	return s, nil
+}
+
+func connect(ctx context.Context, options ch.Options, cluster string) (*Store, error) {
+	s, err := newStore(options, cluster)
+	if err != nil {
+		return nil, err
 	}
 	if err := s.conn.Ping(ctx); err != nil && !hasCode(err, codeUnknownDatabase) {
 		return nil, errors.Join(fmt.Errorf("cannot reach ClickHouse at %s: %w", s.address, err), s.conn.Close())

@@ -28,6 +28,8 @@ type Config struct {
 	SASL SASL
 	// EntriesOnly marks a region's own cluster, which has no other topic.
 	EntriesOnly bool
+	// MustExist makes a missing topic an error, where it would be created.
+	MustExist bool
 
 	// The rest applies only when a topic is created.
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -75,6 +76,7 @@ func (c Config) layout(t Topic) (partitions int32, settings map[string]*string) 
 
 // CreateTopics creates the topics that are missing, and waits until each has a leader. It changes
 // no topic that exists, and needs no right to create if all do. After one success it does nothing.
+// Under MustExist it creates none, and its error names those that are missing.
 func (l *Log) CreateTopics(ctx context.Context) error {
 	if l.created.Load() {
 		return nil
@@ -107,6 +109,7 @@ func (l *Log) createMissing(ctx context.Context) (ready bool, err error) {
 		return false, fmt.Errorf("cannot list the topics: %w", err)
 	}
 	ready = true
+	var missing []string
 	for i, t := range l.config.topics() {
 		detail := found[names[i]]
 		ready = ready && detail.Err == nil && len(detail.Partitions) > 0
@@ -119,11 +122,18 @@ func (l *Log) createMissing(ctx context.Context) (ready bool, err error) {
 			}
 			continue
 		}
+		if l.config.MustExist {
+			missing = append(missing, names[i])
+			continue
+		}
 		partitions, settings := l.config.layout(t)
 		answer, err := admin.CreateTopic(ctx, partitions, cmp.Or(l.config.Replication, -1), settings, names[i])
 		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 			return false, fmt.Errorf("cannot create topic %s: %w %s", names[i], err, answer.ErrMessage)
 		}
+	}
+	if len(missing) > 0 {
+		return false, fmt.Errorf("missing topics: %s; check topics.prefix, or start a recorder, which creates them", strings.Join(missing, ", "))
 	}
 	return ready, nil
 }
