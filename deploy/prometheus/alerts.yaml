@@ -10,6 +10,26 @@ groups:
           summary: A process does not answer its scrape.
           runbook: docs/runbook.md#quotaledgerprocessdown
 
+      - alert: QuotaledgerRoleMissing
+        expr: >-
+          label_replace(absent(quotaledger_journal_bytes), "role", "enforcer", "", "")
+          or label_replace(absent(quotaledger_recorder_records_total), "role", "recorder", "", "")
+          or label_replace(absent(quotaledger_reconciler_redis_proven), "role", "reconciler", "", "")
+          or label_replace(absent(quotaledger_biller_failures_total), "role", "biller", "", "")
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No process with this role is scraped, so its own alerts cannot fire.
+          runbook: docs/runbook.md#quotaledgerrolemissing
+
+      - alert: QuotaledgerAccessRefused
+        expr: sum by (door, reason) (rate(quotaledger_access_refusals_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests keep being refused access. A gateway that fails open serves them unchecked.
+          runbook: docs/runbook.md#quotaledgeraccessrefused
+
       - alert: QuotaledgerChecksSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(quotaledger_check_duration_seconds_bucket[5m]))) > 0.02
         for: 10m

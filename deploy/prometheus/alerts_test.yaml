@@ -190,3 +190,27 @@ tests:
       - expr: ALERTS{alertname="QuotaledgerSinkDeadLetters"}
         eval_time: 50m
         exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerSinkDeadLetters", alertstate="firing", severity="warning", sink="erp"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: quotaledger_journal_bytes, values: 0x20 stale}
+      - {series: quotaledger_recorder_records_total, values: 0x5 stale _ 0x22 stale}
+      - {series: quotaledger_reconciler_redis_proven, values: 1x30 stale}
+      - {series: quotaledger_biller_failures_total, values: 0x30 stale}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerRoleMissing", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerRoleMissing"}
+        eval_time: 29m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerRoleMissing", alertstate="firing", severity="critical", role="enforcer"}', value: 1}]
+      - expr: count(ALERTS{alertname="QuotaledgerRoleMissing", alertstate="firing"})
+        eval_time: 50m
+        exp_samples: [{labels: '{}', value: 4}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_access_refusals_total{door="grpc", reason="unauthenticated"}', values: 0x5 3x14 10+60x40}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerAccessRefused", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerAccessRefused"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerAccessRefused", alertstate="firing", severity="warning", door="grpc", reason="unauthenticated"}', value: 1}]

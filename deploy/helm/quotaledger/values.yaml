@@ -7,6 +7,7 @@ imagePullSecrets: []
 secret: ""
 
 # The config file, as in docs/configuration.md. It needs `keys.trusted`, and `callers` or `auth: none`.
+# Under `auth: none`, whoever can reach a pod is an operator, in the console too.
 # The chart sets the addresses, the data folder, and the enforcer's name, count and drain.
 config:
   log: {json: true}
