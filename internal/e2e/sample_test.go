@@ -45,6 +45,7 @@ var sampleQueries = []string{
 	"SELECT region, retired_at, actor, reason FROM retired_regions",
 	"SELECT started_at, finished_at, region, buckets, counters FROM proofs",
 	"SELECT time, region, stream, last_seq, actor, reason FROM abandonments",
+	"SELECT time, kind, actor, tenant, detail, reason FROM actions",
 	"SELECT value FROM set_aside",
 }
 
