@@ -20,6 +20,8 @@ const (
 	// that quietNeeds are worth leasing: giving them back, in bulk, costs Redis far less than another take.
 	quietGap   = 3 * time.Second
 	quietNeeds = 4
+	// Such leases are mostly unspent, so those of all enforcers may hold only one part in so many of what is left.
+	quietParts = 16
 )
 
 // account is what the enforcer holds for one account and window. Its shard's lock guards all of it but the tally.
@@ -118,11 +120,12 @@ func (d *demand) add(now policy.Instant, units int64) {
 
 // wish is the lease to ask for on top of a need: a little less than the last second's other checks
 // asked for, so that it is usually spent before it expires, in whole needs.
-func (d *demand) wish(now policy.Instant, need int64) int64 {
+func (a *account) wish(now policy.Instant, need int64, enforcers int) int64 {
+	d := &a.demand
 	overlap := int64(min(counter.GrantLife, max(0, counter.GrantLife-now.Sub(d.since))) * 64 / counter.GrantLife)
 	others := max(0, d.current+d.previous*overlap/64-need)
 	needs := (others - others/8) / need
-	if d.gap < quietGap {
+	if d.gap < quietGap && (a.view.cap-a.used())/need >= quietNeeds*quietParts*int64(enforcers) {
 		needs = max(needs, min(quietNeeds, policy.MaxUnits/need))
 	}
 	return needs * need
@@ -237,14 +240,14 @@ func (a *account) endLease() {
 	a.lease = grant{}
 }
 
-// lapsed reports that Redis would gain nothing by the lease's return: its rate has forgotten the units,
-// or was so far from binding that they drained at once.
+// lapsed reports that the lease is not worth returning: its window has forgotten the units, or they
+// were a sliver of a bucket that was all but empty.
 func (a *account) lapsed(now policy.Instant) bool {
 	v := &a.view
 	if a.key.kind == counter.Quota || v.outdated || v.at != a.lease.at || v.reset > now {
 		return false
 	}
-	return a.key.kind != counter.Bucket || v.reset.Sub(v.at) < counter.GrantLife/8
+	return a.key.kind != counter.Bucket || v.reset.Sub(v.at) < counter.GrantLife/8 && a.lease.units <= v.cap/64
 }
 
 func (a *account) discard(under counter.Claim, g grant, slot uint64) {

@@ -128,6 +128,28 @@ func TestAQuietTenantLeasesAFewChecks(t *testing.T) {
 	want(t, "in Redis after a long pause and one more", w.inRedis("q"), 4)
 }
 
+func TestQuietEnforcersDenyNothingBelowALimit(t *testing.T) {
+	t.Parallel()
+	w := at(t, noon, plan("r: {rate: 100/second, algorithm: fixed}"))
+	for range 6 {
+		w.enforcer(func(c *enforcer.Config) { c.Enforcers = 6 })
+	}
+	for range 3 {
+		for _, e := range w.nodes {
+			want(t, "allowed", e.allowed(acme, 1), 1)
+		}
+		want(t, "of the rest of the window", w.nodes[0].allowed(acme, 100), 94)
+		w.pass(2 * time.Second)
+	}
+}
+
+func TestALeaseIsWholeNeeds(t *testing.T) {
+	t.Parallel()
+	w := at(t, noon, plan("q: {quota: 10000/day}"))
+	large := enforcer.Check{Request: policy.Request{Tenant: "acme", Usage: map[string]int64{"requests": 1000}}}
+	want(t, "allowed", w.enforcer().allowed(large, 9)+w.enforcer().allowed(large, 2), 10)
+}
+
 func TestOnlyARateThatCouldBindGetsItsLeaseBack(t *testing.T) {
 	t.Parallel()
 	for limit, returned := range map[string]int64{
@@ -135,7 +157,7 @@ func TestOnlyARateThatCouldBindGetsItsLeaseBack(t *testing.T) {
 		"rate: 1000/second, algorithm: fixed":   0,
 		"rate: 1000/minute":                     4,
 		"rate: 1000/minute, algorithm: fixed":   4,
-		"rate: 1000/second, algorithm: sliding": 4,
+		"rate: 1000/minute, algorithm: sliding": 4,
 		"quota: 100000/day":                     4,
 	} {
 		w := at(t, noon, plan("l: {"+limit+"}"))

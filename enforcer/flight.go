@@ -88,6 +88,7 @@ func (f *flight) board(i int, cl *claim, e *Enforcer) {
 		debt := e.book.Debt(ask.AccountWindow)
 		ask.Owed, ask.OwedAt, s.alone = debt.Owed, debt.OwedAt, debt.Spent
 	}
+	enforcers := e.book.Enforcers()
 	a.shard.mu.Lock()
 	defer a.shard.mu.Unlock()
 	s.refunds = a.refunds
@@ -95,7 +96,7 @@ func (f *flight) board(i int, cl *claim, e *Enforcer) {
 		if f.landed == nil {
 			f.landed = make(chan struct{})
 		}
-		a.flight, ask.Wish = f, a.demand.wish(e.now(), ask.Need)
+		a.flight, ask.Wish = f, a.wish(e.now(), ask.Need, enforcers)
 	}
 	f.stakes[i] = s
 }

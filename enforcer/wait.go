@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"quotaledger/enforcer/internal/queue"
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
@@ -34,6 +35,7 @@ func (c *call) acquireInTurn(ctx context.Context) error {
 		return nil
 	}
 	c.enforcer.counts.queued.Add(1)
+	queue.Notify(ctx)
 	c.wait.limit = limit
 	began, most := time.Now(), limit.Queue.Wait
 	if left, limited := timeToAnswer(ctx); limited {

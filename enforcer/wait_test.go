@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/queue"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -52,8 +53,10 @@ func TestAQueuedCheckTimesOut(t *testing.T) {
 	e := w.enforcer()
 	e.check(acme)
 	answers := make([]enforcer.Answer, 1)
-	must(t, e.CheckBatch(t.Context(), []enforcer.Check{acme}, answers))
+	notices := 0
+	must(t, e.CheckBatch(queue.WithNotice(t.Context(), func() { notices++ }), []enforcer.Check{acme}, answers))
 	want(t, "in a batch", answers[0].Reason, enforcer.ReasonQueueTimeout)
+	want(t, "notices to its door", notices, 1)
 	want(t, "alone", e.check(acme).Reason, enforcer.ReasonQueueTimeout)
 	want(t, "recorded with its wait", w.books().count(func(d *ledgerv1.Decision) bool { return d.GetQueuedMs() >= 30 && d.GetDeniedBy() == "r" }), 2)
 	want(t, "in Redis", w.inRedis("q"), 1)

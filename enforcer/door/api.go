@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/queue"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -78,7 +79,7 @@ func (api *checkAPI) Check(ctx context.Context, request *undecoded) (encoded, er
 	if readCheck(reader{rest: string(*request), malformed: &malformed}, &s.checks[0], &s.memories[0]); malformed {
 		return nil, api.counts.failed(invalid("request", "is not a CheckRequest"))
 	}
-	if api.shedder.lateness(ctx, entered).sheds(&s.checks[0].Options) {
+	if api.shedder.lateness(ctx, start, entered).sheds(&s.checks[0].Options) {
 		shed(&s.answers[0], 0)
 	} else if err := api.decide(ctx, &s.checks[0], &s.answers[0]); err != nil {
 		return nil, api.counts.failed(err)
@@ -102,7 +103,10 @@ func (api *checkAPI) checkBatch(ctx context.Context, request undecoded, mayShed 
 		return nil, api.counts.failed(invalid("checks", fmt.Sprintf("there are more than %d; send smaller batches", enforcer.MaxBatch)))
 	}
 	turn, entered := api.turnstile.enter(checks, start)
-	defer api.turnstile.leave(turn)
+	// One check in a limit's queue must not keep the whole batch's room from other tenants.
+	leave := sync.OnceFunc(func() { api.turnstile.leave(turn) })
+	defer leave()
+	ctx = queue.WithNotice(ctx, leave)
 	s := newScratch(checks)
 	defer s.release()
 	if s.readBatch(batch); malformed {
@@ -110,7 +114,7 @@ func (api *checkAPI) checkBatch(ctx context.Context, request undecoded, mayShed 
 	}
 	var late lateness
 	if mayShed {
-		late = api.shedder.lateness(ctx, entered)
+		late = api.shedder.lateness(ctx, start, entered)
 	}
 	spans := api.startSpans(ctx, s.checks)
 	err := api.decideBatch(ctx, late, s.checks, s.answers)

@@ -59,7 +59,7 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 	call.options.Happened = call.options.Happened || s.options.EnvoyHitsHappened && call.ownHits
 	switch {
 	case err != nil:
-	case s.shedder.lateness(ctx, entered).sheds(&call.options):
+	case s.shedder.lateness(ctx, start, entered).sheds(&call.options):
 		shed(&call.answer, len(call.parts))
 	default:
 		span := s.startSpan(ctx, &call.options)

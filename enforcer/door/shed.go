@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/tap"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// overloadAfter is how long calls must keep being late before any is shed, so that one pause sheds none.
+	// overloadAfter is how long most calls must be late before any is shed, so that one pause sheds none.
 	overloadAfter = 300 * time.Millisecond
 	// calmAfter is how long after the last late call an overload ends.
 	calmAfter = 500 * time.Millisecond
@@ -32,6 +33,8 @@ type shedder struct {
 	// patience is the longest wait at priority 0. If it is 0, nothing is shed.
 	patience time.Duration
 
+	// lead is how far late calls outnumber timely ones, until an overload has begun.
+	lead                atomic.Int64
 	mu                  sync.Mutex
 	firstLate, lastLate time.Time
 }
@@ -42,20 +45,29 @@ type lateness float64
 // leastLateness is what the lowest priority can bear; the highest bears its inverse.
 const leastLateness = 0.25
 
-func (s *shedder) lateness(ctx context.Context, now time.Time) lateness {
-	arrived, stamped := ctx.Value(arrivalKey{}).(time.Time)
-	if !stamped || s.patience == 0 {
+// lateness counts from the arrival of a gRPC call, and from the start of any other's handler.
+func (s *shedder) lateness(ctx context.Context, start, now time.Time) lateness {
+	if s.patience == 0 {
 		return 0
 	}
-	late := lateness(now.Sub(arrived)) / lateness(s.patience)
+	if arrived, stamped := ctx.Value(arrivalKey{}).(time.Time); stamped {
+		start = arrived
+	}
+	late := lateness(now.Sub(start)) / lateness(s.patience)
 	if late <= leastLateness {
+		if s.lead.Load() > 0 {
+			s.lead.Add(-1)
+		}
 		return 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now.Sub(s.lastLate) > calmAfter {
+	begun := s.lastLate.Sub(s.firstLate) >= overloadAfter
+	if now.Sub(s.lastLate) > calmAfter || !begun && s.lead.Load() <= 0 {
 		s.firstLate = now
+		s.lead.Store(0)
 	}
+	s.lead.Add(1)
 	if s.lastLate = now; now.Sub(s.firstLate) < overloadAfter {
 		return 0
 	}

@@ -28,11 +28,19 @@ func TestOnlyALastingOverloadSheds(t *testing.T) {
 		{what: "within its patience", atMs: 1404, waitMs: 60},
 		{what: "usage that has happened", atMs: 1405, waitMs: 5000, options: enforcer.Options{Happened: true}},
 		{what: "after a calm", atMs: 2000, waitMs: 150},
+		{what: "on time", atMs: 2100},
+		{what: "a pause, with calls on time since the last", atMs: 2400, waitMs: 150},
 	} {
 		now := start.Add(time.Duration(step.atMs) * time.Millisecond)
 		ctx := context.WithValue(t.Context(), arrivalKey{}, now.Add(-time.Duration(step.waitMs)*time.Millisecond))
-		equal(t, step.what, s.lateness(ctx, now).sheds(&step.options), step.shed)
+		equal(t, step.what, s.lateness(ctx, now, now).sheds(&step.options), step.shed)
 	}
+}
+
+func TestAnHTTPCallIsLateFromItsHandlersStart(t *testing.T) {
+	s, start := &shedder{patience: 100 * time.Millisecond}, time.Unix(1000, 0)
+	s.lateness(t.Context(), start, start.Add(100*time.Millisecond))
+	equal(t, "lateness", s.lateness(t.Context(), start, start.Add(500*time.Millisecond)), 5)
 }
 
 func TestAShedCheckSpendsNothingAndKeepsItsPlaceInABatch(t *testing.T) {

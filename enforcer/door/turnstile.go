@@ -9,7 +9,7 @@ const (
 	// checksPerProcessor is a few milliseconds of work, and a few megabytes.
 	checksPerProcessor = 1000
 	// longestTurn is how long a check counts against the room. One that takes longer is waiting for
-	// a store or in a limit's queue, and must not hold up the others.
+	// a store, and must not hold up the others.
 	longestTurn = 100 * time.Millisecond
 )
 

@@ -92,6 +92,8 @@ type Enforcer struct {
 	Durability journal.Durability `yaml:"durability" env:"DURABILITY"`
 	JournalMax int64              `yaml:"journal_max_bytes" env:"JOURNAL_MAX_BYTES"`
 	RedisWait  time.Duration      `yaml:"redis_wait" env:"REDIS_WAIT"`
+	// AccountBytes bounds the memory for leases and open tallies.
+	AccountBytes int `yaml:"account_bytes" env:"ACCOUNT_BYTES"`
 	// ShedAfter is how long a call may wait for a processor in a lasting overload before it is refused. 0 refuses none.
 	ShedAfter time.Duration `yaml:"shed_after" env:"SHED_AFTER"`
 	// Drain is how long a stopping enforcer waits for Kafka to take the rest of its journal.
@@ -158,7 +160,7 @@ func Default() Config {
 		HTTP:   "127.0.0.1:8080",
 		Topics: Topics{Prefix: "quotaledger"},
 		Enforcer: Enforcer{
-			Count: 1, Durability: journal.Process, JournalMax: 4 << 30,
+			Count: 1, Durability: journal.Process, JournalMax: 4 << 30, AccountBytes: 96 << 20,
 			RedisWait: 250 * time.Millisecond, ShedAfter: 100 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
 		},
 		Recorder:   Recorder{AbandonAfter: 2 * time.Minute, Linger: time.Second},

@@ -62,7 +62,7 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	settings := enforcer.Config{
 		Name: name, History: stores.history, Journal: book, Counters: counters,
 		Dir: filepath.Join(c.Data, "allowances"), TicketKeys: ticketKeys, Stale: stores.follower.Stale,
-		Enforcers: c.Enforcer.Count, RedisWait: c.Enforcer.RedisWait, TicketLife: c.Enforcer.TicketLife, Logger: n.log,
+		AccountBytes: c.Enforcer.AccountBytes, Enforcers: c.Enforcer.Count, RedisWait: c.Enforcer.RedisWait, TicketLife: c.Enforcer.TicketLife, Logger: n.log,
 	}
 	if err = n.joinRegions(&settings, counters); err == nil {
 		n.enforcer, err = enforcer.New(settings)

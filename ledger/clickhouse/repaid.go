@@ -25,7 +25,7 @@ func (s *Store) Repaid(ctx context.Context, accounts []ledger.AccountWindow) ([]
 	}
 	books := make(map[ledger.Account]*repayBook, len(accounts))
 	for _, a := range accounts {
-		books[a.Account] = &repayBook{byEnd: map[policy.Instant]*pastWindow{}, owed: map[policy.Instant]int64{}}
+		books[a.Account] = &repayBook{}
 	}
 	// Nearly every chain ends at the window before. The others are read again, from further back.
 	pending := accounts
@@ -53,6 +53,8 @@ func (s *Store) Repaid(ctx context.Context, accounts []ledger.AccountWindow) ([]
 type repayBook struct {
 	from  policy.Instant
 	byEnd map[policy.Instant]*pastWindow
+	// closed has the ends of the windows that have a revision.
+	closed map[policy.Instant]bool
 	// owed is what closed revisions ask of the window that starts at an instant.
 	owed map[policy.Instant]int64
 }
@@ -61,7 +63,6 @@ type pastWindow struct {
 	start  policy.Instant
 	usage  []ledger.Usage
 	repays bool
-	closed bool
 }
 
 // repaid works out the window that starts at an instant. It is not finished if the chain of unclosed
@@ -69,7 +70,7 @@ type pastWindow struct {
 func (b *repayBook) repaid(start policy.Instant) (units int64, finished bool) {
 	var chain []policy.Instant
 	at := start
-	for w := b.byEnd[at]; w != nil && w.repays && !w.closed; w = b.byEnd[at] {
+	for w := b.byEnd[at]; w != nil && w.repays && !b.closed[at]; w = b.byEnd[at] {
 		chain, at = append(chain, at), w.start
 	}
 	units = b.owed[at]
@@ -81,28 +82,49 @@ func (b *repayBook) repaid(start policy.Instant) (units int64, finished bool) {
 
 // readBooks reads the accounts' books anew, back to `reach` windows before the earliest of them.
 func (s *Store) readBooks(ctx context.Context, books map[ledger.Account]*repayBook, accounts []ledger.AccountWindow, reach int) error {
-	from := policy.Forever
-	names := make([]ledger.AccountWindow, len(accounts))
-	for i, a := range accounts {
+	from, to := policy.Forever, policy.Instant(0)
+	for _, a := range accounts {
 		// A lifetime window starts at 0, and has nothing before it.
 		if a.Window.Start > 0 {
 			from = min(from, max(0, a.Window.Start-policy.Instant(reach-1)*(a.Window.End-a.Window.Start)))
 		}
-		names[i].Account = a.Account
+		to = max(to, a.Window.Start)
 	}
-	for _, a := range accounts {
-		book := books[a.Account]
-		book.from = min(from, a.Window.Start)
-		clear(book.byEnd)
-		clear(book.owed)
+	names := make([]ledger.AccountWindow, len(accounts))
+	for i, a := range accounts {
+		names[i].Account = a.Account
+		*books[a.Account] = repayBook{
+			from: min(from, a.Window.Start), byEnd: map[policy.Instant]*pastWindow{}, closed: map[policy.Instant]bool{}, owed: map[policy.Instant]int64{},
+		}
 	}
 	const ofWanted = `tenant IN (SELECT tenant FROM wanted) AND (tenant, limit_name, subject, shadow) IN (SELECT tenant, limit_name, subject, shadow FROM wanted)`
-	wanted := inNoEpoch(names)
 	var account ledger.AccountWindow
+	var units, repayFrom int64
+	err := s.eachWanted(ctx, inNoEpoch(names), `
+		WITH false AS shadow
+		SELECT `+accountColumns+`, repay_units, toUnixTimestamp64Micro(repay_window_start)
+		FROM statement_revisions FINAL
+		WHERE `+ofWanted+` AND (window_end >= `+instant(from)+` OR repay_window_start >= `+instant(from)+`)`,
+		nil, append(intoAccount(&account), &units, &repayFrom), func() error {
+			book := books[account.Account]
+			book.owed[policy.Instant(repayFrom)] += units
+			book.closed[account.Window.End] = true
+			return nil
+		})
+	if err != nil {
+		return err
+	}
+	// Usage is the dear part, and is not needed once the window before has closed.
+	names = names[:0]
+	for _, a := range accounts {
+		if !books[a.Account].closed[a.Window.Start] {
+			names = append(names, ledger.AccountWindow{Account: a.Account})
+		}
+	}
 	var u ledger.Usage
-	err := s.eachWanted(ctx, wanted, `
+	return s.eachWanted(ctx, inNoEpoch(names), `
 		SELECT `+accountColumns+`, `+termsColumns+`, sum(used), sum(approximate), sum(granted)
-		FROM usage_totals WHERE `+ofWanted+` AND window_end >= `+instant(from)+` GROUP BY ALL`,
+		FROM usage_totals WHERE `+ofWanted+` AND window_end >= `+instant(from)+` AND window_end <= `+instant(to)+` GROUP BY ALL`,
 		nil, append(intoAccount(&account), intoUsage(&u)...), func() error {
 			book := books[account.Account]
 			w := book.byEnd[account.Window.End]
@@ -112,23 +134,6 @@ func (s *Store) readBooks(ctx context.Context, books map[ledger.Account]*repayBo
 			}
 			w.usage = append(w.usage, u)
 			w.repays = w.repays || u.Terms.Repay && u.Terms.BorrowMax > 0
-			return nil
-		})
-	if err != nil {
-		return err
-	}
-	var units, repayFrom int64
-	return s.eachWanted(ctx, wanted, `
-		WITH false AS shadow
-		SELECT `+accountColumns+`, repay_units, toUnixTimestamp64Micro(repay_window_start)
-		FROM statement_revisions FINAL
-		WHERE `+ofWanted+` AND (window_end >= `+instant(from)+` OR repay_window_start >= `+instant(from)+`)`,
-		nil, append(intoAccount(&account), &units, &repayFrom), func() error {
-			book := books[account.Account]
-			book.owed[policy.Instant(repayFrom)] += units
-			if w := book.byEnd[account.Window.End]; w != nil {
-				w.closed = true
-			}
 			return nil
 		})
 }

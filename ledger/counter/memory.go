@@ -194,13 +194,16 @@ func (m *Memory) decide(take *Take, keys []string, o *Outcome) {
 
 // units is what a decided take spends from one claim.
 func (t *Take) units(c *Claim, before *Result, o *Outcome) int64 {
-	switch {
-	case !o.Allowed || o.Repeat || !before.Fits && c.Mode != Force:
+	if !o.Allowed || o.Repeat || !before.Fits && c.Mode != Force {
 		return 0
-	case c.Kind == Quota:
-		return c.need() + min(t.wish(c), max(0, before.Cap-before.Used-c.need())/quotaLeaseParts)
 	}
-	return c.need() + min(t.wish(c), max(0, before.Cap-before.Used-c.need())/rateLeaseParts)
+	parts := int64(rateLeaseParts)
+	if c.Kind == Quota {
+		parts = quotaLeaseParts
+	}
+	// A part of a need would serve no check here, and could deny one elsewhere.
+	most := max(0, before.Cap-before.Used-c.need()) / parts
+	return c.need() + min(t.wish(c), most-most%max(1, c.need()))
 }
 
 func (m *Memory) describe(key string, c *Claim, now policy.Instant) (Result, marks) {

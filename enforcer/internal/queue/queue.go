@@ -3,6 +3,7 @@
 package queue
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -115,5 +116,19 @@ func (p *Place) wake() {
 	select {
 	case p.signal <- struct{}{}:
 	default:
+	}
+}
+
+type noticeKey struct{}
+
+// WithNotice returns a context whose checks call notice as they start to wait in a line.
+func WithNotice(ctx context.Context, notice func()) context.Context {
+	return context.WithValue(ctx, noticeKey{}, notice)
+}
+
+// Notify tells whoever asked that a check of this context has started to wait.
+func Notify(ctx context.Context) {
+	if notice, ok := ctx.Value(noticeKey{}).(func()); ok {
+		notice()
 	}
 }

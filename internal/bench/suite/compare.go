@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"quotaledger/internal/bench"
+	"quotaledger/internal/config"
 )
 
 // contender is a server to compare.
@@ -16,7 +19,7 @@ type contender struct {
 
 const ourName = "quotaledger"
 
-// contenders returns ours, the peer if there is one, and the idle server, all warmed up.
+// contenders returns ours, the peer if there is one, and last the idle server, all warmed up.
 func (r *rig) contenders(ctx context.Context) ([]contender, error) {
 	all := []contender{{ourName, r.measure}}
 	other := func(name string, s *server, pids ...int) {
@@ -70,10 +73,10 @@ func (r *rig) interleave(ctx context.Context, rows []*row) error {
 	return nil
 }
 
-// irregular counts the checks of all rounds that were degraded or refused. A row with any does not count.
+// irregular counts the checks of all rounds that were degraded or refused.
 func (row *row) irregular() (n int64) {
 	for _, m := range row.runs {
-		n += int64(m.degraded) + m.Unavailable
+		n += m.irregular()
 	}
 	return n
 }
@@ -105,20 +108,72 @@ func compareCPU(ctx context.Context, o options) error {
 				}
 			}
 		}
-		if err := r.interleave(ctx, rows); err != nil {
+		return r.printCPU(ctx, rows)
+	})
+}
+
+// printCPU leaves out the runs that had a degraded or refused check, and fails if a row has no other.
+func (r *rig) printCPU(ctx context.Context, rows []*row) error {
+	if err := r.interleave(ctx, rows); err != nil {
+		return err
+	}
+	header("load", "server", "checks/s", "µs a check, with Redis", "µs, whole system", "scripts a check", "runs that count")
+	for _, row := range rows {
+		runs := slices.DeleteFunc(slices.Clone(row.runs), func(m measurement) bool { return m.irregular() > 0 })
+		if len(runs) == 0 {
+			return fmt.Errorf("%s, %s: every run had degraded or refused checks, %d in all", row.name, row.label, row.irregular())
+		}
+		scripts := ""
+		if row.name == ourName {
+			scripts = fmt.Sprintf("%.4f", median(runs, func(m measurement) float64 { return float64(m.scripts) / float64(m.Answered()) }))
+		}
+		fmt.Printf("| %s | %s | %.0f | %.1f | %.1f | %s | %d |\n", row.label, row.name, median(runs, measurement.perSecond),
+			median(runs, measurement.frontPerCheck), median(runs, measurement.wholePerCheck), scripts, len(runs))
+	}
+	return nil
+}
+
+// compareSustained runs one load for long enough that its seals, true ups and merges fall within it.
+// The peer goes first, so that none of that work is beside it.
+func compareSustained(ctx context.Context, o options) error {
+	o.rounds = 1
+	return withRig(ctx, o, standardPolicy, func(r *rig) error {
+		contenders, err := r.contenders(ctx)
+		if err != nil {
 			return err
 		}
-		header("load", "server", "checks/s", "µs a check, with Redis", "µs, whole system", "scripts a check", "degraded or refused")
-		for _, row := range rows {
-			scripts := ""
-			if row.name == ourName {
-				scripts = fmt.Sprintf("%.4f", median(row.runs, func(m measurement) float64 { return float64(m.scripts) / float64(m.Answered()) }))
+		var rows []*row
+		for _, c := range slices.Backward(contenders[:len(contenders)-1]) {
+			load := r.load(bench.Envoy, usualTenants)
+			if load.Duration *= 4; c.name == ourName {
+				load.Duration = 2*config.Default().Reconciler.SealEvery + r.each
 			}
-			fmt.Printf("| %s | %s | %.0f | %.1f | %.1f | %s | %d |\n", row.label, row.name, median(row.runs, measurement.perSecond),
-				median(row.runs, measurement.frontPerCheck), median(row.runs, measurement.wholePerCheck), scripts, row.irregular())
+			rows = append(rows, &row{contender: c, label: fmt.Sprint("Envoy, 10,000 tenants, for ", load.Duration), load: load})
 		}
-		return nil
+		return r.printCPU(ctx, rows)
 	})
+}
+
+// compareTight has rates of a real plan's size, which leave little or no room for a lease.
+func compareTight(ctx context.Context, o options) error {
+	for _, rate := range []string{"200/second", "16/second"} {
+		err := withRig(ctx, o, strings.Replace(standardPolicy, roomyRate, rate, 1), func(r *rig) error {
+			contenders, err := r.contenders(ctx)
+			if err != nil {
+				return err
+			}
+			var rows []*row
+			for _, c := range contenders[:len(contenders)-1] {
+				rows = append(rows, &row{contender: c, label: "Envoy, 10,000 tenants, " + rate, load: r.load(bench.Envoy, usualTenants)})
+			}
+			return r.printCPU(ctx, rows)
+		})
+		if err != nil {
+			return err
+		}
+		fmt.Println()
+	}
+	return nil
 }
 
 func compareLatency(ctx context.Context, o options) error {

@@ -11,7 +11,7 @@ import (
 
 func growTenants(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		header("tenants", "checks/s", "µs a check, with Redis", "enforcer's peak MB", "Redis bytes a quota", "degraded or refused")
+		header("tenants", "checks/s", "µs a check, with Redis", "enforcer's peak MB", "Redis bytes a quota", "degraded or refused", "the same, as batches created them")
 		before, err := r.redisBytes()
 		if err != nil {
 			return err
@@ -21,7 +21,8 @@ func growTenants(ctx context.Context, o options) error {
 			quotas += tenants
 			meet := r.load(bench.Batch, tenants)
 			meet.Prefix, meet.Spread, meet.Checks, meet.Duration = fmt.Sprint("of-", tenants, "-"), bench.Sweep, tenants, patience
-			if _, err := r.measure(ctx, meet); err != nil {
+			met, err := r.measure(ctx, meet)
+			if err != nil {
 				return err
 			}
 			after, err := r.redisBytes()
@@ -35,8 +36,8 @@ func growTenants(ctx context.Context, o options) error {
 			if err := errors.Join(err, peakErr); err != nil {
 				return err
 			}
-			fmt.Printf("| %d | %.0f | %.1f | %.0f | %.0f | %d |\n", tenants, m.PerSecond(), m.frontPerCheck(), peak,
-				float64(after-before)/float64(quotas), int64(m.degraded)+m.Unavailable)
+			fmt.Printf("| %d | %.0f | %.1f | %.0f | %.0f | %d | %d |\n", tenants, m.PerSecond(), m.frontPerCheck(), peak,
+				float64(after-before)/float64(quotas), m.irregular(), met.irregular())
 		}
 		return nil
 	})
@@ -65,7 +66,7 @@ func growLimits(ctx context.Context, o options) error {
 			fmt.Fprintf(&endpoints, "  endpoint-%d: {route: GET /things/%[1]d}\n", i)
 		}
 		err := withRig(ctx, o, standardPolicy+rules.String()+"endpoints:\n"+endpoints.String(), func(r *rig) error {
-			return r.printGrowth(ctx, limits, r.load(bench.Envoy, 1))
+			return r.printGrowth(ctx, fmt.Sprint(limits), r.load(bench.Envoy, 1))
 		})
 		if err != nil {
 			return err
@@ -76,28 +77,35 @@ func growLimits(ctx context.Context, o options) error {
 
 func growEnforcers(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		header("enforcers", "checks/s", "µs a check, with Redis", "degraded or refused")
+		header("enforcers, and tenants", "checks/s", "µs a check, with Redis", "degraded or refused")
 		for _, enforcers := range []int{2, 20} {
 			for len(r.enforcers) < enforcers {
 				if err := r.addEnforcer(); err != nil {
 					return err
 				}
 			}
-			// Each has as many callers as before, since a quiet connection costs more for each call.
-			load := r.load(bench.Envoy, 1)
-			load.Callers = 32 * enforcers
-			if err := r.printGrowth(ctx, enforcers, load); err != nil {
-				return err
+			for _, tenants := range []int{1, usualTenants} {
+				// Each has as many callers as before, since a quiet connection costs more for each call.
+				load := r.load(bench.Envoy, tenants)
+				load.Callers = 32 * enforcers
+				if err := r.printGrowth(ctx, fmt.Sprint(enforcers, ", ", tenants), load); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
 	})
 }
 
-func (r *rig) printGrowth(ctx context.Context, size int, load bench.Load) error {
+func (r *rig) printGrowth(ctx context.Context, size string, load bench.Load) error {
+	warmUp := load
+	warmUp.Duration /= 2
+	if _, err := r.measure(ctx, warmUp); err != nil {
+		return err
+	}
 	m, err := r.measure(ctx, load)
 	if err == nil {
-		fmt.Printf("| %d | %.0f | %.1f | %d |\n", size, m.PerSecond(), m.frontPerCheck(), int64(m.degraded)+m.Unavailable)
+		fmt.Printf("| %s | %.0f | %.1f | %d |\n", size, m.PerSecond(), m.frontPerCheck(), m.irregular())
 	}
 	return err
 }

@@ -35,6 +35,9 @@ func measureLedger(ctx context.Context, o options) error {
 		if err != nil {
 			return err
 		}
+		if n := stored.irregular() + top.irregular(); n > 0 {
+			return fmt.Errorf("%d checks were degraded or refused, so the run does not count", n)
+		}
 		visible, err := r.timeToVisible(ctx)
 		if err != nil {
 			return err

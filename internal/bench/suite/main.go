@@ -32,7 +32,7 @@ type options struct {
 type part func(context.Context, options) error
 
 var parts = map[string]part{
-	"cpu": compareCPU, "latency": compareLatency, "ledger": measureLedger,
+	"cpu": compareCPU, "sustained": compareSustained, "tight": compareTight, "latency": compareLatency, "ledger": measureLedger,
 	"tenants": growTenants, "limits": growLimits, "enforcers": growEnforcers, "overload": overload, "soak": soak,
 }
 
@@ -54,7 +54,7 @@ func main() {
 	flag.DurationVar(&o.each, "each", 8*time.Second, "the length of one load")
 	flag.DurationVar(&o.soak, "soak", 20*time.Minute, "the length of the soak")
 	flag.StringVar(&o.plot, "plot", "", "write latency against load to this SVG `FILE`")
-	names := flag.String("parts", "cpu,latency,ledger,tenants,limits,enforcers,overload",
+	names := flag.String("parts", "cpu,sustained,tight,latency,ledger,tenants,limits,enforcers,overload",
 		"what to measure, of "+strings.Join(slices.Sorted(maps.Keys(parts)), ", "))
 	idle := flag.String("idle", "", "only be the server that does nothing, on this `HOST:PORT`")
 	flag.Parse()

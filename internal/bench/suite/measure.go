@@ -32,6 +32,9 @@ func (m measurement) perCheck(cpu time.Duration) float64 {
 	return float64(cpu.Microseconds()) / float64(m.Answered())
 }
 
+// irregular counts the checks that were degraded or refused, which are cheaper than a real answer.
+func (m measurement) irregular() int64 { return int64(m.degraded) + m.Unavailable }
+
 func (m measurement) frontPerCheck() float64 { return m.perCheck(m.front) }
 func (m measurement) wholePerCheck() float64 { return m.perCheck(m.whole) }
 func (m measurement) perSecond() float64     { return m.PerSecond() }
@@ -110,6 +113,9 @@ func (r *rig) send(ctx context.Context, load bench.Load) (*bench.Result, error) 
 	result, err := bench.Run(ctx, load, conns...)
 	if err != nil {
 		return nil, err
+	}
+	if result.Denied > 0 {
+		return nil, fmt.Errorf("%d checks were denied, and no limit should bind", result.Denied)
 	}
 	return result, result.Failure
 }

@@ -23,13 +23,15 @@ import (
 // patience bounds every wait. Only a failing run uses it up.
 const patience = 10 * time.Minute
 
+const roomyRate = "100000000/second"
+
 // Every check matches a rate and a daily quota, and neither ever denies.
 const standardPolicy = `
 default_plan: bench
 plans:
   bench:
     limits:
-      rate: {rate: 100000000/second}
+      rate: {rate: ` + roomyRate + `}
       daily: {quota: 1000000000000/day}
 `
 

@@ -8,20 +8,25 @@ import (
 	"time"
 
 	"quotaledger/internal/bench"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
 	"quotaledger/reconcile"
 )
 
-// soakRate stores 100,000,000 entries in 20 minutes.
-const soakRate = 83_400
+const (
+	// soakRate stores 100,000,000 entries in 20 minutes.
+	soakRate    = 83_400
+	soakTenants = 1000
+)
 
 // soak keeps a steady load on the system, in ten spans. After each it reports what the processes hold,
 // and what a statement and a repair pass cost with that many entries stored.
 func soak(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
 		const spans = 10
-		load := r.load(bench.Batch, 1000)
+		load := r.load(bench.Batch, soakTenants)
 		load.Rate, load.Duration = soakRate, o.soak/spans
-		header("minute", "entries", "MB, enforcer and ledger roles", "goroutines", "files", "Redis keys", "statement ms", "repair pass ms", "degraded or refused")
+		header("minute", "entries", "tallies", "MB, enforcer and ledger roles", "goroutines", "files", "Redis keys", "statement ms", "repair pass ms", "reads of a true up ms", "degraded or refused")
 		var entries int64
 		for span := 1; span <= spans; span++ {
 			m, err := r.measure(ctx, load)
@@ -29,10 +34,11 @@ func soak(ctx context.Context, o options) error {
 				return err
 			}
 			entries += m.Recorded
-			var errs [5]error
+			var errs [7]error
 			var front, back footprint
 			var keys int64
-			var statement, pass float64
+			var tallies uint64
+			var statement, pass, trueUp float64
 			front, errs[0] = r.enforcers[0].footprint()
 			back, errs[1] = r.back.footprint()
 			keys, errs[2] = r.redis.Do("DBSIZE").Int64()
@@ -41,11 +47,13 @@ func soak(ctx context.Context, o options) error {
 				return r.ledger.Conn().QueryRow(ctx, `SELECT used FROM statements WHERE tenant = 'bench-500'`).Scan(&used)
 			})
 			pass, errs[4] = fastest(func() error { return r.repairPass(ctx) })
+			trueUp, errs[5] = fastest(func() error { return r.trueUpReads(ctx) })
+			errs[6] = r.ledger.Conn().QueryRow(ctx, `SELECT count() FROM tallies FINAL`).Scan(&tallies)
 			if err := errors.Join(errs[:]...); err != nil {
 				return err
 			}
-			fmt.Printf("| %g | %d | %.0f, %.0f | %.0f, %.0f | %.0f, %.0f | %d | %.0f | %.0f | %d |\n", (load.Duration * time.Duration(span)).Minutes(), entries,
-				front.megabytes, back.megabytes, front.goroutines, back.goroutines, front.files, back.files, keys, statement, pass, int64(m.degraded)+m.Unavailable)
+			fmt.Printf("| %g | %d | %d | %.0f, %.0f | %.0f, %.0f | %.0f, %.0f | %d | %.0f | %.0f | %.0f | %d |\n", (load.Duration * time.Duration(span)).Minutes(), entries, tallies,
+				front.megabytes, back.megabytes, front.goroutines, back.goroutines, front.files, back.files, keys, statement, pass, trueUp, m.irregular())
 		}
 		return nil
 	})
@@ -58,6 +66,21 @@ func (r *rig) repairPass(ctx context.Context) error {
 		return err
 	}
 	return reconcile.New(reconcile.Config{Counters: r.counters, Ledger: r.ledger, Publish: log.PublishOperations, Log: slog.New(slog.DiscardHandler)}).Pass(ctx)
+}
+
+// trueUpReads is what a true up of every account asks of the ledger. A pass has few that are due.
+func (r *rig) trueUpReads(ctx context.Context) error {
+	accounts, err := r.ledger.OpenWindows(ctx, policy.InstantOf(time.Now()))
+	if err != nil {
+		return err
+	}
+	counters := make([]clickhouse.CounterEpoch, len(accounts))
+	for i, a := range accounts {
+		counters[i].AccountWindow = a
+	}
+	_, totalsErr := r.ledger.Totals(ctx, r.stores.Config.Region, counters)
+	_, err = r.ledger.Repaid(ctx, accounts)
+	return errors.Join(totalsErr, err)
 }
 
 // fastest returns the milliseconds of the quickest of five runs, since merges and repairs go on beside them.

@@ -128,7 +128,8 @@ while a < #ARGV do
     if spends and room and (fits or c.mode == 'f') then
       units = c.need
       if c.wish > 0 and room > units then
-        units = units + min(c.wish, floor((room - units) / (c.kind == 'q' and $QUOTA_LEASE_PARTS or $RATE_LEASE_PARTS)))
+        local most = floor((room - units) / (c.kind == 'q' and $QUOTA_LEASE_PARTS or $RATE_LEASE_PARTS))
+        units = units + min(c.wish, most - math.fmod(most, max(1, units)))
       end
     end
     if c.kind == 's' then
