@@ -23,9 +23,14 @@ type step struct {
 }
 
 // overload offers an enforcer half, twice and then half of what it can serve, with no pause to drain
-// between them. The load is batches, since the generator could not send single checks that fast.
+// between them. The generator shares the processors, and can outrun the enforcer only with checks that
+// cost far more to decide than to send: they come in batches, match ten limits, and get short answers.
 func overload(ctx context.Context, o options) error {
-	return withRig(ctx, o, standardPolicy, func(r *rig) error {
+	policy := standardPolicy
+	for i := range 8 {
+		policy += fmt.Sprintf("      quota-%d: {quota: 1000000000000/day}\n", i)
+	}
+	return withRig(ctx, o, policy+"    headers: tiered\n", func(r *rig) error {
 		// The ledger would otherwise take a varying share of the processors.
 		r.back.Stop()
 		began, load := time.Now(), r.load(bench.Batch, 10)
