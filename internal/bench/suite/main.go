@@ -24,8 +24,8 @@ type options struct {
 	binary, plot string
 	peer         string
 	peerPIDs     []int
-	rounds       int
-	each, soak   time.Duration
+	rounds, soak int
+	each         time.Duration
 }
 
 // A part prints one table.
@@ -52,7 +52,7 @@ func main() {
 	})
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to run each load of cpu and latency; the median counts")
 	flag.DurationVar(&o.each, "each", 8*time.Second, "the length of one load")
-	flag.DurationVar(&o.soak, "soak", 20*time.Minute, "the length of the soak")
+	flag.IntVar(&o.soak, "soak", 100_000_000, "how many checks the soak makes")
 	flag.StringVar(&o.plot, "plot", "", "write latency against load to this SVG `FILE`")
 	names := flag.String("parts", "cpu,sustained,tight,latency,ledger,tenants,limits,enforcers,overload",
 		"what to measure, of "+strings.Join(slices.Sorted(maps.Keys(parts)), ", "))

@@ -13,22 +13,19 @@ import (
 	"quotaledger/reconcile"
 )
 
-const (
-	// soakRate stores 100,000,000 entries in 20 minutes.
-	soakRate    = 83_400
-	soakTenants = 1000
-)
+const soakTenants = 1000
 
-// soak keeps a steady load on the system, in ten spans. After each it reports what the processes hold,
+// soak keeps a closed loop on the system, in ten spans of as many checks. After each it reports what the processes hold,
 // and what a statement and a repair pass cost with that many entries stored.
 func soak(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
 		const spans = 10
 		load := r.load(bench.Batch, soakTenants)
-		load.Rate, load.Duration = soakRate, o.soak/spans
+		load.Callers, load.BatchSize, load.Checks, load.Duration = 2, 500, o.soak/spans, time.Hour
+		began := time.Now()
 		header("minute", "entries", "tallies", "MB, enforcer and ledger roles", "goroutines", "files", "Redis keys", "statement ms", "repair pass ms", "reads of a true up ms", "degraded or refused")
 		var entries int64
-		for span := 1; span <= spans; span++ {
+		for range spans {
 			m, err := r.measure(ctx, load)
 			if err != nil {
 				return err
@@ -52,7 +49,7 @@ func soak(ctx context.Context, o options) error {
 			if err := errors.Join(errs[:]...); err != nil {
 				return err
 			}
-			fmt.Printf("| %g | %d | %d | %.0f, %.0f | %.0f, %.0f | %.0f, %.0f | %d | %.0f | %.0f | %.0f | %d |\n", (load.Duration * time.Duration(span)).Minutes(), entries, tallies,
+			fmt.Printf("| %.0f | %d | %d | %.0f, %.0f | %.0f, %.0f | %.0f, %.0f | %d | %.0f | %.0f | %.0f | %d |\n", time.Since(began).Minutes(), entries, tallies,
 				front.megabytes, back.megabytes, front.goroutines, back.goroutines, front.files, back.files, keys, statement, pass, trueUp, m.irregular())
 		}
 		return nil
