@@ -17,6 +17,8 @@ type Usage struct {
 	// Period is the first day of the billing period that the usage is in. It may be left 0 throughout
 	// a window that lies within one period.
 	Period policy.Day
+	// Credit is what lasting grants had left when the usage of these terms and this period began.
+	Credit int64
 }
 
 // Part is what one set of terms allowed in one period of a statement.
@@ -24,6 +26,8 @@ type Part struct {
 	Terms policy.Terms
 	policy.Split
 	Period policy.Day
+	// Credited is the part of Included that lasting grants covered.
+	Credited int64
 }
 
 // Statement is an account's window, split by what allowed each unit.
@@ -33,6 +37,8 @@ type Statement struct {
 	Quota, Granted, Repaid int64
 	Used, Approximate      int64
 	policy.Split
+	// Credited is the part of Included that lasting grants covered, beyond the allowance.
+	Credited int64
 	// Parts sum to Split, in the order of their terms and periods.
 	Parts []Part
 }
@@ -60,12 +66,23 @@ func NewStatement(of AccountWindow, usage []Usage, repaid int64) Statement {
 	s.Approximate = max(0, min(s.Approximate, s.Used))
 	grants := grantsByPeriod(usage)
 	for _, u := range usage {
-		part := Part{Terms: u.Terms, Period: u.Period, Split: u.Terms.Split(u.Used, s.Split, grantedTo(u.Period, grants), repaid)}
-		s.Split = s.Add(part.Split)
+		part := s.Fill(u, grantedTo(u.Period, grants))
 		s.Parts = append(s.Parts, part)
 		s.Quota = u.Terms.Quota
 	}
 	return s
+}
+
+// Fill adds later usage to the statement's Split and Credited, and returns its part. granted is the top-ups that it can use.
+func (s *Statement) Fill(u Usage, granted int64) Part {
+	before := s.Split
+	before.Included -= s.Credited
+	part := Part{Terms: u.Terms, Period: u.Period}
+	part.Credited = min(u.Credit, u.Used-u.Terms.Split(u.Used, before, granted, s.Repaid).Included)
+	part.Split = u.Terms.Split(u.Used-part.Credited, before, granted, s.Repaid)
+	part.Included += part.Credited
+	s.Split, s.Credited = s.Add(part.Split), s.Credited+part.Credited
+	return part
 }
 
 // grantsByPeriod returns the usage that has top-ups, oldest period first.
@@ -121,6 +138,7 @@ func mergeByTerms(usage []Usage) []Usage {
 		last.Used += u.Used
 		last.Approximate += u.Approximate
 		last.Granted += u.Granted
+		last.Credit = max(last.Credit, u.Credit)
 	}
 	return merged
 }

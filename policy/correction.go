@@ -47,8 +47,9 @@ func (h *History) AddCorrection(c PriceCorrection) error {
 		h.releases.Store(&next)
 		return nil
 	}
-	old := h.tenant(c.Tenant)
-	h.tenants.Store(c.Tenant, &tenant{records: old.records, corrections: withCorrections(old.corrections, c), signed: max(old.signed, c.Made)})
+	next := h.tenant(c.Tenant).copied()
+	next.corrections, next.signed = withCorrections(next.corrections, c), max(next.signed, c.Made)
+	h.tenants.Store(c.Tenant, next)
 	return nil
 }
 

@@ -20,9 +20,10 @@ func (h *History) Clone() *History {
 	defer h.adding.Unlock()
 	clone := &History{hasher: h.hasher, shapes: maps.Clone(h.shapes)}
 	for name, t := range h.tenants.Range {
-		t := t.(*tenant)
-		clone.tenants.Store(name, &tenant{records: t.records, corrections: t.corrections, signed: t.signed})
+		clone.tenants.Store(name, t.(*tenant).copied())
 	}
+	clone.granted.Store(h.granted.Load())
+	clone.rolls.Store(h.rolls.Load())
 	clone.releases.Store(h.releases.Load())
 	return clone
 }
@@ -45,7 +46,7 @@ func (h *History) Fork(p *Policy, from Instant) (*Fork, error) {
 	return f, f.AddRelease(Release{Version: version, Effective: from, Policy: p})
 }
 
-// Refresh copies the tenant records that the original History has gained since, except those that a
+// Refresh copies the grants and tenant records that the original History has gained since, except those that a
 // release implies.
 func (f *Fork) Refresh() {
 	added := f.origin.added.Load()
@@ -60,6 +61,11 @@ func (f *Fork) Refresh() {
 		for _, r := range t.(*tenant).records {
 			if r.release == 0 && !slices.Contains(f.tenant(name).records, r) {
 				f.add(r.expand(name), 0)
+			}
+		}
+		if grants := t.(*tenant).grants; !slices.Equal(grants, f.tenant(name).grants) {
+			for _, g := range grants {
+				_ = f.addGrant(g) // The origin has accepted it.
 			}
 		}
 	}

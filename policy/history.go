@@ -37,8 +37,10 @@ type History struct {
 	// shapes holds the first quota seen under each name. A later one with another meter, `per` or
 	// window makes that name reshaped.
 	shapes map[string]*Limit
-	// added counts the tenant records.
+	// added counts the tenant records and the grants.
 	added atomic.Uint64
+	// granted says that some tenant has a lasting grant, and rolls that some release has a quota with `rollover`.
+	granted, rolls atomic.Bool
 }
 
 // releases is an immutable snapshot of all releases. Each new release replaces it whole, so a reader
@@ -72,10 +74,17 @@ type tenant struct {
 	records []record
 	// corrections are in the order in which they were made.
 	corrections []PriceCorrection
+	// grants are in the order in which they were made.
+	grants []Grant
 	// signed is the latest time at which one of those is known to have been signed.
 	signed Instant
 	// view is the latest answer of History.viewOf.
 	view atomic.Pointer[view]
+}
+
+// copied returns the tenant without its cached view.
+func (t *tenant) copied() *tenant {
+	return &tenant{records: t.records, corrections: t.corrections, grants: t.grants, signed: t.signed}
 }
 
 // record is a TenantRecord in 32 bytes, since most tenants' records say the same.
@@ -156,6 +165,9 @@ func (h *History) noteShapes(p *Policy, before map[string]bool) map[string]bool 
 	reshaped := map[string]bool{}
 	maps.Copy(reshaped, before)
 	for _, l := range p.quotas {
+		if l.rollsOver() {
+			h.rolls.Store(true)
+		}
 		if first := h.shapes[l.Name]; first == nil {
 			h.shapes[l.Name] = l
 		} else if !first.sameShape(l) {
@@ -180,14 +192,16 @@ func (h *History) AddSignedRecord(r TenantRecord, signed Instant) error {
 	return nil
 }
 
-// LastSigned returns the latest known time at which one of a tenant's records or price corrections was signed, or 0.
+// LastSigned returns the latest known time at which one of a tenant's records, grants or price corrections was signed, or 0.
 func (h *History) LastSigned(tenant string) Instant { return h.tenant(Normalize(tenant)).signed }
 
 func (h *History) add(r TenantRecord, signed Instant) {
 	name := strings.Clone(Normalize(r.Tenant))
 	added, old := compact(r), h.tenant(name)
 	if !slices.Contains(old.records, added) {
-		h.tenants.Store(name, &tenant{records: append(slices.Clip(old.records), added), corrections: old.corrections, signed: max(old.signed, signed)})
+		next := old.copied()
+		next.records, next.signed = append(slices.Clip(old.records), added), max(old.signed, signed)
+		h.tenants.Store(name, next)
 		h.added.Add(1)
 	}
 }
@@ -268,9 +282,13 @@ func (h *History) Records(name string) []TenantRecord {
 
 // Tenants returns every tenant that has a record, sorted.
 func (h *History) Tenants() []string {
+	return h.tenantsWith(func(t *tenant) bool { return len(t.records) > 0 })
+}
+
+func (h *History) tenantsWith(has func(*tenant) bool) []string {
 	var names []string
 	for name, t := range h.tenants.Range {
-		if len(t.(*tenant).records) > 0 {
+		if has(t.(*tenant)) {
 			names = append(names, name.(string))
 		}
 	}

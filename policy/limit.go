@@ -90,8 +90,10 @@ type Limit struct {
 	Units     int64
 	Unlimited bool
 	// Shared limits count across tenants.
-	Shared   bool
-	Meter    string
+	Shared bool
+	Meter  string
+	// Currency is set if Meter is a money meter. The limit's numbers are then billionths of its unit.
+	Currency string
 	Per      []string
 	Replaces []string
 	Mode     Mode
@@ -128,6 +130,12 @@ type Limit struct {
 	BillExcess bool
 	// Alerts are percentages of the allowance, in rising order.
 	Alerts []int
+	// AlertsBelow are amounts of what remains, in rising order.
+	AlertsBelow []int64
+	// RolloverMax is the most unused allowance that a window passes on, and RolloverWindows is for how many
+	// windows that lasts. Both are 0 without `rollover`.
+	RolloverMax     int64
+	RolloverWindows int
 
 	// QuotaMode is Envoy's: such limits deny a call only when all of them that apply are spent.
 	QuotaMode bool
@@ -147,7 +155,7 @@ func (l *Limit) isQuota() bool { return l != nil && l.Kind == Quota && !l.Unlimi
 
 // sameShape reports whether two quotas count the same thing in the same windows.
 func (l *Limit) sameShape(other *Limit) bool {
-	return l.Meter == other.Meter && l.Window == other.Window && slices.Equal(l.Per, other.Per)
+	return l.Meter == other.Meter && l.Currency == other.Currency && l.Window == other.Window && slices.Equal(l.Per, other.Per)
 }
 
 // SameAs reports whether two limits mean the same. Either may be nil.

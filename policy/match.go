@@ -86,6 +86,8 @@ type Applied struct {
 	Window Window
 	Day    Day
 	Terms  Terms
+	// Credit is set for a quota that may have lasting grants to draw on.
+	Credit Credit
 }
 
 // Match validates a request and fills m. A fault of the request is a *FieldError.
@@ -280,6 +282,7 @@ func (h *History) applyLimit(m *Match, v *view, l *Limit, at Instant) (err error
 			return err
 		}
 	}
+	a.Credit = h.creditOf(v, a)
 	a.Weights, a.Units, err = m.weigh(l)
 	return err
 }

@@ -2,20 +2,20 @@ package policy
 
 import "cmp"
 
-// The bounds keep every count below 2^53, up to which Lua's numbers are exact.
+// The bounds keep every count below 2^53, up to which Lua's numbers are exact. Money has bounds of its own.
 const (
 	// MaxAmount is the most units of one meter in one check, settlement or imported row.
 	MaxAmount int64 = 1_000_000_000_000
 	// MaxUnits is the largest number that a policy may give a limit.
 	MaxUnits int64 = 1_000_000_000_000_000
-	// Unbounded is the OverageMax of an overage without a max, and the highest cap.
+	// Unbounded is the OverageMax of an overage without a max, and that quota's cap.
 	Unbounded int64 = 1 << 52
 )
 
 // Terms are a quota account's numbers under one release and one tenant record.
 // The prices that go with them are those of the release PolicyVersion.
 type Terms struct {
-	// Since is when the later of the release and the tenant record took effect.
+	// Since is when the later of the release and the tenant record took effect, or a lasting grant last started or expired.
 	Since         Instant
 	PolicyVersion uint32
 	Plan          string
@@ -40,7 +40,10 @@ func (t Terms) Allowance(granted, repaid int64) int64 { return max(0, t.Quota+gr
 
 // Cap is how many units of a window an enforcer admits. Whatever is used beyond it is excess.
 func (t Terms) Cap(granted, repaid int64) int64 {
-	return min(Unbounded, t.Allowance(granted, repaid)+t.BorrowMax+t.OverageMax)
+	if t.UnboundedOverage() {
+		return t.OverageMax
+	}
+	return min(UnboundedMoney, t.Allowance(granted, repaid)+t.BorrowMax+t.OverageMax)
 }
 
 // Split is an amount of usage, divided by what allowed it.

@@ -96,7 +96,7 @@ func (h *History) timelineOf(name string) timeline {
 
 func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 	records, corrections := rs.dated(t.records), withCorrections(t.corrections, rs.corrections...)
-	line := timeline{calendar: calendarOf(records)}
+	line, boundaries := timeline{calendar: calendarOf(records)}, grantBoundaries(t.grants)
 	listedAs := name
 	if len(t.records) == 0 {
 		listedAs = "" // The timeline serves other unknown tenants too.
@@ -117,6 +117,12 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		next := segment{Window: Window{at, never}, release: rs.list[current], status: s.Status, home: s.Home}
 		if len(records) > 0 {
 			next.End = records[0].from
+		}
+		for len(boundaries) > 0 && boundaries[0] <= at {
+			boundaries = boundaries[1:]
+		}
+		if len(boundaries) > 0 {
+			next.End = min(next.End, boundaries[0])
 		}
 		if current+1 < len(rs.starts) {
 			next.End = min(next.End, rs.starts[current+1])

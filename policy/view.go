@@ -18,6 +18,7 @@ type view struct {
 	// week and month are the parts of today's, where a change of plan splits them.
 	week, month part
 	basis       uint64
+	credit      viewCredit
 	// reshapings holds a reshaping for each name in releases.reshaped that was asked for.
 	reshapings sync.Map
 }
@@ -36,6 +37,7 @@ func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view
 	v := &view{releases: rs, tenant: t, name: strings.Clone(name), segment: line.segments[i], today: line.today(at)}
 	v.week, v.month = line.parts(i, &v.today)
 	v.holds, v.basis = v.segment.within(v.today.span), v.digest(line, i)
+	v.credit = h.creditIn(t, line.segments[:i+1])
 	t.view.Store(v)
 	return v
 }
@@ -67,6 +69,7 @@ func (h *History) reshape(v *view, at Instant, a *Applied) {
 	start := r.boundary
 	if at < r.boundary {
 		a.Limit, a.Terms, a.Window, start = r.old, r.terms, v.today.window(r.old.Window, at), r.oldBoundary
+		a.Terms.Since = max(a.Terms.Since, v.credit.boundary)
 	}
 	a.Window.Start = max(a.Window.Start, start)
 }
@@ -119,6 +122,6 @@ func (h *History) ownerView(tenant string, at Instant) *view {
 func (h *History) account(v *view, l *Limit, tenant string, at Instant) Applied {
 	a := Applied{Tenant: tenant}
 	h.resolve(v, l, at, &a)
-	a.Risk, a.Weights = a.Limit.Risk, a.Limit.weights
+	a.Risk, a.Weights, a.Credit = a.Limit.Risk, a.Limit.weights, h.creditOf(v, &a)
 	return a
 }

@@ -52,6 +52,26 @@ const (
 	Debit  LineKind = "debit"
 )
 
+// Subkind tells apart the sorts of line that share a kind. It is empty on the plain line of each kind.
+type Subkind string
+
+// The subkinds of line.
+const (
+	// Term is usage of a money meter at face value, under one term of its table. Its kind is Overage.
+	Term Subkind = "term"
+	// Allowance, Grant, Repaid and Waived are the parts of a limit's usage that are not billed. Their kind is Credit.
+	Allowance Subkind = "allowance"
+	Grant     Subkind = "grant"
+	Repaid    Subkind = "repaid"
+	Waived    Subkind = "waived"
+	// Purchase is what was paid for a lasting grant. Its kind is Debit.
+	Purchase Subkind = "purchase"
+	// Expiry is what a lasting grant had left when it expired. Its kind is Debit, and its amount is 0.
+	Expiry Subkind = "expiry"
+	// Discount has the kind Credit.
+	Discount Subkind = "discount"
+)
+
 // Item is what a line is for. Lines of one period add up if they have the same item at the same price.
 type Item struct {
 	Kind  LineKind `json:"kind"`
@@ -61,7 +81,8 @@ type Item struct {
 	Price string `json:"price"`
 	// Reference is the id of a credit or debit. On a line for a fee or usage, it is the date under the plan's
 	// `from` whose price the line has, if there is one.
-	Reference string `json:"reference"`
+	Reference string  `json:"reference"`
+	Subkind   Subkind `json:"subkind,omitempty"`
 }
 
 // Line is an amount of money for one item. In an adjustment, Units and Amount are differences.
@@ -71,6 +92,8 @@ type Line struct {
 	// Units are days for a fee.
 	Units  int64        `json:"units"`
 	Amount money.Amount `json:"amount"`
+	// Earned is the part of a grant's price that becomes revenue with this line. It is in no total.
+	Earned money.Amount `json:"earned,omitzero"`
 	// PolicyVersion is the first release under which the item was charged in the period.
 	PolicyVersion uint32 `json:"policy_version"`
 	// Adjusts is set in an adjustment: the closed line for the same item or, without one, the id of the close's event.

@@ -28,6 +28,27 @@ func Parse(text string) (Amount, error) {
 	return a.unsignedZero(), nil
 }
 
+// billionthsDigits is how many decimals a money meter keeps.
+const billionthsDigits = 9
+
+// OfBillionths returns what so many units of a money meter come to, with the currency's decimals or as many more as it needs.
+func OfBillionths(units int64, code string) Amount {
+	var a Amount
+	a.d.Reduce(apd.New(units, -billionthsDigits))
+	return a.In(code)
+}
+
+// Billionths returns the amount in the units of a money meter, unless it is finer than those or does not fit an int64.
+func (a Amount) Billionths() (units int64, ok bool) {
+	scaled := new(apd.Decimal).Set(&a.d)
+	scaled.Exponent += billionthsDigits
+	units, err := scaled.Int64()
+	return units, err == nil
+}
+
+// IsZero reports whether the amount is 0, however many decimals it has.
+func (a Amount) IsZero() bool { return a.d.IsZero() }
+
 // Digits returns how many decimals the currency's minor unit has: 2 for USD, 0 for JPY, 3 for KWD.
 func Digits(code string) int {
 	digits, _ := currency.GetDigits(code)

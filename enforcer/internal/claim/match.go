@@ -202,7 +202,7 @@ func (m *Matcher) assignRegion(c *Claim, match *policy.Match) {
 	case a.Limit.Scope != policy.ScopeGlobal:
 	case c.Kind != counter.Quota:
 		c.Split, c.Share = true, match.Regions.Share(m.Region)
-	case c.Terms.OverageMax < policy.Unbounded:
+	case !c.Terms.UnboundedOverage():
 		c.Split, c.Share = true, m.History.Opening(c.Window.Start).Share(m.Region)
 	}
 }

@@ -1215,9 +1215,11 @@ type Charge struct {
 	// The life of the Redis counter that granted the units; 0 for none.
 	Epoch uint64 `protobuf:"fixed64,11,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The units were admitted without Redis.
-	Approximate   bool   `protobuf:"varint,12,opt,name=approximate,proto3" json:"approximate,omitempty"`
-	Tally         *Tally `protobuf:"bytes,13,opt,name=tally,proto3" json:"tally,omitempty"`
-	Terms         *Terms `protobuf:"bytes,14,opt,name=terms,proto3" json:"terms,omitempty"`
+	Approximate bool   `protobuf:"varint,12,opt,name=approximate,proto3" json:"approximate,omitempty"`
+	Tally       *Tally `protobuf:"bytes,13,opt,name=tally,proto3" json:"tally,omitempty"`
+	Terms       *Terms `protobuf:"bytes,14,opt,name=terms,proto3" json:"terms,omitempty"`
+	// For a money meter: what the units are made of. Any that these leave over were given as money.
+	Priced        []*PricedUsage `protobuf:"bytes,15,rep,name=priced,proto3" json:"priced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,6 +1352,86 @@ func (x *Charge) GetTerms() *Terms {
 	return nil
 }
 
+func (x *Charge) GetPriced() []*PricedUsage {
+	if x != nil {
+		return x.Priced
+	}
+	return nil
+}
+
+// PricedUsage is what one term of a money meter priced. All charges of one running tally have the same terms.
+type PricedUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The term's meter and conditions, in words. It stays the same from one release to the next.
+	Term string `protobuf:"bytes,1,opt,name=term,proto3" json:"term,omitempty"`
+	// What one unit of the term's meter costs, in billionths.
+	UnitPrice int64 `protobuf:"varint,2,opt,name=unit_price,json=unitPrice,proto3" json:"unit_price,omitempty"`
+	// The units of the term's meter in this charge. Negative for a refund.
+	Quantity int64 `protobuf:"zigzag64,3,opt,name=quantity,proto3" json:"quantity,omitempty"`
+	// Those in the charge's tally so far, this charge's included.
+	TallyQuantity int64 `protobuf:"zigzag64,4,opt,name=tally_quantity,json=tallyQuantity,proto3" json:"tally_quantity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PricedUsage) Reset() {
+	*x = PricedUsage{}
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PricedUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PricedUsage) ProtoMessage() {}
+
+func (x *PricedUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PricedUsage.ProtoReflect.Descriptor instead.
+func (*PricedUsage) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PricedUsage) GetTerm() string {
+	if x != nil {
+		return x.Term
+	}
+	return ""
+}
+
+func (x *PricedUsage) GetUnitPrice() int64 {
+	if x != nil {
+		return x.UnitPrice
+	}
+	return 0
+}
+
+func (x *PricedUsage) GetQuantity() int64 {
+	if x != nil {
+		return x.Quantity
+	}
+	return 0
+}
+
+func (x *PricedUsage) GetTallyQuantity() int64 {
+	if x != nil {
+		return x.TallyQuantity
+	}
+	return 0
+}
+
 // Tally is a running total that includes the charge. All charges of one tally have the same
 // account, window, day, epoch, terms and `approximate`.
 type Tally struct {
@@ -1367,7 +1449,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1461,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1474,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Tally) GetFirstSeq() uint64 {
@@ -1442,7 +1524,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1536,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1549,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Terms) GetSinceUs() int64 {
@@ -1626,7 +1708,7 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\bcurrency\x18\b \x01(\tR\bcurrency\x12\x1a\n" +
 	"\brestates\x18\t \x01(\bR\brestates\x12:\n" +
 	"\x05voids\x18\n" +
-	" \x01(\v2$.quotaledger.ledger.v1.ImportedUsageR\x05voids\"\xac\x03\n" +
+	" \x01(\v2$.quotaledger.ledger.v1.ImportedUsageR\x05voids\"\xe8\x03\n" +
 	"\x06Charge\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\tR\x05limit\x12\x18\n" +
@@ -1642,7 +1724,14 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x05epoch\x18\v \x01(\x06R\x05epoch\x12 \n" +
 	"\vapproximate\x18\f \x01(\bR\vapproximate\x122\n" +
 	"\x05tally\x18\r \x01(\v2\x1c.quotaledger.ledger.v1.TallyR\x05tally\x122\n" +
-	"\x05terms\x18\x0e \x01(\v2\x1c.quotaledger.ledger.v1.TermsR\x05terms\"j\n" +
+	"\x05terms\x18\x0e \x01(\v2\x1c.quotaledger.ledger.v1.TermsR\x05terms\x12:\n" +
+	"\x06priced\x18\x0f \x03(\v2\".quotaledger.ledger.v1.PricedUsageR\x06priced\"\x83\x01\n" +
+	"\vPricedUsage\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\tR\x04term\x12\x1d\n" +
+	"\n" +
+	"unit_price\x18\x02 \x01(\x03R\tunitPrice\x12\x1a\n" +
+	"\bquantity\x18\x03 \x01(\x12R\bquantity\x12%\n" +
+	"\x0etally_quantity\x18\x04 \x01(\x12R\rtallyQuantity\"j\n" +
 	"\x05Tally\x12\x1b\n" +
 	"\tfirst_seq\x18\x01 \x01(\x04R\bfirstSeq\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1691,7 +1780,7 @@ func file_quotaledger_ledger_v1_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
 	(MarkerKind)(0),       // 0: quotaledger.ledger.v1.MarkerKind
 	(StreamKind)(0),       // 1: quotaledger.ledger.v1.StreamKind
@@ -1705,8 +1794,9 @@ var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
 	(*ImportedUsage)(nil), // 9: quotaledger.ledger.v1.ImportedUsage
 	(*Adjustment)(nil),    // 10: quotaledger.ledger.v1.Adjustment
 	(*Charge)(nil),        // 11: quotaledger.ledger.v1.Charge
-	(*Tally)(nil),         // 12: quotaledger.ledger.v1.Tally
-	(*Terms)(nil),         // 13: quotaledger.ledger.v1.Terms
+	(*PricedUsage)(nil),   // 12: quotaledger.ledger.v1.PricedUsage
+	(*Tally)(nil),         // 13: quotaledger.ledger.v1.Tally
+	(*Terms)(nil),         // 14: quotaledger.ledger.v1.Terms
 }
 var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
 	11, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
@@ -1724,13 +1814,14 @@ var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
 	6,  // 12: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
 	7,  // 13: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
 	9,  // 14: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
-	12, // 15: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
-	13, // 16: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 15: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
+	14, // 16: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
+	12, // 17: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_entry_proto_init() }
@@ -1751,7 +1842,7 @@ func file_quotaledger_ledger_v1_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_entry_proto_rawDesc), len(file_quotaledger_ledger_v1_entry_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
