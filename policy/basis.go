@@ -41,6 +41,11 @@ func (v *view) digest(line timeline, segment int) uint64 {
 			text = binary.AppendVarint(text, number)
 		}
 	}
+	if v.today.quarter != (Window{}) || v.today.year != (Window{}) {
+		for _, p := range [...]part{{Window: v.today.quarter}, v.quarter, {Window: v.today.year}, v.year} {
+			text = fmt.Appendf(text, " %d %d %d %d", p.Start, p.End, p.days, p.wholeDays)
+		}
+	}
 	digest := xxhash.Sum64(text)
 	// Earlier segments decide when a quota's new shape starts, and what counts until then. A sum has no order.
 	for name := range v.releases.reshaped {
@@ -49,7 +54,7 @@ func (v *view) digest(line timeline, segment int) uint64 {
 		}
 		r := line.reshaping(name, segment)
 		if text = binary.AppendVarint(append(text[:0], name...), int64(r.boundary)); r.boundary > s.Start {
-			text = fmt.Appendf(text, "%d %d %d %s", r.oldBoundary, r.terms.Since, r.terms.PolicyVersion, r.terms.Plan)
+			text = fmt.Appendf(text, "%d %d %d %s", r.oldBoundary, v.since(r), r.terms.PolicyVersion, r.terms.Plan)
 		}
 		if r.boundary != beginning {
 			digest += xxhash.Sum64(text)

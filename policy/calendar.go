@@ -31,12 +31,12 @@ func loadZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-// Period is the month that a tenant is billed for.
+// Period is the month, quarter or year that a tenant is billed for.
 type Period struct {
 	Window
 	// The period holds the tenant's days from FirstDay up to, but not including, EndDay.
 	FirstDay, EndDay Day
-	// FullDays divides prorated fees. It exceeds EndDay-FirstDay only after a change of billing day.
+	// FullDays is how many days the period would have, had no new billing day, change of plan or closing cut it short.
 	FullDays int
 	Zone     *time.Location
 }
@@ -46,7 +46,7 @@ type Period struct {
 // are in order, and the first covers all earlier time.
 type calendar []era
 
-// era is a run of periods with one time zone and billing day.
+// era is a run of billing months with one time zone and billing day.
 type era struct {
 	start      Instant
 	firstDay   Day
@@ -54,7 +54,7 @@ type era struct {
 	billingDay int
 }
 
-// changed returns the calendar with a new era from the first period boundary at or after an instant.
+// changed returns the calendar with a new era from the first start of a month at or after an instant.
 func (c calendar) changed(at Instant, zone *time.Location, billingDay int) calendar {
 	if c[len(c)-1].start >= at {
 		c = c[:len(c)-1]
@@ -62,7 +62,7 @@ func (c calendar) changed(at Instant, zone *time.Location, billingDay int) calen
 	if last := c[len(c)-1]; last.zone == zone && last.billingDay == billingDay {
 		return c
 	}
-	open := c.period(c.day(at - 1))
+	open := c.month(c.day(at - 1))
 	return append(c[:len(c):len(c)], era{open.End, open.EndDay, zone, billingDay})
 }
 
@@ -108,19 +108,45 @@ func (c calendar) day(at Instant) Day {
 
 func (c calendar) dayWindow(day Day) Window { return Window{c.start(day), c.start(day + 1)} }
 
-func (c calendar) period(day Day) Period {
-	e := c.eraOf(day)
-	// If the zone moved east by a whole day, the era's first day has no length, and must not become a
-	// period by itself.
-	opening := e.firstDay
-	if e.start != beginning && c.start(opening+1) == e.start {
-		opening++
+// opening returns an era's first day that has a length. If the zone moved east by a whole day, the one before
+// it has none, and must not become a month by itself.
+func (c calendar) opening(e era) Day {
+	if e.start != beginning && c.start(e.firstDay+1) == e.start {
+		return e.firstDay + 1
 	}
-	day = max(day, opening)
+	return e.firstDay
+}
+
+// monthOf returns the calendar month of the latest billing date up to a day. Month 0 is the December before.
+func (e era) monthOf(day Day) (int, time.Month) {
 	year, month, _ := day.Time().Date()
 	if e.billingDate(year, month) > day {
 		month--
 	}
+	return year, month
+}
+
+// monthNumber counts billing months, the short ones too. In the first era, each January's is a multiple of 12.
+func (c calendar) monthNumber(day Day) int {
+	inEra := func(day Day) int {
+		e := c.eraOf(day)
+		year, month := e.monthOf(max(day, c.opening(e)))
+		return year*Year.Months() + int(month-time.January)
+	}
+	number := inEra(day)
+	for _, e := range c[1:] {
+		if e.firstDay <= day {
+			number += inEra(e.firstDay-1) + 1 - inEra(e.firstDay)
+		}
+	}
+	return number
+}
+
+// month returns the billing month that holds a day, as the period of a monthly plan.
+func (c calendar) month(day Day) Period {
+	e := c.eraOf(day)
+	opening := c.opening(e)
+	year, month := e.monthOf(max(day, opening))
 	natural, end := e.billingDate(year, month), e.billingDate(year, month+1)
 	first := natural
 	if natural <= opening {
@@ -153,13 +179,15 @@ type today struct {
 	day Day
 	// span is the time for which the other fields hold: the part of the day that lies in the week.
 	span Window
-	// whole is the day's window, week the week's, and month the period's.
+	// whole is the day's window, week the week's, and month the billing month's.
 	whole, week, month Window
+	// quarter and year depend on the tenant's plans too. timeline.parts sets them, if it has such a quota.
+	quarter, year Window
 }
 
 func (c calendar) today(at Instant) today {
 	day := c.day(at)
-	t := today{day: day, whole: c.dayWindow(day), week: c.week(at, day), month: c.period(day).Window}
+	t := today{day: day, whole: c.dayWindow(day), week: c.week(at, day), month: c.month(day).Window}
 	t.span = t.whole.within(t.week)
 	return t
 }
@@ -176,6 +204,10 @@ func (t *today) window(unit WindowUnit, at Instant) Window {
 		return t.week
 	case Month:
 		return t.month
+	case Quarter:
+		return t.quarter
+	case Year:
+		return t.year
 	default:
 		return Window{0, Forever}
 	}

@@ -193,6 +193,7 @@ func (p *Plan) settings() []setting {
 	return []setting{
 		{"currency", p.Currency}, {"fee", money(p.Fee)}, {"minimum", money(p.Minimum)},
 		{"headers", unless(p.Headers, HeadersExact)}, {"on_change", unless(p.OnChange, Keep)},
+		{"period", unless(p.Period, Month)}, {"negotiable.discount", unless(p.MaxDiscount, 0)},
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 // calendarOf builds a tenant's calendar from its records, which are in the order in which they apply.
 // The earliest records without a calendarFrom give their calendar to all earlier time, so that a new tenant
-// has its own time zone at once. Every other change waits for a period's end.
+// has its own time zone at once. Every other change waits for a month's end.
 func calendarOf(records []datedRecord) calendar {
 	type change struct {
 		from Instant
@@ -22,9 +22,8 @@ func calendarOf(records []datedRecord) calendar {
 	for i, r := range records {
 		if changes[i] = (change{r.from, i}); r.calendarFrom != 0 {
 			changes[i].from = max(r.from, r.calendarFrom)
-		} else if opening = min(opening, r.from); r.from == opening {
-			says := r.change.Value()
-			timezone, billingDay = cmp.Or(says.Timezone, timezone), cmp.Or(says.BillingDay, billingDay)
+		} else if says := r.change.Value(); r.from <= opening && !says.onlyDiscounts() {
+			opening, timezone, billingDay = r.from, cmp.Or(says.Timezone, timezone), cmp.Or(says.BillingDay, billingDay)
 		}
 	}
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.from, b.from) })
@@ -51,7 +50,7 @@ func knownZone(name string) *time.Location {
 	return cmp.Or(zone, time.UTC)
 }
 
-// before returns the eras that start before an instant. They fix every period that does.
+// before returns the eras that start before an instant. They fix every month that does.
 func (c calendar) before(at Instant) calendar {
 	for len(c) > 1 && c[len(c)-1].start >= at {
 		c = c[:len(c)-1]
@@ -63,8 +62,8 @@ func (e era) equal(other era) bool {
 	return e.start == other.start && e.billingDay == other.billingDay && e.zone.String() == other.zone.String()
 }
 
-// KeepCalendar returns a valid record that is about to be added, changed so that it moves no period, day or
-// window that starts before an instant: it gets that instant as its CalendarFrom, if it would move any.
+// KeepCalendar returns a valid record that is about to be added, changed so that it moves no month, week or
+// day that starts before an instant: it gets that instant as its CalendarFrom, if it would move any.
 // A writer calls it with the present, for a tenant that may have usage or a close.
 func (h *History) KeepCalendar(r TenantRecord, until Instant) TenantRecord {
 	rs, records := h.releases.Load(), h.tenant(Normalize(r.Tenant)).records

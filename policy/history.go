@@ -254,7 +254,8 @@ func (rs *releases) index(version uint32) (int, bool) {
 }
 
 // Tenant returns the tenant's records up to an instant merged into one, and whether there are any.
-// Its time zone and billing day are the latest set, which may still wait for the period's end.
+// Its time zone and billing day are the latest set, which may still wait for the month's end.
+// Its discount is the one in force, whatever the plan allows.
 func (h *History) Tenant(name string, at Instant) (TenantRecord, bool) {
 	name = Normalize(name)
 	var s tenantState
@@ -267,6 +268,7 @@ func (h *History) Tenant(name string, at Instant) (TenantRecord, bool) {
 		}
 	}
 	s.Timezone, s.BillingDay, s.Status = cmp.Or(s.Timezone, "UTC"), max(1, s.BillingDay), cmp.Or(s.Status, Active)
+	s.Discount = s.Discount.at(at)
 	return s.record(name, last, 0), found
 }
 
@@ -296,9 +298,9 @@ func (h *History) tenantsWith(has func(*tenant) bool) []string {
 	return names
 }
 
-// FirstRecord returns the date of the tenant's earliest record, and whether it has any.
+// FirstRecord returns the date of the tenant's earliest record that is more than a discount, and whether it has any.
 func (h *History) FirstRecord(name string) (Instant, bool) {
-	records := h.Records(name)
+	records := slices.DeleteFunc(h.Records(name), func(r TenantRecord) bool { return r.listing().onlyDiscounts() })
 	if len(records) == 0 {
 		return 0, false
 	}

@@ -68,13 +68,16 @@ func (r Risk) String() string { return riskNames[r] }
 // WindowUnit is the calendar span that a quota counts in.
 type WindowUnit string
 
-// The window units. A week starts on Monday, and a month is the tenant's period.
+// The window units. A week starts on Monday, and a month on the tenant's billing day. A quarter and a year
+// are three and twelve of those months.
 const (
 	Minute   WindowUnit = "minute"
 	Hour     WindowUnit = "hour"
 	Daily    WindowUnit = "day"
 	Week     WindowUnit = "week"
 	Month    WindowUnit = "month"
+	Quarter  WindowUnit = "quarter"
+	Year     WindowUnit = "year"
 	Lifetime WindowUnit = "lifetime"
 )
 

@@ -265,7 +265,8 @@ func (l *Limit) spanSeconds() (shortest, longest float64) {
 	}
 	span := map[WindowUnit][2]float64{
 		Minute: {60, 60}, Hour: {hour, hour}, Daily: {day - hour, day + hour}, Week: {7*day - hour, 7*day + hour},
-		Month: {28*day - hour, 31*day + hour}, Lifetime: {float64(Forever) / 1e6, float64(Forever) / 1e6},
+		Month: {28*day - hour, 31*day + hour}, Quarter: {89*day - hour, 92*day + hour}, Year: {365*day - hour, 366*day + hour},
+		Lifetime: {float64(Forever) / 1e6, float64(Forever) / 1e6},
 	}[l.Window]
 	return span[0], span[1]
 }

@@ -127,6 +127,9 @@ func (c *compiler) document(root yamldoc.Node) {
 			}
 			if l.isQuota() {
 				c.quotas = append(c.quotas, l)
+				if l.Window.Months() > 1 && !slices.Contains(c.longQuotas, l.Name) {
+					c.longQuotas = append(c.longQuotas, l.Name)
+				}
 			}
 		}
 	}

@@ -225,8 +225,8 @@ func readRate(l *Limit, f yamldoc.Fields) {
 func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
 	units, span, ok := cutAmount(f["quota"].Text())
 	l.Units, l.Window = units, WindowUnit(strings.TrimSuffix(span, "s"))
-	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Lifetime}, l.Window) {
-		f["quota"].Wantf("a whole number per minute, hour, day, week, month or lifetime, as in 50000/day")
+	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Quarter, Year, Lifetime}, l.Window) {
+		f["quota"].Wantf("a whole number per minute, hour, day, week, month, quarter, year or lifetime, as in 50000/day")
 	}
 	if borrow := f["borrow"]; borrow.Present() {
 		l.BorrowMax, l.BorrowPrice = f["borrow.max"].Int(0, MaxUnits), c.readPrice(f["borrow.price"], plan)

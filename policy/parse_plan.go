@@ -21,7 +21,7 @@ const (
 var (
 	// changeKeys are the keys of a plan that a date can change.
 	changeKeys = []string{"fee", "minimum", "headers", "on_change", "limits"}
-	planKeys   = append([]string{"extends", "currency", "from"}, changeKeys...)
+	planKeys   = append([]string{"extends", "currency", "period", "negotiable", "from"}, changeKeys...)
 )
 
 func (c *compiler) readPlans(section yamldoc.Node) {
@@ -44,7 +44,7 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, descendants []str
 	}
 	n := nodes[name]
 	f := n.Fields(planKeys)
-	parent := &Plan{Fee: new(apd.Decimal), Minimum: new(apd.Decimal), Headers: HeadersExact, OnChange: Keep, depth: -1}
+	parent := &Plan{Fee: new(apd.Decimal), Minimum: new(apd.Decimal), Headers: HeadersExact, OnChange: Keep, Period: Month, depth: -1}
 	parent.forms = &[]*Plan{parent}
 	if extends := f["extends"]; extends.Present() {
 		descendants = append(descendants, name)
@@ -77,6 +77,7 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, descendants []str
 			plan, c.repeating = *inherited, i > 0
 			plan.Name, plan.at, plan.depth = name, n.Position(), parent.depth+1
 			readCurrency(f["currency"], &plan)
+			c.readUndated(f, &plan, parent.depth >= 0)
 			c.readChange(since(day, f), &plan, parent.depth >= 0)
 			for _, earlier := range dates[:i] {
 				c.readChange(changes[earlier], &plan, true)
@@ -133,24 +134,37 @@ func readCurrency(code yamldoc.Node, plan *Plan) {
 	}
 }
 
-// readChange lays changeKeys over a plan. If it inherits any, a null gives a key its default back.
-func (c *compiler) readChange(f yamldoc.Fields, plan *Plan, inherits bool) {
-	given := func(key string) (yamldoc.Node, bool) {
-		if inherits && f[key].IsNull() {
-			return yamldoc.Node{}, true
-		}
-		return f[key], f[key].Present()
+// given returns a key's value, and whether there is one. In a plan that inherits, a null gives the key its default back.
+func given(n yamldoc.Node, inherits bool) (yamldoc.Node, bool) {
+	if inherits && n.IsNull() {
+		return yamldoc.Node{}, true
 	}
-	if n, ok := given("fee"); ok {
+	return n, n.Present()
+}
+
+// readUndated lays over a plan the keys that `from` cannot change.
+func (c *compiler) readUndated(f yamldoc.Fields, plan *Plan, inherits bool) {
+	if n, ok := given(f["period"], inherits); ok {
+		plan.Period = yamldoc.Choice(n, Month, Quarter, Year)
+		c.longPeriods = c.longPeriods || plan.Period != Month
+	}
+	if n, ok := given(f["negotiable"], inherits); ok {
+		plan.MaxDiscount = readNegotiable(n)
+	}
+}
+
+// readChange lays changeKeys over a plan.
+func (c *compiler) readChange(f yamldoc.Fields, plan *Plan, inherits bool) {
+	if n, ok := given(f["fee"], inherits); ok {
 		plan.Fee = c.readFee(n, plan)
 	}
-	if n, ok := given("minimum"); ok {
+	if n, ok := given(f["minimum"], inherits); ok {
 		plan.Minimum = c.readFee(n, plan)
 	}
-	if n, ok := given("headers"); ok {
+	if n, ok := given(f["headers"], inherits); ok {
 		plan.Headers = yamldoc.Choice(n, HeadersExact, HeadersTiered, HeadersNone)
 	}
-	if n, ok := given("on_change"); ok {
+	if n, ok := given(f["on_change"], inherits); ok {
 		plan.OnChange = yamldoc.Choice(n, Keep, Prorate)
 		c.prorates = c.prorates || plan.OnChange == Prorate
 	}

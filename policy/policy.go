@@ -25,6 +25,9 @@ type Policy struct {
 	day   Day
 	// prorates says that some plan does, on some date.
 	prorates bool
+	// longPeriods says that some plan's period is a quarter or a year, and longQuotas names the quotas with such a window.
+	longPeriods bool
+	longQuotas  []string
 	// listed is the `tenants` section. A History drops it from every release but the latest.
 	listed map[string]listing
 	// keptPlans holds the tenants for which the section sets no plan, whatever it says. See KeepingPlans.
@@ -72,7 +75,7 @@ type OnChange string
 const (
 	// Keep lets a window go on under the new plan's whole quota.
 	Keep OnChange = "keep"
-	// Prorate splits a month or a week, and gives each part its days' share of the quota.
+	// Prorate splits a week, a month, a quarter or a year, and gives each part its days' share of the quota.
 	Prorate OnChange = "prorate"
 )
 
@@ -86,6 +89,10 @@ type Plan struct {
 	Fee, Minimum *apd.Decimal
 	Headers      HeaderStyle
 	OnChange     OnChange
+	// Period is Month, Quarter or Year.
+	Period WindowUnit
+	// MaxDiscount is the most that a tenant's discount takes off on this plan.
+	MaxDiscount Percent
 	// From is the date from which this form applies. It is 0 for the first.
 	From Day
 

@@ -2,13 +2,19 @@ package policy
 
 import "slices"
 
-// part is the piece of a week or month in which a tenant's quotas count, and how much of them it gets.
+// part is the piece of a week, month, quarter or year in which a tenant's quotas count, and how much of them it gets.
 // The zero part stands for the whole window.
 type part struct {
 	Window
 	// days of the whole window's wholeDays are the part's.
 	days, wholeDays int64
 }
+
+// parts are those of the windows around one instant.
+type parts struct{ week, month, quarter, year part }
+
+// Splits reports whether a change of plan that prorates splits windows of this unit.
+func (u WindowUnit) Splits() bool { return u == Week || u.Months() > 0 }
 
 // splitsAt reports whether a change of plan splits windows at the start of a segment, which is not the first.
 func (line timeline) splitsAt(i int) bool {
@@ -35,20 +41,22 @@ func (c contract) planName() string {
 	return c.plan.Name
 }
 
-// parts returns the parts of the week and the month that hold a segment on some day.
-func (line timeline) parts(i int, t *today) (week, month part) {
+// parts returns the parts of the windows that hold an instant of a segment. It gives today its quarter and its year.
+func (line timeline) parts(i int, at Instant, t *today) (p parts) {
 	const weekDays = 7
-	period := line.period(t.day)
-	week, month = line.part(i, t.week, weekDays), line.part(i, t.month, period.FullDays)
+	month := line.month(t.day)
+	p.week, p.month = line.part(i, t.week, weekDays), line.part(i, t.month, month.FullDays)
 	// A new billing day has cut the month short, and its fee with it.
-	if days := int(period.EndDay - period.FirstDay); month == (part{}) && days < period.FullDays && line.segments[i].prorates() {
-		month = part{t.month, int64(days), int64(period.FullDays)}
+	if days := int(month.EndDay - month.FirstDay); p.month == (part{}) && days < month.FullDays && line.segments[i].prorates() {
+		p.month = part{t.month, int64(days), int64(month.FullDays)}
 	}
-	return week, month
+	t.quarter, p.quarter = line.longPart(Quarter, line.quarters, i, at, t.month)
+	t.year, p.year = line.longPart(Year, line.years, i, at, t.month)
+	return p
 }
 
 func (line timeline) part(i int, whole Window, wholeDays int) part {
-	p := part{Window: whole, wholeDays: int64(wholeDays)}
+	p := whole
 	for first := i; line.segments[first].Start > whole.Start; first-- {
 		if line.splitsAt(first) {
 			p.Start = line.segments[first].Start
@@ -61,9 +69,15 @@ func (line timeline) part(i int, whole Window, wholeDays int) part {
 			break
 		}
 	}
-	if p.Window == whole {
+	if p == whole {
 		return part{}
 	}
+	return line.share(p, wholeDays)
+}
+
+// share returns a piece of a window with the days that it gets its quota for.
+func (line timeline) share(piece Window, wholeDays int) part {
+	p := part{Window: piece, wholeDays: int64(wholeDays)}
 	day := line.day(p.Start)
 	if p.days = min(p.wholeDays, int64(line.day(p.End)-day)); p.days == 0 && !line.hasDayElsewhere(p.Start, line.dayWindow(day)) {
 		p.days = 1
@@ -82,14 +96,15 @@ func (line timeline) hasDayElsewhere(at Instant, day Window) bool {
 	return line.segments[line.index(day.End-1)].planName() == name
 }
 
-// prorate confines a month's or week's quota to its part of the window.
+// prorate confines a quota to its part of the window.
 func (v *view) prorate(a *Applied) {
 	p := v.partOf(a.Limit.Window)
 	if p == (part{}) {
 		return
 	}
-	// MaxUnits times a month's days fits an int64.
-	a.Window, a.Terms.Quota = a.Window.within(p.Window), (a.Terms.Quota*p.days+p.wholeDays-1)/p.wholeDays
+	// The quota is divided first, since a quota of money times its days need not fit an int64.
+	each, left := a.Terms.Quota/p.wholeDays, a.Terms.Quota%p.wholeDays
+	a.Window, a.Terms.Quota = a.Window.within(p.Window), each*p.days+(left*p.days+p.wholeDays-1)/p.wholeDays
 }
 
 func (v *view) partOf(unit WindowUnit) part {
@@ -98,6 +113,10 @@ func (v *view) partOf(unit WindowUnit) part {
 		return v.week
 	case Month:
 		return v.month
+	case Quarter:
+		return v.quarter
+	case Year:
+		return v.year
 	default:
 		return part{}
 	}
@@ -105,12 +124,10 @@ func (v *view) partOf(unit WindowUnit) part {
 
 // Prorates reports whether any release or trial so far has a plan that says `on_change: prorate`.
 func (h *History) Prorates() bool {
-	rs := h.releases.Load()
-	return slices.ContainsFunc(rs.list, func(r *Release) bool { return r.Policy.prorates }) ||
-		slices.ContainsFunc(rs.trials, func(t trial) bool { return t.release.Policy.prorates })
+	return h.releases.Load().any(func(p *Policy) bool { return p.prorates })
 }
 
-// LastSplit returns the latest change of plan, at or before an instant, that splits a tenant's weeks and months. It is 0 if there is none.
+// LastSplit returns the latest change of plan, at or before an instant, that splits a tenant's windows. It is 0 if there is none.
 func (h *History) LastSplit(tenant string, at Instant) Instant {
 	if !h.Prorates() {
 		return 0
@@ -125,15 +142,15 @@ func (h *History) LastSplit(tenant string, at Instant) Instant {
 }
 
 // TryRelease returns a copy of the history with a further release, and the tenants whose usage before now that
-// would restate, because it moves where one of their open windows is split.
+// would restate, because it moves where one of their open windows is split or ends.
 func (h *History) TryRelease(r Release, now Instant) (after *History, restated []string, err error) {
 	after = h.Clone()
-	if err := after.AddReleaseKeepingCalendars(r, func(string) bool { return true }); err != nil || !after.Prorates() || h.Latest() == nil {
+	if err := after.AddReleaseKeepingCalendars(r, func(string) bool { return true }); err != nil || !after.Prorates() && !after.HasLongSpans() || h.Latest() == nil {
 		return after, nil, err
 	}
 	last := min(now, r.Effective) - 1
 	return after, slices.DeleteFunc(after.Tenants(), func(name string) bool {
 		was, is := h.ownerView(name, last), after.ownerView(name, last)
-		return was.week == is.week && was.month == is.month || was.segment.plan == nil
+		return was.parts == is.parts && was.today.quarter == is.today.quarter && was.today.year == is.today.year || was.segment.plan == nil
 	}), nil
 }

@@ -51,8 +51,10 @@ func TestSchemaAndParserAgree(t *testing.T) {
 		t.Fatal(err)
 	}
 	valid := map[string]bool{
-		"shared: {a: {rate: 1/s, mode: dry}}": false, "shared: {a: {quota: 1/year}}": false, "shared: {a: {concurrency: -1}}": false,
+		"shared: {a: {rate: 1/s, mode: dry}}": false, "shared: {a: {quota: 1/decade}}": false, "shared: {a: {concurrency: -1}}": false,
 		"plans: {a: {currency: USD, fee: -1}}": false, "shared: {a: {rate: 1/s, match: {a: {nor: b}}}}": false,
+		"shared: {a: {quota: 1/year}}": true, "plans: {a: {period: week}}": false, "plans: {a: {from: {2027-02-01: {period: year}}}}": false,
+		"plans: {a: {negotiable: {discount: 0.25}}}": false, "plans: {a: {negotiable: {fee: 5%}}}": false,
 		"plans: {a: {on_change: split}}": false, "plans: {a: {from: {february: {headers: none}}}}": false,
 		"plans: {a: {from: {2027-02-01: {currency: EUR}}}}": false, "plans: {a: {on_change: prorate, from: {2027-02-01: {fee: null}}}}": true,
 	}

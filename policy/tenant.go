@@ -36,11 +36,13 @@ type TenantRecord struct {
 	// Release is the version whose `tenants` section implies the record; 0 for any other record.
 	Release uint32
 	// CalendarFrom, unless it is 0, keeps the record from changing the tenant's calendar before the first
-	// period boundary at or after this instant. History.KeepCalendar sets it.
+	// start of a month at or after this instant. History.KeepCalendar sets it.
 	CalendarFrom Instant
 	// Repeat counts the earlier records that say the same for the same instant. It makes a record count
 	// again after another has overridden it.
 	Repeat uint32
+	// Discount replaces the tenant's, if it has an ID.
+	Discount Discount
 }
 
 // anyHome is the Home of a record that removes a tenant's home. An empty Home would leave it unchanged.
@@ -51,21 +53,23 @@ type listing struct {
 	Plan, Timezone, Home string
 	BillingDay           int
 	Status               Status
+	Discount             Discount
 	// defaulted marks an entry of the section that names no plan. Plan is then the default plan, or empty.
 	defaulted bool
 }
 
 func (r TenantRecord) listing() listing {
-	return listing{Plan: Normalize(r.Plan), Timezone: r.Timezone, Home: Normalize(r.Home), BillingDay: r.BillingDay, Status: r.Status}
+	return listing{Plan: Normalize(r.Plan), Timezone: r.Timezone, Home: Normalize(r.Home), BillingDay: r.BillingDay, Status: r.Status, Discount: r.Discount}
 }
 
 func (l listing) record(tenant string, at Instant, release uint32) TenantRecord {
 	return TenantRecord{
 		Tenant: tenant, At: at, Plan: l.Plan, Timezone: l.Timezone, BillingDay: l.BillingDay, Status: l.Status, Home: l.Home, Release: release,
+		Discount: l.Discount,
 	}
 }
 
-// Validate returns a *FieldError for an empty tenant, an unknown time zone or status, or a bad billing day.
+// Validate returns a *FieldError for an empty tenant, an unknown time zone or status, or a bad billing day or discount.
 func (r TenantRecord) Validate() error {
 	if r.Tenant == "" {
 		return &FieldError{"tenant", "is empty"}
@@ -88,7 +92,7 @@ func (r TenantRecord) Validate() error {
 	if r.CalendarFrom < 0 || r.CalendarFrom >= Forever {
 		return &FieldError{"calendar_from", fmt.Sprintf("is %s, and must be from 1970 to 2199", r.CalendarFrom)}
 	}
-	return nil
+	return r.Discount.validate(r.At)
 }
 
 // CheckRecord is Validate, and also refuses a plan or home that the policy lacks.

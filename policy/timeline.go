@@ -39,6 +39,8 @@ type tenantState struct {
 	listing
 	// ownPlan says that the plan came from a record of the tenant's own, not from a release.
 	ownPlan bool
+	// planSince is the earliest date of the records that have named the plan since it last changed.
+	planSince Instant
 }
 
 func (s *tenantState) apply(r record) {
@@ -49,7 +51,13 @@ func (s *tenantState) apply(r record) {
 		}
 		return
 	}
+	if change.Discount.ID != "" {
+		s.Discount = change.Discount
+	}
 	if change.Plan != "" {
+		if change.Plan != s.Plan || r.at < s.planSince {
+			s.planSince = r.at
+		}
 		s.Plan, s.ownPlan = change.Plan, r.release == 0
 	}
 	s.Timezone, s.BillingDay = cmp.Or(change.Timezone, s.Timezone), cmp.Or(change.BillingDay, s.BillingDay)
@@ -68,6 +76,12 @@ type segment struct {
 	shared bool
 	status Status
 	home   string
+	// discount is the one that the records give, whatever the plan allows.
+	discount Discount
+	// discountSince is when that last changed, or 0.
+	discountSince Instant
+	// anchor is the number of the month from which the plan's periods are counted.
+	anchor int
 	contract
 }
 
@@ -80,6 +94,8 @@ type contract struct {
 	limits *limitSet
 	// known says that a record names the plan; otherwise it is the default plan, with no fee.
 	known bool
+	// planSince is when a record put the tenant on the plan.
+	planSince Instant
 }
 
 // timeline is all that the releases and records say of one tenant. Its segments cover all time,
@@ -87,6 +103,8 @@ type contract struct {
 type timeline struct {
 	calendar
 	segments []segment
+	// periods, quarters and years are nil if no segment's release has a span longer than a month.
+	periods, quarters, years cycles
 }
 
 func (h *History) timelineOf(name string) timeline {
@@ -127,6 +145,7 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		if current+1 < len(rs.starts) {
 			next.End = min(next.End, rs.starts[current+1])
 		}
+		next.applyDiscount(s.Discount, line.segments)
 		next.shared = next.release.Policy.shared != nil
 		if t == &h.shared {
 			next.contract = contract{version: next.release.Version, limits: next.release.Policy.shared}
@@ -134,10 +153,11 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 			rs.applyCanary(&next, name, s.Plan)
 			rs.applyCorrections(&next, corrections, s.Plan)
 			next.contract = next.release.contract(s.Plan)
+			next.planSince = s.planSince
 		}
-		// A period has one currency, so a plan in another waits for the period's end.
+		// A period has one currency, so a plan in another waits for the month's end, where it starts a period.
 		if code := next.currency(); code != "" && billed.currency() != "" && code != billed.currency() {
-			if boundary := line.period(line.day(billed.End - 1)).End; boundary > at {
+			if boundary := line.month(line.day(billed.End - 1)).End; boundary > at {
 				next.contract, next.End = line.segments[len(line.segments)-1].contract, min(next.End, boundary)
 			}
 		}
@@ -148,6 +168,7 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		line.segments = append(line.segments, next)
 		at = next.End
 	}
+	line.addCycles()
 	return line
 }
 
@@ -209,10 +230,14 @@ func (line timeline) reshaping(name string, last int) reshaping {
 			// A lifetime has no next boundary, and a tenant's first plan is not a change.
 			next.boundary = s.Start
 			if r.old.Window != Lifetime && (previous.known || !s.known) {
-				then := line.today(previous.End - 1)
-				next.boundary = then.window(r.old.Window, previous.End-1).End
+				then, unit := line.today(previous.End-1), r.old.Window
+				// A quota must not outlast its plan by a year.
+				if unit.Months() > 1 {
+					unit = Month
+				}
+				next.boundary = then.window(unit, previous.End-1).End
 			}
-			if r.old.Window == Week || r.old.Window == Month {
+			if r.old.Window.Splits() {
 				next.boundary = line.firstSplit(previous.End, next.boundary)
 			}
 		}
@@ -227,7 +252,7 @@ func (line timeline) reshaping(name string, last int) reshaping {
 	return r
 }
 
-// Span is a run of a period's days under one plan with one fee and minimum.
+// Span is a run of a period's days under one plan with one fee, minimum and discount.
 type Span struct {
 	FirstDay, EndDay Day
 	// Version is the release in force at the span's end, and Plan is that release's.
@@ -235,16 +260,20 @@ type Span struct {
 	Plan    *Plan
 	// Fees is false for an unknown tenant on the default plan, and after a tenant closed.
 	Fees bool
+	// FullDays is the number of days that the plan's fee and minimum are for.
+	FullDays int
+	// Discount is the tenant's, as far as the plan allows it.
+	Discount Discount
 }
 
 // Period returns the tenant's period that holds an instant. Periods cover all time, without gaps.
 func (h *History) Period(tenant string, at Instant) Period {
-	c := h.calendarOf(tenant)
-	return c.period(c.day(at))
+	line := h.periodsOf(tenant)
+	return line.period(line.day(at))
 }
 
 // PeriodOfDay returns the tenant's period that holds one of its days.
-func (h *History) PeriodOfDay(tenant string, day Day) Period { return h.calendarOf(tenant).period(day) }
+func (h *History) PeriodOfDay(tenant string, day Day) Period { return h.periodsOf(tenant).period(day) }
 
 // Day returns the tenant's day that holds an instant, and its span.
 func (h *History) Day(tenant string, at Instant) (Day, Window) {
@@ -268,7 +297,8 @@ func (h *History) Spans(tenant string, period Period) []Span {
 		if evening.plan == nil {
 			continue
 		}
-		span := Span{day, day + 1, evening.version, evening.plan, evening.known && (morning.status != Closed || evening.status != Closed)}
+		span := line.span(&evening, day)
+		span.Fees = evening.known && (morning.status != Closed || evening.status != Closed)
 		if last := len(spans) - 1; last >= 0 && spans[last].continuesInto(span) {
 			span.FirstDay, spans = spans[last].FirstDay, spans[:last]
 		}
@@ -277,9 +307,23 @@ func (h *History) Spans(tenant string, period Period) []Span {
 	return spans
 }
 
+// SpanAt returns the day that holds an instant, as it would be under the plan of that instant. Its Plan may be nil.
+func (h *History) SpanAt(tenant string, at Instant) Span {
+	line := h.timelineOf(tenant)
+	if len(line.segments) == 0 {
+		return Span{}
+	}
+	return line.span(&line.segments[line.index(at)], line.day(at))
+}
+
+func (line timeline) span(s *segment, day Day) Span {
+	return Span{day, day + 1, s.version, s.plan, s.known && s.status != Closed, line.feeDays(s, day), s.discount.Under(s.plan)}
+}
+
 // continuesInto reports whether next follows on with the same plan and fees. Such spans are joined, so
 // that a release which leaves a fee alone does not split it into lines that are each rounded.
 func (s Span) continuesInto(next Span) bool {
 	return s.EndDay == next.FirstDay && s.Fees == next.Fees && s.Plan.Name == next.Plan.Name &&
+		s.FullDays == next.FullDays && s.Discount == next.Discount &&
 		s.Plan.Currency == next.Plan.Currency && s.Plan.Fee.Cmp(next.Plan.Fee) == 0 && s.Plan.Minimum.Cmp(next.Plan.Minimum) == 0
 }

@@ -118,8 +118,14 @@ func (s *story) run(command string, args []string) string {
 	case "set":
 		f := pairs(args[1:])
 		day, _ := strconv.Atoi(f["billing_day"])
+		discount := policy.Discount{ID: f["id"]}
+		discount.Percent, _ = policy.ParsePercent(f["discount"])
+		if f["expires"] != "" {
+			discount.Expires = instant(s.t, f["expires"])
+		}
 		if err := s.history.AddRecord(policy.TenantRecord{
 			Tenant: args[0], At: s.now, Plan: f["plan"], Timezone: f["timezone"], BillingDay: day, Status: policy.Status(f["status"]),
+			Discount: discount,
 		}); err != nil {
 			return err.Error()
 		}
@@ -134,13 +140,20 @@ func (s *story) run(command string, args []string) string {
 	case "period":
 		p := s.history.Period(args[0], s.now)
 		return fmt.Sprintf("%s %d/%d", window(p.Window), p.EndDay-p.FirstDay, p.FullDays)
-	case "fees":
+	case "fees", "rates":
 		for _, span := range s.history.Spans(args[0], s.history.Period(args[0], s.now)) {
 			fee := "free"
 			if span.Fees {
 				fee = span.Plan.Fee.String() + span.Plan.Currency
 			}
-			answers = append(answers, fmt.Sprintf("%s %s %dd", span.Plan.Name, fee, span.EndDay-span.FirstDay))
+			answer := fmt.Sprintf("%s %s %dd", span.Plan.Name, fee, span.EndDay-span.FirstDay)
+			if command == "rates" {
+				answer += fmt.Sprintf(" of %d", span.FullDays)
+			}
+			if span.Discount.ID != "" {
+				answer += fmt.Sprintf(" less %s (%s)", span.Discount.Percent, span.Discount.ID)
+			}
+			answers = append(answers, answer)
 		}
 	default:
 		s.t.Fatalf("unknown command %q", command)

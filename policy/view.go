@@ -15,10 +15,10 @@ type view struct {
 	holds   Window
 	segment segment
 	today   today
-	// week and month are the parts of today's, where a change of plan splits them.
-	week, month part
-	basis       uint64
-	credit      viewCredit
+	// parts are those of today's windows, where a change of plan splits them.
+	parts
+	basis  uint64
+	credit viewCredit
 	// reshapings holds a reshaping for each name in releases.reshaped that was asked for.
 	reshapings sync.Map
 }
@@ -35,9 +35,9 @@ func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view
 	line := h.timeline(rs, t, name)
 	i := line.index(at)
 	v := &view{releases: rs, tenant: t, name: strings.Clone(name), segment: line.segments[i], today: line.today(at)}
-	v.week, v.month = line.parts(i, &v.today)
-	v.holds, v.basis = v.segment.within(v.today.span), v.digest(line, i)
+	v.parts = line.parts(i, at, &v.today)
 	v.credit = h.creditIn(t, line.segments[:i+1])
+	v.holds, v.basis = v.segment.within(v.today.span), v.digest(line, i)
 	t.view.Store(v)
 	return v
 }
@@ -69,9 +69,14 @@ func (h *History) reshape(v *view, at Instant, a *Applied) {
 	start := r.boundary
 	if at < r.boundary {
 		a.Limit, a.Terms, a.Window, start = r.old, r.terms, v.today.window(r.old.Window, at), r.oldBoundary
-		a.Terms.Since = max(a.Terms.Since, v.credit.boundary)
+		a.Terms.Since = v.since(r)
 	}
 	a.Window.Start = max(a.Window.Start, start)
+}
+
+// since returns when the terms of an old shape that is still in force began. A grant or a discount divides them too.
+func (v *view) since(r reshaping) Instant {
+	return max(r.terms.Since, v.credit.boundary, v.segment.discountSince)
 }
 
 // Quota returns a tenant's quota of that name with its Window, Day and Terms, whatever it matches.

@@ -8,6 +8,8 @@ plans:
     currency: USD
     fee: 49.00
     minimum: 100
+    period: quarter
+    negotiable: {discount: 12.5%}
     headers: tiered
     limits:
       rps: {rate: 200/second, burst: 400, floor: 10%}
