@@ -43,12 +43,16 @@ func (w *world) firstRelease() {
 	for _, name := range planNames {
 		plans[name] = w.newPlan(name)
 	}
-	w.publish(model.Release{Effective: model.Time(w.now), Plans: plans})
+	w.publish(model.Release{Effective: model.Time(w.now), Plans: plans, Table: w.newTable()})
 }
 
-// release publishes a policy that changes some plans, or none. It may move a tenant that the policy lists.
+// release publishes a policy that changes some plans or the price table, or nothing. It may move a tenant that the policy lists.
 func (w *world) release() {
-	next := model.Release{Effective: model.Time(w.now), Plans: maps.Clone(w.policy.Releases[len(w.policy.Releases)-1].Plans)}
+	next := w.policy.Releases[len(w.policy.Releases)-1]
+	next.Effective, next.Plans = model.Time(w.now), maps.Clone(next.Plans)
+	if w.chance(0.6) {
+		next.Table = w.newTable()
+	}
 	if w.chance(0.3) {
 		next.Effective += model.Time(w.between(0, 10*day))
 	}
@@ -59,7 +63,7 @@ func (w *world) release() {
 		case 1:
 			plan.Quotas = slices.Clone(plan.Quotas)
 			if q := &plan.Quotas[0]; q.OverageMax > 0 {
-				q.Price = w.newPrice()
+				q.Price = w.newPrice(q.Meter)
 			}
 			next.Plans[name] = plan
 		}
@@ -103,10 +107,14 @@ func (w *world) publish(next model.Release) {
 }
 
 func (w *world) newShape() model.Shape {
-	return model.Shape{
+	shape := model.Shape{
 		Meter: pick(w, policy.Requests, policy.Requests, "tokens"), PerApp: w.chance(0.2),
 		Window: pick(w, "hour", "day", "day", "week", "week", "month", "month", "month", "lifetime"),
 	}
+	if w.worth > 0 && w.chance(0.75) {
+		shape.Meter = model.Cost
+	}
+	return shape
 }
 
 func (w *world) newFee() model.Money { return pick[model.Money](w, "", "30", "49", "100", "299") }
@@ -121,9 +129,9 @@ func (w *world) newPlan(name string) model.Plan {
 	date := model.DateOf(model.Time(w.now)) - 20
 	for q := plan.Quotas[0]; len(plan.From) < 2 && w.chance(0.25); {
 		date += model.Date(w.upTo(60))
-		change := model.Change{Date: date, Fee: cmp.Or(w.newFee(), "36"), Quota: q.Name, Units: w.upTo(40)}
+		change := model.Change{Date: date, Fee: cmp.Or(w.newFee(), "36"), Quota: q.Name, Units: w.scaled(q.Meter, w.upTo(40))}
 		if q.OverageMax > 0 {
-			change.Price = w.newPrice()
+			change.Price = w.newPrice(q.Meter)
 		}
 		plan.From = append(plan.From, change)
 	}
@@ -137,19 +145,28 @@ func (w *world) newQuota(name string) model.Quota {
 	}
 	if w.chance(0.5) {
 		if q.BorrowMax, q.Repay = w.upTo(20), w.chance(0.6) && q.Window != "lifetime"; !q.Repay {
-			q.BorrowPrice = w.newPrice()
+			q.BorrowPrice = w.newPrice(q.Meter)
 		}
 	}
 	if w.chance(0.9) {
 		q.OverageMax = pick(w, model.Unbounded, model.Unbounded, w.upTo(30))
-		if w.chance(0.9) {
-			q.Price, q.BillExcess = w.newPrice(), w.chance(0.5)
+		if w.chance(0.9) || q.Meter == model.Cost {
+			q.Price, q.BillExcess = w.newPrice(q.Meter), w.chance(0.5)
 		}
+	}
+	if w.chance(w.rolling) && q.Window != "hour" && q.Window != "lifetime" {
+		q.RolloverMax, q.RolloverWindows = w.upTo(30), pick(w, 1, 1, 2, 3)
+	}
+	for _, units := range []*int64{&q.Units, &q.BorrowMax, &q.OverageMax, &q.RolloverMax} {
+		*units = w.scaled(q.Meter, *units)
 	}
 	return q
 }
 
-func (w *world) newPrice() model.Price {
+func (w *world) newPrice(meter string) model.Price {
+	if meter == model.Cost {
+		return model.Price{Form: "money", Tiers: []model.Tier{{Per: billion, Amount: pick[model.Money](w, "1", "1", "1", "1", "1.15")}}}
+	}
 	price, tiers := model.Price{Form: pick(w, "unit", "package", "graduated", "volume")}, 1
 	tiered := price.Form == "graduated" || price.Form == "volume"
 	if tiered {
@@ -171,7 +188,7 @@ func (w *world) newPrice() model.Price {
 
 // document writes a release as a person would.
 func (w *world) document(r model.Release) string {
-	text := "keep: [model]\n" + optional("default_plan: %s\n", w.policy.DefaultPlan) + "plans:\n"
+	text := "keep: [model]\n" + optional("default_plan: %s\n", w.policy.DefaultPlan) + w.meterKeys(r.Table) + "plans:\n"
 	for _, name := range planNames {
 		plan := r.Plans[name]
 		text += fmt.Sprintf("  %s:\n    currency: %s\n", name, w.policy.Currency) + optional("    fee: %s\n", plan.Fee) + optional("    minimum: %s\n", plan.Minimum)
@@ -184,8 +201,8 @@ func (w *world) document(r model.Release) string {
 		}
 		var changes string
 		for _, c := range plan.From {
-			changes += fmt.Sprintf("      %s: {fee: %s, limits: {%s: {quota: %d/%s%s}}}\n",
-				c.Date, c.Fee, c.Quota, c.Units, plan.Quotas[0].Window, optional(", overage: {price: %s}", priceKeys(c.Price)))
+			changes += fmt.Sprintf("      %s: {fee: %s, limits: {%s: {quota: %s/%s%s}}}\n",
+				c.Date, c.Fee, c.Quota, amountOf(plan.Quotas[0].Meter, c.Units), plan.Quotas[0].Window, optional(", overage: {price: %s}", priceKeys(c.Price)))
 		}
 		text += optional("    from:\n%s", changes)
 	}
@@ -207,17 +224,23 @@ func optional[T comparable](format string, value T) string {
 }
 
 func quotaKeys(q model.Quota) string {
-	keys := fmt.Sprintf("quota: %d/%s, meter: %s, alerts: [80]", q.Units, q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
+	amount := func(units int64) string { return amountOf(q.Meter, units) }
+	keys := fmt.Sprintf("quota: %s/%s, meter: %s, alerts: [80]", amount(q.Units), q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
 	if q.PerApp {
 		keys += ", per: [app]"
 	}
-	if q.Repay {
-		keys += fmt.Sprintf(", borrow: {max: %d, settle: repay}", q.BorrowMax)
-	} else if q.BorrowMax > 0 {
-		keys += fmt.Sprintf(", borrow: {max: %d, settle: bill, price: %s}", q.BorrowMax, priceKeys(q.BorrowPrice))
+	if q.RolloverMax > 0 {
+		keys += fmt.Sprintf(", rollover: {max: %s, windows: %d}", amount(q.RolloverMax), q.RolloverWindows)
 	}
-	if q.OverageMax > 0 {
-		keys += ", overage: {" + optional("max: %d, ", q.OverageMax%model.Unbounded) + optional("price: %s", priceKeys(q.Price)) + "}"
+	if q.Repay {
+		keys += fmt.Sprintf(", borrow: {max: %s, settle: repay}", amount(q.BorrowMax))
+	} else if q.BorrowMax > 0 {
+		keys += fmt.Sprintf(", borrow: {max: %s, settle: bill, price: %s}", amount(q.BorrowMax), priceKeys(q.BorrowPrice))
+	}
+	if q.OverageMax == model.Unbounded {
+		keys += ", overage: {" + optional("price: %s", priceKeys(q.Price)) + "}"
+	} else if q.OverageMax > 0 {
+		keys += ", overage: {max: " + amount(q.OverageMax) + optional(", price: %s", priceKeys(q.Price)) + "}"
 	}
 	if q.BillExcess {
 		keys += ", excess: bill"
@@ -229,6 +252,11 @@ func priceKeys(p model.Price) string {
 	switch p.Form {
 	case "":
 		return ""
+	case "money":
+		if p.AtFaceValue() {
+			return "null"
+		}
+		return string(p.Tiers[0].Amount)
 	case "unit":
 		return fmt.Sprintf("{amount: %s, per: %d}", p.Tiers[0].Amount, p.Tiers[0].Per)
 	case "package":

@@ -67,6 +67,10 @@ type world struct {
 	// shapes has the shape that each quota usually has in this seed, and reshaping is the chance that a plan gives it another.
 	shapes    map[string]model.Shape
 	reshaping float64
+	// worth is about the most that a unit costs on the money meter, in billionths. It is 0 in a seed without that meter.
+	worth int64
+	// rolling is the chance that a quota rolls over.
+	rolling float64
 
 	// written holds the releases, records and price corrections, in the order of the log. latest has them all.
 	written []func(*policy.History) error

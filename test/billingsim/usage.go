@@ -153,16 +153,16 @@ func (w *world) settle() {
 	}
 	id := ledger.EntryID{Stream: c.entry.GetStream(), Seq: c.entry.GetSeq()}.String()
 	settlement, more := &ledgerv1.Settlement{DecisionId: id}, c.Usage
-	more.Reported, more.Name, more.Units = model.Time(w.now), "settles "+cmp.Or(c.key, id), map[string]int64{}
+	more.Reported, more.Name, more.Units, more.Estimate = model.Time(w.now), "settles "+cmp.Or(c.key, id), map[string]int64{}, map[string]int64{}
 	for _, estimate := range c.entry.GetDecision().GetUsage() {
 		actual := w.upTo(40)
 		settlement.Usage = append(settlement.Usage, &ledgerv1.Amount{Meter: estimate.GetMeter(), Units: actual})
-		more.Units[estimate.GetMeter()] = actual - estimate.GetUnits()
+		more.Units[estimate.GetMeter()], more.Estimate[estimate.GetMeter()] = actual, estimate.GetUnits()
 	}
 	entry := &ledgerv1.Entry{TimeUs: int64(w.now), Tenant: c.tenant.name, Basis: c.entry.GetBasis(), Body: &ledgerv1.Entry_Settlement{Settlement: settlement}}
 	for _, charge := range c.entry.GetCharges() {
 		charge = proto.CloneOf(charge)
-		charge.Units, entry.Charges = more.Units[charge.GetMeter()], append(entry.Charges, charge)
+		charge.Units, entry.Charges = more.Units[charge.GetMeter()]-more.Estimate[charge.GetMeter()], append(entry.Charges, charge)
 	}
 	name(entry, ledger.ByTicket, cmp.Or(c.key, id))
 	c.tenant.Usage = append(c.tenant.Usage, more)

@@ -68,6 +68,7 @@ func (b *Books) Bills() []Bill {
 			charged[earlier] = now
 		}
 		b.addAmounts(bill)
+		b.addPurchases(bill)
 		before = parts
 	}
 	return bills
@@ -76,8 +77,9 @@ func (b *Books) Bills() []Bill {
 // partsUpTo returns each period's units, as they stood at the end of one period.
 func (b *Books) partsUpTo(last int) [][]part {
 	parts := make([][]part, last+1)
+	statements, _ := b.draw(last)
 	for _, w := range b.order {
-		for _, p := range b.statement(w, last).parts {
+		for _, p := range statements[w].parts {
 			if p.used > 0 {
 				parts[p.period] = append(parts[p.period], p)
 			}
@@ -97,6 +99,17 @@ func (b *Books) addAmounts(bill *Bill) {
 		}
 		bill.Lines.Add(Item{Kind: kind, Reference: a.ID}, 0, line.rounded(b.Policy.Digits))
 		bill.Due, bill.Rules = true, append(bill.Rules, kind)
+	}
+}
+
+// addPurchases charges for the grants that start in a period.
+func (b *Books) addPurchases(bill *Bill) {
+	for _, g := range b.Grants {
+		if !g.Void && g.Paid != "" && bill.Holds(g.Start) {
+			paid := openLine{owes: map[cost]int64{{g.Paid, 1}: 1}}
+			bill.Lines.Add(Item{Kind: "debit", Reference: g.ID}, 0, paid.rounded(b.Policy.Digits))
+			bill.Due, bill.Rules = true, append(bill.Rules, "a purchase")
+		}
 	}
 }
 
@@ -157,13 +170,18 @@ func (b *Books) cutAtSplits(parts []part) (pieces [][]part) {
 	return append(pieces, parts[first:])
 }
 
+// firstRecord returns the time of the tenant's earliest record, or Never.
+func (b *Books) firstRecord() Time {
+	first := Never
+	for _, r := range b.Records {
+		first = min(first, r.At)
+	}
+	return first
+}
+
 // feeDays returns the plan of each day of a period that has a fee.
 func (b *Books) feeDays(period int, used bool, bill *Bill) (plans []Plan) {
-	firstRecord := Never
-	for _, r := range b.Records {
-		firstRecord = min(firstRecord, r.At)
-	}
-	early := firstRecord >= b.Periods[period].End
+	early := b.firstRecord() >= b.Periods[period].End
 	for _, d := range b.days {
 		if d.period != period || early && !used {
 			continue

@@ -1,11 +1,13 @@
 // Package model works out bills from scratch, by the rules of the manual. It imports nothing of the product,
-// keeps no state between two answers, and prices one unit at a time.
+// keeps no state between two answers, and prices one unit or one call at a time.
 //
-// An answer is made in five steps, each in a file of its own:
+// An answer is made in steps, each in a file of its own:
 //
 //	calendar.go   records             -> days and periods
 //	terms.go      releases, records   -> the plan in force, and each quota's windows
+//	meter.go      a call              -> its units, or what it costs by the price table
 //	statement.go  usage, adjustments  -> each window's units, split by what allowed them
+//	credit.go     grants, rollover    -> what each window draws, and what becomes of each grant
 //	price.go      a period's units    -> lines of money
 //	bill.go       fees, minimums, credits, and refunds to earlier periods
 //
@@ -36,7 +38,10 @@ type Date int
 type Money string
 
 // Unbounded is the OverageMax of an overage without a max.
-const Unbounded = math.MaxInt32
+const Unbounded = math.MaxInt64
+
+// Cost is the one money meter. Its units are billionths of the currency's unit.
+const Cost = "cost"
 
 // Policy is what all tenants share.
 type Policy struct {
@@ -53,6 +58,20 @@ type Policy struct {
 type Release struct {
 	Effective Time
 	Plans     map[string]Plan
+	// Table has the terms of the meter Cost.
+	Table []Term
+}
+
+// Term prices some of a call's usage.
+type Term struct {
+	// Meter is what it counts. Less, unless it is empty, is a meter whose units are taken from that.
+	Meter, Less string
+	// Model, unless it is empty, is the value of the attribute `model` that a call must have.
+	Model string
+	// Above and UpTo, unless they are 0, bound the call's units of the meter `tokens`.
+	Above, UpTo int64
+	// Each is the price of a unit, in billionths.
+	Each int64
 }
 
 // Plan is a plan's keys.
@@ -84,6 +103,9 @@ type Quota struct {
 	BorrowMax, OverageMax int64
 	Repay, BillExcess     bool
 	BorrowPrice, Price    Price
+	// A window passes on up to RolloverMax of its allowance, to the next RolloverWindows.
+	RolloverMax     int64
+	RolloverWindows int
 }
 
 // Shape is what a quota can change only at a boundary.
@@ -93,6 +115,7 @@ type Shape struct {
 }
 
 // Price has the Form "unit", "package", "graduated" or "volume". Without one, units are free.
+// The Form "money" is a unit price for the meter Cost.
 type Price struct {
 	Form string
 	// Tiers has one tier for a unit or a package price, and Per is then also a package's size.
@@ -114,6 +137,7 @@ type Tenant struct {
 	Usage       []Usage
 	Adjustments []Adjustment
 	Amounts     []Amount
+	Grants      []Grant
 	// Repaid is what each window gives up for earlier ones. That depends on when usage became known, so it is a fact.
 	Repaid map[Opening]int64
 }
@@ -135,12 +159,14 @@ type Correction struct {
 	Release int
 }
 
-// Usage is a call, an imported row, or what a settlement adds to its call.
+// Usage is a call, an imported row, or the settlement of a call.
 type Usage struct {
 	// At is when the call was made, and Reported when this was.
 	At, Reported Time
 	App, Model   string
 	Units        map[string]int64
+	// Estimate is what a settled call had been charged for.
+	Estimate map[string]int64
 	// Name, unless it is empty, is shared by the repeats of which a window counts the first to be reported.
 	Name string
 	Void bool
@@ -160,6 +186,19 @@ type Amount struct {
 	At    Time
 	ID    string
 	Money Money
+}
+
+// Grant is a lasting grant. One that does not expire has the End Never.
+type Grant struct {
+	ID string
+	Account
+	// Meter is what the quota counted when the grant was made.
+	Meter string
+	Span
+	Units int64
+	Paid  Money
+	// Void takes it out, though its start and its end still begin new terms.
+	Void bool
 }
 
 // Account is a quota, or one app's part of it.
@@ -183,6 +222,8 @@ type Books struct {
 	windows map[Window][]charge
 	// order lists the windows.
 	order []Window
+	// rolling has the windows that pass on what they do not use, by the name of their quota.
+	rolling map[string][]place
 }
 
 // Work works out the books for a span, which must hold all the usage.
@@ -192,5 +233,6 @@ func (t *Tenant) Work(span Span) *Books {
 	b.listDays(span)
 	b.listTerms()
 	b.listCharges()
+	b.listRolling()
 	return b
 }

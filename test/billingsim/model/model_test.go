@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"go/build"
+	"maps"
 	"testing"
 	"time"
 
@@ -63,5 +64,45 @@ func TestTheManualsExamples(t *testing.T) {
 		if last := bills[len(bills)-1]; last.Start != april(1, 0) || last.Lines.Total() != c.cents {
 			t.Errorf("%s: got %v, want %d cents", name, last.Lines, c.cents)
 		}
+	}
+}
+
+func TestMoneyAndCreditAsWorkedOutOnPaper(t *testing.T) {
+	const dollar = 1_000_000_000
+	faceValue := model.Price{Form: "money", Tiers: []model.Tier{{Per: dollar, Amount: "1"}}}
+	spend := model.Quota{
+		Name: "spend", Shape: model.Shape{Meter: model.Cost, Window: "week"}, Units: 5 * dollar,
+		OverageMax: model.Unbounded, Price: faceValue, RolloverMax: 3 * dollar, RolloverWindows: 1,
+	}
+	release := model.Release{Plans: map[string]model.Plan{"llm": {Name: "llm", Quotas: []model.Quota{spend}}}, Table: []model.Term{
+		{Meter: "tokens", Less: "cached", UpTo: 10, Each: dollar}, {Meter: "tokens", Less: "cached", Above: 10, Each: 2 * dollar}, {Meter: "cached", Each: dollar / 10},
+	}}
+	call := func(day int, tokens, cached int64) model.Usage {
+		return model.Usage{At: april(day, 0), Units: map[string]int64{"tokens": tokens, "cached": cached}}
+	}
+	grant := func(id string, dollars int64, start, end model.Time, paid model.Money) model.Grant {
+		return model.Grant{ID: id, Account: model.Account{Quota: "spend"}, Meter: model.Cost, Span: model.Span{Start: start, End: end}, Units: dollars * dollar, Paid: paid}
+	}
+	tenant := model.Tenant{
+		Policy: &model.Policy{Currency: "USD", Digits: 2, Releases: []model.Release{release}}, Records: []model.Record{{At: april(6, 0), Plan: "llm"}},
+		// The week of the 6th uses $1 and passes on $3. The next uses $10 on the 14th, of which $2 is overage, and $12.50 on the 16th.
+		Usage:  []model.Usage{call(7, 1, 0), call(14, 10, 0), call(16, 11, 5)},
+		Grants: []model.Grant{grant("lasting", 20, april(15, 0), model.Never, "18"), grant("brief", 4, april(15, 0), april(17, 0), "")},
+	}
+	books := tenant.Work(model.Span{Start: april(1, 0), End: april(30, 0)})
+	if bills := books.Bills(); bills[len(bills)-1].Lines.Total() != 20_00 {
+		t.Errorf("got %v, want $2 of overage and $18 for the grant", bills[len(bills)-1].Lines)
+	}
+	used := map[model.Span]int64{}
+	for _, b := range books.Balances() {
+		if b.Used > 0 {
+			used[b.Span] = b.Used
+		}
+	}
+	want := map[model.Span]int64{
+		{Start: april(13, 0), End: april(20, 0)}: 3 * dollar, {Start: april(15, 0), End: april(17, 0)}: 4 * dollar, {Start: april(15, 0), End: model.Never}: 8.5 * dollar,
+	}
+	if !maps.Equal(used, want) {
+		t.Errorf("the grants' use is %v, want %v", used, want)
 	}
 }

@@ -133,6 +133,11 @@ func (lines openLines) addPool(runs []run, pool string) {
 			}
 			continue
 		}
+		if r.price.Form == "money" {
+			lines.addMoney(r)
+			at = position{at.inPool + r.units, at.inUsed + r.units}
+			continue
+		}
 		line, price := lines.line(r.item, r.price), r.price
 		if flatOf != nil && flatOf.item.Plan == r.item.Plan && reflect.DeepEqual(flatOf.price, price) {
 			line.owes[cost{price.Tiers[price.tier(total)].Flat, 1}]++
@@ -159,3 +164,15 @@ func (lines openLines) addPool(runs []run, pool string) {
 		}
 	}
 }
+
+// addMoney prices billionths. All that a quota bills at face value is one line, and so is rounded once.
+func (lines openLines) addMoney(r run) {
+	tier := r.price.Tiers[0]
+	if r.price.AtFaceValue() {
+		r.item = Item{Kind: "overage", Quota: r.item.Quota}
+	}
+	lines.line(r.item, r.price).owes[cost{tier.Amount, tier.Per}] += r.units
+}
+
+// AtFaceValue reports whether money costs just itself.
+func (p Price) AtFaceValue() bool { return p.Form == "money" && p.Tiers[0].Amount == "1" }

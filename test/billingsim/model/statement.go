@@ -14,13 +14,19 @@ type Window struct {
 
 // Compare orders windows by account and time.
 func (w Window) Compare(o Window) int {
-	return cmp.Or(cmp.Compare(w.Quota, o.Quota), cmp.Compare(w.App, o.App), cmp.Compare(w.Start, o.Start), cmp.Compare(w.End, o.End))
+	return cmp.Or(w.compare(o.Account), cmp.Compare(w.Start, o.Start), cmp.Compare(w.End, o.End))
+}
+
+func (a Account) compare(o Account) int {
+	return cmp.Or(cmp.Compare(a.Quota, o.Quota), cmp.Compare(a.App, o.App))
 }
 
 // charge is what one fact did in one window.
 type charge struct {
 	place
 	used, granted int64
+	// priced has what the used units of money were for.
+	priced map[Term]int64
 }
 
 // Adjust adds a top-up or a usage correction, to an account that the tenant has at its time.
@@ -43,12 +49,12 @@ func (b *Books) listCharges() {
 			if p.PerApp {
 				w.App = u.App
 			}
-			units, metered := u.Units[p.Meter]
+			c, metered := b.measure(u, p)
 			if u.Void || !metered || p.Model != "" && p.Model != u.Model || p.PerApp && u.App == "" || counted[repeat{w, u.Name}] {
 				continue
 			}
 			counted[repeat{w, u.Name}] = u.Name != ""
-			b.windows[w] = append(b.windows[w], charge{place: p, used: units})
+			b.windows[w] = append(b.windows[w], c)
 		}
 	}
 	for _, a := range b.Adjustments {
@@ -57,7 +63,7 @@ func (b *Books) listCharges() {
 			p = a.entered
 		}
 		w := Window{a.Account, p.window}
-		b.windows[w] = append(b.windows[w], charge{p, a.Used, a.Granted})
+		b.windows[w] = append(b.windows[w], charge{place: p, used: a.Used, granted: a.Granted})
 	}
 	b.order = slices.SortedFunc(maps.Keys(b.windows), Window.Compare)
 }
@@ -74,12 +80,16 @@ type part struct {
 	charge
 	period int
 	Split
+	// drawn has the included units that lasting grants covered, by grant.
+	drawn map[string]int64
 }
 
 // Statement is a window's totals.
 type Statement struct {
 	Split
 	Granted, Repaid int64
+	// Credited is the part of Included that lasting grants covered.
+	Credited int64
 	// ToRepay is the borrowed units that a later window owes.
 	ToRepay int64
 	// LackingUnits and LackingAllowance are what corrections take back beyond what there was.
@@ -91,36 +101,36 @@ type Statement struct {
 
 // Statements returns that of each window in which anything was ever counted.
 func (b *Books) Statements() map[Window]Statement {
-	statements := map[Window]Statement{}
-	for w := range b.windows {
-		statements[w] = b.statement(w, len(b.Periods))
-	}
+	statements, _ := b.draw(len(b.Periods))
 	return statements
 }
 
-// statement fills a window with the usage of the periods up to and including one.
-func (b *Books) statement(w Window, lastPeriod int) Statement {
+// statement fills a window with the usage of the periods up to and including one. It draws on the account's grants.
+func (b *Books) statement(w Window, lastPeriod int, grants []*Balance) Statement {
 	s := Statement{Repaid: b.Repaid[Opening{w.Account, w.Start}]}
 	for _, c := range b.windows[w] {
 		period := b.dayAt(c.at).period
 		if period > lastPeriod {
 			continue
 		}
-		i := slices.IndexFunc(s.parts, func(p part) bool { return p.period == period && p.terms.compare(c.terms) == 0 })
+		i := slices.IndexFunc(s.parts, func(p part) bool {
+			return p.period == period && p.terms.compare(c.terms) == 0 && b.grantChanges(p.at) == b.grantChanges(c.at)
+		})
 		if i < 0 {
 			i, s.parts = len(s.parts), append(s.parts, part{charge: charge{place: c.place}, period: period})
 		}
 		s.parts[i].used += c.used
 		s.parts[i].granted += c.granted
+		s.parts[i].priced = added(s.parts[i].priced, c.priced, 1)
 		s.Granted += c.granted
 		s.Outlasted = s.Outlasted || c.waiting
 	}
-	s.parts = slices.DeleteFunc(s.parts, func(p part) bool { return p.used == 0 && p.granted == 0 })
-	slices.SortFunc(s.parts, func(a, b part) int { return cmp.Or(a.terms.compare(b.terms), cmp.Compare(a.period, b.period)) })
+	s.parts = slices.DeleteFunc(s.parts, func(p part) bool { return p.used == 0 && p.granted == 0 && len(p.priced) == 0 })
+	slices.SortFunc(s.parts, func(a, b part) int { return cmp.Or(a.terms.compare(b.terms), cmp.Compare(a.at, b.at)) })
 	s.takeBack()
 	for i := range s.parts {
 		p := &s.parts[i]
-		s.fill(p, p.Units+s.usableTopUps(p.period)-s.Repaid)
+		s.fill(p, p.Units+s.usableTopUps(p.period)-s.Repaid, grants)
 		s.LackingAllowance, s.Prorated = max(0, -p.Units-s.Granted), p.split
 	}
 	return s
@@ -129,16 +139,13 @@ func (b *Books) statement(w Window, lastPeriod int) Statement {
 // takeBack has each negative sum take the latest units before it.
 func (s *Statement) takeBack() {
 	for i := range s.parts {
-		for p := &s.parts[i]; p.used < 0; p.used++ {
-			latest := i
-			for latest >= 0 && s.parts[latest].used <= 0 {
-				latest--
-			}
-			if latest >= 0 {
-				s.parts[latest].used--
-			} else {
-				s.LackingUnits++
-			}
+		p := &s.parts[i]
+		for earlier := i - 1; earlier >= 0 && p.used < 0; earlier-- {
+			taken := min(-p.used, s.parts[earlier].used)
+			s.parts[earlier].used, p.used = s.parts[earlier].used-taken, p.used+taken
+		}
+		if p.used < 0 {
+			s.LackingUnits, p.used = s.LackingUnits-p.used, 0
 		}
 	}
 }
@@ -160,22 +167,28 @@ func (s *Statement) usableTopUps(period int) int64 {
 	return least
 }
 
-// fill puts each of a part's units in the first place that has room under the part's own terms.
-func (s *Statement) fill(p *part, allowance int64) {
-	for range p.used {
-		var unit Split
-		switch {
-		case s.Included < allowance:
-			unit.Included = 1
-		case s.Borrowed < p.BorrowMax:
-			if unit.Borrowed = 1; p.Repay {
-				s.ToRepay++
-			}
-		case s.Overage < p.OverageMax:
-			unit.Overage = 1
-		default:
-			unit.Excess = 1
-		}
-		s.Split, p.Split = s.plus(unit), p.plus(unit)
+// fill puts a part's units in the first places that have room under the part's own terms.
+func (s *Statement) fill(p *part, allowance int64, grants []*Balance) {
+	left := p.used
+	take := func(room int64) int64 {
+		taken := max(0, min(left, room))
+		left -= taken
+		return taken
 	}
+	p.Included = take(allowance - (s.Included - s.Credited))
+	for _, g := range grants {
+		if !g.covers(p.place) {
+			continue
+		}
+		if drawn := take(g.Units - g.Used); drawn > 0 {
+			p.drawn = added(p.drawn, map[string]int64{g.ID: drawn}, 1)
+			g.Used, p.Included, s.Credited = g.Used+drawn, p.Included+drawn, s.Credited+drawn
+		}
+	}
+	if p.Borrowed = take(p.BorrowMax - s.Borrowed); p.Repay {
+		s.ToRepay += p.Borrowed
+	}
+	p.Overage = take(p.OverageMax - s.Overage)
+	p.Excess = left
+	s.Split = s.plus(p.Split)
 }

@@ -6,7 +6,7 @@ import (
 	"sort"
 )
 
-// Terms are what holds for a tenant from one release, record, price correction or dated change to the next.
+// Terms are what holds for a tenant from one release, record, price correction, dated change, or start or end of a grant, to the next.
 type Terms struct {
 	Span
 	Release int
@@ -57,7 +57,7 @@ func (b *Books) sortRecords() {
 }
 
 // cause is all that starts new terms when it changes.
-type cause struct{ release, records, correction, changes int }
+type cause struct{ release, records, correction, changes, grants int }
 
 func (b *Books) listTerms() {
 	times := []Time{Beginning}
@@ -75,6 +75,10 @@ func (b *Books) listTerms() {
 	for _, c := range b.Corrections {
 		times = append(times, c.Start, c.End)
 	}
+	for _, g := range b.Grants {
+		times = append(times, g.Start, g.End)
+	}
+	times = slices.DeleteFunc(times, func(at Time) bool { return at == Never })
 	slices.Sort(times)
 	var last cause
 	before := &Terms{}
@@ -88,7 +92,7 @@ func (b *Books) listTerms() {
 }
 
 func (b *Books) termsFrom(at Time) (*Terms, cause) {
-	why := cause{release: b.Policy.InForce(at)}
+	why := cause{release: b.Policy.InForce(at), grants: b.grantChanges(at)}
 	terms, plan := &Terms{Span: Span{at, Never}, Release: why.release}, b.Policy.DefaultPlan
 	for _, r := range b.records {
 		if r.At > at {
