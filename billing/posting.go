@@ -36,17 +36,17 @@ func (p *period) adjustments(history *policy.History, lines []rating.Line) []*ev
 			if i < 0 {
 				// The period no longer has this item, so all that was posted for it is taken back.
 				i = len(differences)
-				gone := event.Line{Item: posted.Item, PolicyVersion: posted.PolicyVersion}
+				gone := event.Line{Item: posted.Item, UnitPrice: posted.UnitPrice, PolicyVersion: posted.PolicyVersion}
 				differences, keys = append(differences, rating.Line{Line: gone, Currency: posting.Currency}), append(keys, key)
 			}
 			d := &differences[i]
-			d.Units, d.Amount = d.Units-posted.Units, d.Amount.Sub(posted.Amount)
+			d.Units, d.Amount, d.Earned = d.Units-posted.Units, d.Amount.Sub(posted.Amount), d.Earned.Sub(posted.Earned)
 			if posting.Revision == 1 {
 				d.Adjusts = posted.ID
 			}
 		}
 	}
-	differences = slices.DeleteFunc(differences, func(l rating.Line) bool { return l.Units == 0 && l.Amount.Sign() == 0 })
+	differences = slices.DeleteFunc(differences, func(l rating.Line) bool { return lineitem.Empty(l.Line) })
 	var currencies []string
 	for i, d := range differences {
 		differences[i].Adjusts = cmp.Or(d.Adjusts, p.postings[0].EventID())

@@ -27,7 +27,26 @@ type lists struct {
 	amounts                                                         []decimal.Decimal
 	versions                                                        []uint32
 	firsts, lasts                                                   []uint64
+	// These are empty for a posting that has no row in `posting_details`.
+	subkinds           []string
+	earned, unitPrices []decimal.Decimal
 }
+
+// detailRows returns the posting's row of `posting_details`, if it needs one.
+func detailRows(p *event.Posting, at policy.Instant) [][]any {
+	if !slices.ContainsFunc(p.Lines, func(l event.Line) bool { return l.Subkind != "" }) {
+		return nil
+	}
+	var c lists
+	for _, l := range p.Lines {
+		c.subkinds, c.earned, c.unitPrices = append(c.subkinds, string(l.Subkind)), append(c.earned, stored(l.Earned)), append(c.unitPrices, stored(l.UnitPrice))
+	}
+	return [][]any{{
+		p.Tenant, p.PeriodStart.Time(), p.Revision, p.PeriodEnd.Time(), policy.Day(p.FirstDay).Time(), at.Time(), c.subkinds, c.earned, c.unitPrices,
+	}}
+}
+
+const detailColumns = `posting_details (tenant, period_start, revision, period_end, first_day, posted_at, line_subkinds, line_earned, line_unit_prices)`
 
 func postingRow(p *event.Posting, at policy.Instant) []any {
 	var c lists
@@ -53,6 +72,9 @@ func (c *lists) fill(p *event.Posting) (err error) {
 	lengths := []int{
 		len(c.kinds), len(c.plans), len(c.limits), len(c.prices), len(c.references), len(c.units), len(c.amounts), len(c.versions), len(c.adjusts),
 	}
+	if len(c.subkinds) > 0 {
+		lengths = append(lengths, len(c.subkinds), len(c.earned), len(c.unitPrices))
+	}
 	if slices.Min(lengths) != len(c.ids) || slices.Max(lengths) != len(c.ids) || len(c.firsts) != len(c.streams) || len(c.lasts) != len(c.streams) {
 		return fmt.Errorf("tenant %q, period from %s: the stored row was edited, and its lists differ in length; rebuild ClickHouse", p.Tenant, p.PeriodStart)
 	}
@@ -63,6 +85,16 @@ func (c *lists) fill(p *event.Posting) (err error) {
 			Units: c.units[i], PolicyVersion: c.versions[i], Adjusts: c.adjusts[i],
 		}
 		if p.Lines[i].Amount, err = amountOf(c.amounts[i], p.Currency); err != nil {
+			return err
+		}
+	}
+	for i, subkind := range c.subkinds {
+		l := &p.Lines[i]
+		l.Subkind = event.Subkind(subkind)
+		if l.Earned, err = amountOf(c.earned[i], p.Currency); err != nil {
+			return err
+		}
+		if l.UnitPrice, err = amountOf(c.unitPrices[i], p.Currency); err != nil {
 			return err
 		}
 	}
@@ -90,17 +122,19 @@ func (b *Books) postings(ctx context.Context, where string, args []any, visit fu
 	var p Posted
 	var c lists
 	var total decimal.Decimal
-	return b.db().Each(ctx, "read postings", `
+	return b.db().Each(chsql.WithSettings(ctx, chsql.Settings{"max_bytes_before_external_sort": 256 << 20}), "read postings", `
 		SELECT tenant, toUnixTimestamp64Micro(period_start), revision, toUnixTimestamp64Micro(period_end), toInt32(first_day),
 			toInt32(last_day), number, currency, total, toUnixTimestamp64Micro(posted_at), event_id, usage_digest, previous_digest, digest,
 			line_ids, line_kinds, line_plans, line_limits, line_prices, line_references, line_units, line_amounts, line_versions,
-			line_adjusts, range_streams, range_firsts, range_lasts
-		FROM postings FINAL WHERE `+where+` ORDER BY tenant, period_start, revision`, args,
+			line_adjusts, range_streams, range_firsts, range_lasts, line_subkinds, line_earned, line_unit_prices
+		FROM (SELECT * FROM postings FINAL WHERE `+where+`) AS p
+		LEFT JOIN (SELECT tenant, period_start, revision, line_subkinds, line_earned, line_unit_prices FROM posting_details FINAL WHERE `+where+`) AS d
+		USING (tenant, period_start, revision) ORDER BY tenant, period_start, revision`, args,
 		[]any{
 			&p.Tenant, (*int64)(&p.PeriodStart), &p.Revision, (*int64)(&p.PeriodEnd), (*int32)(&p.FirstDay),
 			(*int32)(&p.LastDay), &p.Number, &p.Currency, &total, (*int64)(&p.At), &p.StoredID, &p.UsageDigest, &p.PreviousDigest, &p.Digest,
 			&c.ids, &c.kinds, &c.plans, &c.limits, &c.prices, &c.references, &c.units, &c.amounts, &c.versions,
-			&c.adjusts, &c.streams, &c.firsts, &c.lasts,
+			&c.adjusts, &c.streams, &c.firsts, &c.lasts, &c.subkinds, &c.earned, &c.unitPrices,
 		}, func() (err error) {
 			if p.Total, err = amountOf(total, p.Currency); err != nil {
 				return err

@@ -2,6 +2,7 @@ package rating
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/cockroachdb/apd/v3"
@@ -17,21 +18,25 @@ func describeFee(plan *policy.Plan) string { return number(plan.Fee) + " per per
 
 func describeMinimum(amount money.Amount) string { return "at least " + amount.String() }
 
-func describePrice(price *policy.Price) string {
+func describeTerm(t TermUsage) string {
+	return number(apd.New(t.Price, -9)) + " each"
+}
+
+func describePrice(price *policy.Price, of *policy.Limit) string {
 	switch price.Form {
 	case policy.PerUnit:
-		return perUnits(price.Amount, price.Per)
+		return perUnits(price.Amount, price.Per, of.Currency)
 	case policy.Package:
-		return fmt.Sprintf("%s per package of %d", number(price.Amount), price.Per)
+		return fmt.Sprintf("%s per package of %s", number(price.Amount), count(price.Per, of.Currency))
 	}
 	tiers := make([]string, len(price.Tiers))
 	for i, tier := range price.Tiers {
-		tiers[i] = perUnits(tier.Unit, tier.Per)
+		tiers[i] = perUnits(tier.Unit, tier.Per, of.Currency)
 		if !tier.Flat.IsZero() {
 			tiers[i] += " plus " + number(tier.Flat)
 		}
 		if i < len(price.Tiers)-1 {
-			tiers[i] += fmt.Sprintf(" up to %d", tier.UpTo)
+			tiers[i] += " up to " + count(tier.UpTo, of.Currency)
 		}
 	}
 	form := string(price.Form)
@@ -41,11 +46,19 @@ func describePrice(price *policy.Price) string {
 	return form + ": " + strings.Join(tiers, ", then ")
 }
 
-func perUnits(amount *apd.Decimal, per int64) string {
-	if per == 1 {
+func perUnits(amount *apd.Decimal, per int64, currency string) string {
+	if per == 1 && currency == "" {
 		return number(amount) + " each"
 	}
-	return fmt.Sprintf("%s per %d", number(amount), per)
+	return number(amount) + " per " + count(per, currency)
+}
+
+// count writes units, which are money if they have a currency.
+func count(units int64, currency string) string {
+	if currency == "" {
+		return strconv.FormatInt(units, 10)
+	}
+	return money.OfBillionths(units, currency).String()
 }
 
 // number drops trailing zeros, so that a price reads the same however the policy spells it.

@@ -74,8 +74,15 @@ func (p *pool) charge(lines *exactLines) {
 			}
 			amount, previous = cost(r.price, at), &p.runs[i]
 		}
-		item := event.Item{Kind: r.kind, Plan: r.Terms.Plan, Limit: r.Limit.Name, Price: describePrice(r.price), Reference: lineitem.ReferenceTo(r.PricesFrom)}
-		lines.add(item, lineitem.PriceOf(r.price), r.Currency, r.Terms.PolicyVersion, r.units, amount)
+		item := event.Item{Kind: r.kind, Plan: r.Terms.Plan, Limit: r.Limit.Name, Price: describePrice(r.price, r.Limit), Reference: lineitem.ReferenceTo(r.PricesFrom)}
+		if r.Limit.Currency == "" {
+			lines.add(item, lineitem.PriceOf(r.price), r.Currency, r.Terms.PolicyVersion, r.units, amount)
+			continue
+		}
+		lines.add(faceValueOf(r.Limit.Name), lineitem.Price{}, r.currency(), r.Terms.PolicyVersion, 0, faceValue(r.units))
+		if item.Subkind = event.Markup; amount.Sub(amount, faceValue(r.units)).Sign() != 0 {
+			lines.add(item, lineitem.PriceOf(r.price), r.currency(), r.Terms.PolicyVersion, 0, amount)
+		}
 	}
 }
 

@@ -21,6 +21,10 @@ type Input struct {
 	Entered []Entered
 	// Revised are the earlier periods that this one takes units or allowance back from.
 	Revised []Revision
+	// Terms say what the Usage of money limits is made of. Whatever they leave over was given as money.
+	Terms []TermUsage
+	// Grants are the lasting grants that began, were drawn on or expired in the period.
+	Grants []Grant
 }
 
 // Revision is an earlier period before and after a later one changed its usage. The later one pays the difference.
@@ -50,6 +54,9 @@ type Usage struct {
 	policy.Split
 }
 
+// currency is that of the usage's lines. A cap on money may stand in a plan that has none.
+func (u Usage) currency() string { return cmp.Or(u.Limit.Currency, u.Currency) }
+
 // Entered is a credit, which is negative, or a debit.
 type Entered struct {
 	ID       string
@@ -63,8 +70,8 @@ type Line struct {
 	Currency string `json:"-"`
 }
 
-// Rate returns the period's lines: fees, usage by limit, the shortfall from the minimum, credits and debits.
-// What it changes in earlier periods is added to the line that charges for the same thing.
+// Rate returns the period's lines: fees, usage by limit, the shortfall from the minimum, purchases and expiries
+// of grants, credits and debits. What it changes in earlier periods is added to the line that charges for the same thing.
 func Rate(in Input) []Line {
 	all := charges(in.Days, in.Usage)
 	for _, r := range in.Revised {
@@ -80,7 +87,7 @@ func Rate(in Input) []Line {
 			}
 		}
 	}
-	lines := all.round()
+	lines := append(in.itemize(all.round()), in.purchasesAndExpiries()...)
 	for _, e := range in.Entered {
 		item := event.Item{Kind: event.Debit, Reference: e.ID}
 		if e.Amount.Sign() < 0 {
@@ -105,6 +112,7 @@ func charges(days []Days, usage []Usage) exactLines {
 		borrowed.charge(&lines)
 		overage.charge(&lines)
 	}
+	lines.roundMoneyOnce()
 	rounded := lines.round()
 	for i, line := range rounded {
 		lines[i].exact = line.Amount.Rat()
@@ -172,12 +180,13 @@ func byLimit(usage []Usage) [][]Usage {
 // sharesTiersWith reports whether both are of one limit, and no change of plan has split its window between them.
 func (u Usage) sharesTiersWith(other Usage) bool {
 	splits := func(l *policy.Limit) bool { return l.Window == policy.Week || l.Window == policy.Month }
-	return u.Limit.Name == other.Limit.Name && (u.LastSplit == other.LastSplit || !splits(u.Limit) && !splits(other.Limit))
+	return u.Limit.Name == other.Limit.Name && u.Limit.Currency == other.Limit.Currency &&
+		(u.LastSplit == other.LastSplit || !splits(u.Limit) && !splits(other.Limit))
 }
 
 func (u Usage) pricedAs(other Usage) bool {
 	return u.Terms.Plan == other.Terms.Plan && u.Terms.Repay == other.Terms.Repay && u.Currency == other.Currency &&
-		u.Limit.BillExcess == other.Limit.BillExcess &&
+		u.Limit.Currency == other.Limit.Currency && u.Limit.BillExcess == other.Limit.BillExcess &&
 		lineitem.PriceOf(u.Limit.OveragePrice) == lineitem.PriceOf(other.Limit.OveragePrice) &&
 		lineitem.PriceOf(u.Limit.BorrowPrice) == lineitem.PriceOf(other.Limit.BorrowPrice)
 }
@@ -204,7 +213,7 @@ func (lines *exactLines) merge(line exactLine) {
 		return
 	}
 	known := &(*lines)[i]
-	known.Units += line.Units
+	known.Units, known.Earned = known.Units+line.Units, known.Earned.Add(line.Earned)
 	known.exact.Add(known.exact, line.exact)
 }
 

@@ -58,7 +58,11 @@ type Subkind string
 // The subkinds of line.
 const (
 	// Term is usage of a money meter at face value, under one term of its table. Its kind is Overage.
+	// Its Reference is the term, and is empty for usage that was given as money.
 	Term Subkind = "term"
+	// Markup is what a money limit's price adds to the face value of what it bills, or takes off. Its kind is
+	// Borrowed, Overage or Excess.
+	Markup Subkind = "markup"
 	// Allowance, Grant, Repaid and Waived are the parts of a limit's usage that are not billed. Their kind is Credit.
 	Allowance Subkind = "allowance"
 	Grant     Subkind = "grant"
@@ -79,19 +83,21 @@ type Item struct {
 	Limit string   `json:"limit_name"`
 	// Price is the price in words, for people. The biller goes by the numbers in the line's release.
 	Price string `json:"price"`
-	// Reference is the id of a credit or debit. On a line for a fee or usage, it is the date under the plan's
-	// `from` whose price the line has, if there is one.
+	// Reference is the id of a credit, a debit, a grant or a discount, or the name of a term. On any other line for
+	// a fee or usage, it is the date under the plan's `from` whose price the line has, if there is one.
 	Reference string  `json:"reference"`
 	Subkind   Subkind `json:"subkind,omitempty"`
 }
 
-// Line is an amount of money for one item. In an adjustment, Units and Amount are differences.
+// Line is an amount of money for one item. In an adjustment, Units, Amount and Earned are differences.
 type Line struct {
 	ID string `json:"line_id,omitempty"`
 	Item
-	// Units are days for a fee.
-	Units  int64        `json:"units"`
-	Amount money.Amount `json:"amount"`
+	// Units are days for a fee, and the quantity for a term. They are 0 on a money limit's other lines.
+	Units int64 `json:"units"`
+	// UnitPrice is what one of a term's units costs.
+	UnitPrice money.Amount `json:"unit_price,omitzero"`
+	Amount    money.Amount `json:"amount"`
 	// Earned is the part of a grant's price that becomes revenue with this line. It is in no total.
 	Earned money.Amount `json:"earned,omitzero"`
 	// PolicyVersion is the first release under which the item was charged in the period.
@@ -159,6 +165,9 @@ func (p *Posting) ComputeDigest() string {
 	for _, l := range p.Lines {
 		_, _ = fmt.Fprintf(h, "line %x %x %x %x %x %x %d %s %d %x\n", l.ID, l.Kind, l.Plan, l.Limit, l.Price, l.Reference,
 			l.Units, l.Amount.Rat(), l.PolicyVersion, l.Adjusts)
+		if l.Subkind != "" || !l.UnitPrice.IsZero() || !l.Earned.IsZero() {
+			_, _ = fmt.Fprintf(h, "details %x %s %s\n", l.Subkind, l.UnitPrice.Rat(), l.Earned.Rat())
+		}
 	}
 	for _, r := range p.Ranges {
 		_, _ = fmt.Fprintf(h, "range %x %d %d\n", r.Stream, r.FirstSeq, r.LastSeq)

@@ -16,17 +16,28 @@ import (
 // Key is equal for the lines of one tenant's period that charge for the same thing.
 type Key struct {
 	Kind                             event.LineKind
+	Subkind                          event.Subkind
 	Plan, Limit, Reference, Currency string
 	Price                            Price
 }
 
 // KeyOf returns the key of an item at a price. As with releases, dates that give the same price give the same key.
 func KeyOf(item event.Item, currency string, price Price) Key {
-	key := Key{Kind: item.Kind, Plan: item.Plan, Limit: item.Limit, Currency: currency, Price: price}
-	if item.Kind == event.Credit || item.Kind == event.Debit {
+	key := Key{Kind: item.Kind, Subkind: item.Subkind, Plan: item.Plan, Limit: item.Limit, Currency: currency, Price: price}
+	if item.Kind == event.Credit || item.Kind == event.Debit || item.Subkind == event.Term {
 		key.Reference = item.Reference
 	}
 	return key
+}
+
+// Empty reports whether a line has no units, no amount and nothing earned.
+func Empty(line event.Line) bool {
+	return line.Units == 0 && line.Amount.IsZero() && line.Earned.IsZero()
+}
+
+// Entered reports whether a line is a credit or a debit that someone entered with the adjust command.
+func Entered(item event.Item) bool {
+	return item.Subkind == "" && (item.Kind == event.Credit || item.Kind == event.Debit)
 }
 
 // ReferenceTo returns the reference of a line whose price has held since a date.
@@ -68,7 +79,7 @@ type Reader struct {
 	History          *policy.History
 	Tenant, Currency string
 
-	// charged is the sum of the lines read so far, without credits and debits.
+	// charged is the sum of the lines read so far, without those that count towards no minimum.
 	charged money.Amount
 	// shortfall is the sum of the `minimum` lines read so far, and minimum is the key under which it
 	// is charged. A period has one minimum at a time, so the lines under any other key add up to 0.
@@ -79,7 +90,7 @@ type Reader struct {
 // Next returns the key of each line of the next posting.
 func (r *Reader) Next(lines []event.Line) []Key {
 	for _, line := range lines {
-		if line.Kind != event.Credit && line.Kind != event.Debit {
+		if !Entered(line.Item) && line.Subkind != event.Purchase {
 			r.charged = r.charged.Add(line.Amount)
 		}
 	}
@@ -105,6 +116,9 @@ func (r *Reader) Next(lines []event.Line) []Key {
 func (r *Reader) priceOf(line event.Line) Price {
 	if line.Kind == event.Credit || line.Kind == event.Debit {
 		return Price{}
+	}
+	if line.Subkind == event.Term {
+		return UnitPriceOf(line)
 	}
 	release := r.History.Release(line.PolicyVersion).Policy
 	if date, err := time.Parse(time.DateOnly, line.Reference); err == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cockroachdb/apd/v3"
 
+	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
 
@@ -35,6 +36,14 @@ func PriceOf(price *policy.Price) Price {
 
 // FeeOf returns the identity of a plan's fee.
 func FeeOf(plan *policy.Plan) Price { return Price{reduced(plan.Fee)} }
+
+// UnitPriceOf returns the identity of a term's price.
+func UnitPriceOf(line event.Line) Price {
+	if line.UnitPrice.IsZero() {
+		return Price{}
+	}
+	return Price{line.UnitPrice.Rat().String()}
+}
 
 // reduced drops trailing zeros, so that 0.30 and 0.3 are one price.
 func reduced(d *apd.Decimal) string {
