@@ -109,6 +109,12 @@ func (b *Books) Postings(ctx context.Context, s Selection, visit func(Posted) er
 	return b.postings(ctx, s.where(), []any{s.Tenant}, visit)
 }
 
+// HasSubkinds reports whether any line of the selected postings has a subkind.
+func (b *Books) HasSubkinds(ctx context.Context, s Selection) (has bool, err error) {
+	err = b.db().One(ctx, "read postings", `SELECT toBool(count() > 0) FROM posting_details WHERE `+s.where(), []any{s.Tenant}, &has)
+	return has, err
+}
+
 // PostingsAfter is Postings for some tenants' periods that end after an instant.
 func (b *Books) PostingsAfter(ctx context.Context, tenants []string, after policy.Instant, visit func(Posted) error) error {
 	ctx, err := withTenants(ctx, tenants)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"quotaledger/billing/books"
+	"quotaledger/billing/internal/wording"
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/money"
 	"quotaledger/ledger/sheet"
@@ -33,6 +34,9 @@ type charge struct {
 	PostedAt      policy.Instant `json:"posted_at"`
 	EventID       string         `json:"event_id"`
 	Adjusts       string         `json:"adjusts"`
+	Subkind       event.Subkind  `json:"subkind,omitempty"`
+	UnitPrice     money.Amount   `json:"unit_price,omitzero"`
+	Earned        money.Amount   `json:"earned,omitzero"`
 }
 
 func chargeOf(p books.Posted, l event.Line) charge {
@@ -42,7 +46,7 @@ func chargeOf(p books.Posted, l event.Line) charge {
 	}
 	return charge{
 		l.ID, p.Tenant, p.PeriodStart, p.PeriodEnd, kind, string(l.Kind), l.Plan, l.Limit, l.Price, l.Reference,
-		l.Units, l.Amount, p.Currency, l.PolicyVersion, p.At, p.StoredID, l.Adjusts,
+		l.Units, l.Amount, p.Currency, l.PolicyVersion, p.At, p.StoredID, l.Adjusts, l.Subkind, l.UnitPrice, l.Earned,
 	}
 }
 
@@ -65,29 +69,42 @@ func (e byLine) add(p books.Posted, total *Total) error {
 func (e byLine) close() error { return e.finish() }
 
 // table is a CSV file. Its writer keeps the first error, so that of the header shows at the end.
-type table struct{ *csv.Writer }
+type table struct {
+	*csv.Writer
+	columns int
+}
 
 func newTable(w io.Writer, header ...string) table {
-	t := table{csv.NewWriter(w)}
+	t := table{csv.NewWriter(w), len(header)}
 	_ = t.Write(header)
 	return t
 }
+
+// add leaves out the cells that the table has no column for.
+func (t table) add(cells ...string) error { return t.Write(cells[:t.columns]) }
 
 func (t table) close() error {
 	t.Flush()
 	return t.Error()
 }
 
-func newCharges(w io.Writer) encoder {
-	t := newTable(w, "line_id", "tenant", "period_start", "period_end", "kind", "item", "plan", "limit_name", "price", "reference",
-		"units", "amount", "currency", "policy_version", "posted_at", "event_id", "adjusts")
+func newCharges(w io.Writer, detailed bool) encoder {
+	header := []string{
+		"line_id", "tenant", "period_start", "period_end", "kind", "item", "plan", "limit_name", "price", "reference",
+		"units", "amount", "currency", "policy_version", "posted_at", "event_id", "adjusts",
+	}
+	if detailed {
+		header = append(header, "subkind", "unit_price", "earned")
+	}
+	t := newTable(w, header...)
 	return byLine{finish: t.close, write: func(p books.Posted, l event.Line) error {
 		c := chargeOf(p, l)
-		return t.Write([]string{
+		return t.add(
 			c.LineID, sheet.Inert(c.Tenant), c.PeriodStart.String(), c.PeriodEnd.String(), c.Kind, c.Item, sheet.Inert(c.Plan),
 			sheet.Inert(c.Limit), c.Price, sheet.Inert(c.Reference), strconv.FormatInt(c.Units, 10), c.Amount.String(), c.Currency,
 			strconv.FormatUint(uint64(c.PolicyVersion), 10), c.PostedAt.String(), c.EventID, c.Adjusts,
-		})
+			string(c.Subkind), c.UnitPrice.In(c.Currency).String(), c.Earned.In(c.Currency).String(),
+		)
 	}}
 }
 
@@ -103,14 +120,16 @@ func newJSONLines(w io.Writer) encoder {
 // spreadsheet takes them for a formula.
 func describe(p books.Posted, l event.Line) string {
 	var what string
-	switch l.Kind {
-	case event.Fee:
+	switch {
+	case l.Subkind != "":
+		what = wording.Of(l)
+	case l.Kind == event.Fee:
 		what = fmt.Sprintf("Fee of plan %s, %d days at %s", l.Plan, l.Units, l.Price)
-	case event.Minimum:
+	case l.Kind == event.Minimum:
 		what = fmt.Sprintf("Top-up to the minimum of plan %s, %s", l.Plan, l.Price)
-	case event.Credit:
+	case l.Kind == event.Credit:
 		what = "Credit " + l.Reference
-	case event.Debit:
+	case l.Kind == event.Debit:
 		what = "Debit " + l.Reference
 	default:
 		what = fmt.Sprintf("Usage of %s, %d %s units at %s", l.Limit, l.Units, l.Kind, l.Price)

@@ -15,6 +15,7 @@ import (
 
 	"quotaledger/billing/books"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/event"
 	"quotaledger/ledger/money"
 )
 
@@ -115,27 +116,36 @@ type encoder interface {
 // Write streams the selected closes and adjustments to w, in the order of tenant, period and revision.
 // It refuses a posting that no longer gives its digest. After an error, w holds part of a file.
 func Write(ctx context.Context, store *clickhouse.Store, w io.Writer, o Options) (Control, error) {
+	stored := books.New(store)
+	// A file has the columns for subkinds only if it needs them, so that earlier selections keep their bytes.
+	detailed, err := stored.HasSubkinds(ctx, o.Selection)
+	if err != nil {
+		return Control{}, err
+	}
 	digest := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(w, digest), 64<<10)
 	var enc encoder
 	switch o.Format {
 	case CSV:
-		enc = newCharges(out)
+		enc = newCharges(out, detailed)
 	case JSONLines:
 		enc = newJSONLines(out)
 	case Parquet:
-		enc = newParquet(out)
+		enc = newParquet(out, detailed)
 	case FOCUS:
-		enc = newFOCUS(out, o.Company)
+		enc = newFOCUS(out, o.Company, detailed)
 	case Journal:
 		enc = newJournal(out, o.Accounts)
 	default:
 		return Control{}, errors.New("name a format of export")
 	}
 	control := Control{Format: o.Format, Totals: []Total{}}
-	err := books.New(store).Postings(ctx, o.Selection, func(p books.Posted) error {
+	err = stored.Postings(ctx, o.Selection, func(p books.Posted) error {
 		if p.ComputeDigest() != p.Digest {
 			return fmt.Errorf("tenant %q, period from %s: the stored row was edited; `verify` lists all such rows, and `rebuild` restores them", p.Tenant, p.PeriodStart)
+		}
+		if !detailed && slices.ContainsFunc(p.Lines, func(l event.Line) bool { return l.Subkind != "" }) {
+			return errors.New("a posting that needs more columns was made while the export ran; run it again")
 		}
 		if len(p.Lines) == 0 {
 			return nil

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"quotaledger/billing/books"
+	"quotaledger/billing/internal/lineitem"
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/money"
 	"quotaledger/ledger/sheet"
@@ -17,24 +18,37 @@ type Accounts struct {
 	Receivable string `yaml:"receivable,omitempty" env:"RECEIVABLE"`
 	// Fees takes fees and top-ups to a minimum.
 	Fees string `yaml:"fees,omitempty" env:"FEES"`
-	// Usage takes borrowed units, overage and excess.
+	// Usage takes borrowed units, overage and excess, and what was paid for the used part of a grant.
 	Usage string `yaml:"usage,omitempty" env:"USAGE"`
 	// Entered takes the credits and debits of the adjust command.
 	Entered string `yaml:"entered,omitempty" env:"ENTERED"`
+	// Prepaid is the liability that holds what was paid for grants, until they are used or expire.
+	Prepaid string `yaml:"prepaid,omitempty" env:"PREPAID"`
+	// Expired takes what was paid for the part of a grant that expires.
+	Expired   string `yaml:"expired,omitempty" env:"EXPIRED"`
+	Discounts string `yaml:"discounts,omitempty" env:"DISCOUNTS"`
 }
 
-func (a Accounts) of(kind event.LineKind) string {
-	switch kind {
-	case event.Fee, event.Minimum:
+func (a Accounts) prepaid() string { return cmp.Or(a.Prepaid, "Liabilities:Prepaid") }
+
+func (a Accounts) of(item event.Item) string {
+	switch {
+	case item.Subkind == event.Purchase:
+		return a.prepaid()
+	case item.Subkind == event.Expiry:
+		return cmp.Or(a.Expired, "Revenue:Expired")
+	case item.Subkind == event.Discount:
+		return cmp.Or(a.Discounts, "Revenue:Discounts")
+	case item.Kind == event.Fee, item.Kind == event.Minimum:
 		return cmp.Or(a.Fees, "Revenue:Fees")
-	case event.Credit, event.Debit:
+	case lineitem.Entered(item):
 		return cmp.Or(a.Entered, "Revenue:Adjustments")
 	default:
 		return cmp.Or(a.Usage, "Revenue:Usage")
 	}
 }
 
-// journal writes a posting as one balanced entry: its total to the receivable, and each line to revenue.
+// journal writes a posting as one balanced entry: its total to the receivable, and each line to its account.
 type journal struct {
 	table
 	accounts Accounts
@@ -71,7 +85,11 @@ func (j journal) add(p books.Posted, total *Total) error {
 		return err
 	}
 	for _, l := range p.Lines {
-		if err := debit(j.accounts.of(l.Kind), l.Amount.Neg(), describe(p, l), l.ID); err != nil {
+		// A grant's line takes its face value out of revenue, and puts back what was paid for that much.
+		if err := debit(j.accounts.prepaid(), l.Earned, describe(p, l), l.ID); err != nil {
+			return err
+		}
+		if err := debit(j.accounts.of(l.Item), l.Amount.Add(l.Earned).Neg(), describe(p, l), l.ID); err != nil {
 			return err
 		}
 	}

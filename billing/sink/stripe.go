@@ -131,7 +131,8 @@ func (s *stripeSink) Messages(e event.Event) []Message {
 	amounts := stripeAmounts(posting)
 	for i, line := range posting.Lines {
 		m := Message{ID: line.ID + itemSuffix, LineID: line.ID, Event: e, Value: amounts[i].String()}
-		if !s.allItems(e) {
+		// Stripe has no price for a term, a grant or a discount. And as items, the lines that cancel each other reach one invoice.
+		if !s.allItems(e) && line.Subkind == "" {
 			m = s.metered(m, line, posting.Currency)
 		}
 		if m.Value != "0" {

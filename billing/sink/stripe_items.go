@@ -13,6 +13,7 @@ import (
 
 	"github.com/stripe/stripe-go/v85"
 
+	"quotaledger/billing/internal/wording"
 	"quotaledger/ledger/event"
 )
 
@@ -96,6 +97,8 @@ func itemResult(err error) result {
 func describe(line event.Line) string {
 	text := fmt.Sprintf("%s %s", cmp.Or(line.Limit, line.Plan), line.Kind)
 	switch {
+	case line.Subkind != "":
+		text = wording.Of(line)
 	case line.Kind == event.Credit || line.Kind == event.Debit:
 		text = fmt.Sprintf("%s %s", line.Kind, line.Reference)
 	case line.Limit != "":
