@@ -70,7 +70,7 @@ func (l *Limit) Selection(siblings []*Limit) string {
 	for _, by := range l.deciders(siblings) {
 		text += braced(setting{"match", describeMatch(by.conditions)}, setting{"per", bracketed(by.Per)}, setting{"shadow", strconv.FormatBool(by.Mode == Shadow)})
 	}
-	return text + braced(append(meterSettings(l.sum), setting{"meter", l.Meter})...)
+	return text + braced(setting{"sum", describeSum(l.derived.terms())}, setting{"meter", l.Meter}, setting{"currency", l.Currency})
 }
 
 // deciders returns the limit and those that replace it, which together decide whether it applies to a call.
@@ -86,7 +86,7 @@ func (l *Limit) deciders(siblings []*Limit) []*Limit {
 
 // Counts reports whether usage of a meter can add to the limit.
 func (l *Limit) Counts(meter string) bool {
-	return l.Meter == meter || slices.ContainsFunc(l.sum, func(a addend) bool { return a.meter == meter })
+	return l.Meter == meter || l.derived != nil && slices.Contains(l.derived.reads, meter)
 }
 
 // Unkept names a fact that one of this policy's limits selects calls by, and that an entry written under the
@@ -100,7 +100,7 @@ func (p *Policy) Unkept(l *Limit, siblings []*Limit, under *Policy) string {
 			conditions = append(conditions, condition{key: k})
 		}
 	}
-	for _, a := range l.sum {
+	for _, a := range l.derived.terms() {
 		conditions = append(conditions, a.conditions...)
 	}
 	for _, c := range conditions {

@@ -49,7 +49,7 @@ func money(amount *apd.Decimal) string {
 
 // amount spells a limit's number with its span, as in "200/second".
 func (l *Limit) amount() string {
-	units := strconv.FormatInt(l.Units, 10)
+	units := l.Format(l.Units)
 	switch l.Kind {
 	case Rate:
 		for _, name := range []string{"second", "minute", "hour", "day"} {
@@ -84,15 +84,18 @@ func (l *Limit) settings() []setting {
 func (l *Limit) describeCounting(values map[string]string) {
 	values[string(l.Kind)] = l.amount()
 	values["meter"], values["risk"], values["scope"] = unless(l.Meter, Requests), unless(l.Risk, Low), unless(l.Scope, ScopeGlobal)
-	values["floor"], values["quota_mode"], values["metadata"] = unless(l.Floor, 0), unless(l.QuotaMode, false), string(l.Metadata)
+	values["floor"], values["quota_mode"], values["metadata"] = l.countUnless(l.Floor, 0), unless(l.QuotaMode, false), string(l.Metadata)
 	if l.Exact {
 		values["precision"] = "exact"
 	}
 	if l.Kind == Rate {
-		values["burst"], values["algorithm"] = unless(l.Burst, l.Units), unless(l.Algorithm, Bucket)
+		values["burst"], values["algorithm"] = l.countUnless(l.Burst, l.Units), unless(l.Algorithm, Bucket)
 	}
 	if l.Kind == Concurrency && l.weights != nil {
 		values["meter"] = l.Meter
+	}
+	if l.Currency != "" {
+		values["meter"] = l.Meter + " in " + l.Currency
 	}
 	if l.Hold > 0 {
 		values["hold"] = formatSpan(l.Hold)
@@ -101,10 +104,10 @@ func (l *Limit) describeCounting(values map[string]string) {
 		values["queue"] = fmt.Sprintf("{length: %d, wait: %s}", l.Queue.Length, formatSpan(l.Queue.Wait))
 	}
 	if l.share != nil {
-		values["max_share"] = strconv.FormatInt(l.share.Units, 10)
+		values["max_share"] = l.Format(l.share.Units)
 	}
-	values["borrow"] = braced(setting{"max", unless(l.BorrowMax, 0)}, setting{"price", l.BorrowPrice.describe()})
-	values["overage"] = braced(setting{"max", unless(l.OverageMax, Unbounded)}, setting{"price", l.OveragePrice.describe()})
+	values["borrow"] = braced(setting{"max", l.countUnless(l.BorrowMax, 0)}, setting{"price", l.BorrowPrice.describe(l.Currency)})
+	values["overage"] = braced(setting{"max", l.countUnless(l.OverageMax, unbounded(l.Currency))}, setting{"price", l.OveragePrice.describe(l.Currency)})
 	if l.OveragePrice == nil && l.OverageMax == 0 {
 		values["overage"] = ""
 	} else if values["overage"] == "" {
@@ -114,9 +117,22 @@ func (l *Limit) describeCounting(values map[string]string) {
 		values["excess"] = "bill"
 	}
 	values["alerts"] = unless(strings.ReplaceAll(fmt.Sprint(l.Alerts), " ", ", "), "[]")
+	below := make([]string, len(l.AlertsBelow))
+	for i, units := range l.AlertsBelow {
+		below[i] = l.Format(units)
+	}
+	values["alerts_below"] = bracketed(below)
+	if l.RolloverWindows > 0 {
+		values["rollover"] = braced(setting{"max", l.countUnless(l.RolloverMax, MaxMoney)}, setting{"windows", strconv.Itoa(l.RolloverWindows)})
+	}
 }
 
-func (p *Price) describe() string {
+func (l *Limit) countUnless(units, standard int64) string {
+	return unless(l.Format(units), l.Format(standard))
+}
+
+// describe spells the price of units of a meter that counts in a currency, or else in none.
+func (p *Price) describe(code string) string {
 	if p == nil {
 		return ""
 	}
@@ -126,17 +142,21 @@ func (p *Price) describe() string {
 		}
 		return money(amount)
 	}
+	count := func(units, standard int64) string {
+		return unless(formatCount(units, code), formatCount(standard, code))
+	}
 	switch {
 	case p.Form == Package:
-		return fmt.Sprintf("{package: {size: %d, amount: %s}}", p.Per, orZero(p.Amount))
-	case p.Form == PerUnit && p.Per == 1:
+		return fmt.Sprintf("{package: {size: %s, amount: %s}}", formatCount(p.Per, code), orZero(p.Amount))
+	case p.Form == PerUnit && p.Per == one(code):
 		return orZero(p.Amount)
 	case p.Form == PerUnit:
-		return fmt.Sprintf("{amount: %s, per: %d}", orZero(p.Amount), p.Per)
+		return fmt.Sprintf("{amount: %s, per: %s}", orZero(p.Amount), formatCount(p.Per, code))
 	}
 	tiers := make([]string, len(p.Tiers))
 	for i, t := range p.Tiers {
-		tiers[i] = braced(setting{"up_to", unless(t.UpTo, Unbounded)}, setting{"unit", orZero(t.Unit)}, setting{"per", unless(t.Per, 1)}, setting{"flat", money(t.Flat)})
+		tiers[i] = braced(
+			setting{"up_to", count(t.UpTo, unbounded(code))}, setting{"unit", orZero(t.Unit)}, setting{"per", count(t.Per, one(code))}, setting{"flat", money(t.Flat)})
 	}
 	basis := setting{key: "basis"}
 	if p.BasisUsed {
@@ -223,13 +243,38 @@ func (e *endpoint) settings() []setting {
 	return []setting{{"route", strings.Join(routes, ", ")}, risk, {"cost", unless(e.cost, 1)}}
 }
 
-func meterSettings(sum []addend) []setting {
-	terms := make([]string, len(sum))
-	for i, a := range sum {
-		terms[i] = braced(setting{"meter", a.meter}, setting{"match", describeMatch(a.conditions)}, setting{"times", unless(a.times, 1)})
+// settings leaves out a money meter's terms, which may be thousands, and are compared one by one.
+func (d *derivedMeter) settings() []setting {
+	sum := setting{key: "sum"}
+	if d.currency == "" {
+		sum.value = describeSum(d.addends)
+	}
+	return []setting{{"currency", d.currency}, sum}
+}
+
+func describeSum(addends []*Addend) string {
+	terms := make([]string, len(addends))
+	for i, a := range addends {
+		when := make([]setting, len(a.When))
+		for j, r := range a.When {
+			when[j] = setting{r.Meter, braced(setting{"above", unless(r.Least-1, -1)}, setting{"up_to", unless(r.Most, MaxAmount)})}
+		}
+		terms[i] = braced(setting{"meter", a.Meter}, setting{"less", bracketed(a.Less)}, setting{"match", describeMatch(a.conditions)},
+			setting{"when", braced(when...)}, setting{"times", unless(a.Times, 1)})
 	}
 	slices.Sort(terms)
-	return []setting{{"sum", bracketed(terms)}}
+	return bracketed(terms)
+}
+
+// termSettings spells the terms of a money meter that have one name. There are several only if they overlap.
+func termSettings(addends []*Addend) []setting {
+	var prices, less []string
+	for _, a := range addends {
+		prices, less = append(prices, a.Price.describe("")), append(less, a.Less...)
+	}
+	slices.Sort(prices)
+	slices.Sort(less)
+	return []setting{{"less", bracketed(less)}, {"price", strings.Join(prices, " + ")}}
 }
 
 func (p *Policy) settings() []setting {

@@ -115,7 +115,9 @@ func diffOnce(old, next *Policy) []Change {
 	var d differ
 	d.compare("policy", old.settings(), next.settings())
 	diffSection(&d, "endpoint", old.endpoints, next.endpoints, (*endpoint).settings, nil)
-	diffSection(&d, "meter", old.meters, next.meters, meterSettings, nil)
+	diffSection(&d, "meter", old.meters, next.meters, (*derivedMeter).settings, func(name string) {
+		diffSection(&d, fmt.Sprintf("meter %q, term", name), old.meters[name].named(), next.meters[name].named(), termSettings, nil)
+	})
 	d.limits("shared limit", old.shared, next.shared, limitNames(old.shared.all(), next.shared.all()))
 	d.changes = append(d.changes, diffPlans(old, next)...)
 	diffSection(&d, "tenant", old.listed, next.listed, listing.settings, func(name string) {

@@ -163,5 +163,6 @@ func (l *Limit) sameShape(other *Limit) bool {
 
 // SameAs reports whether two limits mean the same. Either may be nil.
 func (l *Limit) SameAs(other *Limit) bool {
-	return l == other || l != nil && other != nil && slices.Equal(l.settings(), other.settings())
+	return l == other || l != nil && other != nil && slices.Equal(l.settings(), other.settings()) &&
+		describeSum(l.derived.terms()) == describeSum(other.derived.terms())
 }

@@ -52,6 +52,9 @@ func (x *linter) warn(at yamldoc.Position, format string, args ...any) {
 func (p *Policy) Lint() []Finding {
 	x := &linter{Policy: p, findings: slices.Clone(p.doubtfulAmounts), peers: map[*limitSet]map[string][]*Limit{}}
 	x.lintEndpoints()
+	for _, name := range sortedKeys(p.meters) {
+		x.lintMeter(p.meters[name])
+	}
 	for _, layer := range p.layers() {
 		for _, l := range layer.own {
 			x.lintMatch(l)
@@ -172,7 +175,7 @@ func (l *Limit) atOnce() int64 {
 	if l.Kind == Rate {
 		return l.Burst
 	}
-	return min(Unbounded, l.Units+l.BorrowMax+l.OverageMax)
+	return min(unbounded(l.Currency), l.Units+l.BorrowMax+l.OverageMax)
 }
 
 // lintPeers compares a limit with those that apply to every call that it does.

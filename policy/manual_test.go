@@ -12,7 +12,7 @@ func TestTheManualNamesEveryKeyAndItsExamplesAreClean(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	keys := slices.Concat(policyKeys, endpointKeys, planKeys, tenantKeys, regionKeys, meterKeys, addendKeys, limitKeys, conditionKeys, priceKeys, packageKeys, tierKeys)
+	keys := slices.Concat(policyKeys, endpointKeys, planKeys, tenantKeys, regionKeys, meterKeys, addendKeys, limitKeys, conditionKeys, priceKeys, packageKeys, tierKeys, rangeKeys)
 	for _, nested := range nestedKeys {
 		keys = append(keys, nested...)
 	}

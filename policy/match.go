@@ -14,6 +14,8 @@ const (
 	TenantSuspended Outcome = "suspended"
 	UnknownTenant   Outcome = "unknown_tenant"
 	NoPolicy        Outcome = "no_policy"
+	// Unpriced is never the Outcome of a Match, since usage that has happened is charged for what has a price. See Applied.Unpriced.
+	Unpriced Outcome = "unpriced"
 )
 
 // Attribute is one of a request's attributes.
@@ -56,6 +58,9 @@ type Match struct {
 	segments   []string
 	candidates []*Limit
 	weights    []Amount
+	addends    []*Addend
+	formulas   []Formula
+	priced     []Priced
 }
 
 // attribute is one of the request's attributes.
@@ -80,8 +85,14 @@ type Applied struct {
 	// Risk is the higher of the limit's and the request's.
 	Risk Risk
 	// Weights say how Units follows from the usage: the sum of each meter's amount times its Units
-	// here. There are none where a call takes one slot.
+	// here. There are none where a call takes one slot. With `less` or `when`, other usage may have other weights.
 	Weights []Amount
+	// Formula is set for a derived meter, and rates other usage of the same call.
+	Formula *Formula
+	// Priced and Unpriced are those of a money meter's Rating. Usage that is free or has no price
+	// is in Priced too, so it may have elements where Units is 0.
+	Priced   []Priced
+	Unpriced string
 	// Window, Day and Terms are set for quotas.
 	Window Window
 	Day    Day
@@ -145,6 +156,7 @@ func (m *Match) reset(req *Request) {
 		Outcome: OK, Headers: HeadersExact, Tenant: Normalize(req.Tenant), App: Normalize(req.App), Endpoint: Normalize(req.Endpoint),
 		Attributes: m.Attributes[:0], Usage: m.Usage[:0], Limits: m.Limits[:0], Unlimited: m.Unlimited[:0],
 		attributes: m.attributes[:0], segments: m.segments[:0], candidates: m.candidates, weights: m.weights[:0],
+		addends: m.addends[:0], formulas: m.formulas[:0], priced: m.priced[:0],
 	}
 	m.fields = [...]string{m.Tenant, m.App, m.Endpoint, strings.ToUpper(req.Method), Normalize(req.Path)}
 }
@@ -283,8 +295,7 @@ func (h *History) applyLimit(m *Match, v *view, l *Limit, at Instant) (err error
 		}
 	}
 	a.Credit = h.creditOf(v, a)
-	a.Weights, a.Units, err = m.weigh(l)
-	return err
+	return m.weigh(a)
 }
 
 func (m *Match) hasKeys(l *Limit) bool {

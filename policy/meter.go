@@ -1,93 +1,120 @@
 package policy
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
-
-	"quotaledger/policy/internal/yamldoc"
 )
 
-var (
-	meterKeys  = []string{"sum"}
-	addendKeys = []string{"meter", "match", "times"}
-)
-
-// addend is one term of a derived meter.
-type addend struct {
-	meter      string
-	times      int64
-	conditions []condition
+// derivedMeter is one entry of `meters`.
+type derivedMeter struct {
+	name string
+	// currency is set for a money meter.
+	currency string
+	addends  []*Addend
+	index    index[*Addend]
+	// reads is the meters that the terms add or leave out, sorted.
+	reads []string
+	// byName holds a money meter's terms.
+	byName map[string][]*Addend
 }
 
-func (c *compiler) readMeters(section yamldoc.Node) {
-	const maxAddends = 1000
-	entries := section.Entries()
-	for _, entry := range entries {
-		c.meters[readName(entry.Key())] = nil
+// terms returns nil for a meter that is not derived.
+func (d *derivedMeter) terms() []*Addend {
+	if d == nil {
+		return nil
 	}
-	for _, entry := range entries {
-		n := entry.In("meter", entry.Name)
-		if entry.Name == Requests {
-			n.Key().Failf("%q is built in, and cannot be derived", Requests)
-		}
-		sum := n.Fields(meterKeys)["sum"].List()
-		if len(sum) == 0 || len(sum) > maxAddends {
-			n.Failf("a derived meter needs a `sum` of 1 to %d terms, as in {sum: [{meter: tokens, times: 3}]}", maxAddends)
-		}
-		for _, element := range sum {
-			f := element.Fields(addendKeys)
-			a := addend{meter: readName(f["meter"]), times: 1, conditions: c.readMatch(f["match"])}
-			if !f["meter"].Present() {
-				element.Failf("a term needs a `meter`")
-			} else if _, derived := c.meters[a.meter]; derived {
-				f["meter"].Failf("%q is derived too; sum the meters that checks report", a.meter)
-			}
-			if f["times"].Present() {
-				a.times = f["times"].Int(0, MaxAmount)
-			}
-			c.meters[entry.Name] = append(c.meters[entry.Name], a)
-		}
-	}
+	return d.addends
 }
 
-// weigh returns how a limit's units follow from the request's usage, and those units.
-func (m *Match) weigh(l *Limit) ([]Amount, int64, error) {
-	if l.weights == nil {
-		return nil, 1, nil
+// named returns nil unless it is a money meter.
+func (d *derivedMeter) named() map[string][]*Addend {
+	if d == nil {
+		return nil
 	}
-	if l.sum == nil {
-		return l.weights, m.amount(l.Meter), nil
+	return d.byName
+}
+
+// Addend returns the term of the limit's money meter that has a name and a price in billionths, or nil.
+func (l *Limit) Addend(name string, price int64) *Addend {
+	for _, a := range l.derived.named()[name] {
+		if a.Times == price {
+			return a
+		}
 	}
-	// An amount given for the derived meter itself, as an import may, counts as it stands.
+	return nil
+}
+
+// PricedMeters returns the meters that the limit's money meter prices or leaves out, sorted. They must not be changed.
+func (l *Limit) PricedMeters() []string {
+	if l.Currency == "" {
+		return nil
+	}
+	return l.derived.reads
+}
+
+// weigh works out the units of the request's latest limit.
+func (m *Match) weigh(a *Applied) error {
+	switch l := a.Limit; {
+	case l.weights == nil:
+		a.Units = 1
+		return nil
+	case l.derived == nil:
+		a.Weights, a.Units = l.weights, amountOf(m.Usage, l.Meter)
+		return nil
+	}
+	for i := range len(m.Limits) - 1 {
+		if same := &m.Limits[i]; same.Limit.derived == a.Limit.derived {
+			a.Units, a.Weights, a.Formula, a.Priced, a.Unpriced = same.Units, same.Weights, same.Formula, same.Priced, same.Unpriced
+			return nil
+		}
+	}
+	a.Formula = m.formulaOf(a.Limit.derived)
+	first := len(m.priced)
+	r, err := a.Formula.Rate(m.Usage, m.priced)
+	if err != nil {
+		return err
+	}
+	m.priced = r.Priced
+	a.Units, a.Weights, a.Priced, a.Unpriced = r.Units, m.weightsOf(a.Formula), slices.Clip(m.priced[first:]), r.Unpriced
+	return nil
+}
+
+// formulaOf finds the terms that the request's attributes choose.
+func (m *Match) formulaOf(d *derivedMeter) *Formula {
+	first := len(m.addends)
+	m.addends = d.index.appendCandidates(m.addends, m)
+	addends := slices.DeleteFunc(m.addends[first:], func(a *Addend) bool { return !m.satisfies(a.conditions) })
+	if !d.index.ordered() {
+		slices.SortFunc(addends, func(a, b *Addend) int { return cmp.Compare(a.order, b.order) })
+		addends = slices.Compact(addends)
+	}
+	m.addends = m.addends[:first+len(addends)]
+	f := Formula{Meter: d.name, Addends: slices.Clip(addends)}
+	if d.currency != "" {
+		f.NeedPrices = d.reads
+	}
+	m.formulas = append(m.formulas, f)
+	return &m.formulas[len(m.formulas)-1]
+}
+
+// weightsOf returns the Weights that a formula has for the request's usage.
+func (m *Match) weightsOf(f *Formula) []Amount {
 	first := len(m.weights)
-	m.weights = append(m.weights, l.weights...)
-	for _, a := range l.sum {
-		if !m.satisfies(a.conditions) {
-			continue
-		}
-		if i := slices.IndexFunc(m.weights[first:], func(w Amount) bool { return w.Meter == a.meter }); i >= 0 {
-			m.weights[first+i].Units += a.times
+	add := func(meter string, times int64) {
+		if i := slices.IndexFunc(m.weights[first:], func(w Amount) bool { return w.Meter == meter }); i >= 0 {
+			m.weights[first+i].Units = max(-MaxMoney, min(MaxMoney, m.weights[first+i].Units+times))
 		} else {
-			m.weights = append(m.weights, Amount{a.meter, a.times})
+			m.weights = append(m.weights, Amount{meter, times})
 		}
 	}
-	weights := slices.Clip(m.weights[first:])
-	var units int64
-	for _, w := range weights {
-		amount := m.amount(w.Meter)
-		if w.Units > 0 && amount > (MaxAmount-units)/w.Units {
-			return nil, 0, &FieldError{"usage." + w.Meter, fmt.Sprintf("makes the derived meter %q more than %d", l.Meter, MaxAmount)}
-		}
-		units += amount * w.Units
-	}
-	return weights, units, nil
-}
-
-func (m *Match) amount(meter string) int64 {
-	for _, a := range m.Usage {
-		if a.Meter == meter {
-			return a.Units
+	add(f.Meter, 1)
+	for _, a := range f.Addends {
+		if a.holds(m.Usage) && (a.Less == nil || a.quantity(m.Usage) > 0) {
+			add(a.Meter, a.Times)
+			for _, meter := range a.Less {
+				add(meter, -a.Times)
+			}
 		}
 	}
-	return 0
+	return slices.Clip(m.weights[first:])
 }

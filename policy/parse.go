@@ -36,7 +36,7 @@ type compiler struct {
 	reads map[string]bool
 	// An inherited match or price is compiled once, however many plans and tenants inherit it.
 	matches map[*yaml.Node][]condition
-	prices  map[*yaml.Node]*Price
+	prices  map[writtenPrice]*Price
 	// names holds every limit's name.
 	names map[string]bool
 	// replaced holds each name written under a `replaces`. They are checked once all limits are read.
@@ -53,7 +53,7 @@ type compiler struct {
 func newCompiler(p *Policy) *compiler {
 	return &compiler{
 		Policy: p, reads: map[string]bool{}, names: map[string]bool{},
-		matches: map[*yaml.Node][]condition{}, prices: map[*yaml.Node]*Price{},
+		matches: map[*yaml.Node][]condition{}, prices: map[writtenPrice]*Price{},
 	}
 }
 
@@ -67,7 +67,7 @@ func Parse(name string, text []byte) (*Policy, error) {
 	}
 	c := newCompiler(&Policy{
 		plans: map[string]*Plan{}, listed: map[string]listing{}, own: map[string]*ownLimits{},
-		endpoints: map[string]*endpoint{}, routes: &routeNode{}, meters: map[string][]addend{}, kept: map[string]bool{},
+		endpoints: map[string]*endpoint{}, routes: &routeNode{}, meters: map[string]*derivedMeter{}, kept: map[string]bool{},
 		replaceable: map[string]bool{}, privateAt: map[string]yamldoc.Position{}, file: name,
 	})
 	if !root.IsNull() {

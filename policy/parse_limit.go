@@ -19,6 +19,7 @@ const (
 	maxEvery       = 366 * 24 * time.Hour
 	maxAlerts      = 16
 	maxAlert       = 10_000
+	maxRollovers   = 60
 	maxMetadata    = 4096
 )
 
@@ -29,19 +30,22 @@ var (
 	kinds     = []Kind{Rate, Concurrency, Quota}
 	limitKeys = []string{
 		"rate", "concurrency", "quota", "unlimited", "match", "per", "meter", "risk", "replaces", "precision", "scope", "mode",
-		"burst", "algorithm", "hold", "queue", "borrow", "overage", "excess", "alerts", "max_share", "floor", "quota_mode", "metadata",
+		"burst", "algorithm", "hold", "queue", "borrow", "overage", "excess", "rollover", "alerts", "alerts_below",
+		"max_share", "floor", "quota_mode", "metadata",
 	}
 	// keyKinds holds the keys that only some kinds of limit take.
 	keyKinds = map[string][]Kind{
 		"rate": {Rate}, "burst": {Rate}, "algorithm": {Rate},
 		"concurrency": {Concurrency}, "hold": {Concurrency}, "queue": {Rate, Concurrency},
-		"quota": {Quota}, "borrow": {Quota}, "overage": {Quota}, "excess": {Quota}, "alerts": {Quota},
+		"quota": {Quota}, "borrow": {Quota}, "overage": {Quota}, "excess": {Quota}, "rollover": {Quota},
+		"alerts": {Quota}, "alerts_below": {Quota},
 	}
 	// nestedKeys holds the keys whose own keys merge one by one, as the limit's do.
 	nestedKeys = map[string][]string{
-		"queue":   {"length", "wait"},
-		"borrow":  {"max", "settle", "price"},
-		"overage": {"max", "price", "basis"},
+		"queue":    {"length", "wait"},
+		"borrow":   {"max", "settle", "price"},
+		"overage":  {"max", "price", "basis"},
+		"rollover": {"max", "windows"},
 	}
 )
 
@@ -49,8 +53,8 @@ var (
 type compiled struct {
 	conditions []condition
 	per        []key
-	// sum holds the terms of a derived meter, and is nil for any other.
-	sum []addend
+	// derived is nil unless the limit's meter is.
+	derived *derivedMeter
 	// weights is one unit of the limit's own meter. It is nil if a call takes one slot, whatever its usage.
 	weights []Amount
 	// share is the limit that `max_share` implies for each tenant, or nil.
@@ -110,9 +114,10 @@ func (c *compiler) readLimit(entry yamldoc.Entry, base *Limit, plan *Plan) (*Lim
 	if !readKind(l, n) {
 		return nil, false
 	}
+	c.readLimitsMeter(l, f["meter"], plan)
 	switch l.Kind {
 	case Rate:
-		readRate(l, f)
+		c.readRate(l, f)
 	case Concurrency:
 		l.Units, l.Hold = f["concurrency"].Int(0, MaxUnits), readDuration(f["hold"], maxHold)
 	case Quota:
@@ -203,16 +208,35 @@ func readKind(l *Limit, n yamldoc.Node) bool {
 	return true
 }
 
-func readRate(l *Limit, f yamldoc.Fields) {
-	units, span, ok := cutAmount(f["rate"].Text())
+// readLimitsMeter reads what a limit counts, which decides how its numbers are written.
+func (c *compiler) readLimitsMeter(l *Limit, n yamldoc.Node, plan *Plan) {
+	if n.Present() {
+		l.Meter = readName(n)
+	} else if l.Kind == Concurrency {
+		return
+	}
+	if l.derived, l.weights = c.meters[l.Meter], []Amount{{l.Meter, 1}}; l.derived != nil {
+		l.Currency = l.derived.currency
+	}
+	switch {
+	case l.Currency == "":
+	case l.Kind == Concurrency:
+		n.Failf("a call takes one slot whatever it costs, so only a rate or a quota can be on the money meter %q", l.Meter)
+	case plan != nil && plan.Currency != "" && plan.Currency != l.Currency:
+		n.Failf("meter %q counts %s, and plan %q is in %s; nothing is converted, so give the plan a meter in %[4]s", l.Meter, l.Currency, plan.Name, plan.Currency)
+	}
+}
+
+func (c *compiler) readRate(l *Limit, f yamldoc.Fields) {
+	units, span, ok := c.cutAmount(f["rate"], l)
 	every, known := parseSpan(span)
 	if !ok || !known || every < time.Millisecond || every > maxEvery {
-		f["rate"].Wantf("a whole number per second, minute, hour, day or a duration from 1ms to 366d, as in 200/second or 3/10m")
+		f["rate"].Wantf("%s per second, minute, hour, day or a duration from 1ms to 366d, as in 200/second or 3/10m", l.wantedCount(0))
 	}
 	l.Units, l.Every, l.Burst = units, every, units
 	l.Algorithm = yamldoc.Choice(f["algorithm"], Bucket, Sliding, Fixed)
 	if burst := f["burst"]; burst.Present() {
-		l.Burst = burst.Int(1, MaxUnits)
+		l.Burst = c.readCount(burst, l, 1)
 		if l.Algorithm != Bucket {
 			burst.Key().Failf("only a bucket has a `burst`, and this is a %s window", l.Algorithm)
 		}
@@ -223,16 +247,19 @@ func readRate(l *Limit, f yamldoc.Fields) {
 }
 
 func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
-	units, span, ok := cutAmount(f["quota"].Text())
+	units, span, ok := c.cutAmount(f["quota"], l)
 	l.Units, l.Window = units, WindowUnit(strings.TrimSuffix(span, "s"))
 	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Quarter, Year, Lifetime}, l.Window) {
-		f["quota"].Wantf("a whole number per minute, hour, day, week, month, quarter, year or lifetime, as in 50000/day")
+		f["quota"].Wantf("%s per minute, hour, day, week, month, quarter, year or lifetime, as in 50000/day", l.wantedCount(0))
 	}
 	if borrow := f["borrow"]; borrow.Present() {
-		l.BorrowMax, l.BorrowPrice = f["borrow.max"].Int(0, MaxUnits), c.readPrice(f["borrow.price"], plan)
+		l.BorrowMax, l.BorrowPrice = c.readCount(f["borrow.max"], l, 0), c.readPrice(f["borrow.price"], l, plan)
 		l.Repay = l.BorrowPrice == nil
 		if settle := f["borrow.settle"]; settle.Present() {
 			l.Repay = yamldoc.Choice(settle, "repay", "bill") == "repay"
+		}
+		if !l.Repay {
+			l.BorrowPrice = orFaceValue(l.BorrowPrice, borrow, l, plan)
 		}
 		switch {
 		case !f["borrow.max"].Present():
@@ -245,17 +272,51 @@ func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
 			borrow.Failf("a lifetime quota has no next window to repay from; write `settle: bill` with a price")
 		}
 	}
-	if f["overage"].Present() {
-		l.OverageMax, l.OveragePrice = Unbounded, c.readPrice(f["overage.price"], plan)
+	if overage := f["overage"]; overage.Present() {
+		l.OverageMax, l.OveragePrice = unbounded(l.Currency), orFaceValue(c.readPrice(f["overage.price"], l, plan), overage, l, plan)
 		if most := f["overage.max"]; most.Present() {
-			l.OverageMax = most.Int(0, MaxUnits)
+			l.OverageMax = c.readCount(most, l, 0)
 		}
 		if basis := f["overage.basis"]; basis.Present() {
 			l.OveragePrice = withBasis(l.OveragePrice, basis)
 		}
 	}
-	if l.BillExcess = yamldoc.Choice(f["excess"], "waive", "bill") == "bill"; l.BillExcess && l.OveragePrice == nil {
+	if l.BillExcess = yamldoc.Choice(f["excess"], "waive", "bill") == "bill"; l.BillExcess {
+		l.OveragePrice = orFaceValue(l.OveragePrice, f["excess"], l, plan)
+	}
+	if l.BillExcess && l.OveragePrice == nil {
 		f["excess"].Failf("excess is billed at the overage price, and there is none; for a hard stop, write overage: {max: 0, price: PRICE}")
+	}
+	c.readRollover(l, f)
+	c.readAlerts(l, f)
+}
+
+func (c *compiler) readRollover(l *Limit, f yamldoc.Fields) {
+	rollover := f["rollover"]
+	if !rollover.Present() {
+		return
+	}
+	l.RolloverMax, l.RolloverWindows = MaxMoney, int(f["rollover.windows"].Int(1, maxRollovers))
+	if most := f["rollover.max"]; most.Present() {
+		l.RolloverMax = c.readCount(most, l, 0)
+	}
+	switch {
+	case l.Shared:
+		rollover.Key().Failf("what rolls over is a tenant's credit, so a shared limit has no `rollover`")
+	case l.Window == Lifetime:
+		rollover.Key().Failf("a lifetime quota has no next window to roll over into")
+	case l.Window == Minute || l.Window == Hour:
+		rollover.Key().Failf("only a quota of a day or longer rolls over, and this one is per %s", l.Window)
+	}
+}
+
+func (c *compiler) readAlerts(l *Limit, f yamldoc.Fields) {
+	for _, alert := range f["alerts_below"].List() {
+		l.AlertsBelow = append(l.AlertsBelow, c.readCount(alert, l, 1))
+	}
+	slices.Sort(l.AlertsBelow)
+	if l.AlertsBelow = slices.Compact(l.AlertsBelow); len(l.AlertsBelow) > maxAlerts {
+		f["alerts_below"].Failf("there are more than %d alerts", maxAlerts)
 	}
 	for _, alert := range f["alerts"].List() {
 		percent, ok := yamldoc.ParseInt(strings.TrimSuffix(alert.Text(), "%"))
@@ -270,14 +331,8 @@ func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
 	}
 }
 
-// readSubject reads what a limit counts, for whom, and in place of which others.
+// readSubject reads for whom a limit counts, and in place of which others.
 func (c *compiler) readSubject(l *Limit, f yamldoc.Fields) {
-	if f["meter"].Present() {
-		l.Meter = readName(f["meter"])
-	}
-	if l.Kind != Concurrency || f["meter"].Present() {
-		l.sum, l.weights = c.meters[l.Meter], []Amount{{l.Meter, 1}}
-	}
 	for _, n := range f["per"].List() {
 		l.Per = append(l.Per, readName(n))
 	}
@@ -298,14 +353,14 @@ func (c *compiler) readSubject(l *Limit, f yamldoc.Fields) {
 // readShares reads how a limit is divided among regions and among tenants.
 func (c *compiler) readShares(l *Limit, f yamldoc.Fields) {
 	if floor := f["floor"]; floor.Present() && !l.Unlimited {
-		l.Floor = readPart(floor, l.Units)
+		l.Floor = c.readPart(floor, l)
 		switch regions := int64(len(c.Regions)); {
 		case l.Scope != ScopeGlobal:
 			floor.Key().Failf("only a limit of `scope: global` is split among regions, and so has a floor")
 		case regions == 0:
 			floor.Key().Failf("a floor needs the policy's `regions`")
-		case l.Floor*regions > l.Units:
-			floor.Failf("a floor of %d in each of %d regions exceeds the limit of %d", l.Floor, regions, l.Units)
+		case l.Floor > l.Units/regions:
+			floor.Failf("a floor of %s in each of %d regions exceeds the limit of %s", l.Format(l.Floor), regions, l.Format(l.Units))
 		}
 	}
 	most := f["max_share"]
@@ -317,16 +372,16 @@ func (c *compiler) readShares(l *Limit, f yamldoc.Fields) {
 	}
 	share := *l
 	share.Name, share.Pool, share.Shared = l.Name+shareSuffix, l, false
-	share.Units = min(l.Units, max(1, readPart(most, l.Units)))
+	share.Units = min(l.Units, max(1, c.readPart(most, l)))
 	scaled := func(units int64) int64 {
-		if units == Unbounded {
+		if units == unbounded(l.Currency) {
 			return units
 		}
 		return scale(units, share.Units, l.Units)
 	}
 	share.Burst, share.Floor = min(l.Burst, max(1, scaled(l.Burst))), scaled(l.Floor)
 	share.BorrowMax, share.OverageMax = scaled(l.BorrowMax), scaled(l.OverageMax)
-	share.Alerts, share.Replaces, share.Metadata, share.written = nil, nil, nil, nil
+	share.Alerts, share.AlertsBelow, share.Replaces, share.Metadata, share.written = nil, nil, nil, nil, nil
 	l.share = &share
 }
 

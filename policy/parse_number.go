@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cockroachdb/apd/v3"
-
 	"quotaledger/policy/internal/yamldoc"
 )
 
@@ -17,16 +15,6 @@ var namedSpans = map[string]time.Duration{
 	"minute": time.Minute, "min": time.Minute, "m": time.Minute,
 	"hour": time.Hour, "h": time.Hour,
 	"day": oneDay, "d": oneDay,
-}
-
-// cutAmount divides "200/second" into its number and its span, in lower case.
-func cutAmount(text string) (units int64, span string, ok bool) {
-	number, span, found := strings.Cut(text, "/")
-	units, ok = yamldoc.ParseInt(number)
-	if !found || !ok || units < 0 || units > MaxUnits {
-		return 0, "", false
-	}
-	return units, strings.ToLower(strings.TrimSpace(span)), true
 }
 
 // parseSpan reads "minute", "10m", "7d", "10 minutes" or "1h30m".
@@ -67,23 +55,6 @@ func formatSpan(span time.Duration) string {
 		}
 	}
 	return span.String()
-}
-
-// readPart reads a number of units, or a percentage of whole, rounded down.
-func readPart(n yamldoc.Node, whole int64) int64 {
-	const millionths = 1_000_000
-	text, percent := strings.CutSuffix(n.Text(), "%")
-	if units, ok := yamldoc.ParseInt(text); ok && !percent && 0 < units && units <= whole {
-		return units
-	}
-	if d, ok := yamldoc.ParseDecimal(text); ok && percent {
-		parts, err := apd.NewWithBigInt(&d.Coeff, d.Exponent+4).Int64()
-		if err == nil && !d.Negative && 0 < parts && parts <= millionths {
-			return scale(whole, parts, millionths)
-		}
-	}
-	n.Wantf("a percentage up to 100%%, or a whole number from 1 to the limit's %d", whole)
-	return 0
 }
 
 // scale returns units × part ÷ whole, rounded down, where part is at most whole.

@@ -76,7 +76,7 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, descendants []str
 			// The parent is new on this date, so all that the plan has said so far goes on top of it again.
 			plan, c.repeating = *inherited, i > 0
 			plan.Name, plan.at, plan.depth = name, n.Position(), parent.depth+1
-			readCurrency(f["currency"], &plan)
+			plan.Currency = readCurrency(f["currency"], plan.Currency)
 			c.readUndated(f, &plan, parent.depth >= 0)
 			c.readChange(since(day, f), &plan, parent.depth >= 0)
 			for _, earlier := range dates[:i] {
@@ -87,6 +87,9 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, descendants []str
 			plan = *forms[i-1]
 		}
 		c.readChange(changes[day], &plan, true)
+		if plan.Currency != parent.Currency && parent.depth >= 0 {
+			refuseOtherCurrencies(f["currency"], &plan)
+		}
 		plan.From, plan.forms, forms[i] = day, &forms, &plan
 	}
 	c.plans[name], c.dates = forms[0], append(c.dates, dates[1:]...)
@@ -124,13 +127,23 @@ func readChanges(section yamldoc.Node) map[Day]yamldoc.Fields {
 	return changes
 }
 
-func readCurrency(code yamldoc.Node, plan *Plan) {
-	if !code.Present() {
-		return
+func readCurrency(n yamldoc.Node, inherited string) string {
+	if !n.Present() {
+		return inherited
 	}
-	plan.Currency = strings.ToUpper(code.Text())
-	if plan.Currency == "" || !currency.IsValid(plan.Currency) {
-		code.Failf("unknown currency %q; give an ISO 4217 code, such as USD or EUR", code.Text())
+	code := strings.ToUpper(n.Text())
+	if code == "" || !currency.IsValid(code) {
+		n.Failf("unknown currency %q; give an ISO 4217 code, such as USD or EUR", n.Text())
+	}
+	return code
+}
+
+// refuseOtherCurrencies finds a limit that a plan inherits, and that counts in another currency than the plan's own.
+func refuseOtherCurrencies(n yamldoc.Node, plan *Plan) {
+	for _, l := range plan.limits.all() {
+		if l.Currency != "" && l.Currency != plan.Currency {
+			n.Failf("the plan is in %s, and its limit %q is on meter %q, which counts %s; give the limit a meter in %[1]s", plan.Currency, l.Name, l.Meter, l.Currency)
+		}
 	}
 }
 

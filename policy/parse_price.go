@@ -7,6 +7,7 @@ import (
 
 	"github.com/bojanz/currency"
 	"github.com/cockroachdb/apd/v3"
+	"go.yaml.in/yaml/v4"
 
 	"quotaledger/policy/internal/yamldoc"
 )
@@ -36,27 +37,32 @@ func readMoney(n yamldoc.Node) *apd.Decimal {
 // likeThousands matches an amount as much of the world writes thousands.
 var likeThousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 
-// readAmount is readMoney, with a warning for an amount such as 1.000 in a currency with fewer decimals.
-// The price of units may well need a third decimal, so there only a needless one gets it.
-func (c *compiler) readAmount(n yamldoc.Node, plan *Plan, ofUnits bool) *apd.Decimal {
-	amount, text := readMoney(n), strings.TrimSpace(n.Text())
-	if plan == nil || !likeThousands.MatchString(text) || ofUnits && !strings.HasSuffix(text, "0") {
-		return amount
+// readAmount is readMoney with doubt.
+func (c *compiler) readAmount(n yamldoc.Node, code string, ofUnits bool) *apd.Decimal {
+	amount := readMoney(n)
+	c.doubt(n, n.Text(), amount, code, ofUnits)
+	return amount
+}
+
+// doubt warns of an amount such as 1.000 in a currency with fewer decimals. The price of units may well
+// need a third decimal, so there only a needless one gets the warning.
+func (c *compiler) doubt(n yamldoc.Node, text string, amount *apd.Decimal, code string, ofUnits bool) {
+	if text = strings.TrimSpace(text); !likeThousands.MatchString(text) || ofUnits && !strings.HasSuffix(text, "0") {
+		return
 	}
-	if digits, _ := currency.GetDigits(plan.Currency); digits < 3 {
+	if digits, _ := currency.GetDigits(code); digits < 3 {
 		at, short := n.Position(), money(amount)
 		if short == text {
 			short += "0"
 		}
 		c.doubtful = append(c.doubtful, Finding{false, at.File, at.Line, at.Column, fmt.Sprintf(
 			"%s is read as %s %s, with a decimal point; write %s if the point groups thousands, and otherwise %s",
-			text, money(amount), plan.Currency, strings.ReplaceAll(text, ".", ""), short)})
+			text, money(amount), code, strings.ReplaceAll(text, ".", ""), short)})
 	}
-	return amount
 }
 
 func (c *compiler) readFee(n yamldoc.Node, plan *Plan) *apd.Decimal {
-	fee := c.readAmount(n, plan, false)
+	fee := c.readAmount(n, plan.Currency, false)
 	if !fee.IsZero() {
 		needCurrency(n, plan)
 	}
@@ -71,36 +77,63 @@ func needCurrency(n yamldoc.Node, plan *Plan) {
 	}
 }
 
-func (c *compiler) readPrice(n yamldoc.Node, plan *Plan) *Price {
+// writtenPrice is a price as it is written, for a limit that counts in a currency or else in units.
+type writtenPrice struct {
+	node     *yaml.Node
+	currency string
+}
+
+// readPrice returns nil for no price. On a money meter a price is for each unit of the currency.
+func (c *compiler) readPrice(n yamldoc.Node, l *Limit, plan *Plan) *Price {
 	if !n.Present() {
 		return nil
 	}
-	needCurrency(n, plan)
-	price := c.prices[n.Identity()]
-	if price == nil {
-		price = c.readPriceForm(n, plan)
-		c.prices[n.Identity()] = price
+	if needCurrency(n, plan); plan == nil {
+		return faceValue // The policy is refused, so any price will do.
 	}
-	return price
+	written := writtenPrice{n.Identity(), l.Currency}
+	if c.prices[written] == nil {
+		c.prices[written] = c.readPriceForm(n, l, plan.Currency)
+	}
+	return c.prices[written]
 }
 
-func (c *compiler) readPriceForm(n yamldoc.Node, plan *Plan) *Price {
+// orFaceValue gives a plan's limit on a money meter a price for what the key at n bills, if it has none.
+func orFaceValue(price *Price, n yamldoc.Node, l *Limit, plan *Plan) *Price {
+	if price != nil || l.Currency == "" || plan == nil {
+		return price
+	}
+	if plan.Currency == "" {
+		n.Key().Failf("on a money meter this is billed at face value; give plan %q `currency: %s`", plan.Name, l.Currency)
+	}
+	return faceValue
+}
+
+// readPer reads how many of a limit's units a price is for.
+func (c *compiler) readPer(n yamldoc.Node, l *Limit) int64 {
+	if !n.Present() {
+		return one(l.Currency)
+	}
+	return c.readCount(n, l, 1)
+}
+
+func (c *compiler) readPriceForm(n yamldoc.Node, l *Limit, code string) *Price {
 	if !n.IsMapping() {
-		return &Price{Form: PerUnit, Amount: c.readAmount(n, plan, true), Per: 1}
+		return &Price{Form: PerUnit, Amount: c.readAmount(n, code, true), Per: one(l.Currency)}
 	}
 	f := n.Fields(priceKeys)
 	price := &Price{Amount: new(apd.Decimal), Per: 1}
 	var forms int
 	if f["amount"].Present() {
 		forms++
-		price.Form, price.Amount, price.Per = PerUnit, c.readAmount(f["amount"], plan, true), f["per"].Int(1, MaxUnits)
+		price.Form, price.Amount, price.Per = PerUnit, c.readAmount(f["amount"], code, true), c.readPer(f["per"], l)
 	} else {
 		f["per"].Key().Failf("`per` goes with `amount`, or inside a tier")
 	}
 	if f["package"].Present() {
 		forms++
 		pack := f["package"].Fields(packageKeys)
-		price.Form, price.Amount, price.Per = Package, c.readAmount(pack["amount"], plan, false), pack["size"].Int(1, MaxUnits)
+		price.Form, price.Amount, price.Per = Package, c.readAmount(pack["amount"], code, false), c.readCount(pack["size"], l, 1)
 		if len(pack) < len(packageKeys) {
 			f["package"].Failf("a package needs a `size` and an `amount`")
 		}
@@ -108,7 +141,7 @@ func (c *compiler) readPriceForm(n yamldoc.Node, plan *Plan) *Price {
 	for _, form := range []PriceForm{Graduated, Volume} {
 		if tiers := f[string(form)]; tiers.Present() {
 			forms++
-			price.Form, price.Tiers = form, c.readTiers(tiers, plan)
+			price.Form, price.Tiers = form, c.readTiers(tiers, l, code)
 		}
 	}
 	if forms != 1 {
@@ -130,7 +163,7 @@ func withBasis(price *Price, basis yamldoc.Node) *Price {
 	return &based
 }
 
-func (c *compiler) readTiers(n yamldoc.Node, plan *Plan) []Tier {
+func (c *compiler) readTiers(n yamldoc.Node, l *Limit, code string) []Tier {
 	list := n.List()
 	if len(list) == 0 || len(list) > maxTiers {
 		n.Failf("a price has from 1 to %d tiers, and this has %d", maxTiers, len(list))
@@ -139,7 +172,9 @@ func (c *compiler) readTiers(n yamldoc.Node, plan *Plan) []Tier {
 	tiers := make([]Tier, len(list))
 	for i, element := range list {
 		f := element.Fields(tierKeys)
-		tiers[i] = Tier{UpTo: Unbounded, Unit: c.readAmount(f["unit"], plan, true), Per: f["per"].Int(1, MaxUnits), Flat: c.readAmount(f["flat"], plan, false)}
+		tiers[i] = Tier{
+			UpTo: unbounded(l.Currency), Unit: c.readAmount(f["unit"], code, true), Per: c.readPer(f["per"], l), Flat: c.readAmount(f["flat"], code, false),
+		}
 		if !f["unit"].Present() && !f["flat"].Present() {
 			element.Failf("a tier needs a `unit` or a `flat` price; write `unit: 0` for a free one")
 		}
@@ -150,9 +185,9 @@ func (c *compiler) readTiers(n yamldoc.Node, plan *Plan) []Tier {
 		case !bounded && !last:
 			element.Failf("tiers are out of order: only the last has no `up_to`")
 		case bounded:
-			tiers[i].UpTo = upTo.Int(1, MaxUnits)
-			if i > 0 && tiers[i].UpTo <= tiers[i-1].UpTo && tiers[i-1].UpTo != Unbounded {
-				upTo.Failf("tiers are out of order: `up_to` must rise, and %d follows %d", tiers[i].UpTo, tiers[i-1].UpTo)
+			tiers[i].UpTo = c.readCount(upTo, l, 1)
+			if i > 0 && tiers[i].UpTo <= tiers[i-1].UpTo && tiers[i-1].UpTo != unbounded(l.Currency) {
+				upTo.Failf("tiers are out of order: `up_to` must rise, and %s follows %s", l.Format(tiers[i].UpTo), l.Format(tiers[i-1].UpTo))
 			}
 		}
 	}

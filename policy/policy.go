@@ -37,7 +37,7 @@ type Policy struct {
 
 	endpoints map[string]*endpoint
 	routes    *routeNode
-	meters    map[string][]addend
+	meters    map[string]*derivedMeter
 	// kept holds the attributes that the log keeps, each with whether it is private.
 	kept           map[string]bool
 	allowUnmatched bool

@@ -1,6 +1,10 @@
 package policy
 
-import "github.com/cockroachdb/apd/v3"
+import (
+	"math/big"
+
+	"github.com/cockroachdb/apd/v3"
+)
 
 // PriceForm is how a price turns units into money.
 type PriceForm string
@@ -30,9 +34,18 @@ type Price struct {
 	BasisUsed bool
 }
 
+// faceValue bills a money meter's units as the money that they are.
+var faceValue = &Price{Form: PerUnit, Amount: apd.New(1, 0), Per: Billionths}
+
+// AtFaceValue reports whether the price of a limit on a money meter bills the money that was used, as it does
+// where the policy gives none. The price may be nil.
+func (p *Price) AtFaceValue() bool {
+	return p != nil && p.Form == PerUnit && inBillionths(p.Amount, p.Per).Cmp(big.NewRat(1, 1)) == 0
+}
+
 // Tier is one step of a graduated or volume price.
 type Tier struct {
-	// UpTo is inclusive. It is Unbounded in the last tier.
+	// UpTo is inclusive. In the last tier it is Unbounded, or UnboundedMoney on a money meter.
 	UpTo int64
 	// Unit is the cost of Per units; Per is at least 1.
 	Unit *apd.Decimal

@@ -37,6 +37,7 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 	for name, keys := range map[string][]string{
 		"endpoint": endpointKeys, "plan": planKeys, "change": changeKeys, "tenant": tenantKeys, "region": regionKeys, "meter": meterKeys, "addend": addendKeys,
 		"limit": limitKeys, "condition": conditionKeys, "price_form": priceKeys, "package": packageKeys, "tier": tierKeys,
+		"range": rangeKeys, "term_price": termPriceKeys,
 	} {
 		same(name, root.Defs[name], keys)
 	}
