@@ -12,6 +12,7 @@ import (
 
 	"quotaledger/internal/spreadsheet"
 	"quotaledger/ledger"
+	"quotaledger/ledger/money"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -120,10 +121,10 @@ func (j *job) charged(r sheet.Row) (row, error) {
 	}
 	entry := &ledgerv1.Entry{TimeUs: int64(at), Tenant: match.Tenant, Basis: match.Basis, Body: &ledgerv1.Entry_Imported{Imported: imported}}
 	for _, applied := range match.Limits {
-		if limit := applied.Limit; limit.Kind == policy.Quota && applied.Units > 0 {
+		if limit := applied.Limit; limit.Kind == policy.Quota && (applied.Units > 0 || len(applied.Priced) > 0) {
 			account := ledger.Account{Tenant: applied.Tenant, Limit: limit.Name, Subject: applied.Subject, Shadow: limit.Mode == policy.Shadow}
 			charge := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: applied.Window}, applied.Day, limit.Meter, applied.Terms)
-			charge.Units = applied.Units
+			charge.Units, charge.Priced = applied.Units, ledger.PricedOf(applied.Priced)
 			entry.Charges = append(entry.Charges, charge)
 		}
 	}
@@ -182,7 +183,8 @@ func (j *job) usage(cells []string) (usage map[string]int64, err error) {
 	if len(j.layout.meters) == 0 && (cells[unitsCell] != "" || !j.AccessLog) {
 		// A row of another meter is not also a request.
 		usage[policy.Requests] = 0
-		usage[cmp.Or(cells[meterCell], policy.Requests)], err = j.units("units", cmp.Or(cells[unitsCell], "1"))
+		meter := cmp.Or(cells[meterCell], policy.Requests)
+		usage[meter], err = j.units("units", meter, cmp.Or(cells[unitsCell], "1"))
 		return usage, err
 	}
 	if !j.AccessLog {
@@ -191,7 +193,7 @@ func (j *job) usage(cells []string) (usage map[string]int64, err error) {
 	idle := !j.AccessLog
 	for i, meter := range j.layout.meters {
 		if text := cells[j.layout.meterCell(i)]; text != "" {
-			if usage[meter], err = j.units(meter, text); err != nil {
+			if usage[meter], err = j.units(meter, meter, text); err != nil {
 				return nil, err
 			}
 			idle = idle && usage[meter] == 0
@@ -203,7 +205,11 @@ func (j *job) usage(cells []string) (usage map[string]int64, err error) {
 	return usage, nil
 }
 
-func (j *job) units(name, text string) (int64, error) {
+// units reads an amount of a meter from the column that messages call name.
+func (j *job) units(name, meter, text string) (int64, error) {
+	if j.moneyMeters[policy.Normalize(meter)] {
+		return j.money(name, text)
+	}
 	units, err := j.Decimal.Int(j.number(text))
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
@@ -212,4 +218,18 @@ func (j *job) units(name, text string) (int64, error) {
 		return 0, fmt.Errorf("%s: is %d, and must be from 0 to %d; `adjust --usage` takes units back", name, units, policy.MaxAmount)
 	}
 	return units, nil
+}
+
+// money reads an amount that a row gives for a money meter itself, such as 0.25, in billionths.
+func (j *job) money(name, text string) (int64, error) {
+	digits, err := j.Decimal.Decimal(j.number(text))
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", name, err)
+	}
+	amount, err := money.Parse(digits)
+	if units, exact := amount.Billionths(); err == nil && exact && 0 <= units && units <= policy.MaxAmount {
+		return units, nil
+	}
+	return 0, fmt.Errorf("%s: is %s, and money must be from 0 to %d with at most 9 decimals; `adjust --usage` takes more, or gives some back",
+		name, digits, policy.MaxAmount/policy.Billionths)
 }

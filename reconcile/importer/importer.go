@@ -93,8 +93,9 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 		return Result{}, err
 	}
 	j := &job{Importer: im, Options: options, name: name, started: im.Now(), layout: options.layout()}
-	j.unpriced, j.matched = map[string]*oddUnits{}, map[string]bool{}
+	j.free, j.matched = map[string]*oddUnits{}, map[string]bool{}
 	j.tenants, j.meters = spellingsOf(im.History.Tenants()), spellingsOf(metersOf(im.History.Latest().Policy))
+	j.moneyMeters, j.unpriced = moneyMetersOf(im.History.Latest().Policy), map[string]*oddUnits{}
 	for i := range j.layout.meters {
 		if _, err := j.meters.respell(&j.layout.meters[i]); err != nil {
 			return Result{}, fmt.Errorf("--meter: %w", err)
@@ -152,6 +153,8 @@ type job struct {
 	sha256 []byte
 
 	tenants, meters spellings
+	// moneyMeters says of each limit's meter whether its amounts are written as money.
+	moneyMeters map[string]bool
 	// match is reused for each row.
 	match policy.Match
 

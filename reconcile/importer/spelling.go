@@ -25,7 +25,15 @@ func spellingsOf(names []string) spellings {
 func metersOf(p *policy.Policy) []string {
 	meters := []string{policy.Requests}
 	for _, limit := range p.AllLimits() {
-		meters = append(meters, limit.Meter)
+		meters = append(append(meters, limit.Meter), limit.PricedMeters()...)
+	}
+	return meters
+}
+
+func moneyMetersOf(p *policy.Policy) map[string]bool {
+	meters := map[string]bool{}
+	for _, limit := range p.AllLimits() {
+		meters[limit.Meter] = limit.Currency != ""
 	}
 	return meters
 }

@@ -26,6 +26,16 @@ type oddUnits struct {
 	units int64
 }
 
+type unitsByMeter map[string]*oddUnits
+
+func (u unitsByMeter) add(meter string, line int, units int64) {
+	if u[meter] == nil {
+		u[meter] = &oddUnits{}
+	}
+	u[meter].add(line)
+	u[meter].units += units
+}
+
 // oddities is what the rows of a file have given cause to warn of.
 type oddities struct {
 	// unitless rows lack units, which matters only if hasUnits says that another row gave them.
@@ -35,8 +45,10 @@ type oddities struct {
 	respelled oddRows
 	// uncharged rows match no quota.
 	uncharged oddRows
-	// unpriced has, by meter, the rows that match none of their plan's priced quotas of it.
-	unpriced map[string]*oddUnits
+	// free has, by meter, the rows that match none of their plan's priced quotas of it.
+	free unitsByMeter
+	// unpriced has, by meter, the rows that no term of a money meter prices.
+	unpriced unitsByMeter
 	// differing rows reuse an id with another time or amount, and redescribed ones with other fields or attributes.
 	differing, redescribed oddRows
 	// voided rows were imported before, and taken out. The first came from the stream voidedFrom.
@@ -69,14 +81,19 @@ func (j *job) noteNew(r row) {
 	}
 	limits := j.History.Release(imported.GetPolicyVersion()).Policy.On(policy.Day(charges[0].GetDay())).Limits(imported.GetPlan(), r.tenant())
 	for _, amount := range imported.GetUsage() {
-		if meter := amount.GetMeter(); missesItsPrice(meter, limits, charges) {
-			if j.unpriced[meter] == nil {
-				j.unpriced[meter] = &oddUnits{}
-			}
-			j.unpriced[meter].add(r.line())
-			j.unpriced[meter].units += amount.GetUnits()
+		if meter := amount.GetMeter(); isUnpriced(meter, charges) {
+			j.unpriced.add(meter, r.line(), amount.GetUnits())
+		} else if missesItsPrice(meter, limits, charges) {
+			j.free.add(meter, r.line(), amount.GetUnits())
 		}
 	}
+}
+
+// isUnpriced reports whether a charge that counts flags a meter as having no price.
+func isUnpriced(meter string, charges []*ledgerv1.Charge) bool {
+	return slices.ContainsFunc(charges, func(c *ledgerv1.Charge) bool {
+		return !c.GetShadow() && slices.ContainsFunc(c.GetPriced(), func(p *ledgerv1.PricedUsage) bool { return p.GetTerm() == policy.UnpricedPrefix+meter })
+	})
 }
 
 // missesItsPrice reports whether some limits put a price on a meter, and no charge is to one of them or to one that replaces it.
@@ -117,8 +134,12 @@ func (j *job) warnings() []string {
 	}
 	warn(j.respelled, "a tenant or meter in other letter case was read as the known one in")
 	warn(j.uncharged, "no quota counts")
+	for _, meter := range slices.Sorted(maps.Keys(j.free)) {
+		warn(j.free[meter].oddRows, fmt.Sprintf("%d units of %q are free, since none of the plan's priced quotas of that meter matches", j.free[meter].units, meter))
+	}
 	for _, meter := range slices.Sorted(maps.Keys(j.unpriced)) {
-		warn(j.unpriced[meter].oddRows, fmt.Sprintf("%d units of %q are free, since none of the plan's priced quotas of that meter matches", j.unpriced[meter].units, meter))
+		warn(j.unpriced[meter].oddRows, fmt.Sprintf("%d units of %q are unpriced, since no term of the money meter applies to", j.unpriced[meter].units, meter),
+			"they are kept and flagged, and `restate --release` charges them once a release has their price")
 	}
 	const toCorrect = "--replaces STREAM corrects an earlier import"
 	warn(j.differing, "a known id comes with another time or amount, which was ignored, in", toCorrect)
