@@ -19,6 +19,7 @@ const (
 	ReasonQueueTimeout  Reason = "queue_timeout"
 	ReasonSuspended     Reason = "suspended"
 	ReasonUnknownTenant Reason = "unknown_tenant"
+	ReasonUnpriced      Reason = "unpriced"
 	ReasonNoPolicy      Reason = "no_policy"
 	ReasonUnavailable   Reason = "unavailable"
 )
@@ -29,7 +30,7 @@ type Answer struct {
 	Reason  Reason
 	// DeniedBy names the limit that gave the reason, if one did.
 	DeniedBy string
-	// Detail tells an operator what is wrong when the reason is ReasonUnavailable.
+	// Detail tells an operator what is wrong when the reason is ReasonUnavailable or ReasonUnpriced.
 	Detail string
 	// ID has Seq 0 if the journal refused the decision. While the journal is nearly full, a repeated
 	// denial has the ID of the first like it.
@@ -92,6 +93,8 @@ type Settled struct {
 	Reason SettleReason
 	// Decision gave out the ticket.
 	Decision ledger.EntryID
+	// Unpriced is a meter of the real usage that has no price, or is empty. The rest was charged, and that is flagged.
+	Unpriced string
 }
 
 // Usage is a tenant's quotas in their current windows, as Redis counts them.
@@ -108,7 +111,9 @@ type Usage struct {
 // QuotaUsage is one account in its current window.
 type QuotaUsage struct {
 	ledger.AccountWindow
-	Meter                       string
+	Meter string
+	// Currency is set for a money meter, whose numbers are billionths of its unit.
+	Currency                    string
 	Quota, Cap, Used, Remaining int64
 	// Reset is zero for a lifetime quota.
 	Reset time.Duration

@@ -87,8 +87,11 @@ func (r *Rehearsal) respond(_ context.Context, c *call) {
 // Settle settles a ticket of this rehearsal, which must be done only once, and returns its charges.
 func (r *Rehearsal) Settle(ctx context.Context, ticket *ledgerv1.Ticket, usage map[string]int64) ([]*ledgerv1.Charge, error) {
 	r.settled++
-	s := tickets.Settle(ticket, strconv.FormatUint(r.settled, 36), usage)
-	_, err := r.counters.Counters.Settle(ctx, counter.Settlement{Ticket: s.ID, Changes: s.Changes})
+	s, err := tickets.Settle(ticket, strconv.FormatUint(r.settled, 36), usage)
+	if err != nil {
+		return nil, err
+	}
+	_, err = r.counters.Counters.Settle(ctx, counter.Settlement{Ticket: s.ID, Changes: s.Changes})
 	return s.Entry.GetCharges(), err
 }
 

@@ -2,6 +2,7 @@ package enforcer
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"quotaledger/enforcer/internal/claim"
@@ -28,6 +29,9 @@ func (e *Enforcer) respond(ctx context.Context, c *call) {
 	switch {
 	case c.draft.Err != nil:
 		e.refuseUnrecorded(ctx, c)
+	case c.Unpriced != nil:
+		a.Detail = fmt.Sprintf("no term of the money meter %q prices this call's %q; check its attributes, or add a price to the policy",
+			c.Unpriced.Applied.Limit.Meter, c.Unpriced.Applied.Unpriced)
 	case c.Denied != nil:
 		a.Detail = c.Denied.Refusal
 		if c.Denied.Window.End != policy.Forever || a.Detail != "" { // No wait renews a lifetime quota.
@@ -81,8 +85,8 @@ func statusOf(c *claim.Claim, now policy.Instant) LimitStatus {
 func (p *PartStatus) fill(s *claim.Set, part int, recorded bool) {
 	m := s.Matches[part]
 	*p = PartStatus{Reason: ReasonOK, Limit: -1, Limits: p.Limits[:0], Unlimited: append(p.Unlimited[:0], m.Unlimited...)}
-	if m.Outcome == s.Outcome {
-		p.Reason = Reason(m.Outcome)
+	if m.Outcome == s.Outcome || s.Unpriced != nil && s.Unpriced.Parts&(1<<part) != 0 {
+		p.Reason = Reason(s.Outcome)
 	}
 	for i := range s.Claims {
 		c := &s.Claims[i]

@@ -27,7 +27,11 @@ func (e *Enforcer) Settle(ctx context.Context, ticket string, usage map[string]i
 	}
 	e.syncClockOnce(ctx)
 	result := Settled{Reason: SettleOK, Decision: ledger.EntryID{Stream: t.GetStream(), Seq: t.GetSeq()}}
-	s := tickets.Settle(t, result.Decision.String(), usage)
+	s, err := tickets.Settle(t, result.Decision.String(), usage)
+	if err != nil {
+		return Settled{}, err
+	}
+	result.Unpriced = s.Unpriced
 	expired := e.time.Now() > policy.Instant(t.GetExpiresUs())
 	if expired && !s.DropRefunds() {
 		result.Reason = SettleExpired

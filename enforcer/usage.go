@@ -85,7 +85,7 @@ func (e *Enforcer) splitByTerms(ctx context.Context, readings []take.Reading, qu
 func quotaUsage(r take.Reading, now policy.Instant) QuotaUsage {
 	c, known := r.Claim, r.Claim.State.Snapshot()
 	q := QuotaUsage{
-		AccountWindow: known.Claim.AccountWindow, Meter: c.Applied.Limit.Meter, Reset: statusOf(c, now).Reset,
+		AccountWindow: known.Claim.AccountWindow, Meter: c.Applied.Limit.Meter, Currency: c.Applied.Limit.Currency, Reset: statusOf(c, now).Reset,
 		Quota: c.Terms.Quota, Cap: c.Terms.Cap(r.Granted, r.Repaid), Used: r.Used,
 		Split: c.Terms.Split(r.Used, policy.Split{}, r.Granted, r.Repaid),
 	}

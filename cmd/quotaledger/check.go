@@ -75,16 +75,26 @@ func limitsCell(limits []*quotaledgerv1.LimitStatus, format output.Format) outpu
 		Limit     int64  `json:"limit"`
 		Remaining int64  `json:"remaining"`
 		Reset     string `json:"reset"`
+		// The rest is set on a money meter.
+		Currency        string `json:"currency,omitempty"`
+		LimitAmount     string `json:"limit_amount,omitempty"`
+		RemainingAmount string `json:"remaining_amount,omitempty"`
 	}
 	var phrases []string
 	list := []limitJSON{}
 	for _, l := range limits {
 		left := fmt.Sprintf("%d of %d left", l.GetRemaining(), l.GetLimit())
-		if format == output.Table && l.GetLimit() >= policy.Unbounded {
+		switch {
+		case l.LimitAmount != nil:
+			left = fmt.Sprintf("%s of %s %s left", l.GetRemainingAmount(), l.GetLimitAmount(), l.GetCurrency())
+		case l.Currency != nil, format == output.Table && l.GetLimit() >= policy.Unbounded:
 			left = "unlimited"
 		}
 		phrases = append(phrases, l.GetName()+": "+left)
-		list = append(list, limitJSON{l.GetName(), l.GetLimit(), l.GetRemaining(), output.Seconds(l.GetReset_().AsDuration())})
+		list = append(list, limitJSON{
+			l.GetName(), l.GetLimit(), l.GetRemaining(), output.Seconds(l.GetReset_().AsDuration()),
+			l.GetCurrency(), l.GetLimitAmount(), l.GetRemainingAmount(),
+		})
 	}
 	if format != output.JSONLines {
 		return output.Text(strings.Join(phrases, "; "))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +25,9 @@ func newSettleCommand(s *settings) *cobra.Command {
 		answer, err := enforcer.Settle(ctx, request)
 		if err != nil {
 			return err
+		}
+		if answer.Unpriced != nil {
+			fmt.Fprintf(cmd.ErrOrStderr(), "The call's %q has no price. It is kept and flagged, and the rest is charged.\n", answer.GetUnpriced())
 		}
 		rows := output.New(cmd.OutOrStdout(), *format, "settled", "reason", "decision_id")
 		rows.Add(output.Bool(answer.GetSettled()), output.Text(answer.GetReason()), output.Text(answer.GetDecisionId()))

@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/output"
+	"quotaledger/ledger/money"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -42,23 +45,43 @@ enforcers hold in leases count as used for up to a second; the statements view i
 		if answer.GetDegraded() {
 			fmt.Fprintln(cmd.ErrOrStderr(), "Redis has not been proven since it restarted, so these counts may be low.")
 		}
-		rows := output.New(cmd.OutOrStdout(), *format, "tenant", "plan", "limit_name", "subject", "meter", "window_start", "window_end",
-			"quota", "used", "remaining", "included", "borrowed", "overage", "excess")
-		for _, q := range answer.GetLimits() {
-			var end output.Cell
-			if q.GetWindowEnd() != nil {
-				end = output.Time(q.GetWindowEnd().AsTime())
-			}
-			remaining := output.Int(q.GetRemaining())
-			if *format == output.Table && q.GetLimit() >= policy.Unbounded {
-				remaining = output.Text("unlimited")
-			}
-			rows.Add(output.Text(answer.GetTenant()), output.Text(answer.GetPlan()), output.Text(q.GetName()), output.Text(q.GetSubject()),
-				output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), end,
-				output.Int(q.GetQuota()), output.Int(q.GetUsed()), remaining,
-				output.Int(q.GetIncluded()), output.Int(q.GetBorrowed()), output.Int(q.GetOverage()), output.Int(q.GetExcess()))
-		}
-		return rows.Close()
+		return printUsage(cmd.OutOrStdout(), *format, answer)
 	})
 	return cmd
+}
+
+// printUsage shows a quota on a money meter in money, and then adds a column for the currency.
+func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.UsageResponse) error {
+	columns := []string{
+		"tenant", "plan", "limit_name", "subject", "meter", "window_start", "window_end",
+		"quota", "used", "remaining", "included", "borrowed", "overage", "excess",
+	}
+	if slices.ContainsFunc(answer.GetLimits(), func(q *quotaledgerv1.QuotaUsage) bool { return q.Currency != nil }) {
+		columns = append(columns, "currency")
+	}
+	rows := output.New(out, format, columns...)
+	for _, q := range answer.GetLimits() {
+		count, unlimited := output.Int[int64], q.GetLimit() >= policy.Unbounded
+		if q.Currency != nil {
+			count = func(units int64) output.Cell {
+				return output.Money(money.OfBillionths(units, q.GetCurrency()).String())
+			}
+			unlimited = q.LimitAmount == nil
+		}
+		var end output.Cell
+		if q.GetWindowEnd() != nil {
+			end = output.Time(q.GetWindowEnd().AsTime())
+		}
+		remaining := count(q.GetRemaining())
+		if format == output.Table && unlimited {
+			remaining = output.Text("unlimited")
+		}
+		cells := []output.Cell{
+			output.Text(answer.GetTenant()), output.Text(answer.GetPlan()), output.Text(q.GetName()), output.Text(q.GetSubject()),
+			output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), end, count(q.GetQuota()), count(q.GetUsed()), remaining,
+			count(q.GetIncluded()), count(q.GetBorrowed()), count(q.GetOverage()), count(q.GetExcess()), output.Text(q.GetCurrency()),
+		}
+		rows.Add(cells[:len(columns)]...)
+	}
+	return rows.Close()
 }

@@ -18,6 +18,7 @@ import (
 
 	"quotaledger/enforcer"
 	"quotaledger/enforcer/internal/queue"
+	"quotaledger/ledger/money"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -171,12 +172,16 @@ func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders boo
 	w.text(detail, a.Detail)
 	for i := range a.Limits {
 		if l := &a.Limits[i]; l.Limit.Mode != policy.Shadow && !hidesNumbers(a) {
-			const name, limit, remaining, reset = 1, 2, 3, 4
+			const name, limit, remaining, reset, currency, limitAmount, remainingAmount = 1, 2, 3, 4, 5, 6, 7
 			status := w.open(limits)
 			w.text(name, l.Limit.Name)
 			w.number(limit, uint64(l.Max))
 			w.number(remaining, uint64(l.Remaining))
 			w.duration(reset, l.Reset)
+			if w.text(currency, l.Limit.Currency); l.Limit.Currency != "" && !l.Limit.IsUnbounded(l.Max) {
+				w.amount(limitAmount, l.Limit, l.Max)
+				w.amount(remainingAmount, l.Limit, l.Remaining)
+			}
 			w.close(status)
 		}
 	}
@@ -194,9 +199,13 @@ func (api *checkAPI) Settle(ctx context.Context, request *quotaledgerv1.SettleRe
 		return nil, api.counts.failed(err)
 	}
 	api.metrics.settlements.WithLabelValues(string(settled.Reason)).Inc()
-	return &quotaledgerv1.SettleResponse{
+	response := &quotaledgerv1.SettleResponse{
 		Settled: settled.Reason == enforcer.SettleOK, Reason: string(settled.Reason), DecisionId: settled.Decision.String(),
-	}, nil
+	}
+	if settled.Unpriced != "" {
+		response.Unpriced = &settled.Unpriced
+	}
+	return response, nil
 }
 
 func (api *checkAPI) Usage(ctx context.Context, request *quotaledgerv1.UsageRequest) (*quotaledgerv1.UsageResponse, error) {
@@ -223,7 +232,21 @@ func (api *checkAPI) Usage(ctx context.Context, request *quotaledgerv1.UsageRequ
 		if q.Window.End != policy.Forever {
 			quota.WindowEnd = timestamppb.New(q.Window.End.Time())
 		}
+		if q.Currency != "" {
+			addAmounts(quota, q.Currency)
+		}
 		response.Limits = append(response.Limits, quota)
 	}
 	return response, nil
+}
+
+// addAmounts repeats the numbers of a quota on a money meter as money.
+func addAmounts(q *quotaledgerv1.QuotaUsage, currency string) {
+	amount := func(units int64) *string { return new(money.OfBillionths(units, currency).String()) }
+	q.Currency, q.QuotaAmount, q.UsedAmount = &currency, amount(q.GetQuota()), amount(q.GetUsed())
+	q.IncludedAmount, q.BorrowedAmount = amount(q.GetIncluded()), amount(q.GetBorrowed())
+	q.OverageAmount, q.ExcessAmount = amount(q.GetOverage()), amount(q.GetExcess())
+	if q.GetLimit() < policy.UnboundedMoney {
+		q.LimitAmount, q.RemainingAmount = amount(q.GetLimit()), amount(q.GetRemaining())
+	}
 }

@@ -40,6 +40,15 @@ func (h *headers) number(prefix string, n int64) {
 	h.text = strconv.AppendInt(append(h.text, prefix...), min(max(n, 0), maxInteger), 10)
 }
 
+// money repeats a number of a limit on a money meter as an amount. The draft's own numbers must be
+// integers, and a structured field's decimals have only three places, so it is a string.
+func (h *headers) money(l *policy.Limit, units int64) {
+	if l.Currency != "" {
+		h.text = l.AppendFormat(append(h.text, `;quotaledger-amount="`...), units)
+		h.text = appendQuoted(append(h.text, `";quotaledger-currency=`...), l.Currency)
+	}
+}
+
 func (h *headers) build(a *enforcer.Answer, legacy bool) {
 	h.fields, h.text = h.fields[:0], h.text[:0]
 	if a.Headers == policy.HeadersNone {
@@ -77,6 +86,7 @@ func (h *headers) exact(a *enforcer.Answer, tightest *enforcer.LimitStatus, lega
 	if tightest.Reset > 0 {
 		h.number(";t=", seconds(tightest.Reset))
 	}
+	h.money(tightest.Limit, tightest.Remaining)
 	h.finish("RateLimit")
 
 	if legacy {
@@ -106,11 +116,12 @@ func (h *headers) quotaPolicy(l *enforcer.LimitStatus) {
 	if l.Limit.Kind != policy.Concurrency && l.Limit.Meter != policy.Requests {
 		h.text = appendQuoted(append(h.text, ";quotaledger-meter="...), l.Limit.Meter)
 	}
+	h.money(l.Limit, l.Max)
 }
 
 // advertised reports whether a limit can ever refuse a call, which is when a client should hear of it.
 func advertised(l *enforcer.LimitStatus) bool {
-	return l.Limit.Mode == policy.Enforce && l.Max < policy.Unbounded
+	return l.Limit.Mode == policy.Enforce && !l.Limit.IsUnbounded(l.Max)
 }
 
 // hidesNumbers reports whether the tenant's plan keeps limits and counts out of answers.

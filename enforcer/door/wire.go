@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"quotaledger/enforcer"
+	"quotaledger/policy"
 )
 
 // Generated messages take an allocation for each entry, status, map and string, and Envoy's also go
@@ -118,6 +119,13 @@ func (w *writer) duration(field protowire.Number, d time.Duration) {
 	w.number(1, uint64(d/time.Second))
 	w.number(2, uint64(d%time.Second))
 	w.close(duration)
+}
+
+// amount writes units of a limit on a money meter as money.
+func (w *writer) amount(field protowire.Number, l *policy.Limit, units int64) {
+	text := w.open(field)
+	*w = l.AppendFormat(*w, units)
+	w.close(text)
 }
 
 // decisionID writes nothing for a decision that has no entry of its own.

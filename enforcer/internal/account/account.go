@@ -24,7 +24,7 @@ const (
 	unprovenLife = 100 * time.Millisecond
 )
 
-// State is one account and window in memory. Its shard's lock guards every field but key, shard and Tally.
+// State is one account and window in memory. Its shard's lock guards every field but key, shard and Tallies.
 type State struct {
 	// key owns its strings, so they stay valid after the request that made the account is answered.
 	key   key
@@ -53,8 +53,8 @@ type State struct {
 	// unprovenUntil is when Redis may be asked again after it called the account unproven.
 	unprovenUntil policy.Instant
 
-	// Tally is guarded by the journal: it is used only while an entry is being appended.
-	Tally Tally
+	// Tallies are guarded by the journal: they are used only while an entry is being appended.
+	Tallies Tallies
 }
 
 type key struct {

@@ -21,6 +21,10 @@ type Claim struct {
 	Applied *policy.Applied
 	// Parts has a bit for each part of the check that matched the account.
 	Parts uint64
+	// Sign is 1 if the claim spends the Applied's units, -1 if it refunds them, and 0 for a look.
+	Sign int64
+	// usage is what those units were rated from.
+	usage []policy.Amount
 	// Local says that the account is counted in this enforcer's memory, and not in Redis.
 	Local bool
 	// HomeScoped says that one region counts the account for all of them.
@@ -39,6 +43,11 @@ type Claim struct {
 
 // Decided reports whether the claim has its result.
 func (c *Claim) Decided() bool { return c.Source != account.Undecided }
+
+// LacksPrice reports whether the claim is for a call, yet to be made, that its money meter has no price for.
+func (c *Claim) LacksPrice(o *Options) bool {
+	return c.Applied.Unpriced != "" && c.Sign >= 0 && !o.Happened
+}
 
 // Observe takes the account's status from a counter's reply. unspent is what the enforcer holds of the
 // account, which the counter counts as used.

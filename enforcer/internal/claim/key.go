@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 
 	"quotaledger/ledger/counter"
@@ -31,6 +32,12 @@ func (s *Set) keyText() string {
 	text := s.Options.IdempotencyKey + "\n" + s.Principal().Tenant
 	if s.Options.Reserve {
 		text += fmt.Sprint("\n", s.Principal().Usage)
+		// On a money meter the same amounts of another model are another estimate.
+		if i := slices.IndexFunc(s.Claims, func(c Claim) bool { return len(c.Applied.Priced) > 0 && !c.Shadow }); i >= 0 {
+			for _, p := range s.Claims[i].Applied.Priced {
+				text += "\n" + p.Term
+			}
+		}
 	}
 	return text
 }

@@ -27,7 +27,7 @@ type Matcher struct {
 
 // Match forgets the Set's claims, and works them out at an instant. Its error is a *policy.FieldError.
 func (m *Matcher) Match(s *Set, now policy.Instant) error {
-	s.Now, s.Outcome, s.Claims, s.Denied, s.Slot, s.Repeat = now, policy.OK, s.Claims[:0], nil, 0, false
+	s.Now, s.Outcome, s.Claims, s.Denied, s.Unpriced, s.Slot, s.Repeat = now, policy.OK, s.Claims[:0], nil, nil, 0, false
 	for i := range s.Parts {
 		if i == len(s.allocated) {
 			s.allocated = append(s.allocated, new(policy.Match))
@@ -57,10 +57,25 @@ func (m *Matcher) Match(s *Set, now policy.Instant) error {
 	}
 	for i, match := range s.Matches {
 		for j := 0; j < len(match.Limits) && s.Outcome == policy.OK; j++ {
-			m.add(s, i, &match.Limits[j])
+			if m.add(s, i, &match.Limits[j]) && i > 0 {
+				if err := s.mergeLastClaim(); err != nil {
+					return err
+				}
+			}
 		}
 	}
+	s.refuseUnpriced()
 	return s.checkSize()
+}
+
+// refuseUnpriced refuses a check, before any counter is asked, if an enforced limit cannot price it.
+func (s *Set) refuseUnpriced() {
+	for i := range s.Claims {
+		if c := &s.Claims[i]; c.LacksPrice(&s.Options) && c.Applied.Limit.Mode == policy.Enforce {
+			s.Outcome, s.Unpriced, s.Claims = policy.Unpriced, c, s.Claims[:0]
+			return
+		}
+	}
 }
 
 // chargeable reports whether a match says what usage that has happened is charged to. A tenant that is
@@ -119,20 +134,20 @@ func (m *Matcher) override(match *policy.Match, part *Part) {
 	match.Limits = append(match.Limits, applied)
 }
 
-// add makes the claim for a limit that one of the parts matched.
-func (m *Matcher) add(s *Set, part int, a *policy.Applied) {
+// add makes the claim for a limit that one of the parts matched, and reports whether it needs one.
+func (m *Matcher) add(s *Set, part int, a *policy.Applied) bool {
 	limit, p, o := a.Limit, &s.Parts[part], &s.Options
 	if limit.Kind == policy.Concurrency && (o.Happened || p.Refund || o.NeverSettles && limit.Hold == 0) {
-		return
+		return false
 	}
-	s.Claims = append(s.Claims, Claim{Applied: a, Parts: 1 << part, Local: limit.Scope == policy.ScopeLocal})
+	s.Claims = append(s.Claims, Claim{Applied: a, Parts: 1 << part, Sign: 1, usage: s.Matches[part].Usage, Local: limit.Scope == policy.ScopeLocal})
 	c := &s.Claims[len(s.Claims)-1]
 	fill(&c.Claim, a)
 	switch {
 	case p.Look:
-		c.Need = 0
+		c.Need, c.Sign = 0, 0
 	case p.Refund:
-		c.Need = -c.Need
+		c.Need, c.Sign = -c.Need, -1
 	}
 	if o.Happened && c.Mode != counter.Shadow {
 		c.Mode = counter.Force
@@ -142,9 +157,7 @@ func (m *Matcher) add(s *Set, part int, a *policy.Applied) {
 	if match := s.Matches[part]; len(match.Regions) > 0 && m.Region != "" {
 		m.assignRegion(c, match)
 	}
-	if part > 0 {
-		s.mergeLastClaim()
-	}
+	return true
 }
 
 // fill writes what a limit asks of its counter.
@@ -207,23 +220,24 @@ func (m *Matcher) assignRegion(c *Claim, match *policy.Match) {
 	}
 }
 
-// mergeLastClaim keeps one claim for an account that several parts match. The largest spend wins, then
-// the largest refund, and then a look.
-func (s *Set) mergeLastClaim() {
-	last := len(s.Claims) - 1
-	next := &s.Claims[last]
-	for i := range s.Claims[:last] {
-		c := &s.Claims[i]
-		if c.Kind != next.Kind || c.AccountWindow != next.AccountWindow {
-			continue
-		}
-		parts := c.Parts | next.Parts
-		if next.Need > max(0, c.Need) || c.Need <= 0 && next.Need < c.Need {
-			*c = *next
-		}
-		c.Parts, s.Claims = parts, s.Claims[:last]
-		return
+// perTerm is the most that a term of a derived meter takes to record, apart from its text.
+const perTerm = 48
+
+// formulaSize bounds what a formula adds to a ticket, and to a settlement's charge, which may have each of its terms.
+func formulaSize(f *policy.Formula) (size int) {
+	for _, meter := range f.NeedPrices {
+		size += perTerm + len(policy.UnpricedPrefix) + len(meter)
 	}
+	for _, a := range f.Addends {
+		size += perTerm + len(a.Name) + len(a.Meter)
+		for _, meter := range a.Less {
+			size += perTerm + len(meter)
+		}
+		for _, r := range a.When {
+			size += perTerm + len(r.Meter)
+		}
+	}
+	return size
 }
 
 // checkSize refuses a check whose entry could be too large, so that the journal never fails an entry
@@ -244,6 +258,12 @@ func (s *Set) checkSize() error {
 		size += perItem + 2*len(c.Limit)
 		if c.Kind == counter.Quota {
 			size += perCharge + 2*len(c.Tenant) + len(c.Limit) + len(c.Subject) + len(c.Terms.Plan) + len(c.Applied.Limit.Meter) + len(s.Options.IdempotencyKey)
+			for _, p := range c.Applied.Priced {
+				size += perTerm + len(p.Term)
+			}
+		}
+		if f := c.Applied.Formula; f != nil && s.Options.Reserve && !f.Linear() {
+			size += formulaSize(f)
 		}
 	}
 	if size > ledger.MaxEntryBytes || len(s.Claims) > counter.MaxClaims {

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -51,6 +52,8 @@ type Set struct {
 	Matches []*policy.Match
 	// Outcome is policy.OK, or why the check is refused before any limit is looked at. Then it has no claims.
 	Outcome policy.Outcome
+	// Unpriced is the claim that gave the Outcome policy.Unpriced, and otherwise nil.
+	Unpriced *Claim
 	// Claims name distinct accounts.
 	Claims []Claim
 	// Denied is the claim that refuses the check. It is set once all that matter are decided.
@@ -123,6 +126,23 @@ func (s *Set) Reason() string {
 		return reasonQueueTimeout
 	}
 	return s.Denied.Reason()
+}
+
+// DeniedBy names the limit that gave the reason, if one did.
+func (s *Set) DeniedBy() string {
+	if c := cmp.Or(s.Denied, s.Unpriced); c != nil {
+		return c.Limit
+	}
+	return ""
+}
+
+// Priced is what a money meter's part of an allowed check's charge is made of, but for the claim's Sign.
+func (s *Set) Priced(c *Claim) []policy.Priced {
+	// A shadow limit that was over took nothing, and without Redis a refund may be cut short.
+	if c.Sign == 0 || s.Charged(c) != c.Need {
+		return nil
+	}
+	return c.Applied.Priced
 }
 
 // Charged is the units that an allowed check charges to a claim's account.

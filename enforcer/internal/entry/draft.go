@@ -42,6 +42,8 @@ type charge struct {
 	tally ledgerv1.Tally
 	terms ledgerv1.Terms
 	claim *claim.Claim
+	// priced holds every element that the Charge's Priced has had.
+	priced []*ledgerv1.PricedUsage
 }
 
 // compose fills in all of the entry that does not depend on its place in the stream.
@@ -60,8 +62,8 @@ func (d *Draft) compose(s *claim.Set) {
 		Limits:   decision.Limits[:0], ShadowDeniedBy: decision.ShadowDeniedBy[:0], SoftExceeded: decision.SoftExceeded[:0],
 		Usage: decision.Usage[:0], Attributes: decision.Attributes[:0],
 	}
-	if s.Denied != nil {
-		decision.DeniedBy = s.Denied.Limit
+	if decision.DeniedBy = s.DeniedBy(); s.Unpriced != nil {
+		decision.Limits = append(decision.Limits, decision.DeniedBy)
 	}
 	if s.Queued.Limit != nil {
 		decision.QueuedBy, decision.QueuedMs = s.Queued.Limit.Name, uint32((s.Queued.Spent+time.Millisecond-1)/time.Millisecond)
@@ -124,7 +126,7 @@ func (d *Draft) addClaim(c *claim.Claim) {
 	decision.Limits = append(decision.Limits, c.Limit)
 	decision.CounterSource = max(decision.CounterSource, c.Source)
 	switch mode := c.Applied.Limit.Mode; {
-	case c.Over && mode == policy.Shadow:
+	case mode == policy.Shadow && (c.Over || c.LacksPrice(&s.Options)):
 		decision.ShadowDeniedBy = append(decision.ShadowDeniedBy, c.Limit)
 	case c.Over && mode == policy.Soft && decision.Allowed:
 		decision.SoftExceeded = append(decision.SoftExceeded, c.Limit)
@@ -133,12 +135,13 @@ func (d *Draft) addClaim(c *claim.Claim) {
 		return
 	}
 	decision.Reserved = decision.Reserved || s.Reserves(c)
-	if units := s.Charged(c); c.Kind == counter.Quota && units != 0 {
+	if units, priced := s.Charged(c), s.Priced(c); c.Kind == counter.Quota && (units != 0 || len(priced) > 0) {
 		next := reuse(&d.charges, len(d.Entry.Charges))
 		next.fill(c, units)
+		next.fillPriced(priced, c.Sign)
 		next.Tally = &next.tally
-		if c.Local {
-			next.Epoch = 0 // An epoch in the ledger is one of Redis's.
+		if c.Local || units == 0 {
+			next.Epoch = 0 // An epoch in the ledger is one in which Redis granted the units.
 		}
 		if d.Entry.Name != "" {
 			next.Tally = &ledgerv1.Tally{Name: d.Entry.Name, Spent: max(0, units), Refunded: max(0, -units)}
@@ -178,12 +181,20 @@ func (to *charge) fill(c *claim.Claim, units int64) {
 	}
 }
 
+// fillPriced is ledger.PricedOf without its allocations.
+func (to *charge) fillPriced(priced []policy.Priced, sign int64) {
+	for i, p := range priced {
+		*reuse(&to.priced, i) = ledgerv1.PricedUsage{Term: p.Term, UnitPrice: p.Price, Quantity: sign * p.Quantity, TallyQuantity: sign * p.Quantity}
+	}
+	to.Priced = to.priced[:len(priced)]
+}
+
 // countTallies adds each charge to its account's running tally. A keyed check's charges are tallies of their own.
 func (d *Draft) countTallies(seq uint64) {
 	for _, charge := range d.charges[:len(d.Entry.Charges)] {
 		if c := charge.claim; charge.Tally == &charge.tally {
 			of := account.TallyKey{Terms: c.Terms, Epoch: ledger.Epoch(charge.Epoch), Day: c.Applied.Day, Approximate: charge.Approximate}
-			c.State.Tally.Add(of, seq, charge.Units, &charge.tally)
+			c.State.Tallies.Add(of, seq, &charge.Charge)
 		}
 	}
 }

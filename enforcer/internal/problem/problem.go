@@ -33,6 +33,8 @@ func Denial(reason, deniedBy, decisionID string) Problem {
 		p = Problem{Type: registry + "quota-exceeded", Title: "A usage limit was reached", Status: http.StatusTooManyRequests}
 	case "suspended", "unknown_tenant":
 		p = Plain(http.StatusForbidden, "")
+	case "unpriced":
+		p = Plain(http.StatusForbidden, "The call uses something that has no price.")
 	default:
 		// Neither a missing policy nor a reason that this version does not know is the caller's doing.
 		p = Problem{Type: registry + "temporary-reduced-capacity", Title: "The call cannot be admitted right now", Status: http.StatusServiceUnavailable}

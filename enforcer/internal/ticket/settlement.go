@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"quotaledger/enforcer/internal/account"
@@ -21,11 +22,14 @@ type Settlement struct {
 	Entry *ledgerv1.Entry
 	// Changes has an element for each of the ticket's reservations.
 	Changes []counter.Change
+	// Unpriced is a meter of the real usage that a limit's money meter has no price for, or is empty.
+	Unpriced string
 }
 
 // Settle works out the settlement of the ticket that a decision gave out. A meter that usage leaves out
 // keeps its estimate. The ticket's charges become the entry's, so it must be settled only once.
-func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) *Settlement {
+// Its error is a *policy.FieldError, for usage that costs more than one call may.
+func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) (*Settlement, error) {
 	actual := map[string]int64{}
 	for _, a := range t.GetEstimate() {
 		actual[a.GetMeter()] = a.GetUnits()
@@ -47,6 +51,17 @@ func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) *Settle
 	}
 	for _, r := range t.GetReservations() {
 		change := changeOf(r, t.GetSlot(), actual)
+		var rated policy.Rating
+		if n := int(r.GetFormula()); n > 0 && n <= len(t.GetFormulas()) {
+			var err error
+			if rated, err = rerate(formulaOf(t.GetFormulas()[n-1]), t.GetEstimate(), body.GetUsage()); err != nil {
+				return nil, err
+			}
+			change.Units = rated.Units - r.GetCharge().GetUnits()
+		}
+		if !r.GetCharge().GetShadow() {
+			s.Unpriced = cmp.Or(s.Unpriced, rated.Unpriced)
+		}
 		s.Changes = append(s.Changes, change)
 		if change.Claim.Kind != counter.Quota {
 			continue
@@ -54,12 +69,13 @@ func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) *Settle
 		// Even a difference of 0 is charged, so that the ledger ignores a later settlement.
 		charge := r.GetCharge()
 		charge.Units, charge.Tally = change.Units, ledger.NamedTally(ledger.ByTicket, name, change.Units)
+		charge.Priced = ledger.PricedOf(rated.Priced)
 		if r.GetSource() == account.FromLocal {
 			charge.Epoch = 0
 		}
 		s.Entry.Charges = append(s.Entry.Charges, charge)
 	}
-	return s
+	return s, nil
 }
 
 // DropRefunds makes the entry keep each estimate that was too high, and reports whether it still charges anything.
@@ -68,13 +84,17 @@ func (s *Settlement) DropRefunds() (charges bool) {
 	for _, c := range s.Entry.GetCharges() {
 		if c.GetUnits() < 0 {
 			c.Units, c.Tally.Refunded = 0, 0
+			// What has no price may have been the dearest part of the call, so it stays on record.
+			c.Priced = slices.DeleteFunc(c.Priced, func(p *ledgerv1.PricedUsage) bool {
+				return p.GetQuantity() < 0 || !strings.HasPrefix(p.GetTerm(), policy.UnpricedPrefix)
+			})
 		}
-		charges = charges || c.GetUnits() > 0
+		charges = charges || c.GetUnits() > 0 || slices.ContainsFunc(c.GetPriced(), func(p *ledgerv1.PricedUsage) bool { return p.GetQuantity() > 0 })
 	}
 	return charges
 }
 
-// changeOf is what settling does to a reservation's counter, given the real usage of every meter.
+// changeOf is what settling does to a reservation's counter, given the real usage of every meter and its weights.
 func changeOf(r *ledgerv1.Reservation, slot uint64, usage map[string]int64) counter.Change {
 	change := counter.Change{
 		Claim: counter.Claim{

@@ -25,6 +25,7 @@ func New(s *claim.Set, id ledger.EntryID, region string, life time.Duration) *le
 	if s.Options.Reserve {
 		t.Estimate = amountsOf(m.Usage)
 	}
+	var needed formulas
 	for i := range s.Claims {
 		c := &s.Claims[i]
 		if !s.Reserves(c) {
@@ -40,9 +41,12 @@ func New(s *claim.Set, id ledger.EntryID, region string, life time.Duration) *le
 		if c.Kind == counter.Slots {
 			life = max(life, c.Period)
 		} else {
-			r.Weights = amountsOf(c.Applied.Weights)
+			r.Weights, r.Formula = amountsOf(c.Applied.Weights), needed.number(c.Applied.Formula)
 		}
 		t.Reservations = append(t.Reservations, r)
+	}
+	for _, f := range needed {
+		t.Formulas = append(t.Formulas, storedFormula(f))
 	}
 	t.ExpiresUs = int64(s.Now.Add(life))
 	return t

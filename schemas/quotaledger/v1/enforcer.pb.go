@@ -164,8 +164,8 @@ func (x *CheckRequest) GetTraceId() string {
 type CheckResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
-	// One of: ok, rate, concurrency, quota, queue_timeout, suspended, unknown_tenant, no_policy,
-	// unavailable.
+	// One of: ok, rate, concurrency, quota, queue_timeout, suspended, unknown_tenant, unpriced,
+	// no_policy, unavailable.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Names the decision in the ledger. Empty if the enforcer refused because it could not record.
 	DecisionId    string `protobuf:"bytes,3,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
@@ -183,7 +183,7 @@ type CheckResponse struct {
 	Headers map[string]string `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The limit that gave the reason.
 	DeniedBy string `protobuf:"bytes,10,opt,name=denied_by,json=deniedBy,proto3" json:"denied_by,omitempty"`
-	// For `unavailable`: what is wrong, in words for an operator.
+	// For `unavailable` and `unpriced`: what is wrong, in words for an operator.
 	Detail        string `protobuf:"bytes,11,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -303,9 +303,14 @@ type LimitStatus struct {
 	Limit     int64                  `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	Remaining int64                  `protobuf:"varint,3,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	// The time until more is available.
-	Reset_        *durationpb.Duration `protobuf:"bytes,4,opt,name=reset,proto3" json:"reset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reset_ *durationpb.Duration `protobuf:"bytes,4,opt,name=reset,proto3" json:"reset,omitempty"`
+	// Set on a money meter, where the numbers above are billionths of this currency's unit.
+	Currency *string `protobuf:"bytes,5,opt,name=currency,proto3,oneof" json:"currency,omitempty"`
+	// Those numbers as decimal amounts, such as "4.25". A quota with no cap has neither.
+	LimitAmount     *string `protobuf:"bytes,6,opt,name=limit_amount,json=limitAmount,proto3,oneof" json:"limit_amount,omitempty"`
+	RemainingAmount *string `protobuf:"bytes,7,opt,name=remaining_amount,json=remainingAmount,proto3,oneof" json:"remaining_amount,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *LimitStatus) Reset() {
@@ -364,6 +369,27 @@ func (x *LimitStatus) GetReset_() *durationpb.Duration {
 		return x.Reset_
 	}
 	return nil
+}
+
+func (x *LimitStatus) GetCurrency() string {
+	if x != nil && x.Currency != nil {
+		return *x.Currency
+	}
+	return ""
+}
+
+func (x *LimitStatus) GetLimitAmount() string {
+	if x != nil && x.LimitAmount != nil {
+		return *x.LimitAmount
+	}
+	return ""
+}
+
+func (x *LimitStatus) GetRemainingAmount() string {
+	if x != nil && x.RemainingAmount != nil {
+		return *x.RemainingAmount
+	}
+	return ""
 }
 
 type CheckBatchRequest struct {
@@ -524,7 +550,9 @@ type SettleResponse struct {
 	// "ok", or why nothing changed: "repeated" or "expired". A forged ticket is INVALID_ARGUMENT.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The decision that gave out the ticket.
-	DecisionId    string `protobuf:"bytes,3,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	DecisionId string `protobuf:"bytes,3,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	// A meter of the real usage that a money meter has no price for. The rest is charged, and that is flagged in the ledger.
+	Unpriced      *string `protobuf:"bytes,4,opt,name=unpriced,proto3,oneof" json:"unpriced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -576,6 +604,13 @@ func (x *SettleResponse) GetReason() string {
 func (x *SettleResponse) GetDecisionId() string {
 	if x != nil {
 		return x.DecisionId
+	}
+	return ""
+}
+
+func (x *SettleResponse) GetUnpriced() string {
+	if x != nil && x.Unpriced != nil {
+		return *x.Unpriced
 	}
 	return ""
 }
@@ -744,12 +779,23 @@ type QuotaUsage struct {
 	Remaining int64                `protobuf:"varint,9,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	Reset_    *durationpb.Duration `protobuf:"bytes,10,opt,name=reset,proto3" json:"reset,omitempty"`
 	// used = included + borrowed + overage + excess.
-	Included      int64 `protobuf:"varint,11,opt,name=included,proto3" json:"included,omitempty"`
-	Borrowed      int64 `protobuf:"varint,12,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
-	Overage       int64 `protobuf:"varint,13,opt,name=overage,proto3" json:"overage,omitempty"`
-	Excess        int64 `protobuf:"varint,14,opt,name=excess,proto3" json:"excess,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Included int64 `protobuf:"varint,11,opt,name=included,proto3" json:"included,omitempty"`
+	Borrowed int64 `protobuf:"varint,12,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
+	Overage  int64 `protobuf:"varint,13,opt,name=overage,proto3" json:"overage,omitempty"`
+	Excess   int64 `protobuf:"varint,14,opt,name=excess,proto3" json:"excess,omitempty"`
+	// Set on a money meter, where the numbers above are billionths of this currency's unit.
+	Currency *string `protobuf:"bytes,15,opt,name=currency,proto3,oneof" json:"currency,omitempty"`
+	// Those numbers as decimal amounts, such as "4.25". A quota with no cap has no limit_amount or remaining_amount.
+	QuotaAmount     *string `protobuf:"bytes,16,opt,name=quota_amount,json=quotaAmount,proto3,oneof" json:"quota_amount,omitempty"`
+	LimitAmount     *string `protobuf:"bytes,17,opt,name=limit_amount,json=limitAmount,proto3,oneof" json:"limit_amount,omitempty"`
+	UsedAmount      *string `protobuf:"bytes,18,opt,name=used_amount,json=usedAmount,proto3,oneof" json:"used_amount,omitempty"`
+	RemainingAmount *string `protobuf:"bytes,19,opt,name=remaining_amount,json=remainingAmount,proto3,oneof" json:"remaining_amount,omitempty"`
+	IncludedAmount  *string `protobuf:"bytes,20,opt,name=included_amount,json=includedAmount,proto3,oneof" json:"included_amount,omitempty"`
+	BorrowedAmount  *string `protobuf:"bytes,21,opt,name=borrowed_amount,json=borrowedAmount,proto3,oneof" json:"borrowed_amount,omitempty"`
+	OverageAmount   *string `protobuf:"bytes,22,opt,name=overage_amount,json=overageAmount,proto3,oneof" json:"overage_amount,omitempty"`
+	ExcessAmount    *string `protobuf:"bytes,23,opt,name=excess_amount,json=excessAmount,proto3,oneof" json:"excess_amount,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *QuotaUsage) Reset() {
@@ -880,6 +926,69 @@ func (x *QuotaUsage) GetExcess() int64 {
 	return 0
 }
 
+func (x *QuotaUsage) GetCurrency() string {
+	if x != nil && x.Currency != nil {
+		return *x.Currency
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetQuotaAmount() string {
+	if x != nil && x.QuotaAmount != nil {
+		return *x.QuotaAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetLimitAmount() string {
+	if x != nil && x.LimitAmount != nil {
+		return *x.LimitAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetUsedAmount() string {
+	if x != nil && x.UsedAmount != nil {
+		return *x.UsedAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetRemainingAmount() string {
+	if x != nil && x.RemainingAmount != nil {
+		return *x.RemainingAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetIncludedAmount() string {
+	if x != nil && x.IncludedAmount != nil {
+		return *x.IncludedAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetBorrowedAmount() string {
+	if x != nil && x.BorrowedAmount != nil {
+		return *x.BorrowedAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetOverageAmount() string {
+	if x != nil && x.OverageAmount != nil {
+		return *x.OverageAmount
+	}
+	return ""
+}
+
+func (x *QuotaUsage) GetExcessAmount() string {
+	if x != nil && x.ExcessAmount != nil {
+		return *x.ExcessAmount
+	}
+	return ""
+}
+
 var File_quotaledger_v1_enforcer_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
@@ -924,12 +1033,18 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x06detail\x18\v \x01(\tR\x06detail\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x02\n" +
 	"\vLimitStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
 	"\tremaining\x18\x03 \x01(\x03R\tremaining\x12/\n" +
-	"\x05reset\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05reset\"l\n" +
+	"\x05reset\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05reset\x12\x1f\n" +
+	"\bcurrency\x18\x05 \x01(\tH\x00R\bcurrency\x88\x01\x01\x12&\n" +
+	"\flimit_amount\x18\x06 \x01(\tH\x01R\vlimitAmount\x88\x01\x01\x12.\n" +
+	"\x10remaining_amount\x18\a \x01(\tH\x02R\x0fremainingAmount\x88\x01\x01B\v\n" +
+	"\t_currencyB\x0f\n" +
+	"\r_limit_amountB\x13\n" +
+	"\x11_remaining_amount\"l\n" +
 	"\x11CheckBatchRequest\x124\n" +
 	"\x06checks\x18\x01 \x03(\v2\x1c.quotaledger.v1.CheckRequestR\x06checks\x12!\n" +
 	"\fomit_headers\x18\x02 \x01(\bR\vomitHeaders\"M\n" +
@@ -941,12 +1056,14 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"c\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x91\x01\n" +
 	"\x0eSettleResponse\x12\x18\n" +
 	"\asettled\x18\x01 \x01(\bR\asettled\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vdecision_id\x18\x03 \x01(\tR\n" +
-	"decisionId\"\xe1\x01\n" +
+	"decisionId\x12\x1f\n" +
+	"\bunpriced\x18\x04 \x01(\tH\x00R\bunpriced\x88\x01\x01B\v\n" +
+	"\t_unpriced\"\xe1\x01\n" +
 	"\fUsageRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
@@ -962,7 +1079,7 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1a\n" +
 	"\bdegraded\x18\x04 \x01(\bR\bdegraded\x122\n" +
-	"\x06limits\x18\x05 \x03(\v2\x1a.quotaledger.v1.QuotaUsageR\x06limits\"\xc3\x03\n" +
+	"\x06limits\x18\x05 \x03(\v2\x1a.quotaledger.v1.QuotaUsageR\x06limits\"\xdd\a\n" +
 	"\n" +
 	"QuotaUsage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -980,7 +1097,26 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\bincluded\x18\v \x01(\x03R\bincluded\x12\x1a\n" +
 	"\bborrowed\x18\f \x01(\x03R\bborrowed\x12\x18\n" +
 	"\aoverage\x18\r \x01(\x03R\aoverage\x12\x16\n" +
-	"\x06excess\x18\x0e \x01(\x03R\x06excess2\x8e\x03\n" +
+	"\x06excess\x18\x0e \x01(\x03R\x06excess\x12\x1f\n" +
+	"\bcurrency\x18\x0f \x01(\tH\x00R\bcurrency\x88\x01\x01\x12&\n" +
+	"\fquota_amount\x18\x10 \x01(\tH\x01R\vquotaAmount\x88\x01\x01\x12&\n" +
+	"\flimit_amount\x18\x11 \x01(\tH\x02R\vlimitAmount\x88\x01\x01\x12$\n" +
+	"\vused_amount\x18\x12 \x01(\tH\x03R\n" +
+	"usedAmount\x88\x01\x01\x12.\n" +
+	"\x10remaining_amount\x18\x13 \x01(\tH\x04R\x0fremainingAmount\x88\x01\x01\x12,\n" +
+	"\x0fincluded_amount\x18\x14 \x01(\tH\x05R\x0eincludedAmount\x88\x01\x01\x12,\n" +
+	"\x0fborrowed_amount\x18\x15 \x01(\tH\x06R\x0eborrowedAmount\x88\x01\x01\x12*\n" +
+	"\x0eoverage_amount\x18\x16 \x01(\tH\aR\roverageAmount\x88\x01\x01\x12(\n" +
+	"\rexcess_amount\x18\x17 \x01(\tH\bR\fexcessAmount\x88\x01\x01B\v\n" +
+	"\t_currencyB\x0f\n" +
+	"\r_quota_amountB\x0f\n" +
+	"\r_limit_amountB\x0e\n" +
+	"\f_used_amountB\x13\n" +
+	"\x11_remaining_amountB\x12\n" +
+	"\x10_included_amountB\x12\n" +
+	"\x10_borrowed_amountB\x11\n" +
+	"\x0f_overage_amountB\x10\n" +
+	"\x0e_excess_amount2\x8e\x03\n" +
 	"\bEnforcer\x12D\n" +
 	"\x05Check\x12\x1c.quotaledger.v1.CheckRequest\x1a\x1d.quotaledger.v1.CheckResponse\x12S\n" +
 	"\n" +
@@ -1058,6 +1194,9 @@ func file_quotaledger_v1_enforcer_proto_init() {
 	if File_quotaledger_v1_enforcer_proto != nil {
 		return
 	}
+	file_quotaledger_v1_enforcer_proto_msgTypes[2].OneofWrappers = []any{}
+	file_quotaledger_v1_enforcer_proto_msgTypes[6].OneofWrappers = []any{}
+	file_quotaledger_v1_enforcer_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

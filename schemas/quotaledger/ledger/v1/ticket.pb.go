@@ -38,7 +38,8 @@ type Ticket struct {
 	Estimate     []*Amount      `protobuf:"bytes,8,rep,name=estimate,proto3" json:"estimate,omitempty"`
 	Reservations []*Reservation `protobuf:"bytes,9,rep,name=reservations,proto3" json:"reservations,omitempty"`
 	// That of the decision's entry.
-	Basis         uint64 `protobuf:"fixed64,11,opt,name=basis,proto3" json:"basis,omitempty"`
+	Basis         uint64     `protobuf:"fixed64,11,opt,name=basis,proto3" json:"basis,omitempty"`
+	Formulas      []*Formula `protobuf:"bytes,12,rep,name=formulas,proto3" json:"formulas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +151,13 @@ func (x *Ticket) GetBasis() uint64 {
 	return 0
 }
 
+func (x *Ticket) GetFormulas() []*Formula {
+	if x != nil {
+		return x.Formulas
+	}
+	return nil
+}
+
 // Reservation is what a check took from one account.
 type Reservation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -169,7 +177,10 @@ type Reservation struct {
 	// The region whose Redis must be told of the settlement, where the policy has regions.
 	Region string `protobuf:"bytes,9,opt,name=region,proto3" json:"region,omitempty"`
 	// Set for a limit that is split among regions: that region's opening share.
-	Share         *int64 `protobuf:"varint,10,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	Share *int64 `protobuf:"varint,10,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	// For a meter with prices, `less` or `when`: the place of its formula in the ticket's, counted from 1.
+	// The weights are then right only for usage like the estimate, and are there for the first release.
+	Formula       uint32 `protobuf:"varint,11,opt,name=formula,proto3" json:"formula,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -274,11 +285,220 @@ func (x *Reservation) GetShare() int64 {
 	return 0
 }
 
+func (x *Reservation) GetFormula() uint32 {
+	if x != nil {
+		return x.Formula
+	}
+	return 0
+}
+
+// Formula is the terms of a derived meter that match the call's attributes.
+type Formula struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Meter   string                 `protobuf:"bytes,1,opt,name=meter,proto3" json:"meter,omitempty"`
+	Addends []*Addend              `protobuf:"bytes,2,rep,name=addends,proto3" json:"addends,omitempty"`
+	// Set only for a money meter: the meters that any of its terms prices or leaves out, sorted.
+	NeedPrices    []string `protobuf:"bytes,3,rep,name=need_prices,json=needPrices,proto3" json:"need_prices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Formula) Reset() {
+	*x = Formula{}
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Formula) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Formula) ProtoMessage() {}
+
+func (x *Formula) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Formula.ProtoReflect.Descriptor instead.
+func (*Formula) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_ticket_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Formula) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *Formula) GetAddends() []*Addend {
+	if x != nil {
+		return x.Addends
+	}
+	return nil
+}
+
+func (x *Formula) GetNeedPrices() []string {
+	if x != nil {
+		return x.NeedPrices
+	}
+	return nil
+}
+
+// Addend is one term of a derived meter.
+type Addend struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set in a money meter.
+	Name  string   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Meter string   `protobuf:"bytes,2,opt,name=meter,proto3" json:"meter,omitempty"`
+	Less  []string `protobuf:"bytes,3,rep,name=less,proto3" json:"less,omitempty"`
+	When  []*Range `protobuf:"bytes,4,rep,name=when,proto3" json:"when,omitempty"`
+	// The weight of a unit, or its price in billionths.
+	Times         int64 `protobuf:"varint,5,opt,name=times,proto3" json:"times,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Addend) Reset() {
+	*x = Addend{}
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Addend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Addend) ProtoMessage() {}
+
+func (x *Addend) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Addend.ProtoReflect.Descriptor instead.
+func (*Addend) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_ticket_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Addend) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Addend) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *Addend) GetLess() []string {
+	if x != nil {
+		return x.Less
+	}
+	return nil
+}
+
+func (x *Addend) GetWhen() []*Range {
+	if x != nil {
+		return x.When
+	}
+	return nil
+}
+
+func (x *Addend) GetTimes() int64 {
+	if x != nil {
+		return x.Times
+	}
+	return 0
+}
+
+// Range holds if the call's amount of a meter is from least to most, inclusive.
+type Range struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Meter         string                 `protobuf:"bytes,1,opt,name=meter,proto3" json:"meter,omitempty"`
+	Least         int64                  `protobuf:"varint,2,opt,name=least,proto3" json:"least,omitempty"`
+	Most          int64                  `protobuf:"varint,3,opt,name=most,proto3" json:"most,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Range) Reset() {
+	*x = Range{}
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Range) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Range) ProtoMessage() {}
+
+func (x *Range) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_ticket_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Range.ProtoReflect.Descriptor instead.
+func (*Range) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_ticket_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Range) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *Range) GetLeast() int64 {
+	if x != nil {
+		return x.Least
+	}
+	return 0
+}
+
+func (x *Range) GetMost() int64 {
+	if x != nil {
+		return x.Most
+	}
+	return 0
+}
+
 var File_quotaledger_ledger_v1_ticket_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\n" +
-	"\"quotaledger/ledger/v1/ticket.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\"\xd8\x02\n" +
+	"\"quotaledger/ledger/v1/ticket.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\"\x94\x03\n" +
 	"\x06Ticket\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x10\n" +
@@ -292,7 +512,8 @@ const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\x04slot\x18\a \x01(\x06R\x04slot\x129\n" +
 	"\bestimate\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\bestimate\x12F\n" +
 	"\freservations\x18\t \x03(\v2\".quotaledger.ledger.v1.ReservationR\freservations\x12\x14\n" +
-	"\x05basis\x18\v \x01(\x06R\x05basis\"\xec\x02\n" +
+	"\x05basis\x18\v \x01(\x06R\x05basis\x12:\n" +
+	"\bformulas\x18\f \x03(\v2\x1e.quotaledger.ledger.v1.FormulaR\bformulas\"\x86\x03\n" +
 	"\vReservation\x125\n" +
 	"\x06charge\x18\x01 \x01(\v2\x1d.quotaledger.ledger.v1.ChargeR\x06charge\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\rR\x04kind\x12<\n" +
@@ -304,8 +525,24 @@ const file_quotaledger_ledger_v1_ticket_proto_rawDesc = "" +
 	"\aweights\x18\b \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\aweights\x12\x16\n" +
 	"\x06region\x18\t \x01(\tR\x06region\x12\x19\n" +
 	"\x05share\x18\n" +
-	" \x01(\x03H\x00R\x05share\x88\x01\x01B\b\n" +
-	"\x06_shareB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"
+	" \x01(\x03H\x00R\x05share\x88\x01\x01\x12\x18\n" +
+	"\aformula\x18\v \x01(\rR\aformulaB\b\n" +
+	"\x06_share\"y\n" +
+	"\aFormula\x12\x14\n" +
+	"\x05meter\x18\x01 \x01(\tR\x05meter\x127\n" +
+	"\aaddends\x18\x02 \x03(\v2\x1d.quotaledger.ledger.v1.AddendR\aaddends\x12\x1f\n" +
+	"\vneed_prices\x18\x03 \x03(\tR\n" +
+	"needPrices\"\x8e\x01\n" +
+	"\x06Addend\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05meter\x18\x02 \x01(\tR\x05meter\x12\x12\n" +
+	"\x04less\x18\x03 \x03(\tR\x04less\x120\n" +
+	"\x04when\x18\x04 \x03(\v2\x1c.quotaledger.ledger.v1.RangeR\x04when\x12\x14\n" +
+	"\x05times\x18\x05 \x01(\x03R\x05times\"G\n" +
+	"\x05Range\x12\x14\n" +
+	"\x05meter\x18\x01 \x01(\tR\x05meter\x12\x14\n" +
+	"\x05least\x18\x02 \x01(\x03R\x05least\x12\x12\n" +
+	"\x04most\x18\x03 \x01(\x03R\x04mostB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"
 
 var (
 	file_quotaledger_ledger_v1_ticket_proto_rawDescOnce sync.Once
@@ -319,25 +556,31 @@ func file_quotaledger_ledger_v1_ticket_proto_rawDescGZIP() []byte {
 	return file_quotaledger_ledger_v1_ticket_proto_rawDescData
 }
 
-var file_quotaledger_ledger_v1_ticket_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_quotaledger_ledger_v1_ticket_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_quotaledger_ledger_v1_ticket_proto_goTypes = []any{
 	(*Ticket)(nil),      // 0: quotaledger.ledger.v1.Ticket
 	(*Reservation)(nil), // 1: quotaledger.ledger.v1.Reservation
-	(*Amount)(nil),      // 2: quotaledger.ledger.v1.Amount
-	(*Charge)(nil),      // 3: quotaledger.ledger.v1.Charge
-	(CounterSource)(0),  // 4: quotaledger.ledger.v1.CounterSource
+	(*Formula)(nil),     // 2: quotaledger.ledger.v1.Formula
+	(*Addend)(nil),      // 3: quotaledger.ledger.v1.Addend
+	(*Range)(nil),       // 4: quotaledger.ledger.v1.Range
+	(*Amount)(nil),      // 5: quotaledger.ledger.v1.Amount
+	(*Charge)(nil),      // 6: quotaledger.ledger.v1.Charge
+	(CounterSource)(0),  // 7: quotaledger.ledger.v1.CounterSource
 }
 var file_quotaledger_ledger_v1_ticket_proto_depIdxs = []int32{
-	2, // 0: quotaledger.ledger.v1.Ticket.estimate:type_name -> quotaledger.ledger.v1.Amount
+	5, // 0: quotaledger.ledger.v1.Ticket.estimate:type_name -> quotaledger.ledger.v1.Amount
 	1, // 1: quotaledger.ledger.v1.Ticket.reservations:type_name -> quotaledger.ledger.v1.Reservation
-	3, // 2: quotaledger.ledger.v1.Reservation.charge:type_name -> quotaledger.ledger.v1.Charge
-	4, // 3: quotaledger.ledger.v1.Reservation.source:type_name -> quotaledger.ledger.v1.CounterSource
-	2, // 4: quotaledger.ledger.v1.Reservation.weights:type_name -> quotaledger.ledger.v1.Amount
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 2: quotaledger.ledger.v1.Ticket.formulas:type_name -> quotaledger.ledger.v1.Formula
+	6, // 3: quotaledger.ledger.v1.Reservation.charge:type_name -> quotaledger.ledger.v1.Charge
+	7, // 4: quotaledger.ledger.v1.Reservation.source:type_name -> quotaledger.ledger.v1.CounterSource
+	5, // 5: quotaledger.ledger.v1.Reservation.weights:type_name -> quotaledger.ledger.v1.Amount
+	3, // 6: quotaledger.ledger.v1.Formula.addends:type_name -> quotaledger.ledger.v1.Addend
+	4, // 7: quotaledger.ledger.v1.Addend.when:type_name -> quotaledger.ledger.v1.Range
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_ticket_proto_init() }
@@ -353,7 +596,7 @@ func file_quotaledger_ledger_v1_ticket_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_ticket_proto_rawDesc), len(file_quotaledger_ledger_v1_ticket_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
