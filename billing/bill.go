@@ -27,6 +27,10 @@ type bill struct {
 	overdrawn overdrafts
 	// enteredIDs names the credits and debits so far.
 	enteredIDs map[string]bool
+	// regrouped is set if the history groups the months of these periods otherwise, and then gives their lines.
+	regrouped *regrouping
+	// cutAt, unless it is zero, ends the last period early.
+	cutAt boundary
 }
 
 func (b *bill) addPosting(posting event.Posting) {
@@ -56,6 +60,10 @@ func (b *bill) listPeriods(from policy.Period, until policy.Instant) {
 			if next >= 0 && b.closed[next].firstDay <= p.endDay {
 				p.End, p.endDay = b.closed[next].Start, b.closed[next].firstDay
 			}
+		}
+		if !b.cutAt.isZero() && p.endDay > b.cutAt.firstDay {
+			b.periods = append(b.periods, newPeriod(policy.Window{Start: p.Start, End: b.cutAt.at}, p.firstDay, b.cutAt.firstDay))
+			return
 		}
 		if p.End > until {
 			return
@@ -132,10 +140,10 @@ func (b *bill) postings() []*event.Posting {
 	var due []*event.Posting
 	for _, p := range b.periods {
 		in, currency := b.input(p)
-		if len(p.postings) == 0 && !p.active() && len(in.Days) == 0 {
+		lines := b.lines(p, in)
+		if len(p.postings) == 0 && !p.active() && len(in.Days) == 0 && (b.regrouped == nil || len(lines) == 0) {
 			continue
 		}
-		lines := rating.Rate(in)
 		if len(p.postings) == 0 {
 			closing := p.closing(b.tenant, b.chain, currency, lines)
 			b.chain.Number, b.chain.Digest = closing.Number, closing.Digest
@@ -193,9 +201,14 @@ func (b *bill) priced(pooled pooledUsage) (usage []rating.Usage) {
 		release := b.history.PolicyOf(b.tenant, pool.terms)
 		limit, plan := release.Limit(pool.terms.Plan, b.tenant, pool.limit), release.Plan(pool.terms.Plan)
 		if limit != nil && plan != nil {
+			var discount policy.Discount
+			if plan.MaxDiscount != 0 {
+				record, _ := b.history.Tenant(b.tenant, pool.terms.Since)
+				discount = record.Discount.Under(plan)
+			}
 			usage = append(usage, rating.Usage{
 				Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(release, plan, b.tenant, pool.limit),
-				LastSplit: b.history.LastSplit(b.tenant, pool.terms.Since), Terms: pool.terms, Split: split,
+				LastSplit: b.history.LastSplit(b.tenant, pool.terms.Since), Discount: discount, Terms: pool.terms, Split: split,
 			})
 		}
 	}

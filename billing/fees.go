@@ -28,14 +28,14 @@ func (b *bill) feeDays(p *period) (days []rating.Days, currency string) {
 				if !span.Fees || d < first || d >= end {
 					continue
 				}
-				if cmp.Or(span.Plan.Currency, other.Plan.Currency) == other.Plan.Currency && dearer(other.Plan, span.Plan) {
+				if cmp.Or(span.Plan.Currency, other.Plan.Currency) == other.Plan.Currency && dearer(other, daysOf(span, 1)) {
 					count--
 				} else {
 					delete(brief, d)
 				}
 			}
 			if count > 0 && span.Fees {
-				days = append(days, rating.Days{Plan: span.Plan, Version: span.Version, Count: count, Of: natural.FullDays})
+				days = append(days, daysOf(span, count))
 			}
 		}
 		day = natural.EndDay
@@ -68,20 +68,28 @@ func (b *bill) briefPlans(p *period) map[policy.Day]rating.Days {
 		if plan == nil || record.Plan != terms.Plan || record.Status == policy.Closed {
 			continue
 		}
-		if other, taken := brief[day]; !taken || dearer(plan, other.Plan) {
-			brief[day] = rating.Days{Plan: plan, Version: terms.PolicyVersion, Count: 1, Of: b.history.PeriodOfDay(b.tenant, day).FullDays}
+		then := b.history.SpanAt(b.tenant, terms.Since)
+		one := rating.Days{Plan: plan, Version: terms.PolicyVersion, Count: 1, Of: then.FullDays, Discount: then.Discount}
+		if other, taken := brief[day]; !taken || dearer(one, other) {
+			brief[day] = one
 		}
 	}
 	return brief
 }
 
-// dearer compares the least that two plans cost for a period.
-func dearer(plan, than *policy.Plan) bool {
-	least := func(p *policy.Plan) *apd.Decimal {
+func daysOf(span policy.Span, count int) rating.Days {
+	return rating.Days{Plan: span.Plan, Version: span.Version, Count: count, Of: span.FullDays, Discount: span.Discount}
+}
+
+// dearer compares the least that two plans cost for a day, before any discount.
+func dearer(days, than rating.Days) bool {
+	// Each amount is multiplied by the other's days, where a division would not be exact.
+	least := func(p *policy.Plan, times int) *apd.Decimal {
+		amount := p.Fee
 		if p.Minimum.Cmp(p.Fee) > 0 {
-			return p.Minimum
+			amount = p.Minimum
 		}
-		return p.Fee
+		return apd.NewWithBigInt(new(apd.BigInt).Mul(&amount.Coeff, apd.NewBigInt(int64(times))), amount.Exponent)
 	}
-	return least(plan).Cmp(least(than)) > 0
+	return least(days.Plan, than.Of).Cmp(least(than.Plan, days.Of)) > 0
 }

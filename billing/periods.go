@@ -15,12 +15,9 @@ import (
 	"quotaledger/policy"
 )
 
-const (
-	// zoneStep divides every instant at which a period can end: periods end at a local midnight, and
-	// every time zone's offset from UTC is a multiple of it.
-	zoneStep      = 15 * time.Minute
-	longestPeriod = 32 * 24 * time.Hour
-)
+// zoneStep divides every instant at which a period can end: periods end at a local midnight, and
+// every time zone's offset from UTC is a multiple of it.
+const zoneStep = 15 * time.Minute
 
 // closePeriods closes the periods that have ended, and adjusts the closed ones that new usage or records affect.
 // A tenant whose posting Kafka refuses holds up no other. The pass fails once the others are done, so
@@ -104,27 +101,41 @@ func (p *pass) dueTenants(ctx context.Context) (map[string]policy.Period, error)
 		return nil, err
 	}
 	history, due := p.config.History, map[string]policy.Period{}
-	consider := func(tenant string, period policy.Period) {
-		if earliest, ok := due[tenant]; period.End <= p.until.Periods && (!ok || period.Start < earliest.Start) {
+	include := func(tenant string, period policy.Period) {
+		if earliest, ok := due[tenant]; !ok || period.Start < earliest.Start {
 			due[tenant] = period
 		}
 	}
+	consider := func(tenant string, period policy.Period) {
+		if period.End <= p.until.Periods {
+			include(tenant, period)
+		}
+	}
 	for _, c := range changes {
-		if c.IsDay {
-			consider(c.Tenant, history.PeriodOfDay(c.Tenant, c.Day))
-		} else {
-			consider(c.Tenant, history.Period(c.Tenant, c.At))
+		if !c.IsDay {
+			c.Day, _ = history.Day(c.Tenant, c.At)
+		}
+		// A month that has ended may have a close, even if a back-dated record has since put it in a longer period.
+		period, month := history.PeriodOfDay(c.Tenant, c.Day), history.MonthOfDay(c.Tenant, c.Day)
+		if month.End <= p.until.Periods {
+			include(c.Tenant, period)
+		}
+		// A record may have ended the period before at the start of its month.
+		if !c.IsDay && history.CutsPeriodShort(c.Tenant, c.At) {
+			consider(c.Tenant, history.Period(c.Tenant, period.Start-1))
 		}
 	}
 	if !mayHaveEnded {
 		return due, nil
 	}
 	for _, tenant := range history.Tenants() {
-		from := p.since.Periods
+		from, known := p.since.Periods, true
 		if from == 0 {
-			from, _ = history.FirstRecord(tenant)
+			from, known = history.FirstRecord(tenant)
 		}
-		consider(tenant, history.Period(tenant, from))
+		if known {
+			consider(tenant, history.Period(tenant, from))
+		}
 	}
 	// Tenants without a record share one calendar. On a first pass, all their usage is among the changes.
 	if common := history.Period("", p.since.Periods); p.since.Periods != 0 && common.End <= p.until.Periods {
@@ -140,10 +151,19 @@ func (b *Biller) readBills(ctx context.Context, tenants []string, from map[strin
 	return (&Change{biller: b, history: b.config.History}).readBills(ctx, tenants, from, until)
 }
 
-// readBills reads the periods as they would be after the change. A tenant whose periods revise earlier ones is
-// read again with those, since what its units cost depends on all that those periods used.
+// readBills reads the periods as they would be after the change.
 func (c *Change) readBills(ctx context.Context, tenants []string, from map[string]policy.Period, until policy.Instant) ([]*bill, error) {
-	bills, err := c.readPeriods(ctx, tenants, from, until)
+	bills, err := c.readWithEarlier(ctx, tenants, from, reach{until: until})
+	if err != nil {
+		return nil, err
+	}
+	return bills, c.regroup(ctx, bills, until)
+}
+
+// readWithEarlier reads a tenant whose periods revise earlier ones again with those, since what its units cost
+// depends on all that those periods used.
+func (c *Change) readWithEarlier(ctx context.Context, tenants []string, from map[string]policy.Period, to reach) ([]*bill, error) {
+	bills, err := c.readPeriods(ctx, tenants, from, to)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +177,7 @@ func (c *Change) readBills(ctx context.Context, tenants []string, from map[strin
 	if len(revising) == 0 {
 		return bills, nil
 	}
-	longer, err := c.readPeriods(ctx, revising, further, until)
+	longer, err := c.readPeriods(ctx, revising, further, to)
 	for _, bill := range longer {
 		first := &bills[slices.Index(tenants, bill.tenant)]
 		for len(bill.periods) > 0 && bill.periods[0].endDay <= (*first).periods[0].firstDay {
@@ -169,7 +189,7 @@ func (c *Change) readBills(ctx context.Context, tenants []string, from map[strin
 	return bills, err
 }
 
-func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[string]policy.Period, until policy.Instant) ([]*bill, error) {
+func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[string]policy.Period, to reach) ([]*bill, error) {
 	b := c.biller
 	chains, err := b.books.Chains(ctx, tenants)
 	if err != nil {
@@ -178,11 +198,14 @@ func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[str
 	span := policy.Window{Start: policy.Forever}
 	bills, byTenant := make([]*bill, len(tenants)), make(map[string]*bill, len(tenants))
 	for i, tenant := range tenants {
-		bills[i] = &bill{tenant: tenant, history: c.history, chain: chains[tenant]}
+		bills[i] = &bill{tenant: tenant, history: c.history, chain: chains[tenant], cutAt: to.cutAt[tenant]}
 		byTenant[tenant], span.Start = bills[i], min(span.Start, from[tenant].Start)
 	}
 	// Postings are read from two days earlier, since a period that was closed in another time zone may end a little before this one starts.
 	err = b.books.PostingsAfter(ctx, tenants, span.Start.Add(-48*time.Hour), func(posted books.Posted) error {
+		if to.ignoresCloses {
+			return nil
+		}
 		byTenant[posted.Tenant].addPosting(posted.Posting)
 		// A line is recognised by the price in the release that it names. Credits and debits name none.
 		for _, line := range posted.Lines {
@@ -199,7 +222,7 @@ func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[str
 		return nil, err
 	}
 	for _, bill := range bills {
-		bill.listPeriods(from[bill.tenant], until)
+		bill.listPeriods(from[bill.tenant], to.until)
 		for _, p := range bill.periods {
 			span = policy.Window{Start: min(span.Start, p.Start), End: max(span.End, p.End)}
 		}

@@ -51,7 +51,7 @@ func (b *Biller) Preview(ctx context.Context, tenant string, at policy.Instant) 
 			return Preview{}, ErrNothingToBill
 		}
 		preview.PeriodStart, preview.PeriodEnd, preview.Closed = p.Start, p.End, len(p.postings) > 0
-		preview.Lines = rating.Rate(in)
+		preview.Lines = bill.lines(p, in)
 		preview.Currency, preview.Total = currency, rating.Total(preview.Lines, currency)
 	}
 	return preview, nil

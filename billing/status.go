@@ -102,8 +102,7 @@ func (b *Biller) nextEnds(ctx context.Context, only string) (map[policy.Instant]
 		return nil, err
 	}
 	for _, tenant := range history.Tenants() {
-		if _, counted := next[tenant]; !counted {
-			first, _ := history.FirstRecord(tenant)
+		if first, known := history.FirstRecord(tenant); known && next[tenant] == 0 {
 			consider(tenant, history.Period(tenant, max(first, progress.Periods)))
 		}
 	}

@@ -235,6 +235,23 @@ func (h *History) OpenSince(tenant string, at Instant) Instant {
 	return since
 }
 
+// MonthOfDay returns the tenant's billing month that holds one of its days.
+func (h *History) MonthOfDay(tenant string, day Day) Window {
+	return h.calendarOf(tenant).month(day).Window
+}
+
+// CutsPeriodShort reports whether a quarter or a year of the tenant's ends early, at the start of the month that holds an
+// instant. A change of plan in that month does so after the fact.
+func (h *History) CutsPeriodShort(tenant string, at Instant) bool {
+	line := h.periodsOf(tenant)
+	if line.periods == nil {
+		return false
+	}
+	month := line.month(line.day(at))
+	before, holds := line.periods.at(month.Start - 1)
+	return holds.End == month.Start && line.group(before, month.FirstDay-1).End > month.Start
+}
+
 // HasLongSpans reports whether any release or trial so far has a period or a quota of a quarter or a year.
 func (h *History) HasLongSpans() bool { return h.releases.Load().any((*Policy).hasLongSpans) }
 

@@ -2,7 +2,6 @@ package books
 
 import (
 	"context"
-	"time"
 
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger"
@@ -83,9 +82,6 @@ func (b *Books) Usage(ctx context.Context, tenants []string, span policy.Window,
 		})
 }
 
-// longestWindow is longer than any window that repays.
-const longestWindow = 62 * 24 * time.Hour
-
 // Repaid returns what the tenants' windows that end after an instant give up for earlier ones.
 func (b *Books) Repaid(ctx context.Context, tenants []string, after policy.Instant) (map[Opening]int64, error) {
 	ctx, err := withTenants(ctx, tenants)
@@ -98,7 +94,7 @@ func (b *Books) Repaid(ctx context.Context, tenants []string, after policy.Insta
 	err = b.db().Each(ctx, "read repayments", `
 		SELECT tenant, limit_name, subject, toUnixTimestamp64Micro(repay_window_start), sum(repay_units)
 		FROM statement_revisions FINAL
-		WHERE `+ofWantedTenants+` AND repay_units != 0 AND repay_window_start >= `+chsql.Instant(after.Add(-longestWindow))+` GROUP BY ALL`,
+		WHERE `+ofWantedTenants+` AND repay_units != 0 AND repay_window_start >= `+chsql.Instant(after.Add(-policy.LongestPeriod))+` GROUP BY ALL`,
 		nil, []any{&o.Tenant, &o.Limit, &o.Subject, (*int64)(&o.Start), &units}, func() error { repaid[o] = units; return nil })
 	return repaid, err
 }

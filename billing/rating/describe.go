@@ -14,7 +14,12 @@ import (
 // This file puts prices in words, for the people who read a line. Lines are matched by
 // lineitem.Key, so a change of wording changes no id and bills nothing again.
 
-func describeFee(plan *policy.Plan) string { return number(plan.Fee) + " per period" }
+func describeFee(plan *policy.Plan) string {
+	if plan.Period.Months() > 1 {
+		return number(plan.Fee) + " per " + string(plan.Period)
+	}
+	return number(plan.Fee) + " per period"
+}
 
 func describeMinimum(amount money.Amount) string { return "at least " + amount.String() }
 

@@ -55,7 +55,8 @@ func (p *pool) add(u Usage, kind event.LineKind, price *policy.Price, units, use
 	p.billed += max(0, units)
 }
 
-func (p *pool) charge(lines *exactLines) {
+// amounts returns what each run costs.
+func (p *pool) amounts() (amounts []*big.Rat) {
 	flat := p.runWithVolumeFlat()
 	var previous *run
 	for i, r := range p.runs {
@@ -74,6 +75,14 @@ func (p *pool) charge(lines *exactLines) {
 			}
 			amount, previous = cost(r.price, at), &p.runs[i]
 		}
+		amounts = append(amounts, amount)
+	}
+	return amounts
+}
+
+func (p *pool) charge(lines *exactLines) {
+	for i, amount := range p.amounts() {
+		r := &p.runs[i]
 		item := event.Item{Kind: r.kind, Plan: r.Terms.Plan, Limit: r.Limit.Name, Price: describePrice(r.price, r.Limit), Reference: lineitem.ReferenceTo(r.PricesFrom)}
 		if r.Limit.Currency == "" {
 			lines.add(item, lineitem.PriceOf(r.price), r.Currency, r.Terms.PolicyVersion, r.units, amount)

@@ -40,6 +40,8 @@ type Days struct {
 	Count, Of int
 	// FeeFrom is the date in the plan's `from` that set its fee, if one did.
 	FeeFrom policy.Day
+	// Discount is the tenant's on those days, as far as the plan allows it.
+	Discount policy.Discount
 }
 
 // Usage is what a limit's accounts used in the period under one set of terms.
@@ -50,7 +52,9 @@ type Usage struct {
 	PricesFrom policy.Day
 	// LastSplit is the latest change of plan that prorated, as of the terms.
 	LastSplit policy.Instant
-	Terms     policy.Terms
+	// Discount is the tenant's under the terms, as far as their plan allows it.
+	Discount policy.Discount
+	Terms    policy.Terms
 	policy.Split
 }
 
@@ -70,7 +74,7 @@ type Line struct {
 	Currency string `json:"-"`
 }
 
-// Rate returns the period's lines: fees, usage by limit, the shortfall from the minimum, purchases and expiries
+// Rate returns the period's lines: fees, usage by limit, discounts, the shortfall from the minimum, purchases and expiries
 // of grants, credits and debits. What it changes in earlier periods is added to the line that charges for the same thing.
 func Rate(in Input) []Line {
 	all := charges(in.Days, in.Usage)
@@ -98,7 +102,7 @@ func Rate(in Input) []Line {
 	return lines
 }
 
-// charges returns one period's fees, usage and shortfalls, each rounded.
+// charges returns one period's fees, usage, discounts and shortfalls, each rounded.
 func charges(days []Days, usage []Usage) exactLines {
 	var lines exactLines
 	for _, d := range days {
@@ -116,6 +120,10 @@ func charges(days []Days, usage []Usage) exactLines {
 	rounded := lines.round()
 	for i, line := range rounded {
 		lines[i].exact = line.Amount.Rat()
+	}
+	for _, line := range discounts(days, usage, rounded) {
+		rounded = append(rounded, line)
+		lines.add(line.Item, lineitem.Price{}, line.Currency, line.PolicyVersion, 0, line.Amount.Rat())
 	}
 	for _, line := range shortfalls(days, rounded) {
 		// A period has one such line for each currency, whatever plan it names.
@@ -137,7 +145,7 @@ func Total(lines []Line, currency string) money.Amount {
 
 func (d Days) share(whole *big.Rat) *big.Rat { return times(whole, int64(d.Count), int64(d.Of)) }
 
-// shortfalls returns, for each currency, the line that raises fees and usage together to the prorated minimum.
+// shortfalls returns, for each currency, the line that raises fees and usage, less discounts, to the prorated minimum.
 func shortfalls(days []Days, lines []Line) []Line {
 	var minimums exactLines
 	for _, d := range days {
@@ -179,9 +187,8 @@ func byLimit(usage []Usage) [][]Usage {
 
 // sharesTiersWith reports whether both are of one limit, and no change of plan has split its window between them.
 func (u Usage) sharesTiersWith(other Usage) bool {
-	splits := func(l *policy.Limit) bool { return l.Window == policy.Week || l.Window == policy.Month }
 	return u.Limit.Name == other.Limit.Name && u.Limit.Currency == other.Limit.Currency &&
-		(u.LastSplit == other.LastSplit || !splits(u.Limit) && !splits(other.Limit))
+		(u.LastSplit == other.LastSplit || !u.Limit.Window.Splits() && !other.Limit.Window.Splits())
 }
 
 func (u Usage) pricedAs(other Usage) bool {

@@ -82,8 +82,10 @@ func (c *envoyCall) writeStatus(i int) {
 	}
 }
 
-// nominalWindows let a calendar's day, week or month keep its name whatever its length.
-var nominalWindows = map[policy.WindowUnit]time.Duration{policy.Daily: day, policy.Week: 7 * day, policy.Month: 30 * day}
+// nominalWindows let a calendar's day, week, month, quarter or year keep its name whatever its length.
+var nominalWindows = map[policy.WindowUnit]time.Duration{
+	policy.Daily: day, policy.Week: 7 * day, policy.Month: 30 * day, policy.Quarter: 90 * day, policy.Year: 365 * day,
+}
 
 // rateLimit writes the fields of a RateLimit. Slots, lifetime quotas and rates over a fraction of
 // a second have no unit.

@@ -12,8 +12,8 @@ import (
 const (
 	// longestWarmUp bounds how much is read from before the span.
 	longestWarmUp = 24 * time.Hour
-	// longestPeriod reaches back to the start of any period that is open.
-	longestPeriod = 32 * 24 * time.Hour
+	// longestMonth reaches back to the start of any month that is open.
+	longestMonth = 32 * 24 * time.Hour
 )
 
 // Options say what to replay.
@@ -38,7 +38,10 @@ func Recorded(ctx context.Context, store *clickhouse.Store, history *policy.Hist
 		tenants = append(tenants, policy.Normalize(tenant))
 	}
 	from := &source{store: store, history: history, filter: tables.EntryFilter{Tenants: tenants}}
-	live, since := history.At(o.Span.Start).Policy, o.Span.Start.Add(-longestPeriod)
+	live, since := history.At(o.Span.Start).Policy, o.Span.Start.Add(-longestMonth)
+	if fork.HasLongSpans() {
+		since = o.Span.Start.Add(-policy.LongestPeriod)
+	}
 	policies := []*policy.Policy{o.Policy, live, history.Latest().Policy}
 
 	// The ledger's own usage, at the span's end, is what the bills are compared with.

@@ -35,7 +35,7 @@ func PriceOf(price *policy.Price) Price {
 }
 
 // FeeOf returns the identity of a plan's fee.
-func FeeOf(plan *policy.Plan) Price { return Price{reduced(plan.Fee)} }
+func FeeOf(plan *policy.Plan) Price { return Price{reduced(plan.Fee) + string(plan.Period)} }
 
 // UnitPriceOf returns the identity of a term's price.
 func UnitPriceOf(line event.Line) Price {
