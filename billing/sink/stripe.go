@@ -127,6 +127,8 @@ func (s *stripeSink) Messages(e event.Event) []Message {
 	if !ok || e.Time.Time().Before(s.since) {
 		return nil
 	}
+	posting = withinOneInvoice(posting)
+	e.Data = posting
 	var messages []Message
 	amounts := stripeAmounts(posting)
 	for i, line := range posting.Lines {

@@ -23,9 +23,34 @@ const (
 	itemSuffix = ".item"
 	// lineKey is the key of an invoice item's metadata that holds its line's id.
 	lineKey = "quotaledger_line_id"
+	// maxLines leaves room for adjustments and subscriptions among the 250 items that an invoice can have.
+	// A redelivery must find the same messages, so it must never change.
+	maxLines = 200
 )
 
 func isItem(messageID string) bool { return strings.HasSuffix(messageID, itemSuffix) }
+
+// withinOneInvoice returns a posting as Stripe gets it. If it has too many lines, the first term of each limit
+// stands for them all, so that no invoice has the usage without what covered it.
+func withinOneInvoice(posting *event.Posting) *event.Posting {
+	if len(posting.Lines) <= maxLines {
+		return posting
+	}
+	shorter, firstTerms := *posting, map[string]int{}
+	shorter.Lines = nil
+	for _, line := range posting.Lines {
+		if line.Subkind == event.Term {
+			if i, found := firstTerms[line.Limit]; found {
+				shorter.Lines[i].Amount = shorter.Lines[i].Amount.Add(line.Amount)
+				continue
+			}
+			firstTerms[line.Limit] = len(shorter.Lines)
+			line.Reference, line.Price, line.Units = "all terms", "their prices", 0
+		}
+		shorter.Lines = append(shorter.Lines, line)
+	}
+	return &shorter
+}
 
 // stripeItems makes invoice items, which wait for the customer's next invoice.
 type stripeItems struct{ client *stripe.Client }

@@ -124,6 +124,31 @@ func TestAmountsAreWrittenAsStripeReadsThem(t *testing.T) {
 	}
 }
 
+func TestLinesWithASubkindAreItemsWhateverTheMeters(t *testing.T) {
+	to, err := sink.Named(sink.Config{Stripe: sink.StripeConfig{
+		Key: "sk_test", Meters: map[string]string{"calls": "calls:", "spend": "spend:"}, Amounts: map[string]string{"USD": "usd:"},
+	}}, sink.StripeName)
+	bt.Must(t, err)
+	line := func(kind event.LineKind, subkind event.Subkind, limit string, units, dollars int64) event.Line {
+		return event.Line{Item: event.Item{Kind: kind, Subkind: subkind, Limit: limit}, Units: units, Amount: money.OfBillionths(dollars*1e9, "USD")}
+	}
+	others := []event.Line{
+		line(event.Credit, event.Allowance, "spend", 0, -5), line(event.Overage, "", "calls", 7, 1), line(event.Credit, event.Grant, "calls", 90, 0),
+		line(event.Debit, event.Purchase, "calls", 0, 8), line(event.Debit, event.Expiry, "calls", 10, 0), line(event.Credit, event.Discount, "", 0, -2),
+	}
+	for terms, want := range map[int]string{2: "300 300 -500 calls:7 800 -200", 300: "90000 -500 calls:7 800 -200"} {
+		posting := &event.Posting{Currency: "USD", Revision: 1, Lines: append(slices.Repeat([]event.Line{line(event.Overage, event.Term, "spend", 1000, 3)}, terms), others...)}
+		posting.Seal()
+		var got []string
+		for _, m := range to.Messages(event.Event{Time: bt.At("2026-04-01"), Data: posting}) {
+			got = append(got, m.Meter+m.Value)
+		}
+		if strings.Join(got, " ") != want || posting.ComputeDigest() != posting.Digest {
+			t.Errorf("%d terms are sent as %s, want %s and the posting unchanged", terms, got, want)
+		}
+	}
+}
+
 func TestAnItemThatStripeCannotTakeIsADeadLetter(t *testing.T) {
 	t.Parallel()
 	l := bt.New(t, "2026-03-01", `

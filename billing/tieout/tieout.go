@@ -251,8 +251,13 @@ func (c *comparison) expected(p books.Posted, ofTenant []books.Posted) []item {
 	if c.Sink != nil {
 		sent = c.Sink.Messages(event.Event{Time: p.At, Data: &p.Posting})
 	}
+	lines := p.Lines
+	if len(sent) > 0 {
+		// A sink may send several lines as one.
+		lines = sent[0].Event.Data.(*event.Posting).Lines
+	}
 	var items []item
-	for _, line := range p.Lines {
+	for _, line := range lines {
 		it := item{
 			tenant: p.Tenant, id: line.ID, currency: p.Currency, amount: line.Amount, units: &line.Units,
 			adjustment: p.Revision > 1, messages: []string{line.ID, p.StoredID},
