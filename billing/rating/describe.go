@@ -24,6 +24,12 @@ func describeFee(plan *policy.Plan) string {
 func describeMinimum(amount money.Amount) string { return "at least " + amount.String() }
 
 func describeTerm(t TermUsage) string {
+	if a := t.Limit.Addend(t.Term, t.Price); a != nil {
+		return perUnits(a.Price.Amount, a.Price.Per, "")
+	}
+	if strings.HasPrefix(t.Term, policy.UnpricedPrefix) {
+		return "no price"
+	}
 	return number(apd.New(t.Price, -9)) + " each"
 }
 

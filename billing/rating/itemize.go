@@ -83,7 +83,7 @@ func (in Input) itemize(lines []Line) []Line {
 			lines = it.replace(lines)
 		}
 	}
-	return lines
+	return slices.DeleteFunc(lines, func(l Line) bool { return l.Subkind == event.Markup && l.Amount.IsZero() })
 }
 
 func billsMoney(l *policy.Limit) bool { return l.OveragePrice != nil || l.BorrowPrice != nil }
