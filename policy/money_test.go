@@ -2,6 +2,8 @@ package policy_test
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -280,5 +282,30 @@ func BenchmarkPriceTable(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestTheManualsCallCostsWhatItSays(t *testing.T) {
+	manual, err := os.ReadFile("../docs/money.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := historyOf(t, string(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(manual)[1])+"default_plan: team")
+	var m policy.Match
+	if err := h.Match(usageOf("model=large input_tokens=1000 cached_tokens=400 output_tokens=100"), 1, &m); err != nil {
+		t.Fatal(err)
+	}
+	spend := m.Limits[0]
+	said := []string{"costs " + spend.Limit.Format(spend.Units) + " USD"}
+	for _, p := range spend.Priced {
+		said = append(said, fmt.Sprintf("| `%s` | %d | %s |", p.Term, p.Quantity, spend.Limit.Format(p.Quantity*p.Price)))
+	}
+	for _, text := range said {
+		if !strings.Contains(string(manual), text) {
+			t.Errorf("docs/money.md does not say: %s", text)
+		}
+	}
+	if findings := h.Latest().Policy.Lint(); len(findings) > 0 {
+		t.Error(findings)
 	}
 }

@@ -59,6 +59,14 @@ func TestSchemaAndParserAgree(t *testing.T) {
 		"plans: {a: {on_change: split}}": false, "plans: {a: {from: {february: {headers: none}}}}": false,
 		"plans: {a: {from: {2027-02-01: {currency: EUR}}}}": false, "plans: {a: {on_change: prorate, from: {2027-02-01: {fee: null}}}}": true,
 	}
+	for meter, ok := range map[string]bool{
+		"currency: USD, sum: [{meter: a, less: [b], when: {a: {above: 1}}, price: {amount: 2.50, per: 1000}}]": true,
+		"currency: USD, sum: [{meter: a, times: 2}]":                                                           false, "sum: [{meter: a, price: 2}]": false, "currency: USD, sum: [{meter: a, price: 1, when: {a: {}}}]": false,
+	} {
+		valid["meters: {m: {"+meter+"}}\nplans: {p: {currency: USD, limits: {a: {quota: 5/day, meter: m}}}}"] = ok
+	}
+	valid[`{meters: {m: {currency: USD, sum: [{meter: a, price: 1}]}}, regions: [us], plans: {p: {currency: USD, limits: {a: {quota: 5.50/day, meter: m, floor: 0.5,
+		borrow: {max: 0.5}, overage: {max: 1.5, price: {volume: [{up_to: 0.5, unit: 1}, {unit: 2}]}}, rollover: {max: 0.5, windows: 2}, alerts_below: [0.5]}}}}}`] = true
 	examples, _ := filepath.Glob("../docs/examples/*.yaml")
 	for _, path := range append(examples, "testdata/everything.yaml") {
 		text, err := os.ReadFile(path)
