@@ -107,6 +107,9 @@ func (j *job) charged(r sheet.Row) (row, error) {
 		return row{}, fmt.Errorf("tenant %q had no plan at %s; give it one with `tenant set --at`, or set default_plan", request.Tenant, at)
 	}
 
+	if len(j.layout.meters) == 0 && !j.AccessLog && needsOtherMeters(match, policy.Normalize(cmp.Or(cells[meterCell], policy.Requests))) {
+		j.partial.add(r.Line)
+	}
 	imported := &ledgerv1.ImportedUsage{
 		Id: cells[idCell], App: match.App, Endpoint: match.Endpoint, Method: strings.ToUpper(request.Method), TraceId: cells[traceCell],
 		Plan: match.Plan, PolicyVersion: match.Version, Line: uint64(r.Line), //nolint:gosec // Lines count from 1.

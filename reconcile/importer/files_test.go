@@ -2,13 +2,16 @@ package importer_test
 
 import (
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"quotaledger/policy"
 	"quotaledger/reconcile/importer"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 type (
@@ -245,4 +248,44 @@ tenants:
 	s.send("model,tokens\nlarge-1,1\nlarge-trial,20\nmedium-1,300\n,4000\n", options, importer.Result{Rows: 4, Imported: 4, Units: 4325, Warnings: []string{
 		`usage.csv:4: 4300 units of "tokens" are free, since none of the plan's priced quotas of that meter matches this row and 1 more`,
 	}})
+}
+
+func TestRowsOnAMoneyMeterArePricedOrFlagged(t *testing.T) {
+	s := startWith(t, `
+meters: {cost: {currency: USD, sum: [{meter: tokens, less: [cached], match: {model: large}, price: {amount: 2, per: 1000}}]}}
+plans: {pro: {currency: USD, limits: {spend: {quota: 0/month, meter: cost, overage: {}}}}}
+tenants: {acme: {plan: pro}}
+`)
+	var charged []string
+	options := importer.Options{
+		Attributes: names{"model": "model"}, Meters: names{"Tokens": "tokens", "cost": "cost"},
+		Constants: names{"tenant": "acme", "time": "2026-03-02T00:00:00Z"}, DryRun: true,
+		Preview: func(entries iter.Seq2[*ledgerv1.Entry, error]) error {
+			for entry, err := range entries {
+				must(t, err)
+				c := entry.GetCharges()[0]
+				text := fmt.Sprint(c.GetUnits())
+				for _, p := range c.GetPriced() {
+					text += fmt.Sprintf(", %d %s", p.GetTallyQuantity(), p.GetTerm())
+				}
+				charged = append(charged, text)
+			}
+			return nil
+		},
+	}
+	s.send("model,tokens,cost\nlarge,500,\nnew,300,\n,20,$0.25\n", options, importer.Result{Rows: 3, Imported: 3, Units: 820, Warnings: []string{
+		`usage.csv:3: 320 units of "tokens" are unpriced, since no term of the money meter applies to this row and 1 more; ` +
+			"they are kept and flagged, and `restate --release` charges them once a release has their price",
+	}})
+	if want := []string{"1000000000, 500 tokens (model: large)", "0, 300 unpriced: tokens", "250000000, 20 unpriced: tokens"}; !slices.Equal(charged, want) {
+		t.Errorf("charged %q, want %q", charged, want)
+	}
+	s.send("model,meter,units\nlarge,tokens,500\n", importer.Options{Attributes: options.Attributes, Constants: options.Constants, DryRun: true},
+		importer.Result{Rows: 1, Imported: 1, Units: 500, Warnings: []string{
+			"usage.csv:2: a term's `less` or `when` reads another meter of the call, which counts as 0, in this row; give each call one row, with --meter for each column",
+		}})
+	_, err := s.Import(t.Context(), strings.NewReader("model,tokens,cost\nlarge,1,0.0000000001\n"), "usage.csv", options)
+	if err == nil || !strings.Contains(err.Error(), "usage.csv:2: cost: is 0.0000000001, and money must be") {
+		t.Errorf("an amount finer than a billionth gave %v", err)
+	}
 }

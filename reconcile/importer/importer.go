@@ -66,7 +66,7 @@ type Options struct {
 // Result accounts for every row of a file.
 type Result struct {
 	Rows int64
-	// Imported rows are new to the ledger, and Units is their sum over all meters.
+	// Imported rows are new to the ledger, and Units is their sum over all meters but those of money.
 	Imported, Units int64
 	// Known rows stand in the ledger already, or repeat an id within the file.
 	Known int64

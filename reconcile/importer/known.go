@@ -92,7 +92,9 @@ func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
 		j.noteNew(r)
 		j.result.Imported++
 		for _, amount := range r.amounts() {
-			j.result.Units += amount.GetUnits()
+			if !j.moneyMeters[amount.GetMeter()] {
+				j.result.Units += amount.GetUnits()
+			}
 		}
 		if err := fresh.add(r); err != nil {
 			return err

@@ -49,6 +49,8 @@ type oddities struct {
 	free unitsByMeter
 	// unpriced has, by meter, the rows that no term of a money meter prices.
 	unpriced unitsByMeter
+	// partial rows have one meter, under a term that reads another too.
+	partial oddRows
 	// differing rows reuse an id with another time or amount, and redescribed ones with other fields or attributes.
 	differing, redescribed oddRows
 	// voided rows were imported before, and taken out. The first came from the stream voidedFrom.
@@ -87,6 +89,15 @@ func (j *job) noteNew(r row) {
 			j.free.add(meter, r.line(), amount.GetUnits())
 		}
 	}
+}
+
+// needsOtherMeters reports whether a quota's term for one of a call's meters depends on another.
+func needsOtherMeters(m *policy.Match, meter string) bool {
+	return slices.ContainsFunc(m.Limits, func(l policy.Applied) bool {
+		return l.Limit.Kind == policy.Quota && l.Formula != nil && slices.ContainsFunc(l.Formula.Addends, func(a *policy.Addend) bool {
+			return a.Meter == meter && (a.Less != nil || slices.ContainsFunc(a.When, func(r policy.Range) bool { return r.Meter != meter }))
+		})
+	})
 }
 
 // isUnpriced reports whether a charge that counts flags a meter as having no price.
@@ -141,6 +152,7 @@ func (j *job) warnings() []string {
 		warn(j.unpriced[meter].oddRows, fmt.Sprintf("%d units of %q are unpriced, since no term of the money meter applies to", j.unpriced[meter].units, meter),
 			"they are kept and flagged, and `restate --release` charges them once a release has their price")
 	}
+	warn(j.partial, "a term's `less` or `when` reads another meter of the call, which counts as 0, in", "give each call one row, with --meter for each column")
 	const toCorrect = "--replaces STREAM corrects an earlier import"
 	warn(j.differing, "a known id comes with another time or amount, which was ignored, in", toCorrect)
 	warn(j.redescribed, "a known id comes with other fields or attributes, which were ignored, in", toCorrect)
