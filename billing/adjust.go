@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
 	"quotaledger/ledger"
 	"quotaledger/ledger/kafka"
@@ -80,7 +81,7 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 		return Adjusted{}, err
 	}
 	entry, err := a.entry(b.config.History)
-	if err != nil {
+	if err = cmp.Or(a.checkGrants(b.config.History), err); err != nil {
 		return Adjusted{}, err
 	}
 	change.unrecorded = logged
@@ -98,6 +99,9 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 		return done, nil
 	}
 	if err := tail.Append(ctx, a.Region, entry); err != nil {
+		return Adjusted{}, err
+	}
+	if err := b.undoIfGranted(ctx, tail, a, entry); err != nil {
 		return Adjusted{}, err
 	}
 	// Of two commands that did not find each other above, at least one now finds the other's entry.
@@ -118,6 +122,50 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 		return Adjusted{}, err
 	}
 	return a.repeats(first)
+}
+
+// checkGrants refuses an id that a lasting grant has.
+func (a *Adjustment) checkGrants(history *policy.History) error {
+	for _, g := range history.Grants(a.Tenant) {
+		if g.ID == a.ID {
+			return fmt.Errorf("tenant %q already has a different adjustment %q (a lasting grant to %q, by %s): give this one another --id", a.Tenant, a.ID, g.Limit, g.Actor)
+		}
+	}
+	return nil
+}
+
+// undoIfGranted takes back an adjustment that is now in the log, if a lasting grant got its id meanwhile.
+func (b *Biller) undoIfGranted(ctx context.Context, tail billingstore.Adjusting, a Adjustment, entry *ledgerv1.Entry) error {
+	if err := b.config.CatchUp(ctx); err != nil {
+		return err
+	}
+	taken := a.checkGrants(b.config.History)
+	if taken == nil {
+		return nil
+	}
+	if err := tail.Append(ctx, a.Region, oppositeOf(entry, fmt.Sprintf("undoes %q, whose id a grant took at the same time", a.ID))); err != nil {
+		return fmt.Errorf("%w. This one was recorded too and could not be undone, so enter its opposite: %w", taken, err)
+	}
+	return taken
+}
+
+// FindAdjustment returns a tenant's adjustment with an id, whether a recorder has stored it or not, or nil.
+func (b *Biller) FindAdjustment(ctx context.Context, log *kafka.Log, tenant, id string) (*books.Adjustment, error) {
+	a := Adjustment{Adjustment: books.Adjustment{Tenant: policy.Normalize(tenant), ID: id}}
+	tail, err := b.openAdjusting(ctx, log, a.Tenant, id)
+	if err != nil {
+		return nil, err
+	}
+	defer tail.Close()
+	logged, err := tail.Unrecorded(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, err := b.earlierAdjustment(ctx, withID(logged, id), a)
+	if err != nil || found == nil {
+		return nil, err
+	}
+	return &found.Adjustment, nil
 }
 
 // undoIfOverdrawn takes back the change's one entry, which is now in the log, if it and others that were
@@ -197,8 +245,6 @@ func (a *Adjustment) check(now policy.Instant) error {
 		return errors.New("a grant or a usage needs a limit, and an amount takes none")
 	case isMoney && a.Subject != "":
 		return errors.New("an amount takes no subject")
-	case units > policy.MaxAmount || units < -policy.MaxAmount:
-		return fmt.Errorf("%d units are more than the %d that one adjustment may have", units, policy.MaxAmount)
 	case new(big.Rat).Abs(a.Amount.Rat()).Cmp(big.NewRat(maxMoney, 1)) >= 0:
 		return fmt.Errorf("%s has more than the 18 digits that an amount may have before its point", a.Amount)
 	case a.At > now || a.At <= 0:
@@ -207,7 +253,7 @@ func (a *Adjustment) check(now policy.Instant) error {
 	return nil
 }
 
-// entry returns the adjustment as a log entry. For a credit or debit, it also fills in a's currency.
+// entry returns the adjustment as a log entry. It also fills in a's currency.
 func (a *Adjustment) entry(history *policy.History) (*ledgerv1.Entry, error) {
 	if history.Latest() == nil {
 		return nil, errNoRelease
@@ -216,6 +262,7 @@ func (a *Adjustment) entry(history *policy.History) (*ledgerv1.Entry, error) {
 	entry := &ledgerv1.Entry{TimeUs: int64(a.At), Tenant: a.Tenant, Body: &ledgerv1.Entry_Adjustment{Adjustment: body}}
 	if a.Limit != "" {
 		charge, err := a.charge(history)
+		body.Currency = a.Currency
 		entry.Charges, entry.Name, entry.Basis = []*ledgerv1.Charge{charge}, charge.GetTally().GetName(), history.Basis(a.Tenant, a.At).Digest
 		return entry, err
 	}
@@ -256,6 +303,13 @@ func (a *Adjustment) charge(history *policy.History) (*ledgerv1.Charge, error) {
 			a.Limit, strings.Join(quota.Limit.Per, " and "))
 	case len(quota.Limit.Per) == 0 && a.Subject != "":
 		return nil, fmt.Errorf("quota %q has no `per` keys, so it takes no --subject", a.Limit)
+	}
+	most := policy.MaxAmount
+	if a.Currency = quota.Limit.Currency; a.Currency != "" {
+		most = policy.MaxMoneyAmount
+	}
+	if units := a.Grant + a.Usage; units > most || units < -most {
+		return nil, fmt.Errorf("%s are more than the %s that one adjustment may have", balances.Words(units, a.Currency), balances.Amount(most, a.Currency))
 	}
 	account := ledger.Account{Tenant: a.Tenant, Limit: quota.Limit.Name, Subject: a.Subject}
 	charge := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: quota.Window}, quota.Day, quota.Limit.Meter, quota.Terms)

@@ -178,11 +178,16 @@ func reversals(raced []*ledgerv1.Entry) (opposites []*ledgerv1.Entry) {
 	return opposites
 }
 
-// oppositeOf returns the entry that takes back a top-up or a usage correction that is in the log.
+// oppositeOf returns the entry that takes back an adjustment that is in the log.
 func oppositeOf(e *ledgerv1.Entry, reason string) *ledgerv1.Entry {
 	opposite := proto.CloneOf(e)
-	body, charge := opposite.GetAdjustment(), opposite.GetCharges()[0]
+	body := opposite.GetAdjustment()
 	body.Id, body.Reason = "undo "+ledger.EntryID{Stream: e.GetStream(), Seq: e.GetSeq()}.String(), reason
+	if amount, err := money.Parse(body.GetAmount()); err == nil {
+		body.Amount = amount.Neg().String()
+		return opposite
+	}
+	charge := opposite.GetCharges()[0]
 	body.Grant, body.Usage = -body.GetGrant(), -body.GetUsage()
 	charge.Units, charge.Granted, charge.Tally = body.GetUsage(), body.GetGrant(), ledger.NamedTally(ledger.ByAdjustment, body.GetId(), body.GetUsage())
 	opposite.Name = charge.GetTally().GetName()

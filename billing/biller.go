@@ -20,6 +20,7 @@ import (
 
 	"quotaledger/billing/books"
 	"quotaledger/billing/internal/turn"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger/clickhouse"
@@ -53,6 +54,8 @@ type Config struct {
 	// something is due: the watermark does, unless it is far ahead of both this clock and ClickHouse's.
 	Now func() time.Time
 	Log *slog.Logger
+	// Region is the one that the entries for expiries name. The default is "default".
+	Region string
 }
 
 // Biller closes what is due. Any number may run at once, in any processes.
@@ -63,6 +66,7 @@ type Biller struct {
 	// These are the parts of billingstore.Stores. A pass reaches the stores only through them.
 	books    billingstore.Books
 	ledger   billingstore.Ledger
+	credit   balances.Ledger
 	entries  restate.Ledger
 	newLog   func() restate.Log
 	newTurn  func(context.Context) (billingstore.Turn, error)
@@ -88,6 +92,7 @@ type Biller struct {
 // New checks the config. It does no I/O.
 func New(config Config) (*Biller, error) {
 	config.PageSize = cmp.Or(config.PageSize, defaultPageSize)
+	config.Region = cmp.Or(config.Region, "default")
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Now == nil {
 		config.Now = time.Now
@@ -128,7 +133,8 @@ func (b *Biller) Run(ctx context.Context) error {
 		if len(emitted) > 0 {
 			b.config.Log.Info("billing: emitted events",
 				"statements", emitted[event.StatementClosed], "revisions", emitted[event.StatementRevised],
-				"periods", emitted[event.PeriodClosed], "adjustments", emitted[event.PeriodAdjusted], "thresholds", emitted[event.ThresholdReached])
+				"periods", emitted[event.PeriodClosed], "adjustments", emitted[event.PeriodAdjusted], "thresholds", emitted[event.ThresholdReached],
+				"grants", emitted[event.GrantMade]+emitted[event.GrantVoided], "expiries", emitted[event.GrantExpired])
 		}
 		select {
 		case <-ctx.Done():

@@ -23,6 +23,7 @@ func (b *Biller) configuredStores() billingstore.Stores {
 	kept := books.New(store)
 	return billingstore.Stores{
 		Books: kept, Ledger: store, Entries: tables.Restating(tables.Of(store)), Now: tables.Of(store).Now,
+		Credit:        tables.Credit(tables.Of(store)),
 		OpenAdjusting: b.openUnrecorded,
 		NewLog:        func() restate.Log { return &entryLog{biller: b} },
 		TakeTurn: func(ctx context.Context) (billingstore.Turn, error) {
@@ -37,5 +38,5 @@ func (b *Biller) configuredStores() billingstore.Stores {
 
 func (b *Biller) useStores(s billingstore.Stores) {
 	b.books, b.ledger, b.entries, b.newLog, b.newTurn, b.storeNow = s.Books, s.Ledger, s.Entries, s.NewLog, s.TakeTurn, s.Now
-	b.openAdjusting = s.OpenAdjusting
+	b.openAdjusting, b.credit = s.OpenAdjusting, s.Credit
 }

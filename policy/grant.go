@@ -98,6 +98,22 @@ func (h *History) RollsOver(tenant, limit string) bool {
 	})
 }
 
+// Rollovers returns the quotas for which RollsOver is true. One that has changed comes once for each of its forms.
+func (h *History) Rollovers(tenant string) (quotas []*Limit) {
+	if !h.rolls.Load() || tenant == "" {
+		return nil
+	}
+	var previous *limitSet
+	for _, s := range h.timelineOf(tenant).segments {
+		if s.limits == previous {
+			continue
+		}
+		previous = s.limits
+		quotas = append(quotas, slices.DeleteFunc(s.limits.all(), func(l *Limit) bool { return !l.rollsOver() })...)
+	}
+	return quotas
+}
+
 func (l *Limit) rollsOver() bool { return l.isQuota() && l.RolloverWindows > 0 }
 
 // grantAccount is one of a tenant's accounts.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shopspring/decimal"
 
+	"quotaledger/internal/balances"
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
@@ -19,14 +20,17 @@ type Adjustment struct {
 	Limit         string
 	Grant, Usage  int64
 	Amount        money.Amount
-	Currency      string
+	// Currency is that of Amount, or of a limit on a money meter.
+	Currency string
 }
 
 // String says what the adjustment does.
 func (a Adjustment) String() string {
 	switch {
 	case a.Grant != 0:
-		return fmt.Sprintf("a top-up of %d units to %q", a.Grant, a.Limit)
+		return fmt.Sprintf("a top-up of %s to %q", balances.Words(a.Grant, a.Currency), a.Limit)
+	case a.Usage != 0 && a.Currency != "":
+		return fmt.Sprintf("a correction of %s to what %q used", balances.Words(a.Usage, a.Currency), a.Limit)
 	case a.Usage != 0:
 		return fmt.Sprintf("a correction of %+d used units to %q", a.Usage, a.Limit)
 	case a.Amount.Sign() < 0:

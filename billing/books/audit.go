@@ -59,7 +59,7 @@ func (b *Books) ExpiredUntil(ctx context.Context) (map[string]uint64, error) {
 	return expired, err
 }
 
-// Unprojected visits the events that no stored posting or statement agrees with, up to a limit.
+// Unprojected visits the events that no stored row agrees with, up to a limit.
 func (b *Books) Unprojected(ctx context.Context, limit int, visit func(id, eventType, tenant string)) error {
 	var id, eventType, tenant string
 	// The set of events is chosen first. Each event is stored after its posting or statement, so if a
@@ -80,13 +80,14 @@ func (b *Books) Unprojected(ctx context.Context, limit int, visit func(id, event
 	}
 	return b.db().Each(ctx, "read billing events", `
 		WITH JSONExtract(event, 'data', 'Tuple(digest String, quota Int64, granted Int64, repaid Int64, used Int64, included Int64,
-			borrowed Int64, overage Int64, excess Int64, approximate Int64, repay_units Int64)') AS d
+			borrowed Int64, overage Int64, excess Int64, approximate Int64, repay_units Int64, credited Int64)') AS d
 		SELECT event_id, type, tenant FROM billing_event_records AS e FINAL JOIN wanted USING partition
 		WHERE offset < next AND multiIf(
 			startsWith(type, 'quotaledger.period.'), cityHash64(event_id, d.1) NOT IN (SELECT cityHash64(event_id, digest) FROM postings FINAL),
-			startsWith(type, 'quotaledger.statement.'), cityHash64(event_id, d.2, d.3, d.4, d.5, d.6, d.7, d.8, d.9, d.10, d.11) NOT IN (
-				SELECT cityHash64(event_id, quota, granted, repaid, used, included, borrowed, overage, excess, approximate, repay_units)
+			startsWith(type, 'quotaledger.statement.'), cityHash64(event_id, d.2, d.3, d.4, d.5, d.6, d.7, d.8, d.9, d.10, d.11, d.12) NOT IN (
+				SELECT cityHash64(event_id, quota, granted, repaid, used, included, borrowed, overage, excess, approximate, repay_units, credited)
 				FROM statement_revisions FINAL),
+			startsWith(type, 'quotaledger.grant.'), cityHash64(event) NOT IN (SELECT cityHash64(event) FROM grant_event_records),
 			false)
 		ORDER BY partition, offset LIMIT $1`,
 		[]any{limit}, []any{&id, &eventType, &tenant}, func() error { visit(id, eventType, tenant); return nil })

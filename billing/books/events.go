@@ -19,7 +19,7 @@ import (
 // Handle is the recorder's handler for the billing topic.
 func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
 	var revisions []clickhouse.Revision
-	var postings, thresholds, events [][]any
+	var postings, details, thresholds, grants, events [][]any
 	for _, r := range records {
 		e, err := event.Decode(r.Value)
 		if errors.Is(err, event.ErrNewerFormat) {
@@ -34,7 +34,11 @@ func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func
 		case *event.Statement:
 			revisions = append(revisions, revisionRow(data, id, e.Time))
 		case *event.Posting:
-			postings = append(postings, postingRow(data, e.Time))
+			postings, details = append(postings, postingRow(data, e.Time)), append(details, detailRows(data, e.Time)...)
+		case *event.GrantChange:
+			grants = append(grants, []any{data.Tenant, data.Limit, data.Subject, id, r.Value})
+		case *event.GrantExpiry:
+			grants = append(grants, []any{data.Tenant, data.Limit, data.Subject, id, r.Value})
 		case *event.Threshold:
 			thresholds = append(thresholds, []any{
 				data.Tenant, data.Limit, data.Subject, data.WindowStart.Time(), data.WindowEnd.Time(),
@@ -46,10 +50,17 @@ func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func
 	if err := b.store.InsertRevisions(ctx, revisions); err != nil {
 		return err
 	}
+	// The details come first, so that no reader finds a posting without them.
+	if err := b.store.Insert(ctx, detailColumns, details); err != nil {
+		return err
+	}
 	if err := b.store.Insert(ctx, "postings", postings); err != nil {
 		return err
 	}
 	if err := b.store.Insert(ctx, "threshold_records", thresholds); err != nil {
+		return err
+	}
+	if err := b.store.Insert(ctx, "grant_event_records (tenant, limit_name, subject, event_id, event)", grants); err != nil {
 		return err
 	}
 	return b.store.Insert(ctx, "billing_event_records", events)
@@ -79,7 +90,7 @@ func revisionRow(s *event.Statement, id string, at policy.Instant) clickhouse.Re
 	return clickhouse.Revision{
 		Statement: ledger.Statement{
 			AccountWindow: s.AccountWindow(), Quota: s.Quota, Granted: s.Granted, Repaid: s.Repaid,
-			Used: s.Used, Approximate: s.Approximate, Split: s.Split,
+			Used: s.Used, Approximate: s.Approximate, Split: s.Split, Credited: s.Credited,
 		},
 		Number: s.Revision, RepayUnits: s.RepayUnits, RepayWindowStart: s.RepayWindowStart, ClosedAt: at, EventID: id,
 	}

@@ -74,7 +74,7 @@ func (b *Books) Statements(ctx context.Context, windows []ledger.AccountWindow) 
 	var c Closed
 	var repayFrom policy.Instant
 	err = b.db().Each(ctx, "read closed statements", `
-		SELECT `+windowColumns+`, revision, quota, granted, repaid, used, included, borrowed, overage, excess, approximate,
+		SELECT `+windowColumns+`, revision, quota, granted, repaid, used, included, borrowed, overage, excess, approximate, credited,
 			repay_units, toUnixTimestamp64Micro(repay_window_start)
 		FROM statement_revisions FINAL
 		WHERE `+ofWantedAccounts+` AND repay_window_start >= `+chsql.Instant(earliest)+` AND (
@@ -82,7 +82,7 @@ func (b *Books) Statements(ctx context.Context, windows []ledger.AccountWindow) 
 				(SELECT tenant, limit_name, subject, arrayJoin([window_start, window_end]) FROM wanted)
 			OR (tenant, limit_name, subject, repay_window_start) IN (SELECT tenant, limit_name, subject, window_start FROM wanted))`,
 		nil, append(intoWindow(&w), &c.Revision, &c.Quota, &c.Granted, &c.Repaid, &c.Used, &c.Included, &c.Borrowed,
-			&c.Overage, &c.Excess, &c.Approximate, &c.RepayUnits, (*int64)(&repayFrom)),
+			&c.Overage, &c.Excess, &c.Approximate, &c.Credited, &c.RepayUnits, (*int64)(&repayFrom)),
 		func() error {
 			latest := s.Closed[w]
 			if c.Revision > latest.Revision {

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -9,21 +12,28 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
+	"quotaledger/internal/grants"
 	"quotaledger/internal/node"
 	"quotaledger/ledger/money"
 )
 
 func newAdjustCommand(s *settings) *cobra.Command {
 	var a billing.Adjustment
-	var amount string
+	var amount, paid, keyPath string
+	var grant, usage unitsValue
 	var at tenantTimeValue
+	var expires expiryValue
 	cmd := &cobra.Command{
-		Use:   "adjust TENANT --id ID --reason TEXT (--limit L --grant N | --limit L --usage N | --amount MONEY)",
-		Short: "Record a top-up, a usage correction or a credit",
-		Long: `Record a top-up, a usage correction or a credit. The same id twice is one adjustment.
-One that is dated in a closed period becomes an adjustment of that period. It lists the amounts
-before and after on standard error, and refuses to take back more units than there are.`,
+		Use:   "adjust TENANT --id ID --reason TEXT (--limit L --grant N [--expires TIME|never [--paid MONEY]] | --limit L --usage N | --amount MONEY)",
+		Short: "Record a top-up, a lasting grant, a usage correction or a credit",
+		Long: `Record a top-up, a lasting grant, a usage correction or a credit. The same id twice is one
+adjustment. One that is dated in a closed period becomes an adjustment of that period. It lists the
+amounts before and after on standard error, and refuses to take back more units than there are.
+
+A grant with --expires outlives its window, and covers usage from --at on. It is signed, as a tenant
+record is. For a quota on a money meter, --grant and --usage are money.`,
 		Example: `  quotaledger adjust acme --id order-812 --reason "bought a top-up" --limit daily --grant 10000
+  quotaledger adjust acme --id order-813 --reason "prepaid credit" --limit spend --grant 110.00 --expires never --paid 100.00
   quotaledger adjust acme --id case-77 --reason "our retries" --limit daily --usage -250 --at 2026-03-14T12:00:00Z
   quotaledger adjust acme --id case-78 --reason "service credit" --amount -25.00 --dry-run`,
 		Args: cobra.ExactArgs(1),
@@ -33,10 +43,13 @@ before and after on standard error, and refuses to take back more units than the
 	flags.StringVar(&a.Reason, "reason", "", "why it is made")
 	flags.StringVar(&a.Limit, "limit", "", "the quota to top up or correct")
 	flags.StringVar(&a.Subject, "subject", "", "the account of a quota with per keys, as the statements view shows it")
-	flags.Int64Var(&a.Grant, "grant", 0, "units to add to the window's allowance")
-	flags.Int64Var(&a.Usage, "usage", 0, "units to add to what was used; negative takes back")
+	flags.Var(&grant, "grant", "`N` units or money to add to the window's allowance, or to grant until --expires")
+	flags.Var(&expires, "expires", "makes the grant a lasting one, which covers usage before this; without a zone it is the tenant's")
+	flags.StringVar(&paid, "paid", "", "`MONEY` to charge for a lasting grant, in the plan's currency")
+	flags.StringVar(&keyPath, "key", "", "for --expires: key `FILE` with the role tenants (default keys.tenants in the config)")
+	flags.Var(&usage, "usage", "`N` units or money to add to what was used; negative takes back")
 	flags.StringVar(&amount, "amount", "", "`MONEY` to add to the period, in the plan's currency; negative is a credit")
-	flags.Var(&at, "at", "picks the window or the period; without a zone it is the tenant's (default now)")
+	flags.Var(&at, "at", "picks the window or the period, or starts a lasting grant; without a zone it is the tenant's (default now)")
 	flags.BoolVar(&a.DryRun, "dry-run", false, "list the amounts, and record nothing")
 	wait := flags.Duration("wait", 30*time.Second, "how long to wait for the ledger to show it")
 	cmd.MarkFlagsOneRequired("grant", "usage", "amount")
@@ -47,7 +60,14 @@ before and after on standard error, and refuses to take back more units than the
 		if a.ID == "" || a.Reason == "" || amount == "" && a.Limit == "" {
 			return usagef("give --id and --reason, and --limit with a grant or a usage")
 		}
-		if amount == "" {
+		switch lasting := flags.Changed("expires"); {
+		case lasting && grant == "":
+			return usagef("--expires is only for a --grant")
+		case !lasting && flags.Changed("paid"):
+			return usagef("--paid is for a lasting grant: add --expires TIME, or --expires never")
+		case flags.Changed("paid") && paid == "":
+			return usagef("--paid is empty; leave it out for a gift")
+		case amount == "":
 			return nil
 		}
 		number, currency, _ := strings.Cut(amount, " ")
@@ -61,11 +81,68 @@ before and after on standard error, and refuses to take back more units than the
 		if a.At, err = at.of(cmd.Context(), stores, a.Tenant); err != nil {
 			return err
 		}
+		if flags.Changed("expires") {
+			r := grants.Request{
+				Tenant: a.Tenant, ID: a.ID, Limit: a.Limit, Subject: a.Subject, Amount: string(grant), Paid: paid,
+				Actor: a.Actor, Reason: a.Reason, DryRun: a.DryRun,
+			}
+			if flags.Changed("at") {
+				r.At = cmp.Or(a.At, -1) // The start of 1970 must be refused, and not read as now.
+			}
+			return makeGrant(cmd, stores, r, expires.tenantTimeValue, keyPath)
+		}
+		if a.Grant, err = grant.of(cmd, stores, "grant", a); err != nil {
+			return err
+		}
+		if a.Usage, err = usage.of(cmd, stores, "usage", a); err != nil {
+			return err
+		}
 		a.Region = stores.Config.Region
 		return recordAdjustment(cmd, stores, a, *wait)
 	})
 	actorFlag(cmd, &a.Actor)
 	return cmd
+}
+
+// unitsValue is a flag that takes units, or money if its quota turns out to count that.
+type unitsValue string
+
+func (v *unitsValue) Set(text string) error {
+	*v = unitsValue(text)
+	if _, err := strconv.ParseInt(text, 0, 64); err == nil {
+		return nil
+	}
+	number, _, _ := strings.Cut(text, " ")
+	if _, err := money.Parse(number); err != nil {
+		return errors.New("write a whole number of units, or money such as 12.50")
+	}
+	return nil
+}
+
+func (v *unitsValue) String() string { return string(*v) }
+
+// Type is the released one, every value of which the flag still takes.
+func (*unitsValue) Type() string { return "int64" }
+
+// of returns the units for an adjustment's quota, or 0 if the flag was not given.
+func (v *unitsValue) of(cmd *cobra.Command, stores *node.Stores, flag string, a billing.Adjustment) (int64, error) {
+	if *v == "" {
+		return 0, nil
+	}
+	history, _, err := stores.History(cmd.Context())
+	if err != nil {
+		return 0, err
+	}
+	var currency string
+	quota, found := history.Quota(a.Tenant, a.Limit, a.At)
+	if found {
+		currency = quota.Limit.Currency
+	}
+	units, err := grants.ParseAmount(flag, string(*v), currency)
+	if err != nil && !found {
+		return 0, fmt.Errorf("tenant %q has no quota %q at %s", a.Tenant, a.Limit, a.At)
+	}
+	return units, namingFlag(err)
 }
 
 func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustment, wait time.Duration) error {

@@ -82,6 +82,7 @@ func newRoot() *cobra.Command {
 			newTenantListCommand(s),
 		),
 		newAdjustCommand(s),
+		newGrantsCommand(s),
 		newRestateCommand(s),
 		newVoidCommand(s),
 		group("billing", "Close periods, and export what they came to",

@@ -12,23 +12,30 @@ import (
 
 func newVoidCommand(s *settings) *cobra.Command {
 	var v billing.Void
+	var only, keyPath string
 	cmd := &cobra.Command{
 		Use:   "void (TENANT ID... | --import STREAM) --reason TEXT",
-		Short: "Take imported rows out",
-		Long: `Take imported rows out, and list the amounts that change. Closed periods get adjustments.
-Importing a voided row again adds nothing, except with import --replaces. A corrected row may use its id.`,
+		Short: "Take imported rows or lasting grants out",
+		Long: `Take imported rows or lasting grants out, and list the amounts that change. Closed periods get adjustments.
+Importing a voided row again adds nothing, except with import --replaces. A corrected row may use its id.
+A voided grant is as if it had never been made: what was paid is given back, and what it covered is billed.`,
 		Example: `  quotaledger void acme r-1041 r-1042 --reason "test traffic"
+  quotaledger void acme order-813 --reason "the payment failed"
   quotaledger void --import 3k7qv2m4xw6zt5ab --reason "the wrong file" --dry-run`,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&v.Imports, "import", nil, "void every row of the import that wrote this `STREAM`")
 	flags.StringVar(&v.Reason, "reason", "", "why, as `TEXT`")
 	flags.BoolVar(&v.DryRun, "dry-run", false, "list the amounts, and record nothing")
+	flags.StringVar(&only, "only", "", "what the ids name, `rows|grants`, where they could name either")
+	flags.StringVar(&keyPath, "key", "", "for a grant: key `FILE` with the role tenants (default keys.tenants in the config)")
 	format := formatFlag(cmd)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(v.Imports) == 0 && len(args) < 2, len(v.Imports) > 0 && len(args) > 0:
-			return usagef("name a tenant and the ids of its rows, or give --import")
+			return usagef("name a tenant and the ids of its rows or grants, or give --import")
+		case only != "" && only != "rows" && (only != "grants" || len(v.Imports) > 0):
+			return usagef("--only takes rows, or grants if there is no --import")
 		case v.Reason == "":
 			return usagef("give --reason")
 		case len(v.Imports) == 0:
@@ -36,7 +43,16 @@ Importing a voided row again adds nothing, except with import --replaces. A corr
 		}
 		return nil
 	}
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) (err error) {
+		ofGrants := only == "grants"
+		if only == "" && len(v.IDs) > 0 {
+			if ofGrants, err = namesGrants(cmd, stores, v); err != nil {
+				return err
+			}
+		}
+		if ofGrants {
+			return voidGrants(cmd, stores, v, keyPath, *format)
+		}
 		biller, err := recordedBiller(cmd, stores)
 		if err != nil {
 			return err

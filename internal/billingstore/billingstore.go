@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
@@ -23,7 +24,8 @@ var Replace func(biller any, replace func(configured Stores) Stores)
 type Stores struct {
 	Books  Books
 	Ledger Ledger
-	// Entries reads what restatements and voids need, and NewLog writes them.
+	Credit balances.Ledger
+	// Entries reads what restatements and voids need, and NewLog writes them and expiries.
 	Entries restate.Ledger
 	NewLog  func() restate.Log
 	// OpenAdjusting returns the log for the adjustment that has a tenant and an id.

@@ -28,7 +28,7 @@ func (s *Stores) billerOf(ctx context.Context, store *clickhouse.Store) (*billin
 	}
 	return billing.New(billing.Config{
 		Store: store, Kafka: s.log.Config(), History: history, CatchUp: follower.CatchUp,
-		Schedule: s.Config.Billing.Schedule, Grace: s.Config.Billing.Grace, Log: s.Logger,
+		Schedule: s.Config.Billing.Schedule, Grace: s.Config.Billing.Grace, Log: s.Logger, Region: s.Config.Region,
 	})
 }
 

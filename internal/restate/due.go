@@ -209,6 +209,9 @@ func (r Record) String() string {
 	if r.Release != 0 {
 		return fmt.Sprintf("%s published release %d", r.By, r.Release)
 	}
+	if r.Grant != "" {
+		return fmt.Sprintf("%s entered the grant %q, dated %s: %s", r.By, r.Grant, r.At, r.Reason)
+	}
 	if r.IsCorrection {
 		return fmt.Sprintf("%s corrected the prices from %s: %s", r.By, r.At, r.Reason)
 	}

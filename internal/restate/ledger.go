@@ -27,7 +27,7 @@ type Ledger interface {
 	ExpiredUntil(ctx context.Context, tenant string, span policy.Window) (policy.Instant, error)
 	// Rows visits imported rows, with all their charges.
 	Rows(ctx context.Context, which Rows, visit func(*Entry) error) error
-	// Records returns the tenants' own records, the price corrections and the releases that were stored after an instant.
+	// Records returns the tenants' own records, the price corrections, the lasting grants and the releases that were stored after an instant.
 	// Given tenants, it returns only theirs.
 	Records(ctx context.Context, since policy.Instant, tenants ...string) ([]Record, error)
 	// Groups visits a summary of some entries, without denials.
@@ -115,7 +115,7 @@ type Rows struct {
 	IDs    []string
 }
 
-// Record is a tenant's own record, a price correction, or a release.
+// Record is a tenant's own record, a price correction, a lasting grant or its void, or a release.
 type Record struct {
 	Tenant     string
 	At, Signed policy.Instant
@@ -127,6 +127,8 @@ type Record struct {
 	By, Reason string
 	// Release is a release's version. The ledger gives it no Tenant.
 	Release uint32
+	// Grant is a lasting grant's id.
+	Grant string
 }
 
 // Groups picks entries. A field with its zero value picks all.

@@ -20,14 +20,16 @@ func (t Restating) Records(ctx context.Context, since policy.Instant, tenants ..
 	const common = `toUnixTimestamp64Micro(signed_at), toString(if(actor != '', actor, signed_by))`
 	isNew := chsql.NewSince(chsql.Cursor(since))
 	return chsql.All(ctx, t.db, "read new tenant records", `SELECT * FROM (
-		SELECT tenant, toUnixTimestamp64Micro(time), `+common+`, restates, false, toString(reason), toUInt32(0) FROM tenant_records WHERE policy_version = 0 AND `+isNew+`
+		SELECT tenant, toUnixTimestamp64Micro(time), `+common+`, restates, false, toString(reason), toUInt32(0), '' FROM tenant_records WHERE policy_version = 0 AND `+isNew+`
 		UNION ALL
-		SELECT tenant, toUnixTimestamp64Micro(span_start), `+common+`, true, true, reason, 0 FROM price_correction_records WHERE tenant != '' AND `+isNew+`
+		SELECT tenant, toUnixTimestamp64Micro(span_start), `+common+`, true, true, reason, 0, '' FROM price_correction_records WHERE tenant != '' AND `+isNew+`
 		UNION ALL
-		SELECT '', toUnixTimestamp64Micro(least(published_at, effective_at)), toUnixTimestamp64Micro(published_at), author, true, false, '', version
+		SELECT tenant, toUnixTimestamp64Micro(starts_at), `+common+`, true, false, reason, 0, id FROM grant_records WHERE `+isNew+`
+		UNION ALL
+		SELECT '', toUnixTimestamp64Micro(least(published_at, effective_at)), toUnixTimestamp64Micro(published_at), author, true, false, '', version, ''
 		FROM release_records WHERE `+isNew+`) WHERE `+wanted, nil,
 		func(r *restate.Record) []any {
-			return []any{&r.Tenant, (*int64)(&r.At), (*int64)(&r.Signed), &r.By, &r.Restates, &r.IsCorrection, &r.Reason, &r.Release}
+			return []any{&r.Tenant, (*int64)(&r.At), (*int64)(&r.Signed), &r.By, &r.Restates, &r.IsCorrection, &r.Reason, &r.Release, &r.Grant}
 		})
 }
 
@@ -51,7 +53,7 @@ func storedAfter(since policy.Instant) string {
 
 // Groups is restate.Ledger's.
 func (t Restating) Groups(ctx context.Context, which restate.Groups, visit func(restate.Group)) error {
-	where := notDenied + ` AND tenant != '' AND time >= ` + chsql.Instant(which.From)
+	where := mayCharge + ` AND tenant != '' AND time >= ` + chsql.Instant(which.From)
 	if which.StoredAfter != 0 {
 		where += ` AND ` + storedAfter(which.StoredAfter)
 	}

@@ -16,8 +16,9 @@ import (
 const (
 	// entriesPerPage is how many entries a restatement or a void holds at a time.
 	entriesPerPage = 50_000
-	notDenied      = `(allowed OR kind != 'decision')`
-	ofWantedIDs    = `(stream, seq) IN (SELECT stream, seq FROM wanted)`
+	// mayCharge leaves out denials and expiries.
+	mayCharge   = `(allowed OR kind NOT IN ('decision', 'expiry'))`
+	ofWantedIDs = `(stream, seq) IN (SELECT stream, seq FROM wanted)`
 )
 
 func during(span policy.Window) string {
@@ -171,7 +172,7 @@ func (t Restating) Entries(ctx context.Context, tenant string, span policy.Windo
 		var page []*restate.Entry
 		page, after, err = r.read(ctx, fmt.Sprintf(`tenant = $1 AND %s AND %s AND (time > %s OR (toString(stream), seq) > ($2, $3))
 			ORDER BY toStartOfHour(time), tenant, time, stream, seq LIMIT %d`,
-			notDenied, during(policy.Window{Start: after.At, End: span.End}), chsql.Instant(after.At), entriesPerPage),
+			mayCharge, during(policy.Window{Start: after.At, End: span.End}), chsql.Instant(after.At), entriesPerPage),
 			[]any{tenant, after.ID.Stream, after.ID.Seq}, false)
 		if err := visitPage(page, err); err != nil {
 			return err

@@ -34,7 +34,7 @@ func newEntryRow(d *Delivery) entryRow {
 	return entryRow{d, &ledgerv1.Decision{
 		App: u.GetApp(), Endpoint: u.GetEndpoint(), Method: u.GetMethod(), Usage: u.GetUsage(), Attributes: u.GetAttributes(),
 		TraceId: u.GetTraceId(), Plan: u.GetPlan(), PolicyVersion: u.GetPolicyVersion(),
-	}, cmp.Or(u.GetId(), a.GetId())}
+	}, cmp.Or(u.GetId(), a.GetId(), a.GetExpires().GetGrantId())}
 }
 
 var counterSources = map[ledgerv1.CounterSource]string{

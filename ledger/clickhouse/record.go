@@ -30,10 +30,13 @@ func (d *Delivery) kind() string {
 	case *ledgerv1.Entry_Imported:
 		return "import"
 	case *ledgerv1.Entry_Adjustment:
-		if d.GetAdjustment().GetRestates() {
+		switch a := d.GetAdjustment(); {
+		case a.GetRestates():
 			return "restatement"
-		} else if d.GetAdjustment().GetVoids() != nil {
+		case a.GetVoids() != nil:
 			return "void"
+		case a.GetExpires() != nil:
+			return "expiry"
 		}
 		return "adjustment"
 	}
@@ -56,7 +59,7 @@ func (s *Store) record(ctx context.Context, deliveries []Delivery, stamp time.Ti
 	entries := make([]entryRow, 0, len(deliveries))
 	charges := make([]chargeRow, 0, len(deliveries))
 	var adjustments []*Delivery
-	var files [][]any
+	var files, expiries [][]any
 	for i := range deliveries {
 		d := &deliveries[i]
 		if m := d.GetMarker(); m != nil {
@@ -72,6 +75,12 @@ func (s *Store) record(ctx context.Context, deliveries []Delivery, stamp time.Ti
 		if d.kind() == "adjustment" {
 			adjustments = append(adjustments, d)
 		}
+		if e := d.GetAdjustment().GetExpires(); e != nil {
+			expiries = append(expiries, []any{
+				d.GetTenant(), e.GetLimit(), e.GetSubject(), e.GetGrantId(), e.GetRevision(), d.GetStream(), d.GetSeq(),
+				micros(d.GetTimeUs()), d.SentAt, e.GetUnits(), e.GetCurrency(),
+			})
+		}
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return insertColumns(groupCtx, s, "entries", stamped(entryColumns, stamp), entries) })
@@ -82,6 +91,9 @@ func (s *Store) record(ctx context.Context, deliveries []Delivery, stamp time.Ti
 	group.Go(func() error { return s.insertAdjustments(groupCtx, adjustments, stamp) })
 	group.Go(func() error {
 		return s.Insert(groupCtx, "import_files (stream, time, file, sha256, actor, reason)", files)
+	})
+	group.Go(func() error {
+		return s.Insert(groupCtx, "expiry_entries (tenant, limit_name, subject, grant_id, revision, stream, seq, time, recorded_at, units, currency)", expiries)
 	})
 	if err := group.Wait(); err != nil {
 		return err

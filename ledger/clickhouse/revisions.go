@@ -27,10 +27,10 @@ func (s *Store) InsertRevisions(ctx context.Context, revisions []Revision) error
 		rows[i] = []any{
 			r.Tenant, r.Limit, r.Subject, r.Window.Start.Time(), r.Window.End.Time(), r.Number,
 			r.Quota, r.Granted, r.Repaid, r.Used, r.Included, r.Borrowed, r.Overage, r.Excess, r.Approximate,
-			r.RepayUnits, r.RepayWindowStart.Time(), r.ClosedAt.Time(), r.EventID,
+			r.RepayUnits, r.RepayWindowStart.Time(), r.ClosedAt.Time(), r.EventID, r.Credited,
 		}
 	}
 	return s.Insert(ctx, `statement_revisions (tenant, limit_name, subject, window_start, window_end, revision,
 		quota, granted, repaid, used, included, borrowed, overage, excess, approximate,
-		repay_units, repay_window_start, closed_at, event_id)`, rows)
+		repay_units, repay_window_start, closed_at, event_id, credited)`, rows)
 }

@@ -24,11 +24,14 @@ const (
 	StatementRevised Type = "quotaledger.statement.revised.v1"
 	PeriodClosed     Type = "quotaledger.period.closed.v1"
 	PeriodAdjusted   Type = "quotaledger.period.adjusted.v1"
+	GrantMade        Type = "quotaledger.grant.made.v1"
+	GrantVoided      Type = "quotaledger.grant.voided.v1"
+	GrantExpired     Type = "quotaledger.grant.expired.v1"
 )
 
 // Types lists every type.
 func Types() []Type {
-	return []Type{ThresholdReached, StatementClosed, StatementRevised, PeriodClosed, PeriodAdjusted}
+	return []Type{ThresholdReached, StatementClosed, StatementRevised, PeriodClosed, PeriodAdjusted, GrantMade, GrantVoided, GrantExpired}
 }
 
 // ContentType is the media type of an encoded event.
@@ -40,7 +43,7 @@ const format = 1
 // ErrNewerFormat marks an event that only a later build can read. It must not be skipped.
 var ErrNewerFormat = errors.New("the billing event is in a newer format: upgrade quotaledger")
 
-// Data is what an event says: a *Threshold, a *Statement or a *Posting.
+// Data is what an event says: a *Threshold, a *Statement, a *Posting, a *GrantChange or a *GrantExpiry.
 type Data interface {
 	// EventID is the id of the one event that may carry this data.
 	EventID() string
@@ -102,6 +105,10 @@ func Decode(encoded []byte) (Event, error) {
 		e.Data = new(Statement)
 	case PeriodClosed, PeriodAdjusted:
 		e.Data = new(Posting)
+	case GrantMade, GrantVoided:
+		e.Data = new(GrantChange)
+	case GrantExpired:
+		e.Data = new(GrantExpiry)
 	default:
 		return Event{}, fmt.Errorf("not a billing event: its type is %q", outer.Type)
 	}

@@ -70,11 +70,13 @@ type Totals struct {
 	Used    int64 `json:"used"`
 	policy.Split
 	Approximate int64 `json:"approximate"`
+	// Credited is the part of Included that lasting grants covered.
+	Credited int64 `json:"credited,omitempty"`
 }
 
 // TotalsOf returns the numbers of a statement.
 func TotalsOf(s ledger.Statement) Totals {
-	return Totals{s.Quota, s.Granted, s.Repaid, s.Used, s.Split, s.Approximate}
+	return Totals{s.Quota, s.Granted, s.Repaid, s.Used, s.Split, s.Approximate, s.Credited}
 }
 
 // EventID implements Data.

@@ -214,6 +214,13 @@ func (f *Follower) addRecords(signed *ledgerv1.SignedTenantBatch, batch TenantBa
 			return err
 		}
 	}
+	for _, g := range batch.Grants {
+		// Every reader refuses the same grant, so the batch counts as taken.
+		if err := f.history.AddGrant(g); err != nil {
+			f.ignored.Add(1)
+			f.options.Logger.Warn("ignoring a grant", "tenant", g.Tenant, "id", g.ID, "cause", err)
+		}
+	}
 	f.seen[batchName(signed)] = struct{}{}
 	return nil
 }

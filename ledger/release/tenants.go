@@ -25,8 +25,8 @@ func (l *Log) PublishTenants(ctx context.Context, actor string, key Key, now pol
 	return l.PublishBatch(ctx, key, TenantBatch{Records: records, Signed: now, Actor: actor})
 }
 
-// PublishBatch is PublishTenants with a reason, or for price corrections, each of which is read back with Signed as its Made.
-// It ignores Signer and Restates.
+// PublishBatch is PublishTenants with a reason, or for price corrections and lasting grants, each of which is read back
+// with Signed as its Made. A grant is read back with the batch's Actor and Reason. It ignores Signer and Restates.
 func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 	if _, err := l.trust.Signer(key, Tenants, b.Signed); err != nil {
 		return err
@@ -59,6 +59,12 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 			})
 		}
 		batches = append(batches, batch)
+	}
+	for _, g := range b.Grants {
+		if err := checkGrant(g); err != nil {
+			return err
+		}
+		batches = append(batches, &ledgerv1.TenantBatch{Grants: []*ledgerv1.LastingGrant{encodeGrant(g)}})
 	}
 	var values [][]byte
 	for _, batch := range batches {
@@ -95,6 +101,7 @@ type TenantBatch struct {
 	Corrections []policy.PriceCorrection
 	// Restates is false only for a batch of the first release, for which no biller restates anything.
 	Restates bool
+	Grants   []policy.Grant
 }
 
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
@@ -152,6 +159,13 @@ func decodeBatch(encoded []byte) (TenantBatch, error) {
 			return TenantBatch{}, err
 		}
 		batch.Corrections = append(batch.Corrections, correction)
+	}
+	for _, g := range stored.GetGrants() {
+		grant, err := decodeGrant(g, batch)
+		if err != nil {
+			return TenantBatch{}, err
+		}
+		batch.Grants = append(batch.Grants, grant)
 	}
 	for i, r := range stored.GetRecords() {
 		batch.Records[i] = policy.TenantRecord{

@@ -50,6 +50,9 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 		if err := p.tables.InsertPriceCorrections(ctx, batch); err != nil {
 			return err
 		}
+		if err := p.tables.InsertGrants(ctx, batch, record.Offset); err != nil {
+			return err
+		}
 		if len(rows) >= insertRows {
 			if err := p.tables.InsertTenantRecords(ctx, rows); err != nil {
 				return err

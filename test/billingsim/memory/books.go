@@ -129,8 +129,8 @@ func (t billingTables) Changes(_ context.Context, since policy.Instant, visit fu
 		}
 	}
 	for _, r := range t.records {
-		// Price corrections and releases are in other tables.
-		if r.stamp > since && !r.IsCorrection && r.Release == 0 {
+		// Price corrections, grants and releases are in other tables.
+		if r.stamp > since && !r.IsCorrection && r.Grant == "" && r.Release == 0 {
 			keepLeast(records, r.Tenant, r.At)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
@@ -23,6 +24,8 @@ type Ledger struct {
 	Watermark policy.Instant
 	// Events are those that billers committed, in order.
 	Events []event.Event
+	// Expiries are the entries of that kind that count, in order.
+	Expiries []balances.Expiry
 
 	// stamp stands for `inserted_at`. It counts the inserts, so a cursor reads each row once.
 	stamp policy.Instant
@@ -70,7 +73,7 @@ type access struct {
 func (l *Ledger) Stores(before func(call string) error) billingstore.Stores {
 	a := access{l, before}
 	return billingstore.Stores{
-		Books: billingTables{a}, Ledger: countTables{a}, Entries: entryTables{a},
+		Books: billingTables{a}, Ledger: countTables{a}, Entries: entryTables{a}, Credit: creditTables{a},
 	}
 }
 
@@ -87,13 +90,18 @@ func (l *Ledger) Record(deliveries []clickhouse.Delivery) {
 			}
 			continue
 		}
+		if e := d.GetAdjustment().GetExpires(); e != nil {
+			name := event.GrantName{Tenant: d.GetTenant(), Limit: e.GetLimit(), Subject: e.GetSubject(), GrantID: e.GetGrantId()}
+			l.recordExpiry(balances.Expiry{GrantName: name, Revision: e.GetRevision(), Units: e.GetUnits()})
+			continue
+		}
 		r := &row{Entry: entryOf(d.Entry), stamp: l.stamp, sent: policy.InstantOf(d.SentAt), adjustment: d.GetAdjustment()}
 		i, _ := slices.BinarySearchFunc(l.rows, r, func(a, b *row) int { return cmp.Or(cmp.Compare(a.At, b.At), compareIDs(a.ID, b.ID)) })
 		l.rows, l.counted = slices.Insert(l.rows, i, r), nil
 	}
 }
 
-// StoreRecord stores a tenant record, a price correction or a release.
+// StoreRecord stores a tenant record, a price correction, a lasting grant or a release.
 func (l *Ledger) StoreRecord(r restate.Record) {
 	l.stamp++
 	l.records = append(l.records, storedRecord{r, l.stamp})

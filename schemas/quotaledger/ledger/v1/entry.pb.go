@@ -1088,7 +1088,9 @@ type Adjustment struct {
 	// the history as it stood, less what they and earlier restatements had charged.
 	Restates bool `protobuf:"varint,9,opt,name=restates,proto3" json:"restates,omitempty"`
 	// The entry takes out this imported row. It has the row's time, and the opposite of its charges.
-	Voids         *ImportedUsage `protobuf:"bytes,10,opt,name=voids,proto3" json:"voids,omitempty"`
+	Voids *ImportedUsage `protobuf:"bytes,10,opt,name=voids,proto3" json:"voids,omitempty"`
+	// The entry records an expiry. It has the time of that, and no charges.
+	Expires       *GrantExpiry `protobuf:"bytes,11,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1193,6 +1195,101 @@ func (x *Adjustment) GetVoids() *ImportedUsage {
 	return nil
 }
 
+func (x *Adjustment) GetExpires() *GrantExpiry {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+// GrantExpiry adds to what a lasting grant had left when it expired. Entries with one grant and revision count once.
+type GrantExpiry struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Limit   string                 `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	Subject string                 `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	GrantId string                 `protobuf:"bytes,3,opt,name=grant_id,json=grantId,proto3" json:"grant_id,omitempty"`
+	// 1 for the expiry, and counting on through its corrections.
+	Revision uint32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Negative where a correction lowers what expired.
+	Units int64 `protobuf:"zigzag64,5,opt,name=units,proto3" json:"units,omitempty"`
+	// Empty unless the units are those of a money meter.
+	Currency      string `protobuf:"bytes,6,opt,name=currency,proto3" json:"currency,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantExpiry) Reset() {
+	*x = GrantExpiry{}
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantExpiry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantExpiry) ProtoMessage() {}
+
+func (x *GrantExpiry) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantExpiry.ProtoReflect.Descriptor instead.
+func (*GrantExpiry) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GrantExpiry) GetLimit() string {
+	if x != nil {
+		return x.Limit
+	}
+	return ""
+}
+
+func (x *GrantExpiry) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *GrantExpiry) GetGrantId() string {
+	if x != nil {
+		return x.GrantId
+	}
+	return ""
+}
+
+func (x *GrantExpiry) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GrantExpiry) GetUnits() int64 {
+	if x != nil {
+		return x.Units
+	}
+	return 0
+}
+
+func (x *GrantExpiry) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
 // Charge is what one entry did to one quota account in one window.
 type Charge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1226,7 +1323,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1335,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1348,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{8}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Charge) GetTenant() string {
@@ -1376,7 +1473,7 @@ type PricedUsage struct {
 
 func (x *PricedUsage) Reset() {
 	*x = PricedUsage{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1485,7 @@ func (x *PricedUsage) String() string {
 func (*PricedUsage) ProtoMessage() {}
 
 func (x *PricedUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1498,7 @@ func (x *PricedUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PricedUsage.ProtoReflect.Descriptor instead.
 func (*PricedUsage) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PricedUsage) GetTerm() string {
@@ -1449,7 +1546,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1558,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1571,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Tally) GetFirstSeq() uint64 {
@@ -1524,7 +1621,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1633,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1646,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{11}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Terms) GetSinceUs() int64 {
@@ -1695,7 +1792,7 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x0epolicy_version\x18\t \x01(\rR\rpolicyVersion\x12\x12\n" +
 	"\x04line\x18\n" +
 	" \x01(\x04R\x04line\x12\x18\n" +
-	"\acontent\x18\v \x01(\x06R\acontent\"\x98\x02\n" +
+	"\acontent\x18\v \x01(\x06R\acontent\"\xd6\x02\n" +
 	"\n" +
 	"Adjustment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
@@ -1708,7 +1805,15 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\bcurrency\x18\b \x01(\tR\bcurrency\x12\x1a\n" +
 	"\brestates\x18\t \x01(\bR\brestates\x12:\n" +
 	"\x05voids\x18\n" +
-	" \x01(\v2$.quotaledger.ledger.v1.ImportedUsageR\x05voids\"\xe8\x03\n" +
+	" \x01(\v2$.quotaledger.ledger.v1.ImportedUsageR\x05voids\x12<\n" +
+	"\aexpires\x18\v \x01(\v2\".quotaledger.ledger.v1.GrantExpiryR\aexpires\"\xa6\x01\n" +
+	"\vGrantExpiry\x12\x14\n" +
+	"\x05limit\x18\x01 \x01(\tR\x05limit\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x12\x19\n" +
+	"\bgrant_id\x18\x03 \x01(\tR\agrantId\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\rR\brevision\x12\x14\n" +
+	"\x05units\x18\x05 \x01(\x12R\x05units\x12\x1a\n" +
+	"\bcurrency\x18\x06 \x01(\tR\bcurrency\"\xe8\x03\n" +
 	"\x06Charge\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\tR\x05limit\x12\x18\n" +
@@ -1780,7 +1885,7 @@ func file_quotaledger_ledger_v1_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
 	(MarkerKind)(0),       // 0: quotaledger.ledger.v1.MarkerKind
 	(StreamKind)(0),       // 1: quotaledger.ledger.v1.StreamKind
@@ -1793,13 +1898,14 @@ var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
 	(*Settlement)(nil),    // 8: quotaledger.ledger.v1.Settlement
 	(*ImportedUsage)(nil), // 9: quotaledger.ledger.v1.ImportedUsage
 	(*Adjustment)(nil),    // 10: quotaledger.ledger.v1.Adjustment
-	(*Charge)(nil),        // 11: quotaledger.ledger.v1.Charge
-	(*PricedUsage)(nil),   // 12: quotaledger.ledger.v1.PricedUsage
-	(*Tally)(nil),         // 13: quotaledger.ledger.v1.Tally
-	(*Terms)(nil),         // 14: quotaledger.ledger.v1.Terms
+	(*GrantExpiry)(nil),   // 11: quotaledger.ledger.v1.GrantExpiry
+	(*Charge)(nil),        // 12: quotaledger.ledger.v1.Charge
+	(*PricedUsage)(nil),   // 13: quotaledger.ledger.v1.PricedUsage
+	(*Tally)(nil),         // 14: quotaledger.ledger.v1.Tally
+	(*Terms)(nil),         // 15: quotaledger.ledger.v1.Terms
 }
 var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
-	11, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
+	12, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
 	4,  // 1: quotaledger.ledger.v1.Entry.marker:type_name -> quotaledger.ledger.v1.Marker
 	5,  // 2: quotaledger.ledger.v1.Entry.decision:type_name -> quotaledger.ledger.v1.Decision
 	8,  // 3: quotaledger.ledger.v1.Entry.settlement:type_name -> quotaledger.ledger.v1.Settlement
@@ -1814,14 +1920,15 @@ var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
 	6,  // 12: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
 	7,  // 13: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
 	9,  // 14: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
-	13, // 15: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
-	14, // 16: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
-	12, // 17: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 15: quotaledger.ledger.v1.Adjustment.expires:type_name -> quotaledger.ledger.v1.GrantExpiry
+	14, // 16: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
+	15, // 17: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
+	13, // 18: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_entry_proto_init() }
@@ -1842,7 +1949,7 @@ func file_quotaledger_ledger_v1_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_entry_proto_rawDesc), len(file_quotaledger_ledger_v1_entry_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -95,7 +95,8 @@ type TenantBatch struct {
 	Restates    bool               `protobuf:"varint,4,opt,name=restates,proto3" json:"restates,omitempty"`
 	Corrections []*PriceCorrection `protobuf:"bytes,5,rep,name=corrections,proto3" json:"corrections,omitempty"`
 	// Why the records were entered.
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason        string          `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Grants        []*LastingGrant `protobuf:"bytes,7,rep,name=grants,proto3" json:"grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +173,150 @@ func (x *TenantBatch) GetReason() string {
 	return ""
 }
 
+func (x *TenantBatch) GetGrants() []*LastingGrant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+// LastingGrant is units that one account may use beyond its windows' allowances. Of a tenant's grants with one id
+// the first counts, and a later one counts only if it is voided. Its actor and reason are the batch's.
+type LastingGrant struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Tenant  string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id      string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Limit   string                 `protobuf:"bytes,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Subject string                 `protobuf:"bytes,4,opt,name=subject,proto3" json:"subject,omitempty"`
+	// What the units count. The currency is empty unless it is a money meter.
+	Meter    string `protobuf:"bytes,5,opt,name=meter,proto3" json:"meter,omitempty"`
+	Currency string `protobuf:"bytes,6,opt,name=currency,proto3" json:"currency,omitempty"`
+	Units    int64  `protobuf:"varint,7,opt,name=units,proto3" json:"units,omitempty"`
+	AtUs     int64  `protobuf:"varint,8,opt,name=at_us,json=atUs,proto3" json:"at_us,omitempty"`
+	// The first instant that it does not cover. The start of the year 2200 stands for never.
+	ExpiresUs int64 `protobuf:"varint,9,opt,name=expires_us,json=expiresUs,proto3" json:"expires_us,omitempty"`
+	// A decimal amount of money. Both are empty for a gift.
+	Paid          string `protobuf:"bytes,10,opt,name=paid,proto3" json:"paid,omitempty"`
+	PaidCurrency  string `protobuf:"bytes,11,opt,name=paid_currency,json=paidCurrency,proto3" json:"paid_currency,omitempty"`
+	Voided        bool   `protobuf:"varint,12,opt,name=voided,proto3" json:"voided,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LastingGrant) Reset() {
+	*x = LastingGrant{}
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LastingGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LastingGrant) ProtoMessage() {}
+
+func (x *LastingGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LastingGrant.ProtoReflect.Descriptor instead.
+func (*LastingGrant) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *LastingGrant) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetLimit() string {
+	if x != nil {
+		return x.Limit
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetUnits() int64 {
+	if x != nil {
+		return x.Units
+	}
+	return 0
+}
+
+func (x *LastingGrant) GetAtUs() int64 {
+	if x != nil {
+		return x.AtUs
+	}
+	return 0
+}
+
+func (x *LastingGrant) GetExpiresUs() int64 {
+	if x != nil {
+		return x.ExpiresUs
+	}
+	return 0
+}
+
+func (x *LastingGrant) GetPaid() string {
+	if x != nil {
+		return x.Paid
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetPaidCurrency() string {
+	if x != nil {
+		return x.PaidCurrency
+	}
+	return ""
+}
+
+func (x *LastingGrant) GetVoided() bool {
+	if x != nil {
+		return x.Voided
+	}
+	return false
+}
+
 // PriceCorrection puts a span of a tenant's past under the plans of another release.
 type PriceCorrection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -187,7 +332,7 @@ type PriceCorrection struct {
 
 func (x *PriceCorrection) Reset() {
 	*x = PriceCorrection{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -199,7 +344,7 @@ func (x *PriceCorrection) String() string {
 func (*PriceCorrection) ProtoMessage() {}
 
 func (x *PriceCorrection) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +357,7 @@ func (x *PriceCorrection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriceCorrection.ProtoReflect.Descriptor instead.
 func (*PriceCorrection) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{2}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PriceCorrection) GetTenant() string {
@@ -272,7 +417,7 @@ type TenantRecord struct {
 
 func (x *TenantRecord) Reset() {
 	*x = TenantRecord{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +429,7 @@ func (x *TenantRecord) String() string {
 func (*TenantRecord) ProtoMessage() {}
 
 func (x *TenantRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +442,7 @@ func (x *TenantRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantRecord.ProtoReflect.Descriptor instead.
 func (*TenantRecord) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TenantRecord) GetTenant() string {
@@ -375,7 +520,7 @@ type StoredTenantBatch struct {
 
 func (x *StoredTenantBatch) Reset() {
 	*x = StoredTenantBatch{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -387,7 +532,7 @@ func (x *StoredTenantBatch) String() string {
 func (*StoredTenantBatch) ProtoMessage() {}
 
 func (x *StoredTenantBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -400,7 +545,7 @@ func (x *StoredTenantBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredTenantBatch.ProtoReflect.Descriptor instead.
 func (*StoredTenantBatch) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{4}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StoredTenantBatch) GetSigned() *SignedTenantBatch {
@@ -425,14 +570,30 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\x11SignedTenantBatch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05batch\x18\x02 \x01(\fR\x05batch\x12>\n" +
-	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xfd\x01\n" +
+	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xba\x02\n" +
 	"\vTenantBatch\x12\x1b\n" +
 	"\tsigned_us\x18\x01 \x01(\x03R\bsignedUs\x12=\n" +
 	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\x12\x14\n" +
 	"\x05actor\x18\x03 \x01(\tR\x05actor\x12\x1a\n" +
 	"\brestates\x18\x04 \x01(\bR\brestates\x12H\n" +
 	"\vcorrections\x18\x05 \x03(\v2&.quotaledger.ledger.v1.PriceCorrectionR\vcorrections\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\x8d\x01\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12;\n" +
+	"\x06grants\x18\a \x03(\v2#.quotaledger.ledger.v1.LastingGrantR\x06grants\"\xb3\x02\n" +
+	"\fLastingGrant\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\tR\x05limit\x12\x18\n" +
+	"\asubject\x18\x04 \x01(\tR\asubject\x12\x14\n" +
+	"\x05meter\x18\x05 \x01(\tR\x05meter\x12\x1a\n" +
+	"\bcurrency\x18\x06 \x01(\tR\bcurrency\x12\x14\n" +
+	"\x05units\x18\a \x01(\x03R\x05units\x12\x13\n" +
+	"\x05at_us\x18\b \x01(\x03R\x04atUs\x12\x1d\n" +
+	"\n" +
+	"expires_us\x18\t \x01(\x03R\texpiresUs\x12\x12\n" +
+	"\x04paid\x18\n" +
+	" \x01(\tR\x04paid\x12#\n" +
+	"\rpaid_currency\x18\v \x01(\tR\fpaidCurrency\x12\x16\n" +
+	"\x06voided\x18\f \x01(\bR\x06voided\"\x8d\x01\n" +
 	"\x0fPriceCorrection\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x19\n" +
 	"\bstart_us\x18\x02 \x01(\x03R\astartUs\x12\x15\n" +
@@ -466,25 +627,27 @@ func file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP() []byte {
 	return file_quotaledger_ledger_v1_tenant_proto_rawDescData
 }
 
-var file_quotaledger_ledger_v1_tenant_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_quotaledger_ledger_v1_tenant_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_quotaledger_ledger_v1_tenant_proto_goTypes = []any{
 	(*SignedTenantBatch)(nil), // 0: quotaledger.ledger.v1.SignedTenantBatch
 	(*TenantBatch)(nil),       // 1: quotaledger.ledger.v1.TenantBatch
-	(*PriceCorrection)(nil),   // 2: quotaledger.ledger.v1.PriceCorrection
-	(*TenantRecord)(nil),      // 3: quotaledger.ledger.v1.TenantRecord
-	(*StoredTenantBatch)(nil), // 4: quotaledger.ledger.v1.StoredTenantBatch
-	(*Signature)(nil),         // 5: quotaledger.ledger.v1.Signature
+	(*LastingGrant)(nil),      // 2: quotaledger.ledger.v1.LastingGrant
+	(*PriceCorrection)(nil),   // 3: quotaledger.ledger.v1.PriceCorrection
+	(*TenantRecord)(nil),      // 4: quotaledger.ledger.v1.TenantRecord
+	(*StoredTenantBatch)(nil), // 5: quotaledger.ledger.v1.StoredTenantBatch
+	(*Signature)(nil),         // 6: quotaledger.ledger.v1.Signature
 }
 var file_quotaledger_ledger_v1_tenant_proto_depIdxs = []int32{
-	5, // 0: quotaledger.ledger.v1.SignedTenantBatch.signature:type_name -> quotaledger.ledger.v1.Signature
-	3, // 1: quotaledger.ledger.v1.TenantBatch.records:type_name -> quotaledger.ledger.v1.TenantRecord
-	2, // 2: quotaledger.ledger.v1.TenantBatch.corrections:type_name -> quotaledger.ledger.v1.PriceCorrection
-	0, // 3: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 0: quotaledger.ledger.v1.SignedTenantBatch.signature:type_name -> quotaledger.ledger.v1.Signature
+	4, // 1: quotaledger.ledger.v1.TenantBatch.records:type_name -> quotaledger.ledger.v1.TenantRecord
+	3, // 2: quotaledger.ledger.v1.TenantBatch.corrections:type_name -> quotaledger.ledger.v1.PriceCorrection
+	2, // 3: quotaledger.ledger.v1.TenantBatch.grants:type_name -> quotaledger.ledger.v1.LastingGrant
+	0, // 4: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_tenant_proto_init() }
@@ -499,7 +662,7 @@ func file_quotaledger_ledger_v1_tenant_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_tenant_proto_rawDesc), len(file_quotaledger_ledger_v1_tenant_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

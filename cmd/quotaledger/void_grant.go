@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"quotaledger/billing"
+	"quotaledger/internal/grants"
+	"quotaledger/internal/node"
+	"quotaledger/internal/output"
+	"quotaledger/internal/restate"
+	"quotaledger/internal/tables"
+	"quotaledger/policy"
+)
+
+// namesGrants reports whether a void's ids are those of lasting grants. It refuses ids that imported rows have too.
+func namesGrants(cmd *cobra.Command, stores *node.Stores, v billing.Void) (bool, error) {
+	history, _, err := stores.History(cmd.Context())
+	if err != nil || !slices.ContainsFunc(history.Grants(v.Tenant), func(g policy.Grant) bool { return slices.Contains(v.IDs, g.ID) }) {
+		return false, err
+	}
+	store, err := stores.ClickHouse(cmd.Context())
+	if err != nil {
+		return false, err
+	}
+	rows := restate.Rows{Tenant: policy.Normalize(v.Tenant), IDs: v.IDs}
+	return true, tables.Restating(tables.Of(store)).Rows(cmd.Context(), rows, func(row *restate.Entry) error {
+		return usagef("these ids name a grant, and %q names an imported row: void each kind apart, with --only grants or --only rows", row.Reference)
+	})
+}
+
+func voidGrants(cmd *cobra.Command, stores *node.Stores, v billing.Void, keyPath string, format output.Format) error {
+	service, err := grantService(cmd, stores, keyPath, v.DryRun)
+	if err != nil {
+		return err
+	}
+	done, err := service.Void(cmd.Context(), grants.Void{Tenant: v.Tenant, IDs: v.IDs, Actor: v.Actor, Reason: v.Reason, DryRun: v.DryRun})
+	if err != nil {
+		return err
+	}
+	for _, g := range done.Grants {
+		cmd.PrintErrf("%q is %s.\n", g.ID, grants.Describe(g.Grant))
+	}
+	noteCreditLeft(cmd, done.Grants)
+	result := fmt.Sprintf("Grants voided: %d.", len(done.Grants))
+	if done.Repeat {
+		result = "The grants were void already."
+	}
+	return showCorrection(cmd, format, billing.Correction{Effects: done.Effects, Warnings: done.Warnings}, v.DryRun, result)
+}

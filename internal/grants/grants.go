@@ -1,0 +1,189 @@
+// Package grants makes and voids lasting grants: it checks each against the history, works out what it does to
+// the bills, and appends it to the tenants topic. A fault of a request is a *policy.FieldError, or an ErrIDTaken.
+package grants
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"quotaledger/billing"
+	"quotaledger/internal/balances"
+	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
+)
+
+// ErrIDTaken marks a request whose id the tenant has used for something else.
+var ErrIDTaken = errors.New("give this one another id")
+
+// Service makes and voids grants. It is safe for concurrent use.
+type Service struct {
+	// Biller has the same History, which CatchUp brings up to date.
+	Biller  *billing.Biller
+	History *policy.History
+	CatchUp func(context.Context) error
+	// Log has the adjustments, which share their ids with grants.
+	Log *kafka.Log
+	// Publish signs grants that have one Actor, Reason and Made, and appends them to the tenants topic.
+	// A dry run does not call it.
+	Publish func(context.Context, ...policy.Grant) error
+	Now     func() policy.Instant
+}
+
+// Done is what came of a request.
+type Done struct {
+	// Grants are those that were made or voided.
+	Grants []Changed
+	// Repeat marks a request that had been met already, and so has no amounts.
+	Repeat   bool
+	Effects  []billing.Effect
+	Warnings []string
+}
+
+// Changed is a grant, with what its account has left without the request and with it.
+type Changed struct {
+	policy.Grant
+	Before, After int64
+}
+
+// Find returns a tenant's grant with an id, which may be voided.
+func Find(h *policy.History, tenant, id string) (policy.Grant, bool) {
+	all := h.Grants(tenant)
+	if i := slices.IndexFunc(all, func(g policy.Grant) bool { return g.ID == id }); i >= 0 {
+		return all[i], true
+	}
+	return policy.Grant{}, false
+}
+
+// Describe says what a grant is.
+func Describe(g policy.Grant) string {
+	text := fmt.Sprintf("a grant of %s to %q", balances.Words(g.Units, g.Currency), g.Limit)
+	if g.Subject != "" {
+		text += fmt.Sprintf(" for the subject %q", g.Subject)
+	}
+	if g.Paid != "" {
+		text += fmt.Sprintf(", paid with %s %s", g.Paid, g.PaidCurrency)
+	}
+	if g.Expires == policy.Forever {
+		return fmt.Sprintf("%s, from %s and never expiring", text, g.At)
+	}
+	return fmt.Sprintf("%s, from %s and expiring at %s", text, g.At, g.Expires)
+}
+
+// Make makes a grant, unless the tenant has the same one under its id. After an error from a store, call it again.
+func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
+	r.Tenant, r.Limit = policy.Normalize(r.Tenant), policy.Normalize(r.Limit)
+	change, err := s.Biller.NewChange(ctx)
+	if err != nil {
+		return Done{}, err
+	}
+	if earlier, found := Find(s.History, r.Tenant, r.ID); found {
+		return r.repeats(earlier)
+	}
+	g, err := r.grant(s.History, s.Now())
+	if err == nil {
+		err = s.checkAdjustments(ctx, g)
+	}
+	if err != nil {
+		return Done{}, err
+	}
+	done, err := amounts(ctx, change, g)
+	if err != nil || r.DryRun {
+		return done, err
+	}
+	if err := s.publish(ctx, g); err != nil {
+		return Done{}, err
+	}
+	switch first, found := Find(s.History, g.Tenant, g.ID); {
+	case !found:
+		return Done{}, &policy.FieldError{Field: "grant", Problem: "was not made, since it and another at the same time are more than an account may be granted"}
+	case first != g:
+		return r.repeats(first)
+	}
+	// Of a grant and an adjustment that did not find each other before, at least one now finds the other.
+	if err = s.checkAdjustments(ctx, g); errors.Is(err, ErrIDTaken) {
+		g.Voided, g.Reason, g.Made = true, "an adjustment took its id at the same time", s.Now()
+		if failed := s.publish(ctx, g); failed != nil {
+			return Done{}, fmt.Errorf("%w. The grant was made as well, and could not be voided: %w", err, failed)
+		}
+	}
+	return done, err
+}
+
+func (s *Service) checkAdjustments(ctx context.Context, g policy.Grant) error {
+	other, err := s.Biller.FindAdjustment(ctx, s.Log, g.Tenant, g.ID)
+	if err == nil && other != nil {
+		err = fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): %w", g.Tenant, g.ID, other, other.Actor, ErrIDTaken)
+	}
+	return err
+}
+
+// publish returns once the history has the grants, and all that came before them.
+func (s *Service) publish(ctx context.Context, grants ...policy.Grant) error {
+	if err := s.Publish(ctx, grants...); err != nil {
+		return err
+	}
+	return s.CatchUp(ctx)
+}
+
+// amounts works out what new grants or voids would do.
+func amounts(ctx context.Context, change *billing.Change, grants ...policy.Grant) (done Done, err error) {
+	if err := change.AddGrants(ctx, grants...); err != nil {
+		return done, err
+	}
+	if done.Effects, err = change.Effects(ctx); err != nil {
+		return done, err
+	}
+	for _, refusal := range change.Refusals {
+		done.Warnings = append(done.Warnings, fmt.Sprintf("a restatement is refused, so the grant may not cover this usage: %v", refusal))
+	}
+	done.Warnings = append(done.Warnings, change.Warnings...)
+	for _, g := range grants {
+		changed := Changed{Grant: g}
+		if changed.Before, changed.After, err = change.CreditLeft(ctx, g); err != nil {
+			return done, err
+		}
+		done.Grants = append(done.Grants, changed)
+	}
+	return done, nil
+}
+
+// Void asks for some of a tenant's grants to be taken out, as if they had never been made.
+type Void struct {
+	Tenant        string
+	IDs           []string
+	Actor, Reason string
+	DryRun        bool
+}
+
+// Void passes over a grant that is void already. If an id is unknown, it writes nothing.
+func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
+	if err := checkActor(v.Actor, v.Reason); err != nil {
+		return Done{}, err
+	}
+	change, err := s.Biller.NewChange(ctx)
+	if err != nil {
+		return Done{}, err
+	}
+	var voids []policy.Grant
+	now := s.Now()
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(v.IDs))) {
+		g, found := Find(s.History, v.Tenant, id)
+		if !found {
+			return Done{}, &policy.FieldError{Field: "id", Problem: fmt.Sprintf("tenant %q has no grant %q, so nothing was voided; `grants` lists those that it has", v.Tenant, id)}
+		}
+		if !g.Voided {
+			g.Voided, g.Actor, g.Reason, g.Made = true, v.Actor, v.Reason, now
+			voids = append(voids, g)
+		}
+	}
+	if len(voids) == 0 {
+		return Done{Repeat: true}, nil
+	}
+	done, err := amounts(ctx, change, voids...)
+	if err != nil || v.DryRun {
+		return done, err
+	}
+	return done, s.publish(ctx, voids...)
+}
