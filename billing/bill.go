@@ -171,6 +171,7 @@ func (b *bill) effectOf(posting *event.Posting) Effect {
 func (b *bill) input(p *period) (in rating.Input, currency string) {
 	in.Days, currency = b.feeDays(p)
 	in.Usage, in.Entered = b.priced(p.pooled), p.entered
+	in.Terms = b.termUsage(p)
 	if len(p.revised) == 0 {
 		return in, currency
 	}

@@ -9,6 +9,7 @@ import (
 
 	"quotaledger/billing/books"
 	"quotaledger/billing/rating"
+	"quotaledger/internal/breakdown"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
@@ -109,7 +110,8 @@ func (c *Change) AddEntry(e *ledgerv1.Entry) error {
 func dayUsageOf(charge *ledgerv1.Charge) books.DayUsage {
 	return books.DayUsage{
 		AccountWindow: ledger.AccountWindowOf(charge), Day: policy.Day(charge.GetDay()),
-		Usage: ledger.Usage{Terms: ledger.TermsOf(charge), Used: charge.GetUnits(), Granted: charge.GetGranted()},
+		Usage:  ledger.Usage{Terms: ledger.TermsOf(charge), Used: charge.GetUnits(), Granted: charge.GetGranted()},
+		Priced: breakdown.Of(charge),
 	}
 }
 
@@ -147,7 +149,9 @@ func withDays(days []books.DayUsage, more ...books.DayUsage) []books.DayUsage {
 	for _, u := range more {
 		if i := slices.IndexFunc(days, func(d books.DayUsage) bool { return d.Day == u.Day && d.Terms == u.Terms }); i >= 0 {
 			days[i].Used, days[i].Granted = days[i].Used+u.Used, days[i].Granted+u.Granted
+			days[i].Priced = breakdown.Add(days[i].Priced, 1, u.Priced...)
 		} else {
+			u.Priced = slices.Clone(u.Priced)
 			days = append(days, u)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"quotaledger/billing/books"
 	"quotaledger/billing/rating"
+	"quotaledger/internal/breakdown"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
@@ -24,6 +25,8 @@ type period struct {
 
 	// pooled is the usage of the period's own days, as it stood at the period's end.
 	pooled pooledUsage
+	// breakdowns are what the pools of money limits are made of.
+	breakdowns map[pool][]policy.Priced
 	// revised is what the period changes in the usage of earlier ones, by their first day.
 	revised map[policy.Day]pooledUsage
 	// usedPlans has each day on which an account used units, with their terms.
@@ -63,7 +66,7 @@ func newPeriod(span policy.Window, firstDay, endDay policy.Day) *period {
 	return &period{
 		Window: span, firstDay: firstDay, endDay: endDay,
 		pooled: pooledUsage{}, revised: map[policy.Day]pooledUsage{}, usedPlans: map[dayTerms]bool{},
-		ranges: map[string]event.Range{}, digest: sha256.New(),
+		breakdowns: map[pool][]policy.Priced{}, ranges: map[string]event.Range{}, digest: sha256.New(),
 	}
 }
 
@@ -90,8 +93,11 @@ func (p *period) addWindow(days []books.DayUsage, repaid int64) {
 		toEnd = append(toEnd, day.Usage)
 		if day.Period < p.firstDay {
 			toStart = append(toStart, day.Usage)
-		} else if day.Used != 0 || day.Granted != 0 {
+		} else if day.Used != 0 || day.Granted != 0 || len(day.Priced) > 0 {
 			p.used = true
+			if of := (pool{day.Limit, day.Terms}); len(day.Priced) > 0 {
+				p.breakdowns[of] = breakdown.Add(p.breakdowns[of], 1, day.Priced...)
+			}
 			if day.Used > 0 {
 				p.usedPlans[dayTerms{day.Day, day.Terms}] = true
 			}
@@ -120,9 +126,12 @@ func (p *period) addStatement(s ledger.Statement, sign int64) {
 // carry. Stored digests depend on this exact text.
 func (p *period) addToDigest(u books.DayUsage) {
 	t := u.Terms
-	if u.Used != 0 || u.Granted != 0 {
+	if u.Used != 0 || u.Granted != 0 || len(u.Priced) > 0 {
 		_, _ = fmt.Fprintf(p.digest, "%x %x %d %d %d %d %d %x %d %d %t %d %d %d\n", u.Limit, u.Subject, u.Window.Start, u.Window.End, u.Day,
 			t.Since, t.PolicyVersion, t.Plan, t.Quota, t.BorrowMax, t.Repay, t.OverageMax, u.Used, u.Granted)
+	}
+	for _, priced := range u.Priced {
+		_, _ = fmt.Fprintf(p.digest, "term %x %d %d\n", priced.Term, priced.Price, priced.Quantity)
 	}
 	for _, r := range u.Ranges {
 		if known, ok := p.ranges[r.Stream]; ok {

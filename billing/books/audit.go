@@ -2,6 +2,7 @@ package books
 
 import (
 	"context"
+	"slices"
 
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/policy"
@@ -31,7 +32,7 @@ func (b *Books) EntriesBehind(ctx context.Context, postings []Posted, visit func
 		return err
 	}
 	inRanges := func(named string) string {
-		return `SELECT posting, tenant, ` + dayOrder + `, units, granted, tally_name, time, stream, seq, place
+		return `SELECT posting, tenant, ` + dayOrder + `, units, granted, ` + chsql.PricedColumns + `, tally_name, time, stream, seq, place
 			FROM (
 				SELECT * FROM entry_charges FINAL WHERE named = ` + named + ` AND NOT shadow AND ` + ofWantedTenants + `
 				AND window_end > ` + chsql.Instant(span.Start) + ` AND window_start < ` + chsql.Instant(span.End) + `
@@ -41,12 +42,17 @@ func (b *Books) EntriesBehind(ctx context.Context, postings []Posted, visit func
 	}
 	var index int64
 	var u DayUsage
+	var priced chsql.Priced
 	return b.db().Each(ctx, "read the entries behind closes", `
-		SELECT posting, `+windowColumns+`, toInt32(day), `+chsql.TermsColumns+`, sum(units), sum(granted)
+		SELECT posting, `+windowColumns+`, toInt32(day), `+chsql.TermsColumns+`, sum(units), sum(granted), `+chsql.PricedSums+`
 		FROM (`+inRanges("false")+` UNION ALL (`+inRanges("true")+`
 			ORDER BY time, stream, seq, place LIMIT 1 BY posting, limit_name, subject, window_start, window_end, tally_name))
 		GROUP BY posting, tenant, `+dayOrder+` ORDER BY posting, `+dayOrder,
-		nil, append([]any{&index}, intoDayUsage(&u)...), func() error { visit(int(index), u); return nil })
+		nil, slices.Concat([]any{&index}, intoDayUsage(&u), priced.Into()), func() error {
+			u.Priced = priced.List()
+			visit(int(index), u)
+			return nil
+		})
 }
 
 // ExpiredUntil returns, for each stream whose first entries have expired, the last of those.

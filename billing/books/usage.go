@@ -2,6 +2,7 @@ package books
 
 import (
 	"context"
+	"slices"
 
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger"
@@ -48,6 +49,8 @@ type DayUsage struct {
 	ledger.Usage
 	// Ranges hold the entries that it comes from.
 	Ranges []event.Range
+	// Priced is what the usage of a money meter is made of, in the order of terms and prices. Used may have a remainder besides.
+	Priced []policy.Priced
 }
 
 const dayOrder = `limit_name, subject, window_start, window_end, day, terms_since, policy_version, plan, quota, borrow_max, repay, overage_max`
@@ -65,16 +68,18 @@ func (b *Books) Usage(ctx context.Context, tenants []string, span policy.Window,
 		return err
 	}
 	var u DayUsage
+	var priced chsql.Priced
 	var streams []string
 	var firsts, lasts []uint64
 	return b.db().Each(ctx, "read usage", `
 		SELECT `+windowColumns+`, toInt32(day), `+chsql.TermsColumns+`, sum(spent - refunded), sum(granted),
-			(minMap([toString(stream)], [if(name = '', first_seq, seq)]) AS firsts).1, firsts.2, maxMap([toString(stream)], [seq]).2
+			(minMap([toString(stream)], [if(name = '', first_seq, seq)]) AS firsts).1, firsts.2, maxMap([toString(stream)], [seq]).2,
+			`+chsql.PricedSums+`
 		FROM tallies FINAL
 		WHERE `+ofWantedTenants+` AND NOT shadow AND window_end > `+chsql.Instant(span.Start)+` AND window_start < `+chsql.Instant(span.End)+`
 		GROUP BY tenant, `+dayOrder+` ORDER BY tenant, `+dayOrder,
-		nil, append(intoDayUsage(&u), &streams, &firsts, &lasts), func() error {
-			u.Ranges = make([]event.Range, len(streams))
+		nil, slices.Concat(intoDayUsage(&u), []any{&streams, &firsts, &lasts}, priced.Into()), func() error {
+			u.Priced, u.Ranges = priced.List(), make([]event.Range, len(streams))
 			for i, stream := range streams {
 				u.Ranges[i] = event.Range{Stream: stream, FirstSeq: firsts[i], LastSeq: lasts[i]}
 			}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"quotaledger/internal/breakdown"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -26,9 +27,12 @@ type difference struct {
 
 type balance struct {
 	units, granted int64
+	priced         []policy.Priced
 	// restatements is how many restatements of the hour count in this place.
 	restatements int
 }
+
+func (b *balance) settled() bool { return b.units == 0 && b.granted == 0 && len(b.priced) == 0 }
 
 type namedCharge struct {
 	ledger.AccountWindow
@@ -92,6 +96,7 @@ func (d *difference) add(c *Charge, sign int64) *balance {
 	}
 	b.units += sign * c.Units
 	b.granted += sign * c.Granted
+	b.priced = breakdown.Add(b.priced, sign, c.Priced...)
 	return b
 }
 
@@ -100,7 +105,7 @@ func (d *difference) add(c *Charge, sign int64) *balance {
 func (d *difference) emit(scope *Scope, hour policy.Instant, emit func(*ledgerv1.Entry) error) error {
 	var places []Place
 	for place, b := range d.places {
-		if b.units != 0 || b.granted != 0 {
+		if !b.settled() {
 			places = append(places, place)
 		}
 	}
@@ -112,8 +117,11 @@ func (d *difference) emit(scope *Scope, hour policy.Instant, emit func(*ledgerv1
 		entry, size := scope.NewEntry(hour, places[0].Region), 0
 		for more := true; more; {
 			place := places[0]
-			charge := place.charge(d.places[place].units, d.places[place].granted, byRestatement, d.tallyName(place, hour))
-			entry.Charges, size, places = append(entry.Charges, charge), size+charge.SizeVT(), places[1:]
+			charge := d.takeCharge(place, hour)
+			entry.Charges, size = append(entry.Charges, charge), size+charge.SizeVT()
+			if d.places[place].settled() {
+				places = places[1:]
+			}
 			more = len(places) > 0 && places[0].Region == place.Region &&
 				(size < ledger.MaxEntryBytes/4 || places[0].Subject == place.Subject && size < ledger.MaxEntryBytes/2)
 		}
@@ -122,6 +130,23 @@ func (d *difference) emit(scope *Scope, hour policy.Instant, emit func(*ledgerv1
 		}
 	}
 	return nil
+}
+
+// maxPricedBytes is about the most that one charge's terms may take of an entry.
+const maxPricedBytes = ledger.MaxEntryBytes / 8
+
+// takeCharge returns a place's next restatement, and takes it off the balance. One is enough, unless the hour
+// used more of a money meter's terms than an entry can hold.
+func (d *difference) takeCharge(p Place, hour policy.Instant) *ledgerv1.Charge {
+	const numberBytes = 40
+	b, count := d.places[p], 0
+	for size := 0; count < len(b.priced) && size < maxPricedBytes; count++ {
+		size += len(b.priced[count].Term) + numberBytes
+	}
+	later := b.priced[count:]
+	charge := Charge{Place: p, Units: b.units - breakdown.Units(later), Granted: b.granted, Priced: b.priced[:count]}.named(byRestatement, d.tallyName(p, hour))
+	*b = balance{units: breakdown.Units(later), priced: later, restatements: b.restatements + 1}
+	return charge
 }
 
 // tallyName numbers the hour's restatements of one place. Two that were worked out from the same earlier
@@ -133,8 +158,10 @@ func (d *difference) tallyName(p Place, hour policy.Instant) string {
 	return fmt.Sprintf("%d:%x:%d", hour/oneHour, digest[:8], d.places[p].restatements+1)
 }
 
-func (p Place) charge(units, granted int64, kind ledger.TallyKind, name string) *ledgerv1.Charge {
-	c := ledger.NewCharge(p.AccountWindow, p.Day, p.Meter, p.Terms)
-	c.Units, c.Granted, c.Approximate, c.Tally = units, granted, p.Approximate, ledger.NamedTally(kind, name, units)
-	return c
+// named returns the charge as an entry holds it, with a tally of its own.
+func (c Charge) named(kind ledger.TallyKind, name string) *ledgerv1.Charge {
+	charge := ledger.NewCharge(c.AccountWindow, c.Day, c.Meter, c.Terms)
+	charge.Units, charge.Granted, charge.Approximate = c.Units, c.Granted, c.Approximate
+	charge.Priced, charge.Tally = ledger.PricedOf(c.Priced), ledger.NamedTally(kind, name, c.Units)
+	return charge
 }

@@ -104,6 +104,8 @@ type Place struct {
 type Charge struct {
 	Place
 	Units, Granted int64
+	// Priced is what a charge to a money meter is made of.
+	Priced []policy.Priced
 	// Tally is empty unless the charge's tally has a name.
 	Tally string
 }

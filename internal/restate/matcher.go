@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
+	"quotaledger/internal/breakdown"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 )
@@ -205,18 +207,19 @@ func (m *matcher) rematch(e, call *Entry, quotas []string) error {
 		}
 		for _, a := range m.match.Limits {
 			// A settlement of no units is charged too, so that its repeats do not count.
-			if a.Limit.Shared || !slices.Contains(quotas, a.Limit.Name) || a.Units == 0 && e == call {
+			if a.Limit.Shared || !slices.Contains(quotas, a.Limit.Name) || a.Units == 0 && len(a.Priced) == 0 && e == call {
 				continue
 			}
 			place := Place{
 				AccountWindow: ledger.AccountWindow{Account: ledger.Account{Tenant: m.tenant, Limit: a.Limit.Name, Subject: a.Subject}, Window: a.Window},
 				Day:           a.Day, Meter: a.Limit.Meter, Region: e.Region, Terms: a.Terms, Approximate: call.Degraded,
 			}
-			if i := slices.IndexFunc(m.result[first:], func(c Charge) bool { return c.Place == place }); i >= 0 {
-				m.result[first+i].Units += sign * a.Units
-			} else {
-				m.result = append(m.result, Charge{Place: place, Units: sign * a.Units})
+			i := slices.IndexFunc(m.result[first:], func(c Charge) bool { return c.Place == place })
+			if i < 0 {
+				i, m.result = len(m.result)-first, append(m.result, Charge{Place: place})
 			}
+			c := &m.result[first+i]
+			c.Units, c.Priced = c.Units+sign*a.Units, breakdown.Add(c.Priced, sign, a.Priced...)
 		}
 		return nil
 	}
@@ -229,7 +232,12 @@ func (m *matcher) rematch(e, call *Entry, quotas []string) error {
 		err = add(e.usage(-1), -1)
 	}
 	for i := first; e.Expired && i < len(m.result); i++ {
-		m.result[i].Units = max(0, m.result[i].Units)
+		if c := &m.result[i]; c.Units < 0 {
+			// As in the enforcer's settlement, what has no price stays on record.
+			c.Units, c.Priced = 0, slices.DeleteFunc(c.Priced, func(p policy.Priced) bool {
+				return p.Quantity < 0 || !strings.HasPrefix(p.Term, policy.UnpricedPrefix)
+			})
+		}
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package restate
 
 import (
+	"quotaledger/internal/breakdown"
 	"quotaledger/ledger"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -24,7 +25,7 @@ func VoidOf(row *Entry, actor, reason string) *ledgerv1.Entry {
 		Body: &ledgerv1.Entry_Adjustment{Adjustment: &ledgerv1.Adjustment{Actor: actor, Reason: reason, Voids: voided}},
 	}
 	for _, c := range row.Charges {
-		entry.Charges = append(entry.Charges, c.charge(-c.Units, 0, byVoid, c.Tally))
+		entry.Charges = append(entry.Charges, Charge{Place: c.Place, Units: -c.Units, Priced: breakdown.Add(nil, -1, c.Priced...)}.named(byVoid, c.Tally))
 	}
 	return entry
 }

@@ -96,12 +96,18 @@ func (r *entryReader) addCharges(ctx context.Context, byID map[ledger.EntryID]*r
 	}
 	var id ledger.EntryID
 	var c restate.Charge
+	var priced chsql.Priced
 	into := slices.Concat([]any{&id.Stream, &id.Seq}, chsql.IntoAccount(&c.AccountWindow), chsql.IntoTerms(&c.Terms),
-		[]any{(*int32)(&c.Day), &c.Meter, &c.Region, &c.Approximate, &c.Units, &c.Granted, &c.Tally})
+		[]any{(*int32)(&c.Day), &c.Meter, &c.Region, &c.Approximate, &c.Units, &c.Granted, &c.Tally}, priced.Into())
 	err = r.db.Each(ctx, "read charges", `
-		SELECT stream, seq, `+chsql.AccountColumns+`, `+chsql.TermsColumns+`, toInt32(day), meter, region, approximate, units, granted, tally_name
+		SELECT stream, seq, `+chsql.AccountColumns+`, `+chsql.TermsColumns+`, toInt32(day), meter, region, approximate, units, granted, tally_name,
+			`+chsql.PricedColumns+`
 		FROM entry_charges WHERE tenant IN (SELECT tenant FROM wanted) AND `+during(span)+` AND `+ofWantedIDs+` LIMIT 1 BY stream, seq, place`,
-		nil, into, func() error { byID[id].Charges = append(byID[id].Charges, c); return nil })
+		nil, into, func() error {
+			c.Priced = priced.List()
+			byID[id].Charges = append(byID[id].Charges, c)
+			return nil
+		})
 	for _, e := range byID {
 		e.Name = cmp.Or(e.Name, firstReleaseName(e))
 	}

@@ -65,6 +65,9 @@ func (v *verifier) checkEntries(ctx context.Context) error {
 
 func describe(t clickhouse.TallyDifference) string {
 	tally := fmt.Sprintf("the tally of stream %s, %s,", t.Stream, ledger.Gap{First: t.FirstSeq, Last: t.LastSeq})
+	if t.Tally == t.Entries && t.TallyGranted == t.EntriesGranted {
+		return fmt.Sprintf("%s: %s has other terms, prices or quantities than the entries", t.AccountWindow, tally)
+	}
 	if t.Tally == t.Entries {
 		return fmt.Sprintf("%s: %s grants %d units, and the entries %d", t.AccountWindow, tally, t.TallyGranted, t.EntriesGranted)
 	}

@@ -122,7 +122,8 @@ type TallyDifference struct {
 	Tally, Entries, TallyGranted, EntriesGranted int64
 }
 
-// Tallies compares every tally with the charges of the raw entries.
+// Tallies compares every tally with the charges of the raw entries. Where both of a difference's pairs agree,
+// it is in the quantities of a money meter's terms.
 func (a *Audit) Tallies(ctx context.Context) ([]TallyDifference, error) {
 	var differences []TallyDifference
 	var d TallyDifference
@@ -132,15 +133,17 @@ func (a *Audit) Tallies(ctx context.Context) ([]TallyDifference, error) {
 			sumIf(units, tally), sumIf(units, NOT tally), sumIf(granted, tally), sumIf(granted, NOT tally)
 		FROM (
 			SELECT true AS tally, tenant, limit_name, subject, shadow, window_start, window_end, name, toString(owner) AS owner, first_seq,
-				toString(stream) AS stream, if(name = '', first_seq, seq) AS first, seq, spent - refunded AS units, granted
+				toString(stream) AS stream, if(name = '', first_seq, seq) AS first, seq, spent - refunded AS units, granted,
+				`+chsql.PricedKeys+` AS priced, priced_quantities
 			FROM tallies FINAL
 			UNION ALL
 			SELECT false, tenant, limit_name, subject, shadow, window_start, window_end, tally_name, if(named, '', toString(stream)), tally_first_seq,
-				toString(stream), if(named, seq, tally_first_seq), seq, units, granted
+				toString(stream), if(named, seq, tally_first_seq), seq, units, granted, `+chsql.PricedKeys+`, arrayMap(q -> -q, priced_quantities)
 			FROM counted_charges
 		) AS both LEFT JOIN judged USING stream
 		GROUP BY tenant, limit_name, subject, shadow, window_start, window_end, name, owner, first_seq
-		HAVING min(first > low AND seq <= high) AND (sum(if(tally, units, -units)) != 0 OR sum(if(tally, granted, -granted)) != 0)
+		HAVING min(first > low AND seq <= high) AND (sum(if(tally, units, -units)) != 0 OR sum(if(tally, granted, -granted)) != 0
+			OR arrayExists(q -> q != 0, sumMap(priced, priced_quantities).2))
 		ORDER BY ALL LIMIT %d`, MaxDifferences), nil,
 		append(chsql.IntoAccount(&d.AccountWindow), &d.Name, &d.Stream, &d.FirstSeq, &d.LastSeq, &d.Tally, &d.Entries, &d.TallyGranted, &d.EntriesGranted),
 		func() error { differences = append(differences, d); return nil })

@@ -107,15 +107,17 @@ func (s *Store) checkpointTallies(ctx context.Context, since chsql.Cursor, add f
 	e := &ledgerv1.Entry{Charges: []*ledgerv1.Charge{c}}
 	record := &ledgerv1.Checkpoint{Body: &ledgerv1.Checkpoint_Tally{Tally: e}}
 	t := c.GetTerms()
+	var priced chsql.Priced
 	return s.db().Each(ctx, "write a checkpoint", `
 		SELECT `+chsql.AccountColumns+`, `+chsql.TermsColumns+`, toUnixTimestamp64Micro(time), stream, seq, region, toInt32(day), meter, epoch,
-			approximate, granted, name, first_seq, spent, refunded, toUnixTimestamp64Micro(inserted_at)
+			approximate, granted, name, first_seq, spent, refunded, toUnixTimestamp64Micro(inserted_at), `+chsql.PricedColumns+`
 		FROM tallies FINAL WHERE NOT `+cancelsRepeat+` AND `+chsql.NewSince(since), nil,
-		[]any{&c.Tenant, &c.Limit, &c.Subject, &c.Shadow, &c.WindowStartUs, &c.WindowEndUs,
+		append([]any{&c.Tenant, &c.Limit, &c.Subject, &c.Shadow, &c.WindowStartUs, &c.WindowEndUs,
 			&t.SinceUs, &t.PolicyVersion, &t.Plan, &t.Quota, &t.BorrowMax, &t.Repay, &t.OverageMax,
 			&e.TimeUs, &e.Stream, &e.Seq, &e.Region, &c.Day, &c.Meter, &c.Epoch,
-			&c.Approximate, &c.Granted, &c.Tally.Name, &c.Tally.FirstSeq, &c.Tally.Spent, &c.Tally.Refunded, &record.StoredUs},
+			&c.Approximate, &c.Granted, &c.Tally.Name, &c.Tally.FirstSeq, &c.Tally.Spent, &c.Tally.Refunded, &record.StoredUs}, priced.Into()...),
 		func() error {
+			c.Priced = ledger.PricedOf(priced.List())
 			return add(fmt.Sprintf("tally %s %d %q %q %q %t %d %q", e.GetStream(), e.GetSeq(), c.GetTenant(), c.GetLimit(), c.GetSubject(),
 				c.GetShadow(), c.GetWindowStartUs(), c.GetTally().GetName()), record)
 		})

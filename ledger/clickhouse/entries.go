@@ -149,6 +149,8 @@ var chargeColumns = []column[chargeRow]{
 	field("borrow_max", func(r *chargeRow) int64 { return r.GetTerms().GetBorrowMax() }),
 	field("repay", func(r *chargeRow) bool { return r.GetTerms().GetRepay() }),
 	field("overage_max", func(r *chargeRow) int64 { return r.GetTerms().GetOverageMax() }),
+	list("priced_terms", (*chargeRow).GetPriced, (*ledgerv1.PricedUsage).GetTerm),
+	list("priced_prices", (*chargeRow).GetPriced, (*ledgerv1.PricedUsage).GetUnitPrice),
 }
 
 var rawChargeColumns = slices.Concat(chargeColumns, []column[chargeRow]{
@@ -157,6 +159,7 @@ var rawChargeColumns = slices.Concat(chargeColumns, []column[chargeRow]{
 	field("kind", func(r *chargeRow) string { return r.entry.kind() }),
 	field("settles", func(r *chargeRow) string { return r.entry.GetSettlement().GetDecisionId() }),
 	field("units", (*chargeRow).GetUnits),
+	list("priced_quantities", (*chargeRow).GetPriced, (*ledgerv1.PricedUsage).GetQuantity),
 	field("named", (*chargeRow).named),
 	field("tally_name", func(r *chargeRow) string { return r.GetTally().GetName() }),
 	field("tally_first_seq", (*chargeRow).firstSeq),

@@ -33,7 +33,7 @@ const cancelsRepeat = `(startsWith(name, 'ticket:') AND day != fold_day)`
 // cancelOn returns a row that has the charge's precedence and no units, and so replaces the later repeats of another day.
 func (r chargeRow) cancelOn(day policy.Day) chargeRow {
 	r.Charge, r.cancels = proto.CloneOf(r.Charge), &day
-	r.Tally.Spent, r.Tally.Refunded = 0, 0
+	r.Tally.Spent, r.Tally.Refunded, r.Priced = 0, 0, nil
 	return r
 }
 

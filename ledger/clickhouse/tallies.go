@@ -9,6 +9,7 @@ import (
 
 	"quotaledger/ledger"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 var tallyColumns = slices.Concat(chargeColumns, []column[chargeRow]{
@@ -20,6 +21,7 @@ var tallyColumns = slices.Concat(chargeColumns, []column[chargeRow]{
 	field("epoch", (*chargeRow).GetEpoch),
 	field("spent", func(r *chargeRow) int64 { return r.GetTally().GetSpent() }),
 	field("refunded", func(r *chargeRow) int64 { return r.GetTally().GetRefunded() }),
+	list("priced_quantities", (*chargeRow).GetPriced, (*ledgerv1.PricedUsage).GetTallyQuantity),
 })
 
 func (r *chargeRow) owner() string {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -20,7 +21,7 @@ type Stream struct {
 	name    string
 	seq     uint64
 	marker  *ledgerv1.Marker
-	tallies map[tally]*ledgerv1.Tally
+	tallies map[tally]*ledgerv1.Charge
 	pending []clickhouse.Delivery
 	// last is the latest decision.
 	last *ledgerv1.Entry
@@ -33,11 +34,13 @@ type tally struct {
 	day         policy.Day
 	terms       policy.Terms
 	approximate bool
+	// priced spells the terms and prices of a charge to a money meter.
+	priced string
 }
 
 // Enforcer returns an enforcer's stream. It has no markers, and so holds nothing up.
 func (l *Ledger) Enforcer() *Stream {
-	return &Stream{ledger: l, name: ledger.NewStreamName(), tallies: map[tally]*ledgerv1.Tally{}}
+	return &Stream{ledger: l, name: ledger.NewStreamName(), tallies: map[tally]*ledgerv1.Charge{}}
 }
 
 // Import records the opening marker of an import.
@@ -106,6 +109,8 @@ type Call struct {
 	// Tokens is its usage of a second meter.
 	Tokens   int64
 	Degraded bool
+	// Usage is that of any other meters.
+	Usage map[string]int64
 }
 
 // Use adds a plain call.
@@ -118,6 +123,7 @@ func (s *Stream) Call(c Call) *Stream {
 	s.ledger.t.Helper()
 	var m policy.Match
 	request := &policy.Request{Tenant: c.Tenant, App: c.App, Path: c.Path, Attributes: c.Attributes, Usage: map[string]int64{policy.Requests: c.Units}}
+	maps.Copy(request.Usage, c.Usage)
 	if c.Tokens > 0 {
 		request.Usage["tokens"] = c.Tokens
 	}
@@ -149,15 +155,21 @@ func (s *Stream) Call(c Call) *Stream {
 			continue
 		}
 		account := ledger.Account{Tenant: a.Tenant, Limit: a.Limit.Name, Subject: a.Subject, Shadow: a.Limit.Mode == policy.Shadow}
-		key := tally{ledger.AccountWindow{Account: account, Window: a.Window}, a.Day, a.Terms, c.Degraded}
+		key := tally{ledger.AccountWindow{Account: account, Window: a.Window}, a.Day, a.Terms, c.Degraded, ""}
+		for _, p := range a.Priced {
+			key.priced += fmt.Sprintln(p.Term, p.Price)
+		}
 		charge := ledger.NewCharge(key.AccountWindow, a.Day, a.Limit.Meter, a.Terms)
 		charge.Units, charge.Approximate, charge.Tally = a.Units, c.Degraded, &ledgerv1.Tally{Name: entry.GetName(), Spent: a.Units}
-		if entry.GetName() == "" {
+		if charge.Priced = ledger.PricedOf(a.Priced); entry.GetName() == "" {
 			charge.Tally = &ledgerv1.Tally{FirstSeq: s.seq + 1, Spent: a.Units}
 			if before := s.tallies[key]; before != nil {
-				charge.Tally = &ledgerv1.Tally{FirstSeq: before.GetFirstSeq(), Spent: before.GetSpent() + a.Units}
+				charge.Tally = &ledgerv1.Tally{FirstSeq: before.GetTally().GetFirstSeq(), Spent: before.GetTally().GetSpent() + a.Units}
+				for i, p := range before.GetPriced() {
+					charge.Priced[i].TallyQuantity += p.GetTallyQuantity()
+				}
 			}
-			s.tallies[key] = charge.GetTally()
+			s.tallies[key] = charge
 		}
 		entry.Charges = append(entry.Charges, charge)
 	}
