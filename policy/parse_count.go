@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"fmt"
 	"math/big"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -10,6 +12,8 @@ import (
 
 	"quotaledger/policy/internal/yamldoc"
 )
+
+var likeMoney = regexp.MustCompile(`^\d+\.\d\d$`)
 
 // inBillionths returns the exact price of one unit, where so many cost an amount.
 func inBillionths(amount *apd.Decimal, per int64) *big.Rat {
@@ -83,11 +87,13 @@ func (c *compiler) readCount(n yamldoc.Node, l *Limit, least int64) int64 {
 		return n.Int(least, MaxUnits)
 	}
 	units, ok := c.parseCount(n, n.Text(), l)
-	if !ok || units < least {
-		n.Wantf("%s, as in 5.00", l.wantedCount(least))
-		return least
+	switch {
+	case !ok:
+		n.Wantf("an amount of %s (%s), as in 5.00", l.Currency, l.moneyRules())
+	case units < least:
+		n.Wantf("above 0")
 	}
-	return units
+	return max(least, units)
 }
 
 // parseCount reads the part of a node's text that is a number of a limit's units.
@@ -108,15 +114,22 @@ func (c *compiler) parseCount(n yamldoc.Node, text string, l *Limit) (int64, boo
 	return units.Num().Int64(), true
 }
 
-// wantedCount says what a number of the limit's units looks like.
-func (l *Limit) wantedCount(least int64) string {
+// moneyRules says how an amount of a limit on a money meter is written.
+func (l *Limit) moneyRules() string {
+	return fmt.Sprintf("at most %d, with no currency sign and at most 9 decimals", l.most()/Billionths)
+}
+
+// wantAmount records that a rate or a quota is not a number per one of the spans.
+func wantAmount(n yamldoc.Node, l *Limit, spans, example string) {
+	number, _, _ := strings.Cut(n.Text(), "/")
 	switch {
-	case l.Currency == "":
-		return "a whole number"
-	case least > 0:
-		return "an amount of " + l.Currency + " above 0 and up to " + strconv.FormatInt(l.most()/Billionths, 10) + ", with no currency sign and at most 9 decimals"
+	case l.Currency != "":
+		n.Wantf("an amount of %s (%s) per %s, as in 5.00/day", l.Currency, l.moneyRules(), spans)
+	case likeMoney.MatchString(number):
+		n.Wantf("a whole number, since only a `meter` that has a `currency` counts money, and %q has none", l.Meter)
+	default:
+		n.Wantf("a whole number per %s, as in %s", spans, example)
 	}
-	return "an amount of " + l.Currency + " from 0 to " + strconv.FormatInt(l.most()/Billionths, 10) + ", with no currency sign and at most 9 decimals"
 }
 
 // cutAmount divides "200/second" into its number and its span, in lower case.

@@ -231,7 +231,7 @@ func (c *compiler) readRate(l *Limit, f yamldoc.Fields) {
 	units, span, ok := c.cutAmount(f["rate"], l)
 	every, known := parseSpan(span)
 	if !ok || !known || every < time.Millisecond || every > maxEvery {
-		f["rate"].Wantf("%s per second, minute, hour, day or a duration from 1ms to 366d, as in 200/second or 3/10m", l.wantedCount(0))
+		wantAmount(f["rate"], l, "second, minute, hour, day or a duration from 1ms to 366d", "200/second or 3/10m")
 	}
 	l.Units, l.Every, l.Burst = units, every, units
 	l.Algorithm = yamldoc.Choice(f["algorithm"], Bucket, Sliding, Fixed)
@@ -250,7 +250,7 @@ func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
 	units, span, ok := c.cutAmount(f["quota"], l)
 	l.Units, l.Window = units, WindowUnit(strings.TrimSuffix(span, "s"))
 	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Quarter, Year, Lifetime}, l.Window) {
-		f["quota"].Wantf("%s per minute, hour, day, week, month, quarter, year or lifetime, as in 50000/day", l.wantedCount(0))
+		wantAmount(f["quota"], l, "minute, hour, day, week, month, quarter, year or lifetime", "50000/day")
 	}
 	if borrow := f["borrow"]; borrow.Present() {
 		l.BorrowMax, l.BorrowPrice = c.readCount(f["borrow.max"], l, 0), c.readPrice(f["borrow.price"], l, plan)
