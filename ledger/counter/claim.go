@@ -94,6 +94,8 @@ type Claim struct {
 	OwedAt policy.Instant
 	// Previous, if set, lets a take read what the window repays from the counter of the window before.
 	Previous *Previous
+	// Credit, if set, lets a quota draw on the account's lasting grants.
+	Credit policy.Credit
 
 	// Max is a rate's units in each Period, or the number of slots.
 	Max int64
@@ -109,6 +111,8 @@ type Take struct {
 	Claims []Claim
 	// Look answers as a take would, and changes nothing.
 	Look bool
+	// Balances asks for the Balance of each claim that has credit, which costs a further read.
+	Balances bool
 	// Key makes a repeat of an allowed take, on the same accounts and windows, spend nothing for
 	// KeyLife. A keyed take gets no lease. It is not remembered while a quota is unproven.
 	Key string
@@ -163,6 +167,12 @@ type Result struct {
 	TruedUp policy.Instant
 	// Granted is the top-ups that Cap includes.
 	Granted int64
+	// Credit is what lasting grants add to the whole quota's cap, whether it is spent or not.
+	Credit int64
+	// Offset is in both Cap and Used: what this region had used of a split quota when a grant last expired.
+	Offset int64
+	// Balance is set only if the take asked for it.
+	Balance *Balance
 	// Repaid is what Cap was lowered by, to repay an earlier window's borrowing.
 	Repaid int64
 	// RepaidKnown is false until that window is complete. Until then Repaid is an estimate; see debt.go.
@@ -313,5 +323,5 @@ func (t *Take) wish(c *Claim) int64 {
 	if t.Key != "" || c.Kind == Slots || c.Need < 0 {
 		return 0
 	}
-	return min(c.Wish, policy.Unbounded)
+	return min(c.Wish, policy.Unbounded-c.Need)
 }

@@ -45,14 +45,7 @@ func (p *Previous) lent(s *State, repaid int64) int64 {
 }
 
 // ofDebt returns the key of an account's debt. There is one for all its windows, since only the latest matters.
-func (k *keyspace) ofDebt(a *ledger.Account) string {
-	letters := kindLetters
-	if a.Shadow {
-		letters = shadowLetters
-	}
-	key := append([]byte(k.buckets[BucketOf(a.Tenant)]+debtLetter), letters[Quota])
-	return string(appendText(appendText(key, a.Tenant), a.Limit)) + a.Subject
-}
+func (k *keyspace) ofDebt(a *ledger.Account) string { return k.ofAccount(debtLetter, a) }
 
 // DebtsThrough returns the latest start of a window up to which every bucket has all debts, or 0.
 func (r *Redis) DebtsThrough(ctx context.Context) (policy.Instant, error) {

@@ -64,6 +64,16 @@ func (k *keyspace) of(kind Kind, a *ledger.AccountWindow) string {
 	return string(append(key, a.Subject...))
 }
 
+// ofAccount returns a key that a quota's account has for all its windows. The letter says what it holds.
+func (k *keyspace) ofAccount(letter string, a *ledger.Account) string {
+	letters := kindLetters
+	if a.Shadow {
+		letters = shadowLetters
+	}
+	key := append([]byte(k.buckets[BucketOf(a.Tenant)]+letter), letters[Quota])
+	return string(appendText(appendText(key, a.Tenant), a.Limit)) + a.Subject
+}
+
 func appendText(key []byte, text string) []byte {
 	return append(append(strconv.AppendInt(key, int64(len(text)), 10), ':'), text...)
 }

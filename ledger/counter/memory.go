@@ -50,6 +50,8 @@ type value struct {
 	leader  string
 	share   memoryShare
 	debt    memoryDebt
+	// position is replaced, and never changed.
+	position *StoredPosition
 }
 
 type memoryBucket struct {
@@ -63,6 +65,8 @@ type memoryBucket struct {
 	// restored is the version at which the bucket's shares were last restored from the shares topic. A
 	// stored share with a lower version counts as missing.
 	restored int64
+	// positionsRestored stands for the key positionsName.
+	positionsRestored bool
 }
 
 var memoryKeys = newKeyspace("")
@@ -71,7 +75,7 @@ var memoryKeys = newKeyspace("")
 func NewMemory(now func() policy.Instant, random func() uint64) *Memory {
 	m := &Memory{now: now, random: random, keys: map[string]*value{}, tickets: map[string]policy.Instant{}, most: maxMemoryKeys}
 	for b := range m.buckets {
-		m.buckets[b].marker.Proven = true
+		m.buckets[b].marker.Proven, m.buckets[b].positionsRestored = true, true
 	}
 	return m
 }
@@ -93,7 +97,7 @@ func (m *Memory) Clone() *Memory {
 	c.server, c.tickets, c.most = m.random(), maps.Clone(m.tickets), m.most
 	c.registry.streams = slices.Clone(m.registry.streams)
 	for key, v := range m.keys {
-		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share, debt: v.debt}
+		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share, debt: v.debt, position: v.position}
 		if v.quota != nil {
 			copied.quota = new(*v.quota)
 		}
@@ -140,7 +144,11 @@ func (m *Memory) sweep(now policy.Instant) {
 func (m *Memory) size() int { return max(len(m.keys), len(m.tickets)) }
 
 // Take spends from every claim or from none.
-func (m *Memory) Take(_ context.Context, take Take) (Outcome, error) {
+func (m *Memory) Take(ctx context.Context, take Take) (Outcome, error) {
+	return takeAdvancing(ctx, m, take)
+}
+
+func (m *Memory) takeOnce(_ context.Context, take Take) (Outcome, error) {
 	if err := take.validate(); err != nil {
 		return Outcome{}, err
 	}
@@ -154,6 +162,9 @@ func (m *Memory) Take(_ context.Context, take Take) (Outcome, error) {
 	m.sweep(o.Now)
 	if len(m.keys) >= m.most && !take.Look && (take.Key != "" || slices.ContainsFunc(keys, func(key string) bool { return m.keys[key] == nil })) {
 		return Outcome{}, ErrFull
+	}
+	if outdated := m.outdated(&take, keys, o.Now); outdated != nil {
+		return Outcome{Now: o.Now}, outdated
 	}
 	take.Claims = m.underShares(take.Claims, keys, o.Now)
 	m.decide(&take, keys, &o)
@@ -267,10 +278,7 @@ func (m *Memory) spend(key string, c *Claim, units int64, slot uint64, now polic
 
 // create makes an idle counter. One whose window is long over lasts for Linger, like any other.
 func (m *Memory) create(key string, a ledger.AccountWindow, now policy.Instant) *value {
-	v := &value{expires: expiryOf(a.Window), quota: &State{AccountWindow: a, Exists: true, Stage: Idle, Epoch: newEpoch(m.random)}}
-	if v.expires != 0 && expiryMillis(v.expires) <= expiryMillis(now) {
-		v.expires = now.Add(Linger)
-	}
+	v := &value{expires: lingering(expiryOf(a.Window), now), quota: &State{AccountWindow: a, Exists: true, Stage: Idle, Epoch: newEpoch(m.random)}}
 	m.keys[key] = v
 	return v
 }

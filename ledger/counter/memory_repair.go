@@ -124,15 +124,19 @@ func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
 			s.Repaid = r.Repaid
 		}
 	}
-	total := min(r.Total, policy.Unbounded)
+	total := min(r.Total, policy.UnboundedMoney)
 	switch r.Kind {
 	case Raise:
 		s.Base = max(s.Base, total)
 		m.touch(key, s, now)
 	case Seal:
-		s.Base, s.Live, s.Epoch = min(s.Base+s.Live, policy.Unbounded), 0, newEpoch(m.random)
-		s.Stage, s.Since = Sealed, now
-		b.active, b.sealed = without(b.active, key), append(b.sealed, key)
+		s.Base, s.Live, s.Epoch = min(s.Base+s.Live, policy.UnboundedMoney), 0, newEpoch(m.random)
+		if s.Stage == Active {
+			b.active = without(b.active, key)
+		} else if s.Pending() {
+			b.sealed = without(b.sealed, key)
+		}
+		s.Stage, s.Since, b.sealed = Sealed, now, append(b.sealed, key)
 	case TrueUp:
 		again := s.Stage == Resumed || !r.RepaidKnown
 		s.Base, s.TruedUp, s.Stage = total, r.Watermark, Idle

@@ -76,12 +76,15 @@ func (m *Memory) put(p *Put, now policy.Instant) Holding {
 	before, version, stored := m.shareOf(key, c, now)
 	old := c.Under(before)
 	if c.Kind == Quota {
-		old.Split, old.Owed = false, 0
+		old.Split, old.Owed, old.Credit = false, 0, policy.Credit{}
 	}
 	r, _ := m.describe(key, &old, now)
 	h := Holding{Share: before, Whole: c.Max, Used: r.Used}
 	if c.Kind == Quota {
-		h.Whole = r.Cap
+		held := m.state(key, now).Credit
+		if h.Whole, h.Used = r.Cap, max(0, r.Used-held.Offset); !c.Terms.UnboundedOverage() {
+			h.Whole = max(0, h.Whole+held.Units)
+		}
 	}
 	if p.Version < version {
 		return h
@@ -105,10 +108,7 @@ func (m *Memory) put(p *Put, now policy.Instant) Holding {
 		h.Used, h.Freed = m.resize(key, &old, new(c.Under(h.Share)), fresh, now)
 	}
 	if !p.Opening || h.Share != c.Share {
-		v := &value{expires: p.expiry(), share: memoryShare{version: p.Version, share: h.Share}}
-		if v.expires != 0 && expiryMillis(v.expires) <= expiryMillis(now) {
-			v.expires = now.Add(Linger)
-		}
+		v := &value{expires: lingering(p.expiry(), now), share: memoryShare{version: p.Version, share: h.Share}}
 		m.keys[shareKey(key)] = v
 	} else if stored {
 		m.keys[shareKey(key)] = &value{expires: now.Add(returnedFor), share: memoryShare{version: p.Version, opening: true}}

@@ -30,6 +30,8 @@ type store interface {
 	share.Counters
 	PutDebts(ctx context.Context, after, through policy.Instant, debts []ledger.Debt) (policy.Instant, error)
 	Registry(ctx context.Context) (counter.Registry, error)
+	ReadPositions(ctx context.Context, accounts []ledger.Account) ([]counter.StoredPosition, error)
+	PositionsRestored(ctx context.Context) error
 }
 
 // twins plays one random history on Redis and on Memory, under one virtual clock.
@@ -45,6 +47,8 @@ type twins struct {
 	reads  []counter.State
 	begun  *counter.Markers
 	split  []counter.Claim
+	// history has the lasting grants.
+	history *policy.History
 }
 
 // TestMemoryEqualsLua is what lets the simulator stand Memory in for Redis.
@@ -56,14 +60,14 @@ func TestMemoryEqualsLua(t *testing.T) {
 	r := open(t, url)
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future}
+			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future, history: creditHistory(t, "{quota: 20/minute, borrow: {max: 5}, overage: {max: 9}}")}
 			epoch := func() uint64 { return w.step * 0x9e3779b97f4a7c15 }
 			r.UseTestClock(epoch)
 			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
 			w.flush()
 			w.both("assume", func(s store) (any, error) { return nil, counter.Assume(t.Context(), s) })
-			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit}
-			for w.step = 1; w.step <= 400; w.step++ {
+			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit, w.drawCredit, w.drawCredit, w.spendMoney}
+			for w.step = 1; w.step <= 460; w.step++ {
 				pick(w, steps...)()
 			}
 		})
@@ -288,6 +292,46 @@ func (w *twins) inherit() {
 	c.Previous = pick(w, nil, &counter.Previous{Window: yesterday.Window, Quota: 20, BorrowMax: 5}, &counter.Previous{Window: yesterday.Window, Quota: 18, BorrowMax: 9})
 	takes := []counter.Take{w.newTake(), {Claims: []counter.Claim{c}, Look: w.IntN(2) == 0}}
 	w.both(takes, func(s store) (any, error) { return s.TakeEach(w.Context(), takes), nil })
+}
+
+// drawCredit takes across the ends of windows and the starts and expiries of grants, also as an enforcer that lags.
+func (w *twins) drawCredit() {
+	lagging, subject := w.history.Clone(), pick(w, "", "split")
+	if w.IntN(3) == 0 {
+		g := grant(fmt.Sprint(w.step), 1+w.Int64N(40), w.now, pick(w, policy.Forever, w.now.Add(time.Second), w.now.Add(20*time.Second)))
+		g.Subject = subject
+		check(w.T, w.history.AddGrant(g))
+		w.both("restored", func(s store) (any, error) { return nil, s.PositionsRestored(w.Context()) })
+	}
+	for _, h := range []*policy.History{w.history, lagging} {
+		c := claimAt(h, pick(w, w.now, w.now, w.now.Add(-time.Second)), w.Int64N(30))
+		c.Subject, c.Credit = subject, h.Credit(c.Tenant, c.Limit, subject, max(c.Window.Start, c.Terms.Since))
+		if c.Wish, c.Split = 3, subject != ""; c.Split {
+			c.Share = policy.Whole / 2
+			w.split = append(w.split, c)
+		}
+		take := counter.Take{Claims: []counter.Claim{c}, Balances: true}
+		o := w.both(c.AccountWindow, func(s store) (any, error) { return s.Take(w.Context(), take) }).(counter.Outcome)
+		w.grants = append(w.grants, counter.Change{Claim: c, Units: max(0, o.Results[0].Taken), Epoch: o.Results[0].Epoch, At: o.Now})
+		w.both(c.AccountWindow, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) })
+		w.both(c.AccountWindow, func(s store) (any, error) { return s.ReadPositions(w.Context(), []ledger.Account{c.Account}) })
+	}
+}
+
+// spendMoney brings a counter past 2^53 to within a few units of its cap, and takes there.
+func (w *twins) spendMoney() {
+	c := quota("acme", 1e17+w.Int64N(1e12), 0)
+	c.Limit, c.Terms.OverageMax = "spend", pick(w, 0, 3e16+7, policy.UnboundedMoney)
+	read := w.both(c, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) }).([]counter.State)
+	granted := pick(w, 0, 2e16+1, -5e15-3)
+	total := c.Terms.Quota + int64(granted) + c.Terms.OverageMax%policy.UnboundedMoney - read[0].Live - w.Int64N(5)
+	repairs := []counter.Repair{{Kind: counter.RepairKind(w.IntN(3)), Read: read[0], Total: total, Granted: int64(granted), RepaidKnown: true}}
+	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+	for range 7 {
+		c.Need, c.Mode = pick(w, 1, 2, policy.MaxMoneyAmount-1, -policy.MaxMoneyAmount), pick(w, counter.Enforce, counter.Force)
+		take := counter.Take{Claims: []counter.Claim{c}}
+		w.both(take, func(s store) (any, error) { return s.Take(w.Context(), take) })
+	}
 }
 
 func (w *twins) due() {

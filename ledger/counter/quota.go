@@ -53,6 +53,8 @@ type State struct {
 	Repaid int64
 	// RepaidKnown is false until a repair has found the earlier window complete.
 	RepaidKnown bool
+	// Credit is set while the account's position is in this window.
+	Credit Credit
 }
 
 // Used is what the counter holds against the cap.
@@ -81,16 +83,20 @@ func (s *State) result(c *Claim, inherited int64) Result {
 	if s.TruedUp <= c.OwedAt {
 		r.Used += c.Owed
 	}
-	if r.Cap = c.Terms.Cap(r.Granted, r.Repaid); c.Split {
+	if c.hasCredit() && !c.Terms.UnboundedOverage() {
+		r.Credit, r.Offset = s.Credit.unitsFor(c), s.Credit.Offset
+	}
+	if r.Cap = max(0, c.Terms.Cap(r.Granted, r.Repaid)+r.Credit); c.Split {
 		r.Cap = c.Share.Of(r.Cap)
 	}
+	r.Cap += r.Offset
 	return r
 }
 
 // add changes what the counter holds by units, or by as many as it can refund.
 func (s *State) add(units int64) int64 {
 	units = max(units, -s.Used())
-	s.Live = min(s.Live+units, policy.Unbounded)
+	s.Live = min(s.Live+units, policy.UnboundedMoney)
 	return units
 }
 
@@ -100,6 +106,14 @@ func expiryOf(w policy.Window) policy.Instant {
 		return 0
 	}
 	return w.End.Add(Linger)
+}
+
+// lingering returns an expiry, or Linger from now if that has passed.
+func lingering(expires, now policy.Instant) policy.Instant {
+	if expires != 0 && expiryMillis(expires) <= expiryMillis(now) {
+		return now.Add(Linger)
+	}
+	return expires
 }
 
 // RepairKind is a step of healing.

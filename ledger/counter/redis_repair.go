@@ -107,12 +107,12 @@ func (r *Redis) Repair(ctx context.Context, repairs []Repair) ([]Repaired, error
 		}
 		b.add(i, r.group(BucketOf(p.Read.Tenant)), []string{r.keys.of(Quota, &p.Read.AccountWindow)},
 			fmt.Sprintf("%c %s %d %d %d %s %s %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version,
-				min(p.Total, policy.Unbounded), p.Granted, repaid, strconv.FormatInt(int64(p.Watermark), 36), expiryMillis(expiryOf(p.Read.Window)), p.Token))
+				min(p.Total, policy.UnboundedMoney), p.Granted, repaid, strconv.FormatInt(int64(p.Watermark), 36), expiryMillis(expiryOf(p.Read.Window)), p.Token))
 	}
 	done := make([]Repaired, len(repairs))
 	err := r.runBatch(ctx, b, func(i int, reply *reply) {
-		if before, after := next[int64](reply), reply.state(repairs[i].Read.AccountWindow); after.Exists {
-			done[i] = Repaired{Applied: true, UsedBefore: before, After: after}
+		if before, after := next[string](reply), reply.state(repairs[i].Read.AccountWindow); after.Exists {
+			done[i] = Repaired{Applied: true, UsedBefore: max(0, reply.number(&before)), After: after}
 		}
 	})
 	return done, err

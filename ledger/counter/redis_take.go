@@ -45,6 +45,10 @@ type waiter struct {
 
 // Take spends from every claim or from none. Concurrent takes share a script and a round trip.
 func (r *Redis) Take(ctx context.Context, take Take) (Outcome, error) {
+	return takeAdvancing(ctx, r, take)
+}
+
+func (r *Redis) takeOnce(ctx context.Context, take Take) (Outcome, error) {
 	w, err := r.submit(ctx, &take)
 	if err != nil {
 		return Outcome{}, err
@@ -99,12 +103,15 @@ func (t *Take) describe(c *Claim) string {
 	text := appendNumbers(append(space[:0], kindLetters[c.Kind], modeLetters[c.Mode]), c.need(), t.wish(c))
 	switch c.Kind {
 	case Quota:
-		text = appendNumbers(text, c.Terms.Quota, c.Terms.BorrowMax+c.Terms.OverageMax, assumedRepaid(c.Terms), expiryMillis(expiryOf(c.Window)))
+		text = appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms), expiryMillis(expiryOf(c.Window)))
 		if c.Owed > 0 {
 			text = appendNumbers(text, c.Owed, int64(c.OwedAt))
 		}
 		if p := c.Previous; p != nil {
 			text = appendNumbers(appendWindow(append(text, '<'), p.Window), p.Quota, p.BorrowMax)
+		}
+		if c.hasCredit() {
+			text = appendNumbers(append(text, '!'), int64(max(c.Window.Start, c.Terms.Since)), int64(c.Credit.Version), c.Credit.Granted)
 		}
 	case Bucket:
 		text = appendNumbers(text, c.Max, int64(c.period()), c.Burst)
@@ -119,11 +126,20 @@ func (t *Take) describe(c *Claim) string {
 	return string(text)
 }
 
+// beyond is what a quota admits past its allowance, as lua/cap.lua reads it.
+func beyond(terms policy.Terms) int64 {
+	if terms.UnboundedOverage() {
+		return -terms.OverageMax
+	}
+	return terms.BorrowMax + terms.OverageMax
+}
+
 // The bits of a take's status.
 const (
 	allowedBit = 1 << iota
 	repeatBit
 	unprovenBit
+	outdatedBit
 )
 
 func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, error) {
@@ -148,6 +164,7 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 		Now: w.now, Allowed: status&allowedBit != 0, Repeat: status&repeatBit != 0, Unproven: status&unprovenBit != 0,
 		Results: make([]Result, len(take.Claims)),
 	}
+	var outdated outdatedError
 	for i := range take.Claims {
 		c, result := &take.Claims[i], &o.Results[i]
 		code := next[int64](reply)
@@ -163,7 +180,9 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 		}
 		if c.Kind == Quota {
 			s := reply.state(c.AccountWindow)
-			*result = s.result(c, inherited)
+			if *result = s.result(c, inherited); s.Credit.outdated(c, o.Now) {
+				outdated = append(outdated, i)
+			}
 		} else {
 			var space [1]mark
 			if held = reply.marks(space[:0]); c.Kind != Slots {
@@ -175,6 +194,9 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 	}
 	if reply.err != nil {
 		return Outcome{}, reply.err
+	}
+	if status&outdatedBit != 0 {
+		return Outcome{Now: o.Now}, outdated
 	}
 	return o, nil
 }

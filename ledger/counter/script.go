@@ -32,7 +32,7 @@ func newScript(source string) *script {
 }
 
 type scripts struct {
-	take, change, repair, due, marker, registry, put, debts, lead, identify, clock *script
+	take, change, repair, due, marker, registry, put, debts, position, lead, identify, clock *script
 }
 
 // newScripts joins the Lua files, and fills in the numbers that Go defines. Tests edit the result.
@@ -40,6 +40,7 @@ func newScripts(edit ...string) scripts {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	fill := strings.NewReplacer(append(edit,
 		"$UNBOUNDED", number(policy.Unbounded),
+		"$HIGHEST_CAP", number(policy.UnboundedMoney),
 		"$WHOLE", number(int64(policy.Whole)),
 		"$RETURNED_FOR", number(returnedFor.Microseconds()),
 		"$MAX_QUEUE", number(maxQueue),
@@ -72,8 +73,9 @@ func newScripts(edit ...string) scripts {
 		return s
 	}
 	return scripts{
-		take: join("quota", "rate", "share", "debt", "take"), change: join("quota", "rate", "share", "change"), repair: join("quota", "repair"),
-		due: join("due"), marker: join("marker"), registry: join("registry"), put: join("quota", "rate", "share", "debt", "put"),
+		take: join("big", "quota", "cap", "rate", "share", "debt", "take"), change: join("big", "quota", "rate", "share", "change"),
+		repair: join("big", "quota", "repair"), put: join("big", "quota", "cap", "rate", "share", "debt", "put"), position: join("big", "quota", "position"),
+		due: join("due"), marker: join("marker"), registry: join("registry"),
 		lead: join("lead"), debts: join("quota", "debt", "debts"), identify: newScript(read("prelude", "identify")), clock: join("clock"),
 	}
 }
@@ -207,6 +209,8 @@ func (r *reply) check(ok bool) {
 // number cuts the first number off fields.
 func (r *reply) number(fields *string) int64 { return r.inBase(10, fields) }
 
+func (r *reply) instant(fields *string) policy.Instant { return policy.Instant(r.number(fields)) }
+
 func (r *reply) inBase(base int, fields *string) int64 {
 	var digits string
 	digits, *fields, _ = strings.Cut(*fields, " ")
@@ -238,6 +242,7 @@ func (r *reply) state(of ledger.AccountWindow) State {
 	}
 	s.TruedUp, s.Version = policy.Instant(r.inBase(36, &fields)), r.number(&fields)
 	s.Epoch = ledger.Epoch(r.inBase(36, &fields)) //nolint:gosec // An epoch is written without a sign.
+	s.Credit = r.credit(fields)
 	return s
 }
 

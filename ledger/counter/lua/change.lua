@@ -19,8 +19,7 @@ for i = 2, #KEYS do
     local stage, since, live, rest, base, epoch = match(call('GET', key) or '', '^(.)(%d+) (%S+)( (%S+) %S+ %S+ %S+ %S+ (%S+).*)')
     if epoch == name then
       stage, since = touch(key, stage, since, now)
-      live = min(live + max(units, -max(0, live + base)), $UNBOUNDED)
-      call('SET', key, stage .. since .. format(' %d', live) .. rest, 'KEEPTTL')
+      call('SET', key, stage .. since .. ' ' .. sum(live, max(units, -max(0, live + base))) .. rest, 'KEEPTTL')
     end
   else
     local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}

@@ -3,8 +3,8 @@
 -- KEYS: the counters; or markers, to note that their buckets were restored.
 -- ARGV: the instant after which nothing is done; then for each counter
 --       "KIND opening version share lowest fresh expiry limit a b", with a share of -1 for the
---       opening one; or for each marker the version. For a quota, a and b are the borrowing plus
---       overage and the assumed repayment; otherwise they are the period and the burst.
+--       opening one; or for each marker the version. For a quota, a and b are what cap.lua
+--       calls beyond, and the assumed repayment; otherwise they are the period and the burst.
 -- Reply, for each counter: whether it is current and proven, its share, the whole limit, what it
 --       holds as used, and the bucket's units that it gave up.
 
@@ -14,11 +14,12 @@ end
 
 local function capAndUsed(key, c)
   if c.kind == 'q' then
-    local live, base, granted, repaid = match(call('GET', key) or 'i0 0 0 0 ?', '^%S+ (%S+) (%S+) (%S+) (%S+)')
+    local live, rest, base, granted, repaid = match(call('GET', key) or 'i0 0 0 0 ?', '^%S+ (%S+)( (%S+) (%S+) (%S+).*)')
     if repaid == '?' then
       repaid = c.cap > 0 and inherited(key, {assumed = c.cap}) or 0
     end
-    return min($UNBOUNDED, max(0, c.limit + granted - repaid) + c.period), max(0, live + base)
+    local credit, offset = creditOf(rest)
+    return capOf({limit = c.limit, beyond = c.period}, granted, repaid, credit or 0), max(0, live + base - (offset or 0))
   elseif c.kind == 's' then
     return c.limit, call('ZCOUNT', key, format('(%d', now), '+inf')
   end

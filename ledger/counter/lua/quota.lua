@@ -1,7 +1,8 @@
 -- A quota counter is one string: STAGEsince live base granted repaid truedUp version epoch.
 -- Repaid is "?" until it is known; truedUp and epoch are in base 36, to be short. Takes rewrite only
 -- the first two fields and copy the rest, so a field can be added at the end. State in quota.go
--- explains the fields. STAGE is i for idle, a for active, s for sealed or r for resumed.
+-- explains the fields. An account with a position has "since until version granted credit offset" at
+-- the end, as Credit in credit.go does. STAGE is i for idle, a for active, s for sealed or r for resumed.
 -- In a bucket, the key 'm' is the marker, 'a' the queue of active counters and 'p' that of sealed ones.
 
 -- queueOf returns the start of a key's bucket, and the key's name in the bucket's queues.
@@ -26,7 +27,17 @@ local function touch(key, stage, since, at)
   return stage == 's' and 'r' or stage, since
 end
 
--- create stores a new counter. The expiry is in milliseconds, and 0 for never.
+-- seal queues a counter for its true up, and returns its new stage and since.
+local function seal(key, stage)
+  local bucket, name = queueOf(key)
+  if stage ~= 'i' then
+    call('LREM', bucket .. (stage == 'a' and 'a' or 'p'), 1, name)
+  end
+  call('RPUSH', bucket .. 'p', name)
+  return 's', format('%d', now)
+end
+
+-- create stores a counter with a new expiry. That is in milliseconds, and 0 for never.
 local function create(key, text, expiry)
   if expiry == '0' then
     call('SET', key, text)

@@ -3,7 +3,7 @@
 -- KEYS: the counters.
 -- ARGV: the epoch for counters that are created, sealed or restored; then for each counter
 --       "KIND epoch version total granted repaid watermark expiry token".
--- Reply, for each: what it held as used before, and its new string, or "" if nothing was done.
+-- Reply, for each: its base plus live before, and its new string, or "" if nothing was done.
 
 local function underProof(bucket, token)
   return match(call('GET', bucket .. 'm') or '', '^%S+ %d+ (.*)') == token
@@ -17,8 +17,7 @@ for i, key in ipairs(KEYS) do
   local stage, since, live, base, granted, repaid, truedUp, version, epoch, rest =
     match(existed or 'i0 0 0 0 ? 0 0 0', '^(.)(%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)(.*)')
   local bucket, name = queueOf(key)
-  live, base, total = tonumber(live), tonumber(base), tonumber(total)
-  local before, text = max(0, base + live), ''
+  local before, text = sum(base, live), ''
 
   if epoch == readEpoch and version == readVersion and (kind == 'r'
       or kind == 's' and stage == 'a'
@@ -28,12 +27,11 @@ for i, key in ipairs(KEYS) do
       granted, repaid = newGranted, newRepaid
     end
     if kind == 'r' then
-      base, epoch = max(base, total), existed and epoch or ARGV[1]
+      base, epoch = difference({total}, {base}) > 0 and total or base, existed and epoch or ARGV[1]
       stage, since = touch(key, stage, since, now)
     elseif kind == 's' then
-      base, live, epoch, stage, since = min(base + live, $UNBOUNDED), 0, ARGV[1], 's', format('%d', now)
-      call('LREM', bucket .. 'a', 1, name)
-      call('RPUSH', bucket .. 'p', name)
+      base, live, epoch = before, '0', ARGV[1]
+      stage, since = seal(key, stage)
     elseif kind == 't' then
       local again = stage == 'r' or repaid == '?'
       base, truedUp, stage = total, watermark, 'i'
@@ -42,12 +40,12 @@ for i, key in ipairs(KEYS) do
         stage, since = touch(key, stage, since, tonumber(since))
       end
     else
-      base, live, epoch, truedUp, stage = total, 0, ARGV[1], watermark, 'i'
+      base, live, epoch, truedUp, stage = total, '0', ARGV[1], watermark, 'i'
       if repaid == '?' then
         stage, since = touch(key, stage, since, now)
       end
     end
-    text = format('%s%s %d %d %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)
+    text = format('%s%s %s %s %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)
     if existed then
       call('SET', key, text, 'KEEPTTL')
     else

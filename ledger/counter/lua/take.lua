@@ -11,7 +11,8 @@
 -- Take.describe in redis_take.go writes the descriptions. Their letters are:
 --   kind: q quota, b token bucket, w sliding window, f fixed window, s slots
 --   mode: e enforce, f force, s shadow, o either
--- A status is the sum of 1 if allowed, 2 if a repeat and 4 if unproven.
+-- A status is the sum of 1 if allowed, 2 if a repeat and 4 if unproven. It is 8 if a claim's credit is out
+-- of date, and then nothing was done.
 
 local values = {}
 do
@@ -27,9 +28,13 @@ local function describe(text)
   local kind, mode, need, wish, limit, a, b, rest, opening = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) ([^ @]+) ?([^@]*)@?(.*)')
   local c
   if kind == 'q' then
-    local expiry, owed, owedAt, previous = match(rest, '^(%d+) ?(%d*) ?(%d*)<?(.*)')
+    local expiry, owed, owedAt, previous, credit = match(rest, '^(%d+) ?(%d*) ?(%d*)<?([^!]*)(.*)')
     c = {kind = kind, mode = mode, need = tonumber(need), wish = tonumber(wish), limit = tonumber(limit),
-      beyond = tonumber(a), assumed = tonumber(b), expiry = expiry}
+      beyond = tonumber(a), assumed = tonumber(b), expiry = expiry, limitText = limit, beyondText = a}
+    if credit ~= '' then
+      local since, version, granted = match(credit, '^! (%S+) (%S+) (%S+)')
+      c.since, c.version, c.granted = tonumber(since), tonumber(version), granted
+    end
     if owed ~= '' then
       c.owed, c.owedAt = tonumber(owed), tonumber(owedAt)
     end
@@ -80,7 +85,7 @@ while a < #ARGV do
     repeatKey = KEYS[k]
   end
 
-  local allowed, unproven, either, eitherFits = true, false, false, false
+  local allowed, unproven, outdated, either, eitherFits = true, false, false, false, false
   for i = 1, count do
     local c = described[ARGV[a + i]] or describe(ARGV[a + i])
     local text, room = values[KEYS[k + i]], nil
@@ -91,8 +96,11 @@ while a < #ARGV do
       if proven then
         local stage, since, live, rest, base, granted, repaid, truedUp =
           match(text or ('i0 0 0 0 ? 0 0 ' .. ARGV[1]), '^(.)(%d+) (%S+)( (%S+) (%S+) (%S+) (%S+).*)')
-        live = tonumber(live)
-        local used = max(0, live + base)
+        local used, credit, offset = max(0, live + base), 0, 0
+        if c.since then
+          credit, offset = creditOf(rest, c)
+          outdated, credit, offset = outdated or not credit, credit or 0, offset or 0
+        end
         if repaid == '?' then
           repaid = 0
           if c.assumed > 0 then
@@ -101,8 +109,12 @@ while a < #ARGV do
             notes[r + 2 * i + 1] = format('=%d ', repaid)
           end
         end
-        room = min($UNBOUNDED, max(0, c.limit + granted - repaid) + c.beyond)
-        room = (c.share and unitsOf(c.share, room) or room) - used
+        if used > $UNBOUNDED and not c.share then
+          room = exactRoom(c, live, base, granted, repaid, credit, offset)
+        else
+          room = capOf(c, granted, repaid, credit)
+          room = (c.share and unitsOf(c.share, room) or room) + offset - used
+        end
         if c.owed and tonumber(truedUp, 36) <= c.owedAt then
           room = room - c.owed
         end
@@ -132,7 +144,7 @@ while a < #ARGV do
 
   local repeated = repeatKey and values[repeatKey]
   r = r + 1
-  reply[r] = (repeated and 3 or allowed and 1 or 0) + (unproven and 4 or 0)
+  reply[r], look = outdated and 8 or (repeated and 3 or allowed and 1 or 0) + (unproven and 4 or 0), look or outdated
   if repeatKey and not repeated and allowed and not unproven and not look then
     call('SET', repeatKey, '', 'PXAT', millis(now + $KEY_LIFE))
     values[repeatKey] = ''
@@ -163,7 +175,7 @@ while a < #ARGV do
         local existed = text
         units = max(units, -useds[i])
         stage, since = touch(key, stage, since, now)
-        text = stage .. since .. format(' %d', min(lives[i] + units, $UNBOUNDED)) .. states[i]
+        text = stage .. since .. ' ' .. sum(lives[i], units) .. states[i]
         values[key] = text
         if existed then
           call('SET', key, text, 'KEEPTTL')
