@@ -43,6 +43,9 @@ func (r *Reconciler) prove(ctx context.Context, p *pass) error {
 		return nil
 	}
 	counters, err := r.restoreAll(ctx, p, &ready)
+	if err == nil {
+		err = r.positions.restore(ctx, p, &ready)
+	}
 	if errors.Is(err, errOvertaken) {
 		return nil
 	} else if err != nil {

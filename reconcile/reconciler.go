@@ -55,6 +55,10 @@ type Config struct {
 	Log     *slog.Logger
 	// RestoreShares gives a Redis that is under proof its shares back: share.Book.Restore.
 	RestoreShares func(context.Context) error
+	// History has the lasting grants and the quotas with `rollover`. Without it, enforcers can draw on neither.
+	History *policy.History
+	// CatchUp, if set, returns once History has all that the log had when it was called.
+	CatchUp func(context.Context) error
 	// Homes is nil for a single region.
 	Homes *Homes
 	// Lead, if set, lets Run stand by while another reconciler is at work: counter.Redis.Lead.
@@ -90,6 +94,8 @@ type Reconciler struct {
 	waiting []ledger.AccountWindow
 	// early holds the counters that are to be sealed before their time.
 	early earlySeals
+	// positions is nil if the reconciler knows of no credit.
+	positions *positions
 	// proving is the token of the proof that was last logged.
 	proving string
 	// unpublished holds the operations that Kafka has not taken yet, oldest first.
@@ -125,7 +131,7 @@ func New(config Config) *Reconciler {
 	if config.NewToken == nil {
 		config.NewToken = func() string { return rand.Text()[:16] }
 	}
-	return &Reconciler{config: config, name: rand.Text()}
+	return &Reconciler{config: config, name: rand.Text(), positions: newPositions(&config)}
 }
 
 // Stats returns the counts so far.
@@ -218,5 +224,8 @@ func (r *Reconciler) repairCounters(ctx context.Context, p *pass) error {
 	if err := r.cycle(ctx, p); err != nil {
 		return err
 	}
-	return r.raise(ctx, p)
+	if err := r.raise(ctx, p); err != nil {
+		return err
+	}
+	return r.positions.writeDue(ctx, p)
 }

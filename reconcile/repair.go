@@ -37,6 +37,9 @@ func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
 		if err != nil {
 			return err
 		}
+		if err := r.positions.rewrite(ctx, p, sealed); err != nil {
+			return err
+		}
 		if _, err := r.apply(ctx, p, trueUps); err != nil {
 			return err
 		}
@@ -77,10 +80,16 @@ func (r *Reconciler) raise(ctx context.Context, p *pass) error {
 }
 
 func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
-	touches, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, p.now)
+	endsAfter := p.now
+	if r.positions.inUse() && r.cursor != 0 {
+		endsAfter = 0 // Late usage of any window may have drawn on credit.
+	}
+	touches, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, endsAfter)
 	if err != nil {
 		return err
 	}
+	r.positions.note(p, touches)
+	touches = slices.DeleteFunc(touches, func(t clickhouse.Touch) bool { return t.Window.End <= p.now })
 	touched, err := r.worthRaising(ctx, p, touches)
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ func (r *Reconciler) leads(ctx context.Context, failing bool) bool {
 // is left over. It resets the cursor, which will be stale by the time that this one leads.
 func (r *Reconciler) standBy(ctx context.Context) error {
 	r.cursor, r.waiting, r.early = 0, nil, earlySeals{}
+	r.positions.forget()
 	markers, err := r.config.Counters.BeginProof(ctx, r.config.NewToken())
 	if err != nil {
 		return err

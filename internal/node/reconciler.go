@@ -24,11 +24,18 @@ func (n *Node) addReconciler(ctx context.Context) error {
 		return err
 	}
 	settings, shares := n.stores.Config, share.NewBook(n.stores.shares(log))
-	r := reconcile.New(reconcile.Config{
+	config := reconcile.Config{
 		Region: settings.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: store, Publish: log.PublishOperations, Log: n.log,
 		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery, Homes: homes, Lead: counters.Lead,
 		RestoreShares: func(ctx context.Context) error { return shares.Restore(ctx, settings.Region, counters) },
-	})
+	}
+	// The reconciler catches up again before it relies on the history, so an error matters only if it leaves none.
+	if history, follower, err := n.stores.History(ctx); history != nil {
+		config.History, config.CatchUp = history, follower.CatchUp
+	} else {
+		n.log.Warn("the reconciler cannot read the policy, so enforcers can draw on no lasting grant or rollover", "error", err)
+	}
+	r := reconcile.New(config)
 	n.metrics.MustRegister(
 		total("quotaledger_reconciler_raises_total", "Raises that changed a counter.", func() uint64 { return r.Stats().Raises }),
 		total("quotaledger_reconciler_true_ups_total", "True ups that changed a counter.", func() uint64 { return r.Stats().TrueUps }),

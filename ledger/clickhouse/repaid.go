@@ -65,14 +65,13 @@ func (s *Store) readForecasts(ctx context.Context, accounts []ledger.AccountWind
 		to = max(to, a.Window.Start)
 		names[i].Account, forecasts[a.Account] = a.Account, &repayment.Forecast{}
 	}
-	const ofWanted = `tenant IN (SELECT tenant FROM wanted) AND (tenant, limit_name, subject, shadow) IN (SELECT tenant, limit_name, subject, shadow FROM wanted)`
 	var account ledger.AccountWindow
 	var debt repayment.Debt
 	err := s.eachWanted(ctx, "read repayments", inNoEpoch(names), `
 		WITH false AS shadow
 		SELECT `+chsql.AccountColumns+`, repay_units, toUnixTimestamp64Micro(repay_window_start)
 		FROM statement_revisions FINAL
-		WHERE `+ofWanted+` AND (window_end >= `+chsql.Instant(from)+` OR repay_window_start >= `+chsql.Instant(from)+`)`,
+		WHERE `+ofWantedAccounts+` AND (window_end >= `+chsql.Instant(from)+` OR repay_window_start >= `+chsql.Instant(from)+`)`,
 		nil, append(chsql.IntoAccount(&account), &debt.Units, (*int64)(&debt.WindowStart)), func() error {
 			forecasts[account.Account].AddRevision(account.Window, debt)
 			return nil
@@ -90,7 +89,7 @@ func (s *Store) readForecasts(ctx context.Context, accounts []ledger.AccountWind
 	var u ledger.Usage
 	err = s.eachWanted(ctx, "read repayments", inNoEpoch(names), `
 		SELECT `+chsql.AccountColumns+`, `+chsql.TermsColumns+`, sum(used), sum(approximate), sum(granted)
-		FROM usage_totals WHERE `+ofWanted+` AND window_end >= `+chsql.Instant(from)+` AND window_end <= `+chsql.Instant(to)+` GROUP BY ALL`,
+		FROM usage_totals WHERE `+ofWantedAccounts+` AND window_end >= `+chsql.Instant(from)+` AND window_end <= `+chsql.Instant(to)+` GROUP BY ALL`,
 		nil, append(chsql.IntoAccount(&account), intoUsage(&u)...), func() error {
 			forecasts[account.Account].AddUsage(account.Window, u)
 			return nil

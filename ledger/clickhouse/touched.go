@@ -21,6 +21,8 @@ type Touch struct {
 	Repays bool
 	// Degraded says that one of the tallies was admitted without Redis.
 	Degraded bool
+	// From is the earliest time that the tallies' windows and terms allow. It is 0 if one of them is a top-up.
+	From policy.Instant
 }
 
 // Touched lists the account windows that end after endsAfter and got a tally since the cursor, in
@@ -32,10 +34,11 @@ func (s *Store) Touched(ctx context.Context, since Cursor, endsAfter policy.Inst
 		return nil, since, err
 	}
 	touches, err := chsql.All(ctx, s.db(), "list touched accounts", `
-		SELECT `+chsql.AccountColumns+`, toBool(max(epoch = 0 OR approximate OR granted != 0 OR startsWith(name, 'ticket:'))), max(repay), max(approximate)
+		SELECT `+chsql.AccountColumns+`, toBool(max(epoch = 0 OR approximate OR granted != 0 OR startsWith(name, 'ticket:'))), max(repay), max(approximate),
+			min(if(granted != 0, 0, toUnixTimestamp64Micro(greatest(window_start, terms_since))))
 		FROM tallies WHERE `+chsql.NewSince(from)+` AND window_end > `+chsql.Instant(endsAfter)+` GROUP BY ALL ORDER BY ALL`,
 		nil, func(t *Touch) []any {
-			return append(chsql.IntoAccount(&t.AccountWindow), &t.Unseen, &t.Repays, &t.Degraded)
+			return append(chsql.IntoAccount(&t.AccountWindow), &t.Unseen, &t.Repays, &t.Degraded, (*int64)(&t.From))
 		})
 	if err != nil {
 		return nil, since, err

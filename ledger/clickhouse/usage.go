@@ -18,6 +18,9 @@ const inWanted = `tenant IN (SELECT tenant FROM wanted)
 	AND (tenant, limit_name, subject, shadow, window_start, window_end) IN
 	(SELECT tenant, limit_name, subject, shadow, window_start, window_end FROM wanted)`
 
+// ofWantedAccounts picks the rows of those accounts, in any window.
+const ofWantedAccounts = `tenant IN (SELECT tenant FROM wanted) AND (tenant, limit_name, subject, shadow) IN (SELECT tenant, limit_name, subject, shadow FROM wanted)`
+
 func intoUsage(u *ledger.Usage) []any {
 	return append(chsql.IntoTerms(&u.Terms), &u.Used, &u.Approximate, &u.Granted)
 }

@@ -1,0 +1,258 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+
+	"quotaledger/internal/credit"
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+)
+
+// creditCounters is Counters that keep positions. With any others, no lasting grant can be drawn at a gateway.
+type creditCounters interface {
+	ReadPositions(ctx context.Context, accounts []ledger.Account) ([]counter.StoredPosition, error)
+	PutPositions(ctx context.Context, puts []counter.PositionPut) ([]bool, error)
+	PositionsRestored(ctx context.Context) error
+}
+
+// creditLedger is a Ledger that has what positions are worked out from.
+type creditLedger interface {
+	CompleteUpTo(ctx context.Context) (policy.Instant, error)
+	Recorded(ctx context.Context, region string, accounts []ledger.Account) ([]credit.Recorded, error)
+	AccountsOf(ctx context.Context, limits []string) ([]ledger.Account, error)
+}
+
+var (
+	_ creditCounters = (*counter.Redis)(nil)
+	_ creditLedger   = (*clickhouse.Store)(nil)
+)
+
+// positions keeps each account's position in Redis equal to the ledger's. A nil one does nothing.
+type positions struct {
+	counters creditCounters
+	ledger   creditLedger
+	history  *policy.History
+	catchUp  func(context.Context) error
+	region   string
+
+	// due holds the accounts to look at, each with the instant that the ledger must first be complete up to.
+	due map[ledger.Account]policy.Instant
+	// listed says that every account has been put in due since this reconciler began to lead.
+	listed bool
+}
+
+func newPositions(config *Config) *positions {
+	counters, keeps := config.Counters.(creditCounters)
+	source, reads := config.Ledger.(creditLedger)
+	if !keeps || !reads || config.History == nil {
+		return nil
+	}
+	return &positions{
+		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region,
+		due: map[ledger.Account]policy.Instant{},
+	}
+}
+
+func (c *positions) inUse() bool { return c != nil && c.history.HasCredit() }
+
+// forget is for a reconciler that stands by.
+func (c *positions) forget() {
+	if c != nil {
+		c.listed = false
+		clear(c.due)
+	}
+}
+
+// accounts lists every account that may have a position. A history that cannot catch up is an error only
+// where there is known to be credit, so that it holds up the repair of no other counter.
+func (c *positions) accounts(ctx context.Context) (accounts []ledger.Account, complete bool, err error) {
+	if c.catchUp != nil {
+		if err := c.catchUp(ctx); err != nil && c.inUse() {
+			return nil, false, err
+		} else if err != nil {
+			return nil, false, nil
+		}
+	}
+	if limits := credit.RolloverLimits(c.history); len(limits) > 0 {
+		if accounts, err = c.ledger.AccountsOf(ctx, limits); err != nil {
+			return nil, false, err
+		}
+	}
+	for _, tenant := range c.history.Grantees() {
+		for _, g := range c.history.Grants(tenant) {
+			accounts = append(accounts, ledger.Account{Tenant: tenant, Limit: g.Limit, Subject: g.Subject})
+		}
+	}
+	slices.SortFunc(accounts, compareAccounts)
+	return slices.Compact(accounts), true, nil
+}
+
+func compareAccounts(a, b ledger.Account) int {
+	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Limit, b.Limit), cmp.Compare(a.Subject, b.Subject))
+}
+
+// restore writes every position of the buckets that are about to be proven.
+func (c *positions) restore(ctx context.Context, p *pass, ready *counter.Markers) error {
+	if c == nil {
+		return nil
+	}
+	accounts, complete, err := c.accounts(ctx)
+	if !complete {
+		c.listed = false
+		return err
+	}
+	accounts = slices.DeleteFunc(accounts, func(a ledger.Account) bool { return ready[counter.BucketOf(a.Tenant)].Token == "" })
+	for try := 0; len(accounts) > 0; try++ {
+		if try == restoreTries {
+			return errOvertaken
+		}
+		if accounts, err = c.write(ctx, p, accounts, true); err != nil {
+			return err
+		}
+	}
+	return c.counters.PositionsRestored(ctx)
+}
+
+// note makes the accounts due whose new tallies are from before their latest boundary, or are top-ups.
+func (c *positions) note(p *pass, touches []clickhouse.Touch) {
+	for i := 0; i < len(touches) && c.inUse(); i++ {
+		if q, has := c.quota(touches[i].Account, p.now); has && touches[i].From < q.Since() {
+			c.due[q.Account] = 0
+		}
+	}
+}
+
+// rewrite writes the positions of counters that are about to be trued up. A refund from before an expiry
+// lowers both the counter and its credit, and the credit must fall first.
+func (c *positions) rewrite(ctx context.Context, p *pass, states []counter.State) error {
+	if !c.inUse() {
+		return nil
+	}
+	accounts := make([]ledger.Account, len(states))
+	for i := range states {
+		accounts[i] = states[i].Account
+	}
+	slices.SortFunc(accounts, compareAccounts)
+	_, err := c.write(ctx, p, slices.Compact(accounts), false)
+	return err
+}
+
+// writeDue writes the positions whose time has come. A reconciler that has just begun to lead writes them all.
+func (c *positions) writeDue(ctx context.Context, p *pass) error {
+	if c == nil || c.listed && len(c.due) == 0 {
+		return nil
+	}
+	if !c.listed {
+		accounts, complete, err := c.accounts(ctx)
+		if !complete {
+			return err
+		}
+		for _, a := range accounts {
+			c.due[a] = 0
+		}
+	}
+	ready := slices.DeleteFunc(slices.Collect(maps.Keys(c.due)), func(a ledger.Account) bool { return c.due[a] >= p.watermark })
+	slices.SortFunc(ready, compareAccounts)
+	if _, err := c.write(ctx, p, ready, false); err != nil || c.listed {
+		return err
+	}
+	err := c.counters.PositionsRestored(ctx)
+	c.listed = err == nil
+	return err
+}
+
+// quota returns an account as enforcers see it at an instant, if it has credit.
+func (c *positions) quota(a ledger.Account, now policy.Instant) (q credit.Quota, hasCredit bool) {
+	if q.Credit = c.history.Credit(a.Tenant, a.Limit, a.Subject, now); q.History == nil || a.Shadow {
+		return q, false
+	}
+	applied, _ := c.history.Quota(a.Tenant, a.Limit, now)
+	q.Account, q.Window, q.Terms = a, applied.Window, applied.Terms
+	q.Split = applied.Limit.Scope == policy.ScopeGlobal && !q.Terms.UnboundedOverage() && c.history.At(now).Policy.Regions.Has(c.region)
+	return q, true
+}
+
+// write replaces the accounts' positions with the ledger's, and returns those that another changed meanwhile.
+// Unless it is restoring, it leaves an account due until the ledger is complete up to the account's boundary.
+func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Account, restoring bool) (missed []ledger.Account, err error) {
+	var quotas []credit.Quota
+	for _, a := range accounts {
+		if q, has := c.quota(a, p.now); has {
+			quotas, c.due[a] = append(quotas, q), 0
+		} else {
+			delete(c.due, a)
+		}
+	}
+	for quotas := range slices.Chunk(quotas, batchSize) {
+		puts, err := c.plan(ctx, p, quotas, restoring)
+		if err != nil {
+			return nil, err
+		}
+		if len(puts) == 0 {
+			continue
+		}
+		done, err := c.counters.PutPositions(ctx, puts)
+		if err != nil {
+			return nil, err
+		}
+		for i := range puts {
+			if a := puts[i].Read.Account; done[i] {
+				c.written(a, &puts[i].Next, p)
+			} else {
+				missed = append(missed, a)
+			}
+		}
+	}
+	return missed, nil
+}
+
+// plan reads the positions before the ledger, so that no position is replaced by what an older ledger says.
+func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, restoring bool) (puts []counter.PositionPut, err error) {
+	accounts := make([]ledger.Account, len(quotas))
+	for i := range quotas {
+		accounts[i] = quotas[i].Account
+	}
+	stored, err := c.counters.ReadPositions(ctx, accounts)
+	if err != nil {
+		return nil, err
+	}
+	complete, err := c.ledger.CompleteUpTo(ctx)
+	if err != nil {
+		return nil, err
+	}
+	recorded, err := c.ledger.Recorded(ctx, c.region, accounts)
+	if err != nil {
+		return nil, err
+	}
+	for i := range quotas {
+		q, was := &quotas[i], &stored[i]
+		// With no position at all, an early one is better than none: enforcers would find every grant unspent.
+		if ahead := was.At > p.now || was.Version > q.Version; !restoring && was.Stamp != 0 && (ahead || complete <= q.Since()) {
+			c.due[q.Account] = q.Since()
+			continue
+		}
+		next := recorded[i].Position(q)
+		if !restoring && reflect.DeepEqual(next, was.Position) {
+			c.written(q.Account, &next, p)
+			continue
+		}
+		puts = append(puts, counter.PositionPut{Read: *was, Next: next, Seal: was.Window != next.Window || was.Since() != next.Since() || restoring})
+	}
+	return puts, nil
+}
+
+// written notes when an account must be looked at again without any call. One region's counter says little
+// of a quota that regions share, so that account's position is written soon after each boundary.
+func (c *positions) written(a ledger.Account, position *credit.Position, p *pass) {
+	if next := min(position.Until(), position.Window.End); position.Split && next != policy.Forever {
+		c.due[a] = max(next, p.watermark)
+	} else {
+		delete(c.due, a)
+	}
+}
