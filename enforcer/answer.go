@@ -115,6 +115,8 @@ type QuotaUsage struct {
 	// Currency is set for a money meter, whose numbers are billionths of its unit.
 	Currency                    string
 	Quota, Cap, Used, Remaining int64
+	// Credit is what lasting grants have left. It is nil for an account that has none, and while that is not known.
+	Credit *int64
 	// Reset is zero for a lifetime quota.
 	Reset time.Duration
 	policy.Split

@@ -51,7 +51,7 @@ func (e *Enforcer) splitByTerms(ctx context.Context, readings []take.Reading, qu
 	var windows []ledger.AccountWindow
 	for i, r := range readings {
 		// A region's counter of a split quota holds only a part of what the ledger has.
-		if q := quotas[i]; r.Used > 0 && !r.Claim.Split && r.Claim.Terms.Since > q.Window.Start &&
+		if q := quotas[i]; r.Used > 0 && !r.Claim.Split && r.Balance == nil && r.Claim.Terms.Since > q.Window.Start &&
 			e.config.History.QuotaChanged(q.Tenant, q.Limit, policy.Window{Start: q.Window.Start, End: now + 1}) {
 			places, windows = append(places, i), append(windows, q.AccountWindow)
 		}
@@ -93,5 +93,14 @@ func quotaUsage(r take.Reading, now policy.Instant) QuotaUsage {
 		q.Cap = known.Share.Of(q.Cap)
 	}
 	q.Remaining = max(0, q.Cap-r.Used)
+	q.Cap, q.Used = q.Cap+r.Offset, q.Used+r.Offset
+	if r.Balance == nil {
+		return q
+	}
+	// The counter holds this enforcer's lease too, which is not used yet.
+	s, left := r.Balance.Fill(q.Used)
+	if q.Credit = new(min(left, q.Remaining)); !c.Split {
+		q.Split = s
+	}
 	return q
 }

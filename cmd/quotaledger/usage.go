@@ -50,14 +50,14 @@ enforcers hold in leases count as used for up to a second; the statements view i
 	return cmd
 }
 
-// printUsage shows a quota on a money meter in money, and then adds a column for the currency.
+// printUsage shows a quota on a money meter in money, and adds columns for the currency and for credit if a quota has either.
 func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.UsageResponse) error {
 	columns := []string{
 		"tenant", "plan", "limit_name", "subject", "meter", "window_start", "window_end",
 		"quota", "used", "remaining", "included", "borrowed", "overage", "excess",
 	}
-	if slices.ContainsFunc(answer.GetLimits(), func(q *quotaledgerv1.QuotaUsage) bool { return q.Currency != nil }) {
-		columns = append(columns, "currency")
+	if slices.ContainsFunc(answer.GetLimits(), func(q *quotaledgerv1.QuotaUsage) bool { return q.Currency != nil || q.Credit != nil }) {
+		columns = append(columns, "credit", "currency")
 	}
 	rows := output.New(out, format, columns...)
 	for _, q := range answer.GetLimits() {
@@ -79,7 +79,7 @@ func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.Usage
 		cells := []output.Cell{
 			output.Text(answer.GetTenant()), output.Text(answer.GetPlan()), output.Text(q.GetName()), output.Text(q.GetSubject()),
 			output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), end, count(q.GetQuota()), count(q.GetUsed()), remaining,
-			count(q.GetIncluded()), count(q.GetBorrowed()), count(q.GetOverage()), count(q.GetExcess()), output.Text(q.GetCurrency()),
+			count(q.GetIncluded()), count(q.GetBorrowed()), count(q.GetOverage()), count(q.GetExcess()), count(q.GetCredit()), output.Text(q.GetCurrency()),
 		}
 		rows.Add(cells[:len(columns)]...)
 	}

@@ -227,7 +227,7 @@ func (api *checkAPI) Usage(ctx context.Context, request *quotaledgerv1.UsageRequ
 		quota := &quotaledgerv1.QuotaUsage{
 			Name: q.Limit, Subject: q.Subject, Meter: q.Meter, WindowStart: timestamppb.New(q.Window.Start.Time()),
 			Quota: q.Quota, Limit: q.Cap, Used: q.Used, Remaining: q.Remaining, Reset_: durationpb.New(q.Reset),
-			Included: q.Included, Borrowed: q.Borrowed, Overage: q.Overage, Excess: q.Excess,
+			Included: q.Included, Borrowed: q.Borrowed, Overage: q.Overage, Excess: q.Excess, Credit: q.Credit,
 		}
 		if q.Window.End != policy.Forever {
 			quota.WindowEnd = timestamppb.New(q.Window.End.Time())
@@ -246,6 +246,9 @@ func addAmounts(q *quotaledgerv1.QuotaUsage, currency string) {
 	q.Currency, q.QuotaAmount, q.UsedAmount = &currency, amount(q.GetQuota()), amount(q.GetUsed())
 	q.IncludedAmount, q.BorrowedAmount = amount(q.GetIncluded()), amount(q.GetBorrowed())
 	q.OverageAmount, q.ExcessAmount = amount(q.GetOverage()), amount(q.GetExcess())
+	if q.Credit != nil {
+		q.CreditAmount = amount(q.GetCredit())
+	}
 	if q.GetLimit() < policy.UnboundedMoney {
 		q.LimitAmount, q.RemainingAmount = amount(q.GetLimit()), amount(q.GetRemaining())
 	}

@@ -79,8 +79,9 @@ func numbersOf(claim *counter.Claim) numbers {
 // view is the counter as Redis last described it.
 type view struct {
 	// at is the time of that reply, and 0 if there has been none.
-	at, reset       policy.Instant
-	cap, used       int64
+	at, reset policy.Instant
+	cap, used int64
+	// granted includes what lasting grants add to the cap.
 	granted, repaid int64
 	// repaidKnown says that repaid came from the ledger, and is no longer an estimate.
 	repaidKnown bool
@@ -218,7 +219,7 @@ func (a *State) observe(r *counter.Result, at policy.Instant, degraded int64) {
 		return
 	}
 	a.view = view{
-		at: at, reset: r.Reset, cap: r.Cap, used: r.Used, granted: r.Granted, repaid: r.Repaid, repaidKnown: r.RepaidKnown,
+		at: at, reset: r.Reset, cap: r.Cap - r.Offset, used: r.Used - r.Offset, granted: r.Granted + r.Credit, repaid: r.Repaid, repaidKnown: r.RepaidKnown,
 		share: r.Share, degraded: degraded,
 	}
 	for i := range a.unspent {

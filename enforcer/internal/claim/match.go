@@ -167,7 +167,7 @@ func fill(c *counter.Claim, a *policy.Applied) {
 	c.Need = a.Units
 	switch limit.Kind {
 	case policy.Quota:
-		c.Kind, c.Window, c.Terms = counter.Quota, a.Window, a.Terms
+		c.Kind, c.Window, c.Terms, c.Credit = counter.Quota, a.Window, a.Terms, a.Credit
 	case policy.Concurrency:
 		c.Kind, c.Need, c.Max, c.Period = counter.Slots, 1, limit.Units, cmp.Or(limit.Hold, defaultHold)
 	case policy.Rate:

@@ -117,7 +117,7 @@ func (b *Batch) stampOnly(seq uint64, at policy.Instant) (*ledgerv1.Entry, error
 // after it, so the tallies are safe to count.
 func (b *Batch) stamp(i int, seq uint64, at policy.Instant) *ledgerv1.Entry {
 	d := b.unwritten[i]
-	if d.Decision.Allowed && !b.writer.spendable(d.set, at) {
+	if d.Decision.Allowed && !b.writer.spendable(d.set, at) || pastCredit(d.set, at) {
 		d.Err = ErrStale
 		b.writer.Time.Reached(at)
 		return nil
@@ -144,6 +144,17 @@ func (w *Writer) spendable(s *claim.Set, at policy.Instant) bool {
 		}
 	}
 	return true
+}
+
+// pastCredit reports whether a stamp is past the next boundary of an account's credit. The check must then be
+// decided again: if it was allowed it may have spent what has expired, and if not it may lack what has begun.
+func pastCredit(s *claim.Set, at policy.Instant) bool {
+	for i := range s.Claims {
+		if c := &s.Claims[i]; c.Credit.History != nil && at >= min(c.Credit.Until, c.Window.End) {
+			return true
+		}
+	}
+	return false
 }
 
 // expires reports whether a claim's grant is void after its time. It is not if the usage has happened

@@ -12,6 +12,9 @@ import (
 type Reading struct {
 	Claim                 *claim.Claim
 	Used, Granted, Repaid int64
+	// Offset and Balance are those of the counter's result. Balance is nil without credit, or if Redis did not say.
+	Offset  int64
+	Balance *counter.Balance
 }
 
 // Read looks at the counters of a check's claims, which are quotas, and spends nothing. If Redis cannot
@@ -34,20 +37,23 @@ func (t *Taker) Read(ctx context.Context, c *Check) (readings []Reading, degrade
 func (t *Taker) readLocal(ctx context.Context, c *Check, stage stage) (readings []Reading, vouched bool) {
 	outcome, err := t.Local.Take(ctx, counter.Take{Look: true, Claims: stage.counterClaims(&c.Set)})
 	for i, r := range outcome.Results {
-		readings = append(readings, Reading{stage[i], r.Used, r.Granted, r.Repaid})
+		readings = append(readings, Reading{Claim: stage[i], Used: r.Used, Granted: r.Granted, Repaid: r.Repaid})
 	}
 	return readings, err == nil
 }
 
 func (t *Taker) readRedis(ctx context.Context, c *Check, stage stage) (readings []Reading, vouched bool) {
-	sent, asked := t.send(ctx, c, stage, counter.Take{Look: true})
+	sent, asked := t.send(ctx, c, stage, counter.Take{Look: true, Balances: true})
 	vouched = sent != nil && !sent.Outcome.Unproven && len(asked) == len(stage)
-	for _, cl := range stage {
+	for i, cl := range stage {
 		known := cl.State.Snapshot()
-		if !vouched {
-			known.Used = known.Seen.Used + t.Degraded.Allowances.Debt(cl.AccountWindow).Spent
+		r := Reading{Claim: cl, Used: known.Used, Granted: known.Seen.Granted, Repaid: known.Seen.Repaid}
+		if vouched {
+			r.Offset, r.Balance = sent.Outcome.Results[i].Offset, sent.Outcome.Results[i].Balance
+		} else {
+			r.Used = known.Seen.Used + t.Degraded.Allowances.Debt(cl.AccountWindow).Spent
 		}
-		readings = append(readings, Reading{cl, known.Used, known.Seen.Granted, known.Seen.Repaid})
+		readings = append(readings, r)
 	}
 	return readings, vouched
 }

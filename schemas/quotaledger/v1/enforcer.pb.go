@@ -794,8 +794,11 @@ type QuotaUsage struct {
 	BorrowedAmount  *string `protobuf:"bytes,21,opt,name=borrowed_amount,json=borrowedAmount,proto3,oneof" json:"borrowed_amount,omitempty"`
 	OverageAmount   *string `protobuf:"bytes,22,opt,name=overage_amount,json=overageAmount,proto3,oneof" json:"overage_amount,omitempty"`
 	ExcessAmount    *string `protobuf:"bytes,23,opt,name=excess_amount,json=excessAmount,proto3,oneof" json:"excess_amount,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What the account's lasting grants have left, which `remaining` includes. Absent if it has none, or while degraded.
+	Credit        *int64  `protobuf:"varint,24,opt,name=credit,proto3,oneof" json:"credit,omitempty"`
+	CreditAmount  *string `protobuf:"bytes,25,opt,name=credit_amount,json=creditAmount,proto3,oneof" json:"credit_amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QuotaUsage) Reset() {
@@ -989,6 +992,20 @@ func (x *QuotaUsage) GetExcessAmount() string {
 	return ""
 }
 
+func (x *QuotaUsage) GetCredit() int64 {
+	if x != nil && x.Credit != nil {
+		return *x.Credit
+	}
+	return 0
+}
+
+func (x *QuotaUsage) GetCreditAmount() string {
+	if x != nil && x.CreditAmount != nil {
+		return *x.CreditAmount
+	}
+	return ""
+}
+
 var File_quotaledger_v1_enforcer_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
@@ -1079,7 +1096,7 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1a\n" +
 	"\bdegraded\x18\x04 \x01(\bR\bdegraded\x122\n" +
-	"\x06limits\x18\x05 \x03(\v2\x1a.quotaledger.v1.QuotaUsageR\x06limits\"\xdd\a\n" +
+	"\x06limits\x18\x05 \x03(\v2\x1a.quotaledger.v1.QuotaUsageR\x06limits\"\xc1\b\n" +
 	"\n" +
 	"QuotaUsage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1107,7 +1124,10 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x0fincluded_amount\x18\x14 \x01(\tH\x05R\x0eincludedAmount\x88\x01\x01\x12,\n" +
 	"\x0fborrowed_amount\x18\x15 \x01(\tH\x06R\x0eborrowedAmount\x88\x01\x01\x12*\n" +
 	"\x0eoverage_amount\x18\x16 \x01(\tH\aR\roverageAmount\x88\x01\x01\x12(\n" +
-	"\rexcess_amount\x18\x17 \x01(\tH\bR\fexcessAmount\x88\x01\x01B\v\n" +
+	"\rexcess_amount\x18\x17 \x01(\tH\bR\fexcessAmount\x88\x01\x01\x12\x1b\n" +
+	"\x06credit\x18\x18 \x01(\x03H\tR\x06credit\x88\x01\x01\x12(\n" +
+	"\rcredit_amount\x18\x19 \x01(\tH\n" +
+	"R\fcreditAmount\x88\x01\x01B\v\n" +
 	"\t_currencyB\x0f\n" +
 	"\r_quota_amountB\x0f\n" +
 	"\r_limit_amountB\x0e\n" +
@@ -1116,7 +1136,9 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x10_included_amountB\x12\n" +
 	"\x10_borrowed_amountB\x11\n" +
 	"\x0f_overage_amountB\x10\n" +
-	"\x0e_excess_amount2\x8e\x03\n" +
+	"\x0e_excess_amountB\t\n" +
+	"\a_creditB\x10\n" +
+	"\x0e_credit_amount2\x8e\x03\n" +
 	"\bEnforcer\x12D\n" +
 	"\x05Check\x12\x1c.quotaledger.v1.CheckRequest\x1a\x1d.quotaledger.v1.CheckResponse\x12S\n" +
 	"\n" +

@@ -768,6 +768,22 @@ func (m *QuotaUsage) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.CreditAmount != nil {
+		i -= len(*m.CreditAmount)
+		copy(dAtA[i:], *m.CreditAmount)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.CreditAmount)))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xca
+	}
+	if m.Credit != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Credit))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.ExcessAmount != nil {
 		i -= len(*m.ExcessAmount)
 		copy(dAtA[i:], *m.ExcessAmount)
@@ -1324,6 +1340,13 @@ func (m *QuotaUsage) SizeVT() (n int) {
 	}
 	if m.ExcessAmount != nil {
 		l = len(*m.ExcessAmount)
+		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.Credit != nil {
+		n += 2 + protohelpers.SizeOfVarint(uint64(*m.Credit))
+	}
+	if m.CreditAmount != nil {
+		l = len(*m.CreditAmount)
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -4304,6 +4327,59 @@ func (m *QuotaUsage) UnmarshalVT(dAtA []byte) error {
 			}
 			s := string(dAtA[iNdEx:postIndex])
 			m.ExcessAmount = &s
+			iNdEx = postIndex
+		case 24:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Credit", wireType)
+			}
+			var v int64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Credit = &v
+		case 25:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CreditAmount", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			s := string(dAtA[iNdEx:postIndex])
+			m.CreditAmount = &s
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
