@@ -118,14 +118,14 @@ func (w *world) importUsage() {
 
 // quotasKey is all that a tenant's quotas depend on: windows and days begin on whole minutes.
 type quotasKey struct {
-	tenant  string
-	minute  int64
-	release uint32
+	tenant string
+	minute int64
+	basis  uint64
 }
 
 func (w *world) quotas(tenant string, at policy.Instant) []policy.Applied {
 	history := w.scenario.history
-	key := quotasKey{tenant, at.Time().Unix() / 60, history.At(at).Version}
+	key := quotasKey{tenant, at.Time().Unix() / 60, history.Basis(tenant, at).Digest}
 	if w.quotasOf[key] == nil {
 		w.quotasOf[key] = slices.DeleteFunc(history.Accounts(tenant, at), func(a policy.Applied) bool { return a.Limit.Kind != policy.Quota })
 	}

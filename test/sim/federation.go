@@ -67,7 +67,7 @@ func (s *site) open() {
 
 // release puts limits and regions in force at an instant.
 func (f *federation) release(at policy.Instant, limits string, regions ...string) error {
-	text := fmt.Sprintf("regions: [%s]\ndefault_plan: plan\nplans:\n  plan:\n    currency: USD\n    limits: {%s}\n", strings.Join(regions, ", "), limits)
+	text := creditMeter + fmt.Sprintf("regions: [%s]\ndefault_plan: plan\nplans:\n  plan:\n    currency: USD\n    limits: {%s}\n", strings.Join(regions, ", "), limits)
 	p, err := policy.Parse("sim.yaml", []byte(text))
 	if err != nil {
 		return err
@@ -144,11 +144,17 @@ func runRegions(seed uint64, trace io.Writer) (Report, error) {
 		s.scenario.callGap = pick(f.world, 100*time.Millisecond, 300*time.Millisecond, 2*time.Second)
 		demand += int(sc.length/s.scenario.callGap) * sc.enforcers
 	}
-	limits := fmt.Sprintf("rps: {rate: %d/second, algorithm: %s}, calls: {quota: %d/minute, overage: {max: %d, price: 1}}, tokens: {quota: %d/%s, meter: tokens, floor: %d}",
-		9+f.IntN(30), pick(f.world, "bucket", "bucket", "sliding"), 5+f.IntN(demand), 1+f.IntN(20), 60+f.IntN(20*demand), pick(f.world, "day", "lifetime"), 1+f.IntN(20))
+	tokens := f.drawTokens(demand, pick(f.world, "day", "lifetime"), func() int { return 60 + f.IntN(20*demand) })
+	limits := fmt.Sprintf("rps: {rate: %d/second, algorithm: %s}, calls: {quota: %d/minute, overage: {max: %d, price: 1}}, tokens: {%s",
+		9+f.IntN(30), pick(f.world, "bucket", "bucket", "sliding"), 5+f.IntN(demand), 1+f.IntN(20), tokens())
+	change := -1
+	if sc.prepaid == nil {
+		limits, change = fmt.Sprintf("%s, floor: %d", limits, 1+f.IntN(20)), f.IntN(4)
+	}
+	limits += "}"
 	all, changeAt, last := []string{"us", "eu", "ap"}, f.start.Add(f.between(5*time.Second, sc.length)), f.sites[2]
 	before, after := all, all
-	switch f.IntN(4) {
+	switch change {
 	case 0:
 		before = all[:2]
 		f.after(changeAt.Sub(f.now), func() { last.open(); f.reached("regions added") })
@@ -164,9 +170,13 @@ func runRegions(seed uint64, trace io.Writer) (Report, error) {
 	if err != nil {
 		return f.report, err
 	}
+	for _, s := range f.sites {
+		s.scenario.prepaid = sc.prepaid
+	}
 	for _, s := range f.sites[:len(before)] {
 		s.open()
 	}
+	f.spawn(nil, f.sellCredit)
 	return f.play(f.playFaults)
 }
 

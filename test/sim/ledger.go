@@ -43,6 +43,7 @@ type tally struct {
 	entry           *ledgerv1.Entry
 	charge          *ledgerv1.Charge
 	spent, refunded int64
+	touched         policy.Instant
 }
 
 // progress is how much of a stream the ledger has.
@@ -148,7 +149,7 @@ func earlier(a, b *ledgerv1.Entry) bool {
 
 func (b *accountTallies) add(entry *ledgerv1.Entry, charge *ledgerv1.Charge, now policy.Instant) {
 	t := charge.GetTally()
-	id, next := tallyID{name: t.GetName()}, tally{entry, charge, t.GetSpent(), t.GetRefunded()}
+	id, next := tallyID{name: t.GetName()}, tally{entry, charge, t.GetSpent(), t.GetRefunded(), now}
 	if id.name == "" {
 		id.stream, id.firstSeq = entry.GetStream(), t.GetFirstSeq()
 	}
@@ -164,6 +165,7 @@ func (b *accountTallies) add(entry *ledgerv1.Entry, charge *ledgerv1.Charge, now
 		b.places[id], b.tallies = len(b.tallies), append(b.tallies, next)
 	case id.name == "":
 		b.tallies[i].spent, b.tallies[i].refunded = max(b.tallies[i].spent, next.spent), max(b.tallies[i].refunded, next.refunded)
+		b.tallies[i].touched = now
 	case earlier(entry, b.tallies[i].entry):
 		b.tallies[i] = next
 	}
@@ -288,15 +290,30 @@ func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfte
 	next := since
 	touches, err := query(l, 0.5, func() (touches []clickhouse.Touch) {
 		next = clickhouse.Cursor(l.now.Add(-l.scenario.touchOverlap))
-		for _, a := range l.ledger.accounts(policy.Instant(since), endsAfter) {
-			b := l.ledger.talliesOf(a)
-			touches = append(touches, clickhouse.Touch{
-				AccountWindow: a, Unseen: b.unseen >= policy.Instant(since), Repays: b.repays, Degraded: b.degraded > 0 && b.degraded >= policy.Instant(since),
-			})
+		for _, w := range l.worlds() {
+			if w == l.world || l.scenario.prepaid != nil {
+				touches = append(touches, w.ledger.touches(policy.Instant(since), endsAfter)...)
+			}
 		}
 		return touches
 	})
 	return touches, next, err
+}
+
+func (p *projection) touches(since, endsAfter policy.Instant) (touches []clickhouse.Touch) {
+	for _, a := range p.accounts(since, endsAfter) {
+		b := p.talliesOf(a)
+		touch := clickhouse.Touch{AccountWindow: a, Unseen: b.unseen >= since, Repays: b.repays, Degraded: b.degraded > 0 && b.degraded >= since, From: policy.Forever}
+		for _, t := range b.tallies {
+			if t.touched >= since && t.charge.GetGranted() != 0 {
+				touch.From = 0
+			} else if t.touched >= since {
+				touch.From = min(touch.From, max(a.Window.Start, ledger.TermsOf(t.charge).Since))
+			}
+		}
+		touches = append(touches, touch)
+	}
+	return touches
 }
 
 func (l ledgerLink) OpenWindows(_ context.Context, at policy.Instant) ([]ledger.AccountWindow, error) {

@@ -35,6 +35,8 @@ type account struct {
 	// highest is the terms with the highest cap that the account has had.
 	highest policy.Terms
 	granted int64
+	// credit is the sum of the tenant's lasting grants so far, and the most that can roll over.
+	credit int64
 	// repairedFrom is when the totals of the counter's latest repair were read, and repairedTo what they were.
 	repairedFrom              policy.Instant
 	repairedTo, repairedGrant int64
@@ -53,6 +55,10 @@ type use struct {
 	degraded bool
 	// admitted says that it is part of the account's admitted.
 	admitted bool
+	// refund is what the first settlement gave back of it, as a negative number.
+	refund int64
+	// since is when the terms that it was charged under began.
+	since policy.Instant
 	// take is the latest that was sent for a report.
 	take *sentTake
 }
@@ -76,7 +82,7 @@ func (a *account) allow(terms policy.Terms) {
 }
 
 // cap is the most that the account's cap can have been.
-func (a *account) cap() int64 { return a.highest.Cap(a.granted, 0) }
+func (a *account) cap() int64 { return a.highest.Cap(a.granted+a.credit, 0) }
 
 // first reports whether a use is the first of its name to be counted for a purpose.
 func (a *account) first(purpose string, u *use) bool {
@@ -111,8 +117,8 @@ func (w *world) observe(s *stream, entry *ledgerv1.Entry) {
 	for _, quota := range w.quotas(r.tenant, at) {
 		a := w.model.account(accountOf(quota))
 		u := &use{account: a, entry: entry, stream: s, name: r.key, units: 1, version: d.GetPolicyVersion(), degraded: d.GetDegraded(), take: r.take}
-		if quota.Limit.Meter == "tokens" {
-			u.units = r.tokens
+		if a.Limit == "tokens" {
+			u.units, u.since, a.credit = r.tokens, sinceOf(entry), w.mostCredit(r.tenant)
 		}
 		a.allow(quota.Terms)
 		a.allow(w.termsOf(a, u.version))
@@ -140,12 +146,12 @@ func (w *world) observeSettlement(s *stream, entry *ledgerv1.Entry, settlement *
 		if a.Limit != "tokens" {
 			continue
 		}
-		u := &use{account: a, entry: entry, stream: s, name: id.String(), units: real - estimate.units, version: estimate.version, degraded: estimate.degraded}
+		u := &use{account: a, entry: entry, stream: s, name: id.String(), units: real - estimate.units, since: estimate.since, version: estimate.version, degraded: estimate.degraded}
 		a.uses = append(a.uses, u)
 		switch {
 		case u.units >= 0:
 		case a.first("admitted", u):
-			a.admitted += u.units
+			a.admitted, estimate.refund = a.admitted+u.units, u.units
 		case a.firsts["admitted"+u.name].stream != s:
 			w.reached(settledTwice)
 		}
@@ -157,6 +163,7 @@ func (w *world) observeImport(charge *ledgerv1.Charge, name string, at policy.In
 	a.granted += charge.GetGranted()
 	a.uses = append(a.uses, &use{
 		account: a, entry: &ledgerv1.Entry{TimeUs: int64(at)}, name: name, units: charge.GetUnits(), version: charge.GetTerms().GetPolicyVersion(),
+		since: ledger.TermsOf(charge).Since,
 	})
 	w.log("import of %d units and a top-up of %d to %s", charge.GetUnits(), charge.GetGranted(), a)
 }

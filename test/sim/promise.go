@@ -38,7 +38,9 @@ func (w *world) checkAnswer(p *process, trace string, answer *enforcer.Answer) {
 func (w *world) checkAdmitted(u *use) {
 	a := u.account
 	w.exemptIfPassed(u)
-	if u.units > 0 && a.admitted > a.cap() {
+	if w.scenario.prepaid != nil && a.Limit == "tokens" {
+		w.checkCredit(a.Tenant)
+	} else if u.units > 0 && a.admitted > a.cap() {
 		w.fail(neverOver, "%s has admitted %d, and its cap is at most %d", a, a.admitted, a.cap())
 	}
 	if u.units > 0 {
@@ -191,7 +193,7 @@ func (w *world) difference() string {
 				a, total, w.ledger.repaid(a.AccountWindow), s.Used(), s.Granted, s.Repaid)
 		}
 	}
-	return ""
+	return w.creditDifference()
 }
 
 // audit demands that the statements, which come from tallies, equal the model, which comes from callers.

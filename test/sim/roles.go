@@ -73,8 +73,9 @@ func (w *world) startEnforcer(i int) *process {
 	offset, drift, born := f.clockOffset+w.between(-w.scenario.skew, w.scenario.skew), w.between(-1000, 1000), w.now
 	clock := enforcer.NewClock(func() time.Time { return w.now.Time().Add(offset + w.now.Sub(born)*drift/1_000_000) }) //nolint:durationcheck // The drift is parts in a million.
 	w.log("%s starts stream %s with its clock off by %s", p.name, live.name, offset)
+	history, _ := w.follow(p)
 	config := enforcer.Config{
-		Name: p.name, History: w.scenario.history, Journal: j, Counters: redisLink{w, p}, Disk: f, Enforcers: w.scenario.enforcers,
+		Name: p.name, History: history, Journal: j, Counters: redisLink{w, p}, Disk: f, Enforcers: w.scenario.enforcers,
 		TicketKeys: []enforcer.TicketKey{{ID: "sim", Secret: make([]byte, 32)}}, RedisWait: timeout, Clock: clock, Random: w.Uint64, Logger: discard,
 	}
 	w.site.joinEnforcer(&config, p)
@@ -156,6 +157,9 @@ func (w *world) startReconciler(i int) *process {
 	config := reconcile.Config{
 		Region: region, Counters: believedCounters{redisLink{w, p}, w.believed(p)}, Ledger: ledgerLink{w, p}, Publish: kafkaLink{w, p}.PublishOperations, Log: discard,
 		SealEvery: sealEvery, NewToken: func() string { return fmt.Sprint(w.Uint32()) },
+	}
+	if w.scenario.prepaid != nil {
+		config.History, config.CatchUp = w.follow(p)
 	}
 	w.site.joinReconciler(&config, p)
 	r := reconcile.New(config)

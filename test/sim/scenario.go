@@ -26,6 +26,8 @@ type scenario struct {
 	touchOverlap time.Duration
 	// slowQuery is the longest that ClickHouse takes to answer a reconciler during the faults, so that passes overlap.
 	slowQuery time.Duration
+	// prepaid is nil if there are no lasting grants.
+	prepaid *prepaid
 }
 
 const policyText = `
@@ -38,7 +40,7 @@ plans:
         quota: %d/minute
         borrow: {max: %d, settle: repay}
         overage: {max: %d, price: 1}
-      tokens: {quota: %d/%s, meter: tokens, precision: %s}
+      tokens: {%s, precision: %s}
 default_plan: plan
 `
 
@@ -62,8 +64,9 @@ func (w *world) drawScenario() error {
 	// The quotas are near the demand, so that some run out and others are leased from to the end.
 	demand := int(s.length/s.callGap) * s.enforcers
 	window, precision := pick(w, "day", "month", "lifetime"), pick(w, "leased", "exact")
+	tokens := w.drawTokens(demand, window, func() int { return 50 + w.IntN(30*demand) })
 	for version := range uint32(1 + w.IntN(2)) {
-		text := fmt.Sprintf(policyText, 5+w.IntN(demand), 1+w.IntN(20), 1+w.IntN(20), 50+w.IntN(30*demand), window, precision)
+		text := creditMeter + fmt.Sprintf(policyText, 5+w.IntN(demand), 1+w.IntN(20), 1+w.IntN(20), tokens(), precision)
 		p, err := policy.Parse("sim.yaml", []byte(text))
 		if err != nil {
 			return err

@@ -43,6 +43,7 @@ func (s *site) joinReconciler(config *reconcile.Config, p *process) {
 		return
 	}
 	divisions := share.NewBook(regionLink{s, s.federation.sites[0], p})
+	config.Region = s.name
 	config.RestoreShares = func(ctx context.Context) error { return divisions.Restore(ctx, s.name, regionLink{s, s, p}) }
 }
 
@@ -248,7 +249,7 @@ func (s *site) checkTogether(a *account) {
 		}
 		admitted += own
 	}
-	if admitted > a.cap() {
+	if admitted > a.cap() && (s.scenario.prepaid == nil || a.Limit != "tokens") {
 		s.fail(neverOver, "the regions have admitted %d to %s, and its cap is %d", admitted, a, a.cap())
 	}
 }

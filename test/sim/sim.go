@@ -112,6 +112,7 @@ func Run(seed uint64, trace io.Writer) (Report, error) {
 	w.faulty, w.busy = true, true
 	w.startProcesses()
 	w.spawn(nil, w.playFaults)
+	w.spawn(nil, w.sellCredit)
 	w.run()
 	if w.failure != nil {
 		return w.report, w.failure
