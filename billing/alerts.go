@@ -2,38 +2,139 @@ package billing
 
 import (
 	"context"
-	"math/big"
+	"slices"
+	"time"
 
+	"quotaledger/billing/books"
+	"quotaledger/internal/alert"
+	"quotaledger/internal/balances"
+	"quotaledger/internal/credit"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
 
-// alerts returns the percentages at which an account alerts, under some terms.
-func (p *pass) alerts(ctx context.Context, account ledger.Account, terms policy.Terms) ([]int, error) {
-	if _, err := p.release(ctx, terms.PolicyVersion); err != nil {
-		return nil, err
+// topUpsSettle is how long after a top-up the usage before it is taken to be complete, and so worth remembering.
+const topUpsSettle = time.Minute
+
+func hasAlerts(l *policy.Limit) bool { return l != nil && len(l.Alerts)+len(l.AlertsBelow) > 0 }
+
+// mayAlert reports whether a changed window's limit has alerts. A window that only an import keeps open gets them when it closes.
+func (p *pass) mayAlert(ctx context.Context, w books.ChangedWindow) (bool, error) {
+	if _, err := p.release(ctx, w.PolicyVersion); err != nil {
+		return false, err
 	}
-	if limit := p.config.History.PolicyOf(account.Tenant, terms).Limit(terms.Plan, account.Tenant, account.Limit); limit != nil {
-		return limit.Alerts, nil
-	}
-	return nil, nil
+	limit := alert.LimitUnder(p.config.History, w.Account, policy.Terms{Since: w.Since, PolicyVersion: w.PolicyVersion, Plan: w.Plan})
+	return hasAlerts(limit) && (p.ended(w.Window) || w.Window.End > p.watermark), nil
 }
 
-// thresholds returns an event for each percentage of the allowance that the window's usage has reached.
-func thresholds(s ledger.Statement, terms policy.Terms, percents []int) []event.Data {
-	if s.Used == 0 || terms.Quota+s.Granted == 0 {
-		return nil
-	}
-	allowance := terms.Allowance(s.Granted, s.Repaid)
-	var reached []event.Data
-	for _, percent := range percents {
-		if allowance == 0 || big.NewRat(s.Used, allowance).Cmp(big.NewRat(int64(percent), 100)) >= 0 {
-			reached = append(reached, &event.Threshold{
-				Window: event.WindowOf(s.AccountWindow), Allowance: allowance, Used: s.Used,
-				Percent: uint32(percent),
-			})
+// raiseAlerts emits the alerts that the windows have earned and not had. It must come before their statements.
+func (p *pass) raiseAlerts(ctx context.Context, windows []ledger.AccountWindow) error {
+	var accounts []ledger.Account
+	for _, w := range windows {
+		if credit.Applies(p.config.History, w.Account) {
+			accounts = append(accounts, w.Account)
 		}
 	}
-	return reached
+	drawn, err := balances.Reader{History: p.config.History, Ledger: p.credit}.Read(ctx, slices.Compact(accounts), p.began)
+	if err != nil {
+		return err
+	}
+	earned, err := p.earnedAlerts(ctx, windows, drawn, map[ledger.AccountWindow][]alert.TopUp{})
+	if err != nil {
+		return err
+	}
+	// Without the turn, ClickHouse may lag Kafka, which can make an emitted alert look due but never
+	// hides one. So if none looks due, the turn is not needed.
+	if due, err := p.unraised(ctx, earned); err != nil || len(due) == 0 {
+		return err
+	}
+	if err := p.takeTurn(ctx); err != nil {
+		return err
+	}
+	return p.emitAlerts(ctx, earned)
+}
+
+// emitAlerts emits those of the alerts that have not been. The pass must have the turn.
+func (p *pass) emitAlerts(ctx context.Context, earned []event.Data) error {
+	p.alerting.Lock()
+	defer p.alerting.Unlock()
+	due, err := p.unraised(ctx, earned)
+	if err != nil {
+		return err
+	}
+	return p.emit(ctx, due, 0)
+}
+
+func (b *Biller) unraised(ctx context.Context, earned []event.Data) ([]event.Data, error) {
+	if len(earned) == 0 {
+		return nil, nil
+	}
+	windows := make([]ledger.AccountWindow, len(earned))
+	for i, data := range earned {
+		windows[i] = data.(interface{ AccountWindow() ledger.AccountWindow }).AccountWindow()
+	}
+	raised, err := b.books.Alerts(ctx, slices.Compact(windows))
+	if err != nil {
+		return nil, err
+	}
+	return alert.Unraised(earned, raised), nil
+}
+
+// earnedAlerts returns all the alerts of the windows so far. drawn has the balances of those accounts that have credit.
+// It reads and adds to known, the top-ups that earlier calls found.
+func (p *pass) earnedAlerts(ctx context.Context, windows []ledger.AccountWindow, drawn []credit.Balance, known map[ledger.AccountWindow][]alert.TopUp) ([]event.Data, error) {
+	if len(windows) == 0 {
+		return nil, nil
+	}
+	usage, err := p.ledger.Usage(ctx, windows)
+	if err != nil {
+		return nil, err
+	}
+	past, err := p.books.Statements(ctx, windows)
+	if err != nil {
+		return nil, err
+	}
+	withCredit := make(map[ledger.Account][]credit.Window, len(drawn))
+	for _, balance := range drawn {
+		withCredit[balance.Account] = balance.Windows
+	}
+	var all []alert.Facts
+	var toppedUp []ledger.AccountWindow
+	for i, w := range windows {
+		own := credit.Window{Window: w.Window, Usage: usage[i], Repaid: past.Repaid[books.Opening{Account: w.Account, Start: w.Window.Start}]}
+		s := ledger.NewStatement(w, own.Usage, own.Repaid)
+		// A closed window has had its alerts, unless it has changed since.
+		if c := past.Closed[w]; c.Revision > 0 && c.Used == s.Used && c.Granted == s.Granted && c.Repaid == s.Repaid && c.Quota == s.Quota {
+			continue
+		}
+		for _, u := range own.Usage {
+			if _, err := p.release(ctx, u.Terms.PolicyVersion); err != nil {
+				return nil, err
+			}
+		}
+		facts := alert.Facts{History: p.config.History, AccountWindow: w, Windows: withCredit[w.Account], TopUps: known[w], Now: p.began}
+		if facts.Windows == nil {
+			facts.Windows = []credit.Window{own}
+		}
+		if all = append(all, facts); !facts.HasItsTopUps() {
+			toppedUp = append(toppedUp, w)
+		}
+	}
+	var read map[ledger.AccountWindow][]alert.TopUp
+	if len(toppedUp) > 0 {
+		if read, err = p.books.TopUps(ctx, toppedUp); err != nil {
+			return nil, err
+		}
+	}
+	var earned []event.Data
+	for _, facts := range all {
+		if topUps := read[facts.AccountWindow]; len(topUps) > 0 {
+			if facts.TopUps = topUps; p.began.Sub(topUps[len(topUps)-1].At) > topUpsSettle {
+				known[facts.AccountWindow] = topUps
+			}
+		}
+		earned = append(earned, facts.Earned()...)
+	}
+	return earned, nil
 }

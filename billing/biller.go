@@ -74,6 +74,12 @@ type Biller struct {
 
 	openAdjusting func(ctx context.Context, log *kafka.Log, tenant, id string) (billingstore.Adjusting, error)
 
+	turns sharedTurn
+	// watcher is nil if the stores have nothing to watch.
+	watcher *watcher
+	// alerting is held from the read of which alerts have been emitted until the others are, since a close and the watcher share a turn.
+	alerting sync.Mutex
+
 	// mu lets one close run at a time, and guards progress, savedAt and holds.
 	mu sync.Mutex
 	// progress is how far the last pass got. While it is zero, the next pass reads the stored one.
@@ -112,7 +118,7 @@ func New(config Config) (*Biller, error) {
 }
 
 // Run closes what is due at once, and then on the schedule, until ctx ends. A close that fails is
-// logged, and the next one makes up for it.
+// logged, and the next one makes up for it. Meanwhile it raises alerts and updates balances every second.
 func (b *Biller) Run(ctx context.Context) error {
 	woken := make(chan struct{}, 1)
 	scheduler := cron.New(cron.WithLocation(time.UTC))
@@ -124,18 +130,18 @@ func (b *Biller) Run(ctx context.Context) error {
 	}))
 	scheduler.Start()
 	defer scheduler.Stop()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	if b.watcher != nil {
+		watching.Go(func() { b.watcher.run(ctx) })
+	}
 	for {
-		emitted, err := b.Close(ctx)
+		emitted, err := b.closeDue(ctx, nil)
 		if err != nil && ctx.Err() == nil {
 			b.failures.Add(1)
 			b.config.Log.Error("billing: cannot close what is due; will try again", "error", err)
 		}
-		if len(emitted) > 0 {
-			b.config.Log.Info("billing: emitted events",
-				"statements", emitted[event.StatementClosed], "revisions", emitted[event.StatementRevised],
-				"periods", emitted[event.PeriodClosed], "adjustments", emitted[event.PeriodAdjusted], "thresholds", emitted[event.ThresholdReached],
-				"grants", emitted[event.GrantMade]+emitted[event.GrantVoided], "expiries", emitted[event.GrantExpired])
-		}
+		b.logEmitted(emitted)
 		select {
 		case <-ctx.Done():
 			return nil
@@ -144,11 +150,24 @@ func (b *Biller) Run(ctx context.Context) error {
 	}
 }
 
+func (b *Biller) logEmitted(emitted Emitted) {
+	if len(emitted) > 0 {
+		b.config.Log.Info("billing: emitted events",
+			"statements", emitted[event.StatementClosed], "revisions", emitted[event.StatementRevised],
+			"periods", emitted[event.PeriodClosed], "adjustments", emitted[event.PeriodAdjusted], "thresholds", emitted[event.ThresholdReached],
+			"low_balances", emitted[event.BalanceLow],
+			"grants", emitted[event.GrantMade]+emitted[event.GrantVoided], "expiries", emitted[event.GrantExpired])
+	}
+}
+
 // Emitted counts events by type.
 type Emitted map[event.Type]int
 
 // Close emits every event that is due, and returns once ClickHouse shows them.
-func (b *Biller) Close(ctx context.Context) (Emitted, error) { return b.closeDue(ctx, nil) }
+func (b *Biller) Close(ctx context.Context) (Emitted, error) {
+	emitted, _, err := b.CloseWithEffects(ctx, Closing{})
+	return emitted, err
+}
 
 func (b *Biller) closeDue(ctx context.Context, posted *[]Effect) (Emitted, error) {
 	b.mu.Lock()

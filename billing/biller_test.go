@@ -109,7 +109,7 @@ func TestEveryWayOfRunningGivesTheSameEvents(t *testing.T) {
 		},
 		"ClickHouse lost all that was emitted": func(t *testing.T, l *bt.Ledger) {
 			l.Close("2026-04-03")
-			for _, table := range []string{"billing_event_records", "postings", "statement_revisions", "threshold_records", "billing_progress"} {
+			for _, table := range []string{"billing_event_records", "postings", "statement_revisions", "threshold_records", "alert_records", "billing_progress"} {
 				l.Exec(`TRUNCATE TABLE ` + table)
 			}
 			l.Advance(end)

@@ -28,6 +28,9 @@ func (b *Biller) CloseWithEffects(ctx context.Context, c Closing) (emitted Emitt
 	default:
 		emitted, err = b.closeDue(ctx, &posted)
 	}
+	if err == nil && !c.DryRun {
+		err = b.watcher.finish(ctx, emitted)
+	}
 	return emitted, slices.DeleteFunc(posted, func(e Effect) bool { return e.Before.Equal(e.After) }), err
 }
 

@@ -119,7 +119,7 @@ func (p *pass) takeTurn(ctx context.Context) (err error) {
 	if p.turn != nil {
 		return nil
 	}
-	if p.turn, err = p.newTurn(ctx); err != nil {
+	if p.turn, err = p.holdTurn(ctx); err != nil {
 		return err
 	}
 	// With less of the history than the last biller had, this one would undo what that one posted.

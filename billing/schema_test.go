@@ -18,7 +18,7 @@ func TestEventsMatchTheirSchemas(t *testing.T) {
 	t.Parallel()
 	l := bt.BilledMarch(t)
 	// A close without a currency or lines, and the statement of a limit that has no tenant.
-	l.Release("2026-04-04", "plans: {free: {limits: {calls: {quota: 5/day}}}}\ndefault_plan: free\nshared: {all: {quota: 9/day}}")
+	l.Release("2026-04-04", "plans: {free: {limits: {calls: {quota: 5/day, alerts_below: [5]}}}}\ndefault_plan: free\nshared: {all: {quota: 9/day}}")
 	l.Enforcer().Use("stranger", "2026-04-05", 1).Record()
 	l.Close("2026-05-01")
 

@@ -22,7 +22,7 @@ func (b *Biller) configuredStores() billingstore.Stores {
 	store := b.config.Store
 	kept := books.New(store)
 	return billingstore.Stores{
-		Books: kept, Ledger: store, Entries: tables.Restating(tables.Of(store)), Now: tables.Of(store).Now,
+		Books: kept, Watched: kept, Ledger: store, Entries: tables.Restating(tables.Of(store)), Now: tables.Of(store).Now,
 		Credit:        tables.Credit(tables.Of(store)),
 		OpenAdjusting: b.openUnrecorded,
 		NewLog:        func() restate.Log { return &entryLog{biller: b} },
@@ -39,4 +39,7 @@ func (b *Biller) configuredStores() billingstore.Stores {
 func (b *Biller) useStores(s billingstore.Stores) {
 	b.books, b.ledger, b.entries, b.newLog, b.newTurn, b.storeNow = s.Books, s.Ledger, s.Entries, s.NewLog, s.TakeTurn, s.Now
 	b.openAdjusting, b.credit = s.OpenAdjusting, s.Credit
+	if b.watcher = nil; s.Watched != nil {
+		b.watcher = newWatcher(b, s.Watched)
+	}
 }

@@ -5,34 +5,42 @@ import (
 	"slices"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/alert"
 	"quotaledger/internal/repayment"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
 
-// closeWindows closes or revises the windows that have ended, and raises threshold alerts.
+// closeWindows raises the alerts that are due, and closes or revises the windows that have ended.
 func (p *pass) closeWindows(ctx context.Context) error {
-	var page []ledger.AccountWindow
-	err := p.books.ChangedWindows(ctx, p.since, p.until, func(w books.ChangedWindow) error {
-		if !p.ended(w.Window) {
-			alerts, err := p.alerts(ctx, w.Account, policy.Terms{Since: w.Since, PolicyVersion: w.PolicyVersion, Plan: w.Plan})
-			// A window that only an import keeps open gets its alerts when it closes.
-			if err != nil || len(alerts) == 0 || w.Window.End <= p.watermark {
-				return err
-			}
+	var alerting, ended []ledger.AccountWindow
+	flush := func() error {
+		err := p.raiseAlerts(ctx, alerting)
+		if err == nil && len(ended) > 0 {
+			err = p.closeWindowPage(ctx, ended)
 		}
-		if page = append(page, w.AccountWindow); len(page) < p.config.PageSize {
-			return nil
-		}
-		full := page
-		page = nil
-		return p.closeWindowPage(ctx, full)
-	})
-	if err != nil || len(page) == 0 {
+		alerting, ended = nil, nil
 		return err
 	}
-	return p.closeWindowPage(ctx, page)
+	err := p.books.ChangedWindows(ctx, p.since, p.until, func(w books.ChangedWindow) error {
+		if may, err := p.mayAlert(ctx, w); err != nil {
+			return err
+		} else if may {
+			alerting = append(alerting, w.AccountWindow)
+		}
+		if p.ended(w.Window) {
+			ended = append(ended, w.AccountWindow)
+		}
+		if max(len(alerting), len(ended)) < p.config.PageSize {
+			return nil
+		}
+		return flush()
+	})
+	if err != nil {
+		return err
+	}
+	return flush()
 }
 
 func (p *pass) ended(w policy.Window) bool { return w.End <= p.until.Windows }
@@ -40,16 +48,7 @@ func (p *pass) ended(w policy.Window) bool { return w.End <= p.until.Windows }
 func (p *pass) closeWindowPage(ctx context.Context, page []ledger.AccountWindow) error {
 	var lastEnd policy.Instant
 	for _, w := range page {
-		if p.ended(w.Window) {
-			lastEnd = max(lastEnd, w.Window.End)
-		}
-	}
-	if p.turn == nil && lastEnd == 0 {
-		// The page can hold only alerts. Without the turn, ClickHouse may lag Kafka, which can make an
-		// emitted alert look due but never hides one. So if none looks due, the turn is not needed.
-		if due, err := p.windowEvents(ctx, page); err != nil || len(due) == 0 {
-			return err
-		}
+		lastEnd = max(lastEnd, w.Window.End)
 	}
 	if err := p.takeTurn(ctx); err != nil {
 		return err
@@ -66,7 +65,7 @@ func (p *pass) closeWindowPage(ctx context.Context, page []ledger.AccountWindow)
 	return p.emit(ctx, due, lastEnd)
 }
 
-// windowEvents returns the alerts and statements that are due.
+// windowEvents returns the statements that are due, of windows that have ended.
 // It needs each account's windows oldest first, because each may repay the one before.
 func (p *pass) windowEvents(ctx context.Context, page []ledger.AccountWindow) ([]event.Data, error) {
 	usage, err := p.ledger.Usage(ctx, page)
@@ -85,39 +84,27 @@ func (p *pass) windowEvents(ctx context.Context, page []ledger.AccountWindow) ([
 		return nil, err
 	}
 	var due []event.Data
-	var alerted []ledger.AccountWindow
 	for i, w := range page {
 		if len(usage[i]) == 0 {
 			continue
 		}
 		s := ledger.NewStatement(w, usage[i], past.Repaid[books.Opening{Account: w.Account, Start: w.Window.Start}])
-		terms := s.Parts[len(s.Parts)-1].Terms
-		alerts, err := p.alerts(ctx, w.Account, terms)
-		if err != nil {
+		if _, err := p.release(ctx, s.Parts[len(s.Parts)-1].Terms.PolicyVersion); err != nil {
 			return nil, err
 		}
-		if reached := thresholds(s, terms, alerts); len(reached) > 0 {
-			due, alerted = append(due, reached...), append(alerted, w)
-		}
-		if p.ended(w.Window) {
-			if revision := p.revise(s, past, overtaken[w]); revision != nil {
-				due = append(due, revision)
-			}
+		if revision := p.revise(s, past, overtaken[w]); revision != nil {
+			due = append(due, revision)
 		}
 	}
-	if len(alerted) == 0 {
-		return due, nil
-	}
-	raised, err := p.books.Thresholds(ctx, alerted)
-	return slices.DeleteFunc(due, func(d event.Data) bool { return raised[d.EventID()] }), err
+	return due, nil
 }
 
-// divideByPeriod replaces the usage of each ended window that spans periods with its usage in each of them.
+// divideByPeriod replaces the usage of each window that spans periods with its usage in each of them.
 func (p *pass) divideByPeriod(ctx context.Context, page []ledger.AccountWindow, usage [][]ledger.Usage) error {
 	history, places, span := p.config.History, map[ledger.AccountWindow]int{}, policy.Window{Start: policy.Forever}
 	var tenants []string
 	for i, w := range page {
-		if !p.ended(w.Window) || w.Tenant == "" || w.Window.End <= history.Period(w.Tenant, w.Window.Start).End {
+		if w.Tenant == "" || w.Window.End <= history.Period(w.Tenant, w.Window.Start).End {
 			continue
 		}
 		places[w], tenants = i, append(tenants, w.Tenant)
@@ -143,7 +130,7 @@ func (p *pass) divideByPeriod(ctx context.Context, page []ledger.AccountWindow, 
 func (p *pass) overtaken(ctx context.Context, page []ledger.AccountWindow, usage [][]ledger.Usage, past books.Statements) (map[ledger.AccountWindow]bool, error) {
 	var closing []ledger.AccountWindow
 	for i, w := range page {
-		if p.ended(w.Window) && past.Closed[w].Revision == 0 && slices.ContainsFunc(usage[i], func(u ledger.Usage) bool { return u.Terms.Repay }) {
+		if past.Closed[w].Revision == 0 && slices.ContainsFunc(usage[i], func(u ledger.Usage) bool { return u.Terms.Repay }) {
 			closing = append(closing, w)
 		}
 	}
@@ -169,8 +156,19 @@ func (p *pass) revise(s ledger.Statement, past books.Statements, overtaken bool)
 	past.Repaid[books.Opening{Account: s.Account, Start: debt.WindowStart}] += debt.Units
 	return &event.Statement{
 		Window: event.WindowOf(s.AccountWindow), Revision: last.Revision + 1, Totals: totals,
-		RepayUnits: debt.Units, RepayWindowStart: debt.WindowStart,
+		RepayUnits: debt.Units, RepayWindowStart: debt.WindowStart, Currency: p.currencyOf(s),
 	}
+}
+
+// currencyOf is empty unless the statement is that of a money limit.
+func (p *pass) currencyOf(s ledger.Statement) string {
+	if len(s.Parts) == 0 {
+		return ""
+	}
+	if l := alert.LimitUnder(p.config.History, s.Account, s.Parts[len(s.Parts)-1].Terms); l != nil {
+		return l.Currency
+	}
+	return ""
 }
 
 // firstUnopened returns the start of the account's first window that has not begun.

@@ -63,12 +63,13 @@ func (b *Books) AdjustedSubject(ctx context.Context, a Adjustment) (subject stri
 	return subject, found, err
 }
 
+// adjustments leaves out lasting grants and their voids, which are no entries.
 func (b *Books) adjustments(ctx context.Context, where string, args []any, visit func(Adjustment)) error {
 	var a Adjustment
 	var amount decimal.Decimal
 	return b.db().Each(ctx, "read adjustments", `
 		SELECT tenant, id, toUnixTimestamp64Micro(time), actor, reason, limit_name, granted, usage, amount, currency
-		FROM adjustments WHERE `+where+` ORDER BY time, id`, args,
+		FROM adjustments WHERE decision_id != '' AND `+where+` ORDER BY time, id`, args,
 		[]any{&a.Tenant, &a.ID, (*int64)(&a.At), &a.Actor, &a.Reason, &a.Limit, &a.Grant, &a.Usage, &amount, &a.Currency},
 		func() (err error) {
 			if a.Amount, err = amountOf(amount, a.Currency); err == nil {

@@ -19,7 +19,7 @@ import (
 // Handle is the recorder's handler for the billing topic.
 func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
 	var revisions []clickhouse.Revision
-	var postings, details, thresholds, grants, events [][]any
+	var alerts, postings, details, thresholds, grants, events [][]any
 	for _, r := range records {
 		e, err := event.Decode(r.Value)
 		if errors.Is(err, event.ErrNewerFormat) {
@@ -39,7 +39,12 @@ func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func
 			grants = append(grants, []any{data.Tenant, data.Limit, data.Subject, id, r.Value})
 		case *event.GrantExpiry:
 			grants = append(grants, []any{data.Tenant, data.Limit, data.Subject, id, r.Value})
+		case *event.LowBalance:
+			alerts = append(alerts, alertRow(e))
 		case *event.Threshold:
+			if alerts = append(alerts, alertRow(e)); data.Repeat > 0 {
+				break
+			}
 			thresholds = append(thresholds, []any{
 				data.Tenant, data.Limit, data.Subject, data.WindowStart.Time(), data.WindowEnd.Time(),
 				data.Percent, data.Allowance, data.Used, e.Time.Time(), id,
@@ -55,6 +60,9 @@ func (b *Books) Handle(ctx context.Context, records []*kgo.Record, setAside func
 		return err
 	}
 	if err := b.store.Insert(ctx, "postings", postings); err != nil {
+		return err
+	}
+	if err := b.store.Insert(ctx, alertTable, alerts); err != nil {
 		return err
 	}
 	if err := b.store.Insert(ctx, "threshold_records", thresholds); err != nil {
@@ -92,7 +100,7 @@ func revisionRow(s *event.Statement, id string, at policy.Instant) clickhouse.Re
 			AccountWindow: s.AccountWindow(), Quota: s.Quota, Granted: s.Granted, Repaid: s.Repaid,
 			Used: s.Used, Approximate: s.Approximate, Split: s.Split, Credited: s.Credited,
 		},
-		Number: s.Revision, RepayUnits: s.RepayUnits, RepayWindowStart: s.RepayWindowStart, ClosedAt: at, EventID: id,
+		Number: s.Revision, RepayUnits: s.RepayUnits, RepayWindowStart: s.RepayWindowStart, ClosedAt: at, EventID: id, Currency: s.Currency,
 	}
 }
 

@@ -132,17 +132,14 @@ func (b *Books) Overtaken(ctx context.Context, windows []ledger.AccountWindow) (
 	return overtaken, err
 }
 
-// Thresholds returns the ids of the threshold events that the windows have had.
+// Thresholds returns the ids of the alerts that the windows have had.
 func (b *Books) Thresholds(ctx context.Context, windows []ledger.AccountWindow) (map[string]bool, error) {
-	ctx, earliest, err := withWindows(ctx, windows)
-	if err != nil {
-		return nil, err
-	}
+	raised, err := b.Alerts(ctx, windows)
 	ids := map[string]bool{}
-	var id string
-	err = b.db().Each(ctx, "read thresholds", `
-		SELECT event_id FROM threshold_records WHERE `+ofWantedTenants+` AND window_start >= `+chsql.Instant(earliest)+`
-		AND (tenant, limit_name, subject, window_start, window_end) IN (SELECT * FROM wanted)`,
-		nil, []any{&id}, func() error { ids[id] = true; return nil })
+	for _, alerts := range raised {
+		for _, a := range alerts {
+			ids[a.ID] = true
+		}
+	}
 	return ids, err
 }

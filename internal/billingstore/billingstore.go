@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/alert"
 	"quotaledger/internal/balances"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
@@ -32,6 +33,8 @@ type Stores struct {
 	OpenAdjusting func(ctx context.Context, log *kafka.Log, tenant, id string) (Adjusting, error)
 	// TakeTurn fences every other biller, and returns once Books holds all that they emitted.
 	TakeTurn func(context.Context) (Turn, error)
+	// Watched is what the biller looks at between closes. Without it, only closes raise alerts.
+	Watched *books.Books
 	// Now reads ClickHouse's clock.
 	Now func(context.Context) (policy.Instant, error)
 }
@@ -45,7 +48,8 @@ type Books interface {
 	ChangedWindows(ctx context.Context, since, until books.Progress, visit func(books.ChangedWindow) error) error
 	Statements(ctx context.Context, windows []ledger.AccountWindow) (books.Statements, error)
 	Overtaken(ctx context.Context, windows []ledger.AccountWindow) (map[ledger.AccountWindow]bool, error)
-	Thresholds(ctx context.Context, windows []ledger.AccountWindow) (map[string]bool, error)
+	Alerts(ctx context.Context, windows []ledger.AccountWindow) (map[ledger.AccountWindow][]alert.Raised, error)
+	TopUps(ctx context.Context, windows []ledger.AccountWindow) (map[ledger.AccountWindow][]alert.TopUp, error)
 
 	Changes(ctx context.Context, since policy.Instant, visit func(books.Change)) error
 	ActiveTenants(ctx context.Context, since policy.Instant, visit func(tenant string)) error

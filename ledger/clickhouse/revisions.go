@@ -18,6 +18,8 @@ type Revision struct {
 	RepayWindowStart policy.Instant
 	ClosedAt         policy.Instant
 	EventID          string
+	// Currency is set for a money limit.
+	Currency string
 }
 
 // InsertRevisions stores closed statements. The same revision twice is one.
@@ -27,10 +29,10 @@ func (s *Store) InsertRevisions(ctx context.Context, revisions []Revision) error
 		rows[i] = []any{
 			r.Tenant, r.Limit, r.Subject, r.Window.Start.Time(), r.Window.End.Time(), r.Number,
 			r.Quota, r.Granted, r.Repaid, r.Used, r.Included, r.Borrowed, r.Overage, r.Excess, r.Approximate,
-			r.RepayUnits, r.RepayWindowStart.Time(), r.ClosedAt.Time(), r.EventID, r.Credited,
+			r.RepayUnits, r.RepayWindowStart.Time(), r.ClosedAt.Time(), r.EventID, r.Currency, r.Credited,
 		}
 	}
 	return s.Insert(ctx, `statement_revisions (tenant, limit_name, subject, window_start, window_end, revision,
 		quota, granted, repaid, used, included, borrowed, overage, excess, approximate,
-		repay_units, repay_window_start, closed_at, event_id, credited)`, rows)
+		repay_units, repay_window_start, closed_at, event_id, currency, credited)`, rows)
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
+	"quotaledger/billing/books"
+	"quotaledger/internal/credit"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
@@ -110,6 +112,7 @@ func TestSQLSplitsAsTheLedgerDoes(t *testing.T) {
 	var entries []*ledgerv1.Entry
 	var revisions []clickhouse.Revision
 	var want []string
+	var withCredit []credit.Balance
 	for i := range 2000 {
 		of := daily(fmt.Sprintf("t%04d", i), 2)
 		var usage []ledger.Usage
@@ -124,18 +127,31 @@ func TestSQLSplitsAsTheLedgerDoes(t *testing.T) {
 			e := s.spendUnder(u.Terms, of, u.Used)
 			u.Granted = random.Int64N(2) * random.Int64N(30)
 			e.Charges[0].Granted = u.Granted
+			u.Credit = int64(i%2) * random.Int64N(3) * random.Int64N(40)
 			entries, usage = append(entries, e), append(usage, u)
 		}
 		repaid := random.Int64N(2) * (random.Int64N(130) - 10)
 		revisions = append(revisions, clickhouse.Revision{
 			Statement: ledger.Statement{AccountWindow: daily(of.Tenant, 1)}, Number: 1, RepayUnits: repaid, RepayWindowStart: of.Window.Start,
 		})
+		if i%2 == 1 {
+			withCredit = append(withCredit, credit.Balance{Account: of.Account, Windows: []credit.Window{{Window: of.Window, Usage: usage}}})
+		}
 		st := ledger.NewStatement(of, usage, repaid)
-		want = append(want, fmt.Sprint(of.Tenant, " ", st.Quota, st.Granted, st.Repaid, st.Used, st.Included, st.Borrowed, st.Overage, st.Excess, st.Approximate))
+		var start int64
+		var ranges [][]int64
+		for _, p := range st.Parts {
+			if start += p.Included + p.Borrowed; p.Overage > 0 {
+				ranges = append(ranges, []int64{start, start + p.Overage})
+			}
+			start += p.Overage + p.Excess
+		}
+		want = append(want, fmt.Sprint(of.Tenant, " ", st.Quota, st.Granted, st.Repaid, st.Used, st.Included, st.Borrowed, st.Overage, st.Excess, st.Approximate, st.Credited, ranges))
 	}
 	b.record(entries...)
 	must(t, b.InsertRevisions(t.Context(), slices.Concat(revisions, revisions)))
-	got := b.sql("SELECT tenant, quota, granted, repaid, used, included, borrowed, overage, excess, approximate FROM statements ORDER BY tenant")
+	must(t, books.New(b.Store).SaveCredit(t.Context(), withCredit))
+	got := b.sql("SELECT tenant, quota, granted, repaid, used, included, borrowed, overage, excess, approximate, credited, overage_ranges FROM statements ORDER BY tenant")
 	if diff := cmp.Diff(want, strings.Split(got, "; ")); diff != "" {
 		t.Error(diff)
 	}

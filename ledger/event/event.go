@@ -20,6 +20,7 @@ type Type string
 // The types of billing event.
 const (
 	ThresholdReached Type = "quotaledger.threshold.reached.v1"
+	BalanceLow       Type = "quotaledger.balance.low.v1"
 	StatementClosed  Type = "quotaledger.statement.closed.v1"
 	StatementRevised Type = "quotaledger.statement.revised.v1"
 	PeriodClosed     Type = "quotaledger.period.closed.v1"
@@ -31,7 +32,7 @@ const (
 
 // Types lists every type.
 func Types() []Type {
-	return []Type{ThresholdReached, StatementClosed, StatementRevised, PeriodClosed, PeriodAdjusted, GrantMade, GrantVoided, GrantExpired}
+	return []Type{ThresholdReached, StatementClosed, StatementRevised, PeriodClosed, PeriodAdjusted, GrantMade, GrantVoided, GrantExpired, BalanceLow}
 }
 
 // ContentType is the media type of an encoded event.
@@ -43,7 +44,7 @@ const format = 1
 // ErrNewerFormat marks an event that only a later build can read. It must not be skipped.
 var ErrNewerFormat = errors.New("the billing event is in a newer format: upgrade quotaledger")
 
-// Data is what an event says: a *Threshold, a *Statement, a *Posting, a *GrantChange or a *GrantExpiry.
+// Data is what an event says: a *Threshold, a *LowBalance, a *Statement, a *Posting, a *GrantChange or a *GrantExpiry.
 type Data interface {
 	// EventID is the id of the one event that may carry this data.
 	EventID() string
@@ -101,6 +102,8 @@ func Decode(encoded []byte) (Event, error) {
 	switch outer.Type {
 	case ThresholdReached:
 		e.Data = new(Threshold)
+	case BalanceLow:
+		e.Data = new(LowBalance)
 	case StatementClosed, StatementRevised:
 		e.Data = new(Statement)
 	case PeriodClosed, PeriodAdjusted:

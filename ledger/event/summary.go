@@ -2,8 +2,10 @@ package event
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
+	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
 
@@ -34,15 +36,23 @@ func (w Window) name() string {
 	return fmt.Sprintf("%s from %s", w.Limit, w.WindowStart)
 }
 
+// figure writes a limit's units, which are money if the limit has a currency.
+func figure(units int64, currency string) string {
+	if currency == "" {
+		return strconv.FormatInt(units, 10)
+	}
+	return quantity(money.OfBillionths(units, currency), currency)
+}
+
 func (t *Threshold) summary() string {
-	return fmt.Sprintf("%s: %d%% of %d", t.name(), t.Percent, t.Allowance)
+	return fmt.Sprintf("%s: %d%% of %s", t.name(), t.Percent, figure(t.Allowance, t.Currency))
 }
 
 func (s *Statement) summary() string {
-	text := fmt.Sprintf("%s: used %d", s.name(), s.Used)
-	for i, units := range []int64{s.Repaid, s.Borrowed, s.Overage, s.Excess} {
+	text := fmt.Sprintf("%s: used %s", s.name(), figure(s.Used, s.Currency))
+	for i, units := range []int64{s.Repaid, s.Credited, s.Borrowed, s.Overage, s.Excess} {
 		if units != 0 {
-			text += fmt.Sprintf(", %s %d", []string{"repaid", "borrowed", "overage", "excess"}[i], units)
+			text += fmt.Sprintf(", %s %s", []string{"repaid", "credited", "borrowed", "overage", "excess"}[i], figure(units, s.Currency))
 		}
 	}
 	return text

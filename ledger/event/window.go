@@ -35,17 +35,31 @@ func (w Window) id(about string, number uint32) string {
 	return newID(about, w.Tenant, w.Limit, w.Subject, w.WindowStart.String(), w.WindowEnd.String(), strconv.FormatUint(uint64(number), 10))
 }
 
-// Threshold says that an account has used a share of its allowance. It comes once for each window and percent.
+// Threshold says that an account has used a share of its allowance. It comes once for each window and percent,
+// and again after each top-up.
 type Threshold struct {
 	Window
 	Percent   uint32 `json:"percent"`
 	Allowance int64  `json:"allowance"`
 	// Used is what the ledger held when the biller looked.
 	Used int64 `json:"used"`
+	// Repeat counts the earlier events of this window and percent.
+	Repeat uint32 `json:"repeat,omitempty"`
+	// ToppedUpAt is the time of the window's last top-up or lasting grant before the share was reached, or 0.
+	ToppedUpAt policy.Instant `json:"topped_up_at,omitzero"`
+	// Currency is set for a money limit. Allowance and Used are then billionths of its unit, and the amounts say the same as money.
+	Currency        string `json:"currency,omitempty"`
+	AllowanceAmount string `json:"allowance_amount,omitempty"`
+	UsedAmount      string `json:"used_amount,omitempty"`
 }
 
 // EventID implements Data.
-func (t *Threshold) EventID() string { return t.id("threshold", t.Percent) }
+func (t *Threshold) EventID() string {
+	if t.Repeat > 0 {
+		return t.id("threshold, repeat "+strconv.FormatUint(uint64(t.Repeat), 10), t.Percent)
+	}
+	return t.id("threshold", t.Percent)
+}
 
 func (t *Threshold) eventType() Type { return ThresholdReached }
 
@@ -60,6 +74,8 @@ type Statement struct {
 	RepayUnits int64 `json:"repay_units"`
 	// RepayWindowStart names the window whose allowance RepayUnits come out of.
 	RepayWindowStart policy.Instant `json:"repay_window_start"`
+	// Currency is set for a money limit, whose numbers are billionths of its unit.
+	Currency string `json:"currency,omitempty"`
 }
 
 // Totals are the numbers of a statement.

@@ -16,6 +16,7 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/event"
@@ -92,6 +93,7 @@ func (l *Ledger) Release(effective, document string) {
 		release.Version = latest.Version + 1
 	}
 	Must(l.t, l.History.AddRelease(release))
+	Must(l.t, tables.Of(l.Store).InsertMoneyMeters(l.t.Context(), release))
 }
 
 // Now is the ledger's clock.

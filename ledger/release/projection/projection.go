@@ -99,20 +99,23 @@ type live struct {
 	policy  *policy.Policy
 }
 
-// write adds the tenant records that a release implies, and then the release. The release goes last,
+// write adds a release's money meters and the tenant records that it implies, and then the release. The release goes last,
 // so that its row proves that the records are there.
 func (p projector) write(ctx context.Context, r *release.Release, previous *live, unusable func(error)) error {
+	compiled, err := r.Compile()
+	if err == nil && r.Trial == nil && previous.release != nil && previous.policy == nil {
+		var before policy.Release
+		before, err = previous.release.Compile()
+		previous.policy = before.Policy
+	}
+	if err != nil {
+		unusable(err)
+		return nil
+	}
+	if err := p.tables.InsertMoneyMeters(ctx, compiled); err != nil {
+		return err
+	}
 	if r.Trial == nil {
-		compiled, err := r.Compile()
-		if err == nil && previous.release != nil && previous.policy == nil {
-			var before policy.Release
-			before, err = previous.release.Compile()
-			previous.policy = before.Policy
-		}
-		if err != nil {
-			unusable(err)
-			return nil
-		}
 		for part := range slices.Chunk(policy.ImpliedRecords(previous.policy, compiled), insertRows) {
 			rows := make([]tables.TenantRecord, len(part))
 			for i, record := range part {

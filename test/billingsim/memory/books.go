@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/alert"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
@@ -99,15 +100,45 @@ func (t billingTables) Overtaken(_ context.Context, windows []ledger.AccountWind
 	return overtaken, err
 }
 
-func (t billingTables) Thresholds(_ context.Context, windows []ledger.AccountWindow) (map[string]bool, error) {
-	err := t.before("Thresholds")
-	ids := map[string]bool{}
-	for _, threshold := range Emitted[*event.Threshold](t.Ledger) {
-		if slices.Contains(windows, threshold.AccountWindow()) {
-			ids[threshold.EventID()] = true
+func (t billingTables) Alerts(_ context.Context, windows []ledger.AccountWindow) (map[ledger.AccountWindow][]alert.Raised, error) {
+	err := t.before("Alerts")
+	raised := map[ledger.AccountWindow][]alert.Raised{}
+	for _, e := range t.Events {
+		r := alert.Raised{At: e.Time}
+		switch data := e.Data.(type) {
+		case *event.Threshold:
+			r.Threshold = *data
+		case *event.LowBalance:
+			r.Window = data.Window
+		}
+		if w := r.AccountWindow(); slices.Contains(windows, w) {
+			r.ID = e.ID()
+			raised[w] = append(raised[w], r)
 		}
 	}
-	return ids, err
+	return raised, err
+}
+
+func (t billingTables) TopUps(_ context.Context, windows []ledger.AccountWindow) (map[ledger.AccountWindow][]alert.TopUp, error) {
+	err := t.before("TopUps")
+	topUps := map[ledger.AccountWindow][]alert.TopUp{}
+	for _, w := range windows {
+		used, granted := map[policy.Instant]int64{}, map[policy.Instant]int64{}
+		for _, c := range t.tallies() {
+			if c.AccountWindow == w {
+				used[c.at] += c.Units
+				granted[c.at] += c.Granted
+			}
+		}
+		var before int64
+		for _, at := range slices.Sorted(maps.Keys(used)) {
+			if granted[at] != 0 {
+				topUps[w] = append(topUps[w], alert.TopUp{At: at, Units: granted[at], UsedBefore: before})
+			}
+			before += used[at]
+		}
+	}
+	return topUps, err
 }
 
 func (t billingTables) Changes(_ context.Context, since policy.Instant, visit func(books.Change)) error {

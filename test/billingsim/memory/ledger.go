@@ -45,6 +45,7 @@ type tally struct {
 	*restate.Charge
 	stream string
 	seq    uint64
+	at     policy.Instant
 }
 
 type row struct {
@@ -197,7 +198,7 @@ func (l *Ledger) tallies() []tally {
 		for i := range r.Charges {
 			c := &r.Charges[i]
 			if key := (named{c.AccountWindow, c.Tally}); !c.Shadow && !seen[key] {
-				seen[key], l.counted = c.Tally != "", append(l.counted, tally{c, r.ID.Stream, r.ID.Seq})
+				seen[key], l.counted = c.Tally != "", append(l.counted, tally{c, r.ID.Stream, r.ID.Seq, r.At})
 			}
 		}
 	}
