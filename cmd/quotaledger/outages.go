@@ -1,6 +1,8 @@
 package main
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,14 +36,18 @@ func newOutagesCommand(s *settings) *cobra.Command {
 			return err
 		}
 		rows := output.New(cmd.OutOrStdout(), *format, "started_at", "ended_at", "region", "enforcers", "tenants",
-			"degraded_decisions", "admitted", "refused", "approximate", "excess", "repaired_at")
+			"degraded_decisions", "admitted", "refused", "approximate", "excess", "repaired_at", "excess_amounts")
 		for _, o := range outages {
 			var repaired output.Cell
 			if o.RepairedAt != nil {
 				repaired = output.Time(*o.RepairedAt)
 			}
+			amounts := []string{}
+			for _, currency := range slices.Sorted(maps.Keys(o.ExcessAmounts)) {
+				amounts = append(amounts, o.ExcessAmounts[currency]+" "+currency)
+			}
 			rows.Add(output.Time(o.StartedAt), output.Time(o.EndedAt), output.Text(o.Region), namesCell(*format, o.Enforcers), namesCell(*format, o.Tenants),
-				output.Int(o.DegradedDecisions), output.Int(o.Admitted), output.Int(o.Refused), output.Int(o.Approximate), output.Int(o.Excess), repaired)
+				output.Int(o.DegradedDecisions), output.Int(o.Admitted), output.Int(o.Refused), output.Int(o.Approximate), output.Int(o.Excess), repaired, namesCell(*format, amounts))
 		}
 		return rows.Close()
 	})

@@ -28,6 +28,8 @@ type column struct {
 // chart is stacked bars on a time axis, laid out for the template of that name.
 type chart struct {
 	Label string
+	// Currency is set if the values are those of a money meter.
+	Currency string
 	// Series name the colours, from the bottom up, and Line the stepped line, if there is one.
 	Series     []string
 	Line, Path string
@@ -59,11 +61,15 @@ func (c *chart) draw(axis policy.Window, zone *time.Location, columns []column) 
 		}
 		highest = max(highest, sum, col.line)
 	}
-	step := niceStep(highest)
+	step, scale := niceStep(highest), int64(1)
+	if c.Currency != "" {
+		// The axis has no room for less than a thousandth.
+		step, scale = max(step, policy.Billionths/1000), policy.Billionths
+	}
 	top := step * max(1, (highest+step-1)/step)
 	y := func(value int64) float64 { return tenth(plotBottom - (plotBottom-plotTop)*float64(value)/float64(top)) }
 	for value := int64(0); value <= top; value += step {
-		c.Rows = append(c.Rows, tick{y(value), short(value)})
+		c.Rows = append(c.Rows, tick{y(value), short(float64(value) / float64(scale))})
 	}
 	c.Days = timeTicks(axis, zone)
 	var lineEnd policy.Instant
@@ -77,7 +83,7 @@ func (c *chart) draw(axis policy.Window, zone *time.Location, columns []column) 
 			}
 			// A few refusals among millions must still show.
 			b.Boxes = append(b.Boxes, box{c.Series[s], tenth(left + gap), min(y(base+value), y(base)-1.5), tenth(max(1, right-left-2*gap)), tenth(max(1.5, y(base)-y(base+value)))})
-			b.Title += fmt.Sprintf("\n%s %s", number(value), c.Series[s])
+			b.Title += fmt.Sprintf("\n%s %s", quantity(value, c.Currency), c.Series[s])
 			base += value
 		}
 		c.Bars = append(c.Bars, b)
@@ -112,8 +118,8 @@ func niceStep(value int64) int64 {
 }
 
 // short writes a round number for an axis.
-func short(n int64) string {
-	value, unit := float64(n), 0
+func short(value float64) string {
+	unit := 0
 	for ; value >= 1000; unit++ {
 		value /= 1000
 	}

@@ -1,14 +1,17 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
 	"quotaledger/billing/rating"
 	"quotaledger/internal/tables"
+	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
 
@@ -70,6 +73,24 @@ type line struct {
 	Link string
 }
 
+// lineNames are what the subkinds of line are called, before the name of their limit.
+var lineNames = map[event.Subkind]string{
+	event.Term: "usage of", event.Markup: "markup on", event.Allowance: "allowance of", event.Grant: "credit used for",
+	event.Repaid: "borrowed and repaid of", event.Waived: "waived of", event.Purchase: "credit bought for", event.Expiry: "credit expired of",
+}
+
+// Name says what the line is for.
+func (l line) Name() string {
+	name := cmp.Or(l.Subkind, l.Item)
+	if l.Limit == "" {
+		return name
+	}
+	return cmp.Or(lineNames[event.Subkind(l.Subkind)], name+" of") + " " + l.Limit
+}
+
+// Earns reports whether the line makes revenue of what was paid for a grant.
+func (l line) Earns() bool { return strings.Trim(l.Earned, "0.") != "" }
+
 func (c *console) period(v *visit) (p periodPage, err error) {
 	at, err := v.instant("at", v.now)
 	if err != nil {
@@ -126,6 +147,7 @@ func (c *console) openLines(v *visit, p *periodPage, at policy.Instant) (policy.
 		p.Lines = append(p.Lines, line{ChargeLine: tables.ChargeLine{
 			Kind: string(l.Kind), Item: string(l.Kind), Plan: l.Plan, Limit: l.Limit, Price: l.Price, Reference: l.Reference,
 			Units: l.Units, Amount: l.Amount.String(), Currency: l.Currency, Version: l.PolicyVersion,
+			Subkind: string(l.Subkind), Earned: l.Earned.String(),
 		}})
 	}
 	return policy.Window{Start: preview.PeriodStart, End: preview.PeriodEnd}, nil

@@ -1,6 +1,8 @@
 package console
 
 import (
+	"time"
+
 	"quotaledger/internal/tables"
 	"quotaledger/policy"
 )
@@ -9,7 +11,7 @@ type regionsPage struct {
 	Tenant  string
 	Regions []region
 	Shares  listing[share]
-	Moves   []tables.Move
+	Moves   []move
 }
 
 type region struct {
@@ -18,7 +20,25 @@ type region struct {
 	Enforcers int
 }
 
-type share tables.Share
+type share struct {
+	tables.Share
+	Currency string
+}
+
+type move struct {
+	tables.Move
+	Currency string
+}
+
+// currencyOf returns the currency of a tenant's limit, or of a shared one, if it counted money at that time.
+func (c *console) currencyOf(tenant, limit string, at time.Time) string {
+	for _, a := range c.History.Accounts(tenant, policy.InstantOf(at)) {
+		if a.Limit.Name == limit {
+			return a.Limit.Currency
+		}
+	}
+	return ""
+}
 
 func (s share) Gauge() []box { return gauge(s.Of, []string{"used"}, s.Units) }
 
@@ -45,7 +65,8 @@ func (c *console) regions(v *visit) (p regionsPage, err error) {
 	if err != nil {
 		return p, err
 	}
-	p.Shares = pageOf(v, shown(shares, func(s tables.Share) share { return share(s) }))
-	p.Moves, err = c.tables.LatestMoves(v.ctx, p.Tenant, 2*topRows)
+	p.Shares = pageOf(v, shown(shares, func(s tables.Share) share { return share{s, c.currencyOf(s.Tenant, s.Limit, s.Moved)} }))
+	moves, err := c.tables.LatestMoves(v.ctx, p.Tenant, 2*topRows)
+	p.Moves = shown(moves, func(m tables.Move) move { return move{m, c.currencyOf(m.Tenant, m.Limit, m.Time)} })
 	return p, err
 }

@@ -94,7 +94,7 @@ func (b branches) mark(tree *parse.Tree, list *parse.ListNode) {
 
 // fill leaves about a third of the values zero, but none that a loader always sets.
 func fill(random *rand.Rand, v reflect.Value, name string, embedded bool) {
-	always := embedded || slices.Contains([]string{"Chart", "Amount", "Total", "Adjusted", "Owed"}, name)
+	always := embedded || slices.Contains([]string{"Chart", "Amount", "Total", "Adjusted", "Owed", "Paid", "Earned"}, name)
 	if v.Kind() != reflect.Struct && !always && random.IntN(3) == 0 {
 		return
 	}

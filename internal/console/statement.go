@@ -9,7 +9,8 @@ import (
 	"quotaledger/policy"
 )
 
-var splitSeries = []string{"included", "borrowed", "overage", "excess"}
+// splitSeries tells what grants covered apart from the rest of what is included.
+var splitSeries = []string{"included", "credit", "borrowed", "overage", "excess"}
 
 type statement struct {
 	tables.Statement
@@ -21,7 +22,12 @@ func (s statement) Allowance() int64 {
 	return policy.Terms{Quota: s.Quota}.Allowance(s.Granted, s.Repaid)
 }
 
-func (s statement) split() []int64 { return []int64{s.Included, s.Borrowed, s.Overage, s.Excess} }
+// FromAllowance is what is included without drawing on a grant.
+func (s statement) FromAllowance() int64 { return s.Included - s.Credited }
+
+func (s statement) split() []int64 {
+	return []int64{s.FromAllowance(), s.Credited, s.Borrowed, s.Overage, s.Excess}
+}
 
 func (s statement) Gauge() []box { return gauge(s.Allowance(), splitSeries, s.split()...) }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 )
@@ -15,11 +16,13 @@ import (
 // charted is how far back a chart of each kind of window goes.
 var charted = map[policy.WindowUnit]time.Duration{
 	policy.Minute: time.Hour, policy.Hour: 3 * day, policy.Daily: 62 * day, policy.Week: 26 * 7 * day, policy.Month: 366 * day,
+	policy.Quarter: 2 * 366 * day, policy.Year: 3 * 366 * day,
 }
 
 const (
 	mostWindows = 100
 	mostCurrent = 12
+	mostGrants  = 50
 	chartedDays = 62
 )
 
@@ -30,6 +33,11 @@ type tenantPage struct {
 	Limits []limitRow
 	// Current are the most used of the windows that are open now.
 	Current []statement
+	// Balances are the credit that is left, and Grants the latest that it is made of.
+	Balances []tables.Balance
+	Grants   []tables.Grant
+	// Staff may see who made a grant, and why.
+	Staff bool
 
 	// Quotas choose the Limit that the charts and Statements are of.
 	Quotas         []choice
@@ -56,7 +64,7 @@ func (c *console) tenant(v *visit) (p tenantPage, err error) {
 		return p, badInput("%v.", err)
 	}
 	p.TenantRecord, p.Listed = c.History.Tenant(name, v.now)
-	p.Limit, p.Money = v.query.Get("limit"), v.caller.May("GET /console/periods")
+	p.Limit, p.Money, p.Staff = v.query.Get("limit"), v.caller.May("GET /console/periods"), !v.isTenant()
 	unit := policy.Daily
 	for _, a := range c.History.Accounts(name, v.now) {
 		l := a.Limit
@@ -78,6 +86,14 @@ func (c *console) tenant(v *visit) (p tenantPage, err error) {
 		return err
 	})
 	reads.Go(func() error { return c.chartUsage(v, &p, unit) })
+	if c.History.HasCredit() {
+		reads.Go(func() (err error) {
+			if p.Balances, err = c.tables.Balances(ctx, name, mostCurrent); err == nil {
+				p.Grants, err = c.tables.Grants(ctx, name, mostGrants)
+			}
+			return err
+		})
+	}
 	if p.Money {
 		reads.Go(func() error {
 			closed, err := c.tables.TenantPeriods(ctx, name, mostCurrent)
@@ -119,8 +135,8 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 		slices.Reverse(windows)
 		p.Windows = windowChart(shown(windows, c.named), policy.Window{Start: since, End: v.now}, zone)
 	}
-	if unit == policy.Week || unit == policy.Month || unit == policy.Lifetime {
-		p.Days, err = c.dayChart(v, account(), zone)
+	if unit == policy.Week || unit.Months() > 0 || unit == policy.Lifetime {
+		p.Days, err = c.dayChart(v, account(), listed[0].Currency, zone)
 	}
 	return err
 }
@@ -133,20 +149,25 @@ func fit(axis policy.Window, columns []column) policy.Window {
 
 func windowChart(windows []statement, axis policy.Window, zone *time.Location) *chart {
 	var columns []column
+	var currency string
 	for _, s := range windows {
+		// One axis cannot have both, so the chart starts again where the quota came to count something else.
+		if s.Currency != currency {
+			columns, currency = nil, s.Currency
+		}
 		columns = append(columns, column{
 			Window: policy.Window{Start: policy.InstantOf(s.Start), End: policy.InstantOf(s.End)},
-			name:   s.Name + ": " + number(s.Used) + " of " + number(s.Allowance()), link: s.Link(), values: s.split(), line: s.Allowance(),
+			name:   s.Name + ": " + quantity(s.Used, currency) + " of " + quantity(s.Allowance(), currency), link: s.Link(), values: s.split(), line: s.Allowance(),
 		})
 	}
 	if len(columns) == 0 {
 		return nil
 	}
-	return (&chart{Label: "Usage in each window, against its allowance", Series: splitSeries, Line: "allowance"}).draw(fit(axis, columns), zone, columns)
+	return (&chart{Label: "Usage in each window, against its allowance", Currency: currency, Series: splitSeries, Line: "allowance"}).draw(fit(axis, columns), zone, columns)
 }
 
-func (c *console) dayChart(v *visit, account ledger.Account, zone *time.Location) (*chart, error) {
-	days, err := c.tables.DayTotals(v.ctx, account, v.now.Add(-chartedDays*day), mostWindows)
+func (c *console) dayChart(v *visit, account ledger.Account, currency string, zone *time.Location) (*chart, error) {
+	days, err := c.tables.DayTotals(v.ctx, account, currency, v.now.Add(-chartedDays*day), mostWindows)
 	if len(days) == 0 {
 		return nil, err
 	}
@@ -157,5 +178,5 @@ func (c *console) dayChart(v *visit, account ledger.Account, zone *time.Location
 		columns = append(columns, column{Window: policy.Window{Start: policy.InstantOf(start), End: policy.InstantOf(end)}, name: windowName(start, end, zone), values: []int64{d.Used}})
 	}
 	axis := policy.Window{Start: v.now.Add(-chartedDays * day), End: v.now}
-	return (&chart{Label: "Usage on each day", Series: []string{"used"}}).draw(fit(axis, columns), zone, columns), nil
+	return (&chart{Label: "Usage on each day", Currency: currency, Series: []string{"used"}}).draw(fit(axis, columns), zone, columns), nil
 }

@@ -20,6 +20,30 @@ func number(n any) string {
 	return text
 }
 
+// quantity writes a limit's units, which are money if the limit has a currency.
+func quantity(units int64, currency string) string {
+	if currency == "" {
+		return number(units)
+	}
+	return number(money.OfBillionths(units, currency)) + " " + currency
+}
+
+// figure is units in a column of a table.
+type figure struct {
+	Units    int64
+	Currency string
+}
+
+func figureOf(units int64, currency string) figure { return figure{units, currency} }
+
+// counted writes a number of what a limit counts.
+func counted(units int64, l *policy.Limit) string {
+	if l.Currency != "" {
+		return quantity(units, l.Currency)
+	}
+	return number(units) + " " + l.Meter
+}
+
 // count writes a number of things whose plural ends in s.
 func count(n any, thing string) string {
 	if number(n) != "1" {
@@ -115,9 +139,9 @@ func limitText(l *policy.Limit) string {
 		if !plain {
 			every = "in " + l.Every.String()
 		}
-		text = fmt.Sprintf("%s %s %s", number(l.Units), l.Meter, every)
+		text = counted(l.Units, l) + " " + every
 		if l.Burst != l.Units {
-			text += ", in bursts of up to " + number(l.Burst)
+			text += ", in bursts of up to " + quantity(l.Burst, l.Currency)
 		}
 	default:
 		text = quotaText(l)
@@ -139,14 +163,20 @@ func quotaText(l *policy.Limit) string {
 	case policy.Lifetime:
 		per = "in all"
 	}
-	text := fmt.Sprintf("%s %s %s", number(l.Units), l.Meter, per)
+	text := counted(l.Units, l) + " " + per
 	if l.BorrowMax > 0 {
-		text += ", then " + number(l.BorrowMax) + " borrowed"
+		text += ", then " + quantity(l.BorrowMax, l.Currency) + " borrowed"
 	}
-	if l.OverageMax >= policy.Unbounded {
+	if (policy.Terms{OverageMax: l.OverageMax}).UnboundedOverage() {
 		text += ", then any overage"
 	} else if l.OverageMax > 0 {
-		text += ", then " + number(l.OverageMax) + " of overage"
+		text += ", then " + quantity(l.OverageMax, l.Currency) + " of overage"
+	}
+	if l.RolloverWindows > 0 {
+		text += "; what is unused lasts " + count(l.RolloverWindows, "more "+string(l.Window))
+		if l.RolloverMax < policy.MaxMoney {
+			text += ", up to " + quantity(l.RolloverMax, l.Currency)
+		}
 	}
 	return text
 }

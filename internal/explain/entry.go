@@ -104,7 +104,7 @@ func (e entered) Lines() []Line {
 		if c.StatementPlan != c.Plan {
 			statement += fmt.Sprintf("; the allowance is that of plan %q", c.StatementPlan)
 		}
-		lines = append(lines, Line{topic, fmt.Sprintf("%d %s to %s", units, c.Meter, window)}, Line{"Statement", statement})
+		lines = append(lines, Line{topic, describeUnits(units, c.Charge) + " to " + window}, Line{"Statement", statement})
 	}
 	return append(lines, restatementLines(e.Restated)...)
 }

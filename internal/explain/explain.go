@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"quotaledger/internal/balances"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
@@ -25,6 +26,7 @@ var denials = map[string]string{
 	"suspended":      "the tenant was suspended or closed",
 	"unknown_tenant": "the tenant had no plan",
 	"no_policy":      "the enforcer had no release in force",
+	"unpriced":       "its money meter had no price for some of the usage",
 	"unavailable":    "the counts could not be reached, and its risk allows no more without them; it was not over its quota",
 }
 
@@ -94,7 +96,7 @@ func (s Story) Lines() []Line {
 			topic = "Settled"
 		}
 		account := ledger.Account{Tenant: c.Tenant, Limit: c.Limit, Subject: c.Subject}
-		say(topic, "%d %s to %s", c.Units, c.Meter, describeWindow(account, c.WindowStart, c.WindowEnd))
+		say(topic, "%s to %s", describeUnits(c.Units, c), describeWindow(account, c.WindowStart, c.WindowEnd))
 		say("Statement", "%s", describeStatement(c.Statement))
 	}
 	return lines
@@ -109,8 +111,25 @@ func describeStatement(s clickhouse.Statement) string {
 	if s.Final {
 		state = fmt.Sprintf("final at revision %d", s.Revision)
 	}
-	return fmt.Sprintf("%d used of an allowance of %d: %d included, %d borrowed, %d overage, %d excess; %s",
-		s.Used, policy.Terms{Quota: s.Quota}.Allowance(s.Granted, s.Repaid), s.Included, s.Borrowed, s.Overage, s.Excess, state)
+	text := func(units int64) string { return figure(units, s.Currency) }
+	included := text(s.Included) + " included"
+	if s.Credited != 0 {
+		included += " (" + text(s.Credited) + " by lasting grants)"
+	}
+	return fmt.Sprintf("%s used of an allowance of %s: %s, %s borrowed, %s overage, %s excess; %s",
+		text(s.Used), text(policy.Terms{Quota: s.Quota}.Allowance(s.Granted, s.Repaid)), included, text(s.Borrowed), text(s.Overage), text(s.Excess), state)
+}
+
+func describeUnits(units int64, of clickhouse.Charge) string {
+	if currency := of.Statement.Currency; currency != "" {
+		return figure(units, currency) + " of " + of.Meter
+	}
+	return figure(units, "") + " " + of.Meter
+}
+
+// figure writes a limit's units, which are money if the limit has a currency.
+func figure(units int64, currency string) string {
+	return strings.TrimSpace(balances.Amount(units, currency).String() + " " + currency)
 }
 
 func describeCall(d clickhouse.Decision) string {

@@ -16,7 +16,11 @@ const selectChanges = `
 	FROM tenants AS t WHERE t.policy_version = 0
 	UNION ALL
 	SELECT recorded_at, a.kind, actor, '', tenant, 0,
-		if(a.kind IN ('credit', 'debit'), concat(toString(amount), ' ', currency), concat(toString(granted + usage), ' units of ', limit_name)), reason
+		if(a.kind IN ('credit', 'debit'), concat(toString(amount), ' ', currency), concat(
+			if(currency = '', concat(toString(granted + usage), ' units'), concat(toString(assumeNotNull(granted_amount + usage_amount)), ' ', currency)),
+			' of ', limit_name, if(decision_id = '', concat(', with the id ', id), ''),
+			ifNull(concat(', until ', toString(toDateTime(expires_at, 'UTC'))), ''),
+			if({money:Bool} AND paid_currency != '', concat(', for ', toString(paid), ' ', paid_currency), ''))), reason
 	FROM adjustments AS a
 	UNION ALL
 	SELECT time, 'abandonment', actor, '', '', 0, concat('stream ', stream), reason FROM abandonments
@@ -35,7 +39,7 @@ type Change struct {
 }
 
 // Changes lists the changes to a tenant, or all changes if it is empty, latest first. Without
-// withMoney it leaves out credits, debits and dismissed dead letters, whose reasons concern money.
+// withMoney it leaves out credits, debits and dismissed dead letters, whose reasons concern money, and what was paid for a grant.
 func (t Tables) Changes(ctx context.Context, tenant string, withMoney bool, page Page) ([]Change, error) {
 	return list(ctx, t, "read changes", `SELECT time, kind, actor, approver, tenant, policy_version, detail, reason FROM (`+selectChanges+`)
 		WHERE ({tenant:String} = '' OR {tenant:String} = tenant) AND ({money:Bool} OR kind NOT IN ('credit', 'debit', 'dismissal')) ORDER BY time DESC, kind, tenant, detail`,

@@ -137,9 +137,10 @@ func (t Tables) TrafficOf(ctx context.Context, tenants []string, since policy.In
 // Outages lists the outages that overlap a span, latest first.
 func (t Tables) Outages(ctx context.Context, span policy.Window, most int) ([]clickhouse.Outage, error) {
 	return list(ctx, t, "read outages", `
-		SELECT started_at, ended_at, region, enforcers, tenants, degraded_decisions, admitted, refused, approximate, excess, repaired_at
+		SELECT started_at, ended_at, region, enforcers, tenants, degraded_decisions, admitted, refused, approximate, excess, repaired_at,
+			CAST(excess_amounts, 'Map(String, String)')
 		FROM outages WHERE ended_at >= `+from+` AND started_at < `+to+` ORDER BY started_at DESC, region`,
 		between(span), Page{Rows: most}, func(o *clickhouse.Outage) []any {
-			return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt}
+			return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt, &o.ExcessAmounts}
 		})
 }

@@ -65,16 +65,17 @@ type ChargeLine struct {
 	Kind, Item                    string
 	Plan, Limit, Price, Reference string
 	Units                         int64
-	// Amount is a decimal as ClickHouse writes it.
-	Amount, Currency string
-	Version          uint32
+	Subkind                       string
+	// Amount and Earned are decimals as ClickHouse writes them.
+	Amount, Earned, Currency string
+	Version                  uint32
 }
 
 // LinesOf lists the lines of a period's close and of its adjustments, in the order of their posting.
 func (t Tables) LinesOf(ctx context.Context, p Period, most int) ([]ChargeLine, error) {
-	return list(ctx, t, "read charges", `SELECT kind, item, plan, limit_name, price, reference, units, toString(amount), currency, policy_version
-		FROM charges WHERE tenant = {tenant:String} AND period_start = `+from+` ORDER BY posted_at, limit_name, item, line_id`,
+	return list(ctx, t, "read charges", `SELECT kind, item, plan, limit_name, price, reference, units, toString(amount), currency, policy_version, subkind, toString(earned)
+		FROM charges WHERE tenant = {tenant:String} AND period_start = `+from+` ORDER BY posted_at, limit_name, subkind != 'term', item, subkind, reference, line_id`,
 		startingAt(policy.InstantOf(p.Start)).With("tenant", p.Tenant), Page{Rows: most}, func(l *ChargeLine) []any {
-			return []any{&l.Kind, &l.Item, &l.Plan, &l.Limit, &l.Price, &l.Reference, &l.Units, &l.Amount, &l.Currency, &l.Version}
+			return []any{&l.Kind, &l.Item, &l.Plan, &l.Limit, &l.Price, &l.Reference, &l.Units, &l.Amount, &l.Currency, &l.Version, &l.Subkind, &l.Earned}
 		})
 }

@@ -21,10 +21,10 @@ type Statement struct {
 	Abandoned []string
 }
 
-const figureColumns = `quota, granted, repaid, used, included, borrowed, overage, excess, final, revision`
+const figureColumns = `quota, granted, repaid, used, included, borrowed, overage, excess, final, revision, credited, currency`
 
 func intoFigures(s *clickhouse.Statement) []any {
-	return []any{&s.Quota, &s.Granted, &s.Repaid, &s.Used, &s.Included, &s.Borrowed, &s.Overage, &s.Excess, &s.Final, &s.Revision}
+	return []any{&s.Quota, &s.Granted, &s.Repaid, &s.Used, &s.Included, &s.Borrowed, &s.Overage, &s.Excess, &s.Final, &s.Revision, &s.Credited, &s.Currency}
 }
 
 // statements lists those of the account's tenant that meet a condition, which may also use the
@@ -66,11 +66,11 @@ func (t Tables) FullestStatements(ctx context.Context, tenant string, at policy.
 		ORDER BY used / greatest(quota, 1) DESC, limit_name, subject`, startingAt(at), Page{Rows: most})
 }
 
-// StatementsPastAllowance lists a tenant's windows that overlap a span and used more than was included,
+// StatementsPastAllowance lists a tenant's windows that overlap a span and used more than their allowance,
 // oldest first. An empty limit picks all.
 func (t Tables) StatementsPastAllowance(ctx context.Context, tenant, limit string, span policy.Window, page Page) ([]Statement, error) {
 	return t.statements(ctx, ledger.Account{Tenant: tenant, Limit: limit}, `({limit:String} = '' OR {limit:String} = limit_name)
-		AND window_start < `+to+` AND window_end > `+from+` AND used > included ORDER BY window_start, limit_name, subject`, between(span), page)
+		AND window_start < `+to+` AND window_end > `+from+` AND used > included - credited ORDER BY window_start, limit_name, subject`, between(span), page)
 }
 
 // Refusal is the account and window that denied a call, with its statement as it stands now.
@@ -132,9 +132,9 @@ type DayTotal struct {
 	Used int64
 }
 
-// DayTotals lists an account's usage on the days after that of an instant, oldest first.
-func (t Tables) DayTotals(ctx context.Context, of ledger.Account, after policy.Instant, most int) ([]DayTotal, error) {
+// DayTotals lists an account's usage in a currency, or else in units, on the days after that of an instant, oldest first.
+func (t Tables) DayTotals(ctx context.Context, of ledger.Account, currency string, after policy.Instant, most int) ([]DayTotal, error) {
 	return list(ctx, t, "read daily usage", `SELECT day, sum(used) FROM daily_usage
-		WHERE tenant = {tenant:String} AND `+ofLimitAndSubject+` AND day > toDate(`+from+`) GROUP BY day ORDER BY day`,
-		withAccount(startingAt(after), of), Page{Rows: most}, func(d *DayTotal) []any { return []any{&d.Day, &d.Used} })
+		WHERE tenant = {tenant:String} AND `+ofLimitAndSubject+` AND currency = {currency:String} AND day > toDate(`+from+`) GROUP BY day ORDER BY day`,
+		withAccount(startingAt(after), of).With("currency", currency), Page{Rows: most}, func(d *DayTotal) []any { return []any{&d.Day, &d.Used} })
 }

@@ -83,6 +83,10 @@ type Statement struct {
 	Excess   int64  `ch:"excess" json:"excess"`
 	Final    bool   `ch:"final" json:"final"`
 	Revision uint32 `ch:"revision" json:"revision"`
+	// Credited is the part of Included that lasting grants covered.
+	Credited int64 `ch:"credited" json:"credited,omitempty"`
+	// Currency is set for a money limit, whose figures are billionths of its unit.
+	Currency string `ch:"currency" json:"currency,omitempty"`
 }
 
 // Decision looks up one decision. Its stream's progress gives the time, so the cost does not grow with the ledger.
@@ -145,10 +149,10 @@ func (s *Store) chargesOf(ctx context.Context, d *Decision) ([]Charge, error) {
 	for i := 0; err == nil && i < len(charges); i++ {
 		c, st := &charges[i], &charges[i].Statement
 		err = s.db().One(ctx, "look up a decision", `
-			SELECT quota, granted, repaid, used, included, borrowed, overage, excess, final, revision FROM statements
+			SELECT quota, granted, repaid, used, included, borrowed, overage, excess, final, revision, credited, currency FROM statements
 			WHERE tenant = $1 AND limit_name = $2 AND subject = $3 AND window_start = `+chsql.Instant(policy.InstantOf(c.WindowStart)),
 			[]any{c.Tenant, c.Limit, c.Subject},
-			&st.Quota, &st.Granted, &st.Repaid, &st.Used, &st.Included, &st.Borrowed, &st.Overage, &st.Excess, &st.Final, &st.Revision)
+			&st.Quota, &st.Granted, &st.Repaid, &st.Used, &st.Included, &st.Borrowed, &st.Overage, &st.Excess, &st.Final, &st.Revision, &st.Credited, &st.Currency)
 	}
 	return append([]Charge{}, charges...), err
 }
