@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"quotaledger/billing/books"
-	"quotaledger/billing/rating"
 	"quotaledger/internal/breakdown"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
@@ -261,7 +260,9 @@ type effectKey struct {
 func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, posted bool) (map[effectKey]Effect, overdrafts, error) {
 	from := map[string]policy.Period{}
 	for _, tenant := range tenants {
-		from[tenant] = state.history.Period(tenant, c.from[tenant])
+		// A change of period moves days from one bill to another, so both states start with the earlier of their periods.
+		at := c.from[tenant]
+		from[tenant] = state.history.Period(tenant, min(c.history.Period(tenant, at).Start, c.biller.config.History.Period(tenant, at).Start))
 	}
 	bills, err := state.readBills(ctx, tenants, from, c.until.Add(longestPeriod))
 	if err != nil {
@@ -286,7 +287,7 @@ func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, p
 				}
 			default:
 				in, _ := bill.input(p)
-				for _, line := range rating.Rate(in) {
+				for _, line := range bill.lines(p, in) {
 					add(line.Currency, line.Amount)
 				}
 			}

@@ -36,7 +36,7 @@ type Period struct {
 	Window
 	// The period holds the tenant's days from FirstDay up to, but not including, EndDay.
 	FirstDay, EndDay Day
-	// FullDays is how many days the period would have, had no new billing day, change of plan or closing cut it short.
+	// FullDays is how many days the period would have, had no new billing day, change of plan or closing moved its end.
 	FullDays int
 	Zone     *time.Location
 }

@@ -61,12 +61,16 @@ func (c calendar) group(of cycle, day Day) Period {
 	before := ((c.monthNumber(day)-of.anchor)%of.months + of.months) % of.months
 	for range before {
 		m := c.month(group.FirstDay - 1)
-		group.Start, group.FirstDay, group.FullDays = m.Start, m.FirstDay, group.FullDays+m.FullDays
+		group.Start, group.FirstDay = m.Start, m.FirstDay
 	}
 	for range of.months - 1 - before {
 		m := c.month(group.EndDay)
-		group.End, group.EndDay, group.FullDays = m.End, m.EndDay, group.FullDays+m.FullDays
+		group.End, group.EndDay = m.End, m.EndDay
 	}
+	// These go by the billing day that the group began with, so that a new one changes the fee of no earlier day.
+	e := c.eraOf(group.FirstDay)
+	year, month := e.monthOf(max(group.FirstDay, c.opening(e)))
+	group.FullDays = int(e.billingDate(year, month+time.Month(of.months)) - e.billingDate(year, month))
 	return group
 }
 
@@ -126,7 +130,7 @@ func (line *timeline) addCycles() {
 // that the first release lists also governs earlier time, so a record that is dated before that release comes first.
 func (line timeline) takesFirstPlan(i int) bool {
 	before, s := &line.segments[i-1], &line.segments[i]
-	return s.known && (!before.known || s.planSince < before.planSince)
+	return s.known && (!before.known || before.planSince == line.segments[0].planSince && s.planSince < before.planSince)
 }
 
 // addPeriods sets line.periods and each segment's anchor. It returns whether each segment starts a new count of periods.
@@ -150,13 +154,14 @@ func (line *timeline) addPeriods() (recounts []bool) {
 		if s.anchor = current.anchor; s.currency() != "" {
 			currency = s.currency()
 		}
-		if before.status == Closed && s.status == Closed {
-			continue
+		if s.status == Closed && before.status != Closed {
+			closedFrom = line.month(line.day(s.Start - 1)).End
 		}
 		// A closed tenant is billed by the month, so its last bill comes at the end of the month in which it closes.
-		if line.periods = line.periods.with(current); s.status == Closed {
-			closedFrom = line.month(line.day(s.Start - 1)).End
-			line.periods = line.periods.with(cycle{from: closedFrom, months: 1})
+		if s.status != Closed {
+			line.periods = line.periods.with(current)
+		} else if current.from <= closedFrom {
+			line.periods = line.periods.with(current).with(cycle{from: closedFrom, months: 1})
 		}
 	}
 	return recounts
@@ -209,13 +214,15 @@ func (line timeline) longPart(unit WindowUnit, of cycles, i int, at Instant, mon
 	}
 	whole, w := line.longWindow(of, at)
 	p := line.part(i, whole.Window, whole.FullDays)
+	// A split counts only where it divides or bounds the window itself.
+	split := p != part{} && (p.Start > whole.Start && p.Start >= w.Start || p.End < whole.End && p.End <= w.End)
 	switch short := w != whole.Window || int(whole.EndDay-whole.FirstDay) < whole.FullDays; {
-	case p != (part{}) && p.within(w) != p.Window:
-		p = line.share(p.within(w), whole.FullDays)
-	case p == (part{}) && short && line.segments[i].prorates():
-		p = line.share(w, whole.FullDays)
+	case split:
+		return w, line.share(p.within(w), whole.FullDays)
+	case short && line.segments[i].prorates():
+		return w, line.share(w, whole.FullDays)
 	}
-	return w, p
+	return w, part{}
 }
 
 // OpenSince returns the start of the earliest month, quarter or year that a tenant's quotas may still count in at an instant.

@@ -70,18 +70,6 @@ func (d Discount) at(at Instant) Discount {
 	return d
 }
 
-// applyDiscount gives a segment the discount of the latest record that has one, and ends it where that expires.
-func (s *segment) applyDiscount(d Discount, earlier []segment) {
-	if s.discount = d.at(s.Start); s.discount.Expires != 0 {
-		s.End = min(s.End, s.discount.Expires)
-	}
-	if last := len(earlier) - 1; last >= 0 {
-		if s.discountSince = earlier[last].discountSince; s.discount != earlier[last].discount {
-			s.discountSince = s.Start
-		}
-	}
-}
-
 // Under returns the discount as far as a plan allows it. The plan may be nil.
 func (d Discount) Under(plan *Plan) Discount {
 	if plan == nil || plan.MaxDiscount == 0 {

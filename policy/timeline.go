@@ -78,8 +78,6 @@ type segment struct {
 	home   string
 	// discount is the one that the records give, whatever the plan allows.
 	discount Discount
-	// discountSince is when that last changed, or 0.
-	discountSince Instant
 	// anchor is the number of the month from which the plan's periods are counted.
 	anchor int
 	contract
@@ -145,7 +143,9 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		if current+1 < len(rs.starts) {
 			next.End = min(next.End, rs.starts[current+1])
 		}
-		next.applyDiscount(s.Discount, line.segments)
+		if next.discount = s.Discount.at(at); next.discount.Expires != 0 {
+			next.End = min(next.End, next.discount.Expires)
+		}
 		next.shared = next.release.Policy.shared != nil
 		if t == &h.shared {
 			next.contract = contract{version: next.release.Version, limits: next.release.Policy.shared}

@@ -74,9 +74,9 @@ func (h *History) reshape(v *view, at Instant, a *Applied) {
 	a.Window.Start = max(a.Window.Start, start)
 }
 
-// since returns when the terms of an old shape that is still in force began. A grant or a discount divides them too.
+// since returns when the terms of an old shape that is still in force began. A grant divides them too.
 func (v *view) since(r reshaping) Instant {
-	return max(r.terms.Since, v.credit.boundary, v.segment.discountSince)
+	return max(r.terms.Since, v.credit.boundary)
 }
 
 // Quota returns a tenant's quota of that name with its Window, Day and Terms, whatever it matches.

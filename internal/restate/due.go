@@ -18,7 +18,7 @@ const (
 	byItself = "biller"
 	// propagation is ample time for a record to reach a healthy enforcer.
 	propagation = 10 * time.Second
-	// longestOverhang is how long before a period's start one of its windows can have begun.
+	// longestOverhang is how long before a month's start one of its weeks can have begun.
 	longestOverhang = 7 * 24 * time.Hour
 )
 
@@ -71,6 +71,7 @@ func (r Restater) DueSince(ctx context.Context, since policy.Instant, catchUp fu
 
 // withReleasesByTenant replaces the releases with a copy of the earliest for each of the tenants that have a record
 // dated after it. A release can add a change of plan, bring one forward or make it prorate, and so split a window that has usage.
+// A tenant whose period it may have ended early gets a copy too, so that the biller closes that period.
 func (r Restater) withReleasesByTenant(records []Record) (byTenant []Record) {
 	var releases []Record
 	for _, record := range records {
@@ -85,7 +86,8 @@ func (r Restater) withReleasesByTenant(records []Record) (byTenant []Record) {
 	}
 	release := slices.MinFunc(releases, func(a, b Record) int { return cmp.Compare(a.At, b.At) })
 	for _, release.Tenant = range r.History.Tenants() {
-		if slices.ContainsFunc(r.History.Records(release.Tenant), func(t policy.TenantRecord) bool { return t.At >= release.At }) {
+		if slices.ContainsFunc(r.History.Records(release.Tenant), func(t policy.TenantRecord) bool { return t.At >= release.At }) ||
+			r.History.CutsPeriodShort(release.Tenant, release.At) {
 			byTenant = append(byTenant, release)
 		}
 	}
@@ -145,9 +147,9 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 	})
 }
 
-// reach returns the start of the earliest period that a record can change.
+// reach returns the start of the earliest month, quarter or year that a record can change.
 func (r Restater) reach(record Record) policy.Instant {
-	return r.History.Period(record.Tenant, min(record.At, record.Signed)).Start
+	return r.History.OpenSince(record.Tenant, min(record.At, record.Signed))
 }
 
 // mayPrecede reports whether entries without a digest may have been charged before a record that changes them was known.
