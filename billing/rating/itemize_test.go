@@ -104,7 +104,7 @@ plans:
       calls: {quota: 900/month, overage: {price: 0.01}}`)
 	quote := func(model string, count int64, usage map[string]int64) (rating.Quote, error) {
 		request := policy.Request{Attributes: map[string]string{"model": model}, Usage: usage}
-		return rating.NewQuoteOfCalls(p, "pro", "", map[string]int64{"spend": policy.Billionths}, rating.Calls{Request: request, Count: count, Day: 20500})
+		return rating.NewQuoteOfCalls(p, "pro", "", map[string]int64{"spend": policy.Billionths}, rating.Calls{Request: request, Count: count, Day: 20500}, 0)
 	}
 	q, err := quote("large", 1000, map[string]int64{"input": 10_000, "cached": 4000})
 	if err != nil || q.Total.String() != "13.00" || q.Spend["spend"].Overage.String() != "12.00" || len(q.Usage) != 1 {

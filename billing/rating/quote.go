@@ -42,15 +42,20 @@ func (q *Quote) addSplit(limit *policy.Limit, s policy.Split) {
 // NewQuote prices a period in which each named quota used that many units in one window.
 // With a tenant, that tenant's own limits apply. A money meter's units are billionths.
 func NewQuote(p *policy.Policy, planName, tenant string, used map[string]int64) (Quote, error) {
-	return NewQuoteOfCalls(p, planName, tenant, used, Calls{})
+	return NewQuoteOfCalls(p, planName, tenant, used, Calls{}, 0)
 }
 
-// NewQuoteOfCalls is NewQuote with calls besides, which add to every quota that they match.
-func NewQuoteOfCalls(p *policy.Policy, planName, tenant string, used map[string]int64, calls Calls) (Quote, error) {
+// NewQuoteOfCalls is NewQuote with calls besides, which add to every quota that they match, and with a discount
+// that the plan allows.
+func NewQuoteOfCalls(p *policy.Policy, planName, tenant string, used map[string]int64, calls Calls, off policy.Percent) (Quote, error) {
 	plan := p.Plan(planName)
 	if plan == nil {
 		return Quote{}, fmt.Errorf("the policy has no plan %q; its plans are: %s", planName, strings.Join(p.PlanNames(), ", "))
 	}
+	if off < 0 || off > plan.MaxDiscount {
+		return Quote{}, fmt.Errorf("the discount is %s, and the `negotiable` of plan %q allows at most %s", off, plan.Name, plan.MaxDiscount)
+	}
+	discount, days := policy.Discount{Percent: off}, daysInQuote[plan.Period]
 	quotas := map[string]*policy.Limit{}
 	for _, limit := range p.Limits(plan.Name, tenant) {
 		if limit.Kind == policy.Quota || limit.Unlimited {
@@ -58,7 +63,7 @@ func NewQuoteOfCalls(p *policy.Policy, planName, tenant string, used map[string]
 		}
 	}
 	q := Quote{Currency: plan.Currency, Usage: map[string]policy.Split{}, Spend: map[string]Spend{}}
-	in := Input{Days: []Days{{Plan: plan, Count: daysInQuote, Of: daysInQuote, FeeFrom: lineitem.FeeFrom(p, plan)}}}
+	in := Input{Days: []Days{{Plan: plan, Count: days, Of: days, FeeFrom: lineitem.FeeFrom(p, plan), Discount: discount}}}
 	totals, priced := map[string]int64{}, map[string][]policy.Priced{}
 	for _, name := range slices.Sorted(maps.Keys(used)) {
 		limit, units := quotas[policy.Normalize(name)], used[name]
@@ -97,7 +102,7 @@ func NewQuoteOfCalls(p *policy.Policy, planName, tenant string, used map[string]
 		split := terms.Split(units, policy.Split{}, 0, 0)
 		q.addSplit(limit, split)
 		in.Usage = append(in.Usage, Usage{
-			Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(p, plan, tenant, name), Terms: terms, Split: split,
+			Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(p, plan, tenant, name), Discount: discount, Terms: terms, Split: split,
 		})
 		for _, t := range priced[name] {
 			in.Terms = append(in.Terms, TermUsage{Limit: limit, Terms: terms, Term: t.Term, Price: t.Price, Quantity: t.Quantity * calls.Count})
@@ -116,4 +121,4 @@ func mostQuoted(limit *policy.Limit) int64 {
 }
 
 // daysInQuote are the units of a quote's fee. A whole period costs the same however long it is.
-const daysInQuote = 30
+var daysInQuote = map[policy.WindowUnit]int{policy.Month: 30, policy.Quarter: 90, policy.Year: 365}

@@ -20,7 +20,7 @@ import (
 )
 
 func newBillingQuoteCommand() *cobra.Command {
-	var path, plan, tenant, on string
+	var path, plan, tenant, on, discount string
 	var calls rating.Calls
 	cmd := &cobra.Command{
 		Use:   "quote --policy FILE --plan NAME [LIMIT=AMOUNT]...",
@@ -34,6 +34,7 @@ func newBillingQuoteCommand() *cobra.Command {
 	cmd.Flags().StringVar(&plan, "plan", "", "the plan's `NAME`")
 	cmd.Flags().StringVar(&tenant, "tenant", "", "apply this tenant's own limits too")
 	cmd.Flags().StringVar(&on, "on", "", "use the plan's prices on this `DATE`, such as 2027-02-01 (default today, in UTC)")
+	cmd.Flags().StringVar(&discount, "discount", "0%", "take this `PERCENT` off, within the plan's negotiable")
 	cmd.Flags().Int64Var(&calls.Count, "count", 1, "how many calls to add, each as --usage, --attribute, --app and --endpoint say")
 	cmd.Flags().StringToInt64Var(&calls.Request.Usage, "usage", nil, "one call's amounts, as `METER=UNITS`")
 	cmd.Flags().StringToStringVar(&calls.Request.Attributes, "attribute", nil, "the calls' attributes, as `KEY=VALUE`")
@@ -46,6 +47,10 @@ func newBillingQuoteCommand() *cobra.Command {
 		date, err := time.Parse(time.DateOnly, cmp.Or(on, time.Now().UTC().Format(time.DateOnly)))
 		if err != nil {
 			return usagef("--on %q is no date such as 2027-02-01", on)
+		}
+		off, err := policy.ParsePercent(discount)
+		if err != nil {
+			return usagef("--discount %v", err)
 		}
 		if calls.Count < 1 {
 			return usagef("--count must be at least 1")
@@ -67,7 +72,7 @@ func newBillingQuoteCommand() *cobra.Command {
 			}
 			used[name] = units
 		}
-		quote, err := rating.NewQuoteOfCalls(p, plan, tenant, used, calls)
+		quote, err := rating.NewQuoteOfCalls(p, plan, tenant, used, calls, off)
 		if err != nil {
 			return err
 		}

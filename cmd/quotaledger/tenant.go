@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,11 +76,35 @@ func tenantEffects(cmd *cobra.Command, stores *node.Stores, changes *tenants.Cha
 	return effectsOf(cmd, stores, changes.Warn, func(c *billing.Change) error { return c.AddRecords(cmd.Context(), changes.Records...) })
 }
 
-var tenantColumns = []string{"tenant", "plan", "status", "timezone", "billing_day", "home", "at"}
-
-func tenantCells(r policy.TenantRecord) []output.Cell {
-	return []output.Cell{
-		output.Text(r.Tenant), textOrNull(r.Plan), textOrNull(string(r.Status)), textOrNull(r.Timezone),
-		countOrNull(uint32(r.BillingDay)), textOrNull(r.Home), output.Time(r.At.Time()),
+// printTenants writes a row for each record, or each tenant as its records leave it. A history also says where each record
+// came from. The columns of a discount are there only if some row has one.
+func printTenants(out io.Writer, format output.Format, records []policy.TenantRecord, history bool) error {
+	columns := []string{"tenant", "plan", "status", "timezone", "billing_day", "home", "at"}
+	if history {
+		columns = append(columns, "policy_version")
 	}
+	if slices.ContainsFunc(records, func(r policy.TenantRecord) bool { return r.Discount.ID != "" }) {
+		if columns = append(columns, "discount", "discount_expires_at"); history {
+			columns = append(columns, "discount_id")
+		}
+	}
+	rows := output.New(out, format, columns...)
+	for _, r := range records {
+		cells := []output.Cell{
+			output.Text(r.Tenant), textOrNull(r.Plan), textOrNull(string(r.Status)), textOrNull(r.Timezone),
+			countOrNull(uint32(r.BillingDay)), textOrNull(r.Home), output.Time(r.At.Time()),
+		}
+		if history {
+			cells = append(cells, countOrNull(r.Release))
+		}
+		var percent, expires output.Cell
+		if r.Discount.ID != "" {
+			percent = output.Text(r.Discount.Percent.String())
+		}
+		if r.Discount.Expires != 0 {
+			expires = output.Time(r.Discount.Expires.Time())
+		}
+		rows.Add(append(cells, percent, expires, textOrNull(r.Discount.ID))[:len(columns)]...)
+	}
+	return rows.Close()
 }

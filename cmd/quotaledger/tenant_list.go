@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
-	"quotaledger/internal/output"
 	"quotaledger/policy"
 )
 
@@ -33,14 +32,14 @@ func newTenantListCommand(s *settings) *cobra.Command {
 			return err
 		}
 		now := policy.InstantOf(time.Now())
-		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
+		var listed []policy.TenantRecord
 		for _, name := range history.Tenants() {
 			state, found := history.Tenant(name, now)
 			if found && (plan == "" || state.Plan == wanted.Plan) && (status == "" || state.Status == wanted.Status) {
-				rows.Add(tenantCells(state)...)
+				listed = append(listed, state)
 			}
 		}
-		return rows.Close()
+		return printTenants(cmd.OutOrStdout(), *format, listed, false)
 	})
 	return cmd
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
-	"quotaledger/internal/output"
 	"quotaledger/internal/tenants"
 	"quotaledger/ledger/sheet"
 )
@@ -21,9 +20,9 @@ func newTenantLoadCommand(s *settings) *cobra.Command {
 		Use:   "load FILE",
 		Short: "Set many tenants from CSV or JSON Lines",
 		Long: `Set a tenant for each row of FILE. The columns are tenant, and any of plan, timezone,
-billing_day, status, home and at. If any row is wrong, nothing is written. Rows that would
-change nothing are left out, so loading a file twice is safe. The amounts that change are
-listed on standard error.`,
+billing_day, status, home, at, discount, discount_expires_at and discount_id. If any row is
+wrong, nothing is written. Rows that would change nothing are left out, so loading a file twice
+is safe. The amounts that change are listed on standard error.`,
 		Example: `  quotaledger tenant load customers.csv --dry-run
   quotaledger tenant load customers.csv --date-order dmy`,
 		Args: cobra.ExactArgs(1),
@@ -58,11 +57,7 @@ listed on standard error.`,
 			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
 			return nil
 		}
-		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
-		for _, record := range changes.Records {
-			rows.Add(tenantCells(record)...)
-		}
-		err = rows.Close()
+		err = printTenants(cmd.OutOrStdout(), *format, changes.Records, false)
 		cmd.PrintErrf("Would write %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
 		return err
 	})

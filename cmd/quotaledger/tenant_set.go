@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
-	"quotaledger/internal/output"
 	"quotaledger/internal/tenants"
 	"quotaledger/policy"
 )
@@ -12,35 +11,43 @@ import (
 func newTenantSetCommand(s *settings) *cobra.Command {
 	var record policy.TenantRecord
 	var at string
+	var discount tenants.Discount
 	var writer tenantWriter
 	cmd := &cobra.Command{
 		Use:   "set ID",
-		Short: "Sign a tenant up, change its plan, suspend it or close it",
+		Short: "Sign a tenant up, change its plan, give it a discount, suspend it or close it",
 		Long: `Append a dated record to a tenant. What it leaves out stays as it was. The amounts that change
 are listed on standard error. A past date restates the usage since then.`,
 		Example: `  quotaledger tenant set acme --plan pro --timezone Europe/Paris
   quotaledger tenant set acme --status suspended
   quotaledger tenant set acme --plan free --at 2027-03-01
+  quotaledger tenant set acme --discount 10% --expires 2028-01-01 --id deal-41 --reason "two-year contract"
   quotaledger tenant set acme --plan pro --at 2026-03-01 --reason "signed in February" --dry-run`,
 		Args: cobra.ExactArgs(1),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&record.Plan, "plan", "", "the plan's `NAME`")
 	flags.StringVar(&record.Timezone, "timezone", "", "the IANA `ZONE` that the tenant's days are in")
-	flags.IntVar(&record.BillingDay, "billing-day", 0, "the `DAY` of the month on which its periods start")
+	flags.IntVar(&record.BillingDay, "billing-day", 0, "the `DAY` of the month on which its months start")
 	flags.StringVar((*string)(&record.Status), "status", "", "`active|suspended|closed`")
 	flags.StringVar(&record.Home, "home", "", "the `REGION` that decides its limits of scope home, or any")
+	flags.StringVar(&discount.Percent, "discount", "", "the `PERCENT` off its fees and usage, such as 10%, within its plan's negotiable; 0% ends a discount")
+	flags.StringVar(&discount.Expires, "expires", "", "the `TIME` at which the discount ends (default never)")
+	flags.StringVar(&discount.ID, "id", "", "an `ID` for the discount, which its lines show; the same id twice is one discount")
 	flags.StringVar(&at, "at", "", "the `TIME` that the change starts; without a zone it is the tenant's (default now)")
 	writer.add(cmd)
-	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home")
+	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home", "discount")
 	format := formatFlag(cmd)
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 		if flags.Changed("billing-day") && record.BillingDay == 0 {
 			return usagef("--billing-day must be from 1 to 31")
 		}
+		if discount.Percent == "" && (flags.Changed("discount") || discount != tenants.Discount{}) {
+			return usagef("give --discount a percentage, such as 10%%; --expires and --id belong to it")
+		}
 		record.Tenant = args[0]
 		changes, err := writer.write(cmd, stores, func(c *tenants.Changes) (err error) {
-			record, err = c.Try(record, at)
+			record, err = c.Try(record, at, discount)
 			return err
 		})
 		if err != nil {
@@ -52,9 +59,7 @@ are listed on standard error. A past date restates the usage since then.`,
 			cmd.PrintErrln("This was a dry run, and nothing was written.")
 		}
 		state, _ := changes.History.Tenant(record.Tenant, record.At)
-		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
-		rows.Add(tenantCells(state)...)
-		return rows.Close()
+		return printTenants(cmd.OutOrStdout(), *format, []policy.TenantRecord{state}, false)
 	})
 	return cmd
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/internal/node"
-	"quotaledger/internal/output"
 	"quotaledger/policy"
 )
 
@@ -32,15 +31,11 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 			return fmt.Errorf("tenant %q has no record; `quotaledger tenant list` shows those that have", args[0])
 		}
 		if all {
-			rows := output.New(cmd.OutOrStdout(), *format, append(tenantColumns, "policy_version")...)
-			for _, r := range records {
-				rows.Add(append(tenantCells(r), countOrNull(r.Release))...)
-			}
-			return rows.Close()
+			return printTenants(cmd.OutOrStdout(), *format, records, true)
 		}
-		rows := output.New(cmd.OutOrStdout(), *format, tenantColumns...)
+		var current []policy.TenantRecord
 		if state, found := history.Tenant(args[0], now); found {
-			rows.Add(tenantCells(state)...)
+			current = append(current, state)
 		}
 		for _, r := range records {
 			if start, waits := history.CalendarStart(r); waits && r.At <= now && start > now {
@@ -51,7 +46,7 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 		if last := records[len(records)-1]; last.At > now {
 			cmd.PrintErrf("A change is due at %s; --history shows it.\n", last.At)
 		}
-		return rows.Close()
+		return printTenants(cmd.OutOrStdout(), *format, current, false)
 	})
 	return cmd
 }

@@ -41,7 +41,12 @@ type Changes struct {
 // Add checks a change that starts at a time as a person writes it, or now if that is empty,
 // and returns the record that holds it. A fault of the change is a *policy.FieldError.
 func (c *Changes) Add(r policy.TenantRecord, at string) (policy.TenantRecord, error) {
-	r, err := c.resolve(r, at)
+	return c.AddWithDiscount(r, at, Discount{})
+}
+
+// AddWithDiscount is Add for a change that may also give or end a discount.
+func (c *Changes) AddWithDiscount(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
+	r, err := c.resolve(r, at, d)
 	if err == nil {
 		err = c.checkPlanned(r)
 	}
@@ -52,28 +57,19 @@ func (c *Changes) Add(r policy.TenantRecord, at string) (policy.TenantRecord, er
 }
 
 // resolve returns the record with its time, spelled as the policy spells things.
-func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord, error) {
+func (c *Changes) resolve(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	if c.History.Latest() == nil {
 		return r, errors.New("no policy is published yet, so there are no plans: run `quotaledger policy publish` first")
 	}
-	if r == (policy.TenantRecord{Tenant: r.Tenant}) {
-		return r, &policy.FieldError{Field: "plan", Problem: "nothing is set; give a plan, timezone, billing_day, status or home"}
+	if r == (policy.TenantRecord{Tenant: r.Tenant}) && d == (Discount{}) {
+		return r, &policy.FieldError{Field: "plan", Problem: "nothing is set; give a plan, timezone, billing_day, status, home or discount"}
 	}
 	r.Tenant, r.Home, r.Status = policy.Normalize(r.Tenant), policy.Normalize(r.Home), policy.Status(strings.ToLower(string(r.Status)))
 	if r.At = c.Now; at != "" {
-		if err := r.Validate(); err != nil {
+		var err error
+		if r.At, err = c.instant(r, "at", at); err != nil {
 			return r, err
 		}
-		calendar := c.Calendar
-		if calendar.Zone == nil {
-			known, _ := c.History.Tenant(r.Tenant, policy.Forever)
-			calendar.Zone, _ = time.LoadLocation(cmp.Or(r.Timezone, known.Timezone)) // Both were validated.
-		}
-		t, err := calendar.Time(at)
-		if err != nil {
-			return r, &policy.FieldError{Field: "at", Problem: err.Error()}
-		}
-		r.At = policy.InstantOf(t)
 	}
 	// A plan must exist now, or when a later record starts, and must not be about to go.
 	for _, release := range []*policy.Release{c.History.At(max(r.At, c.Now)), c.History.Latest()} {
@@ -82,7 +78,28 @@ func (c *Changes) resolve(r policy.TenantRecord, at string) (policy.TenantRecord
 			return r, err
 		}
 	}
-	return r, c.checkBackDated(r)
+	if err := c.checkBackDated(r); err != nil {
+		return r, err
+	}
+	return c.withDiscount(r, d, at != "")
+}
+
+// instant reads one of a record's times.
+func (c *Changes) instant(r policy.TenantRecord, field, text string) (policy.Instant, error) {
+	r.Discount = policy.Discount{}
+	if err := r.Validate(); err != nil {
+		return r.At, err
+	}
+	calendar := c.Calendar
+	if calendar.Zone == nil {
+		known, _ := c.History.Tenant(r.Tenant, policy.Forever)
+		calendar.Zone, _ = time.LoadLocation(cmp.Or(r.Timezone, known.Timezone)) // Both were validated.
+	}
+	t, err := calendar.Time(text)
+	if err != nil {
+		return r.At, &policy.FieldError{Field: field, Problem: err.Error()}
+	}
+	return policy.InstantOf(t), nil
 }
 
 // checkBackDated refuses a move to a plan from before that plan existed. The tenant would have no
@@ -135,7 +152,8 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 	case already && len(same) > 0:
 		c.Unchanged++
 		return same[len(same)-1]
-	case already && !dated && holds(own, r):
+	// Nothing is left of a change that only repeats a discount's id.
+	case already && !dated && holds(own, r), r == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
 		c.Unchanged++
 		return r
 	}
@@ -143,6 +161,7 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 		c.newcomers = append(c.newcomers, r.Tenant)
 	}
 	c.warnOfOwnLimits(r, state.Plan)
+	c.warnOfLesserDiscount(r, records)
 	r.Repeat = uint32(len(same))
 	if kept := c.History.KeepCalendar(r, c.Now); kept != r && !c.planless[r.Tenant] && (c.Unused == nil || !c.Unused(r.Tenant)) {
 		r = kept
@@ -156,7 +175,8 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 func (c *Changes) MayMoveMoney() bool {
 	closes := func(r policy.TenantRecord) bool { return r.Status == policy.Closed }
 	return slices.ContainsFunc(c.Records, func(r policy.TenantRecord) bool {
-		return r.At < c.Now || r.Plan != "" || r.Timezone != "" || r.BillingDay != 0 || closes(r) || slices.ContainsFunc(c.History.Records(r.Tenant), closes)
+		return r.At < c.Now || r.Plan != "" || r.Timezone != "" || r.BillingDay != 0 || r.Discount.ID != "" ||
+			closes(r) || slices.ContainsFunc(c.History.Records(r.Tenant), closes)
 	})
 }
 
@@ -178,7 +198,10 @@ func (c *Changes) checkPlanned(r policy.TenantRecord) error {
 func merge(state, change policy.TenantRecord) policy.TenantRecord {
 	state.Plan, state.Timezone = cmp.Or(change.Plan, state.Plan), cmp.Or(change.Timezone, state.Timezone)
 	state.BillingDay, state.Status = cmp.Or(change.BillingDay, state.BillingDay), cmp.Or(change.Status, state.Status)
-	state.Home = cmp.Or(change.Home, state.Home)
+	state.Home, state.Discount = cmp.Or(change.Home, state.Home), cmp.Or(change.Discount, state.Discount)
+	if state.Discount.Percent == 0 {
+		state.Discount = policy.Discount{}
+	}
 	return state
 }
 

@@ -21,6 +21,9 @@ var columns = []sheet.Column{
 	{Names: []string{"status"}},
 	{Names: []string{"home"}},
 	{Names: []string{"at", "time", "date", "since"}},
+	{Names: []string{"discount"}},
+	{Names: []string{"discount_expires_at"}},
+	{Names: []string{"discount_id"}},
 }
 
 // AddFile adds a change for each row of a table, and names every bad row by its line.
@@ -81,7 +84,7 @@ func (c *Changes) AddFile(file io.Reader, name string) error {
 		return fmt.Errorf("%s has no rows", name)
 	}
 	if ignored := table.Ignored(); len(ignored) > 0 {
-		c.Warn("%s: ignored the columns %q; rename one to tenant, plan, timezone, billing_day, status, home or at to have it read", name, ignored)
+		c.Warn("%s: ignored the columns %q; rename one to tenant, plan, timezone, billing_day, status, home, at or discount to have it read", name, ignored)
 	}
 	for _, r := range c.Records {
 		c.WarnOfCalendar(r)
@@ -102,6 +105,6 @@ func (c *Changes) readRow(cells []string) (r policy.TenantRecord, dated bool, er
 		}
 		r.BillingDay = int(day)
 	}
-	r, err = c.resolve(r, cells[6])
+	r, err = c.resolve(r, cells[6], Discount{Percent: cells[7], Expires: cells[8], ID: cells[9]})
 	return r, cells[6] != "", err
 }

@@ -39,27 +39,32 @@ type Service struct {
 
 // Set implements the RPC.
 func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quotaledgerv1.Tenant, error) {
-	var at string
-	if change.GetAt() != nil {
-		if change.GetAt().CheckValid() != nil {
-			return nil, refusal{&policy.FieldError{Field: "at", Problem: "is not a time"}}
-		}
-		at = change.GetAt().AsTime().Format(time.RFC3339Nano)
+	at, err := timeText("at", change.GetAt())
+	if err != nil {
+		return nil, err
+	}
+	discount := Discount{Percent: change.GetDiscount(), ID: change.GetDiscountId()}
+	if discount.Expires, err = timeText("discount_expires_at", change.GetDiscountExpiresAt()); err != nil {
+		return nil, err
+	}
+	if err := policy.ValidateField("reason", change.GetReason()); err != nil {
+		return nil, refusal{err}
 	}
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
-	record, err := changes.Add(policy.TenantRecord{
+	record, err := changes.AddWithDiscount(policy.TenantRecord{
 		Tenant: change.GetTenant(), Plan: change.GetPlan(), Status: policy.Status(change.GetStatus()),
 		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
-	}, at)
+	}, at, discount)
 	if err != nil {
 		return nil, refusal{err}
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
-	if err := s.Log.PublishTenants(writing, access.Actor(ctx), s.Key, changes.Now, changes.Records...); err != nil {
+	batch := release.TenantBatch{Records: changes.Records, Signed: changes.Now, Actor: access.Actor(ctx), Reason: change.GetReason()}
+	if err := s.Log.PublishBatch(writing, s.Key, batch); err != nil {
 		return nil, refusal{err}
 	}
 	if err := s.catchUp(ctx); err != nil {
@@ -72,6 +77,17 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		answer.CalendarStartsAt = timestamppb.New(start.Time())
 	}
 	return answer, nil
+}
+
+// timeText returns "" for a time that is not given.
+func timeText(field string, t *timestamppb.Timestamp) (string, error) {
+	switch {
+	case t == nil:
+		return "", nil
+	case t.CheckValid() != nil:
+		return "", refusal{&policy.FieldError{Field: field, Problem: "is not a time"}}
+	}
+	return t.AsTime().Format(time.RFC3339Nano), nil
 }
 
 // Get implements the RPC.
@@ -124,10 +140,17 @@ func (s *Service) catchUp(ctx context.Context) error {
 }
 
 func message(r policy.TenantRecord) *quotaledgerv1.Tenant {
-	return &quotaledgerv1.Tenant{
+	m := &quotaledgerv1.Tenant{
 		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone,
 		BillingDay: int32(r.BillingDay), Home: r.Home, At: timestamppb.New(r.At.Time()),
 	}
+	if r.Discount.ID != "" {
+		m.Discount, m.DiscountId = r.Discount.Percent.String(), r.Discount.ID
+	}
+	if r.Discount.Expires != 0 {
+		m.DiscountExpiresAt = timestamppb.New(r.Discount.Expires.Time())
+	}
+	return m
 }
 
 // refusal is the caller's fault if it names a field. Otherwise the call may be tried again later.

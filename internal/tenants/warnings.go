@@ -88,9 +88,9 @@ func (c *Changes) WarnOfCalendar(r policy.TenantRecord) {
 	}
 }
 
-// Try is Add for a History that is the caller's own. It adds the record to that, and so has more to warn of.
-func (c *Changes) Try(r policy.TenantRecord, at string) (policy.TenantRecord, error) {
-	r, err := c.Add(r, at)
+// Try is AddWithDiscount for a History that is the caller's own. It adds the record to that, and so has more to warn of.
+func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
+	r, err := c.AddWithDiscount(r, at, d)
 	if err == nil && slices.Contains(c.Records, r) {
 		err = c.History.AddRecord(r)
 	}

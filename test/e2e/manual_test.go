@@ -214,6 +214,9 @@ func (m *manual) keepTenants() {
 	m.read("2027-03-01", ahead)
 	m.through("tenants.md", "tenant show").expect(0, "suspended", "free", "Europe/Paris")
 	m.through("tenants.md", "tenant list").expect(0, "acme,pro,suspended")
+	// TestDiscountsWorkAsWritten types these two, with a policy that allows a discount.
+	m.take("tenants.md", "--discount 10%")
+	m.take("tenants.md", "--discount 0%")
 	m.save("customers.csv", strings.ReplaceAll(blocks(m.t, "tenants.md", "csv")[0], "2027-03-01", ahead))
 	m.through("tenants.md", "--dry-run").expect(0, "Would write 2 records")
 	m.through("tenants.md", "tenant load").expect(0, "Wrote 2 records")

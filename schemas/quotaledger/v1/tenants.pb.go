@@ -37,11 +37,19 @@ type Tenant struct {
 	Home string `protobuf:"bytes,6,opt,name=home,proto3" json:"home,omitempty"`
 	// When the change starts. The default is now.
 	At *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=at,proto3" json:"at,omitempty"`
-	// Only in the answer to Set, where the change's time zone or billing day waits for a period's end:
+	// Only in the answer to Set, where the change's time zone or billing day waits for a month's end:
 	// when it starts.
 	CalendarStartsAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=calendar_starts_at,json=calendarStartsAt,proto3" json:"calendar_starts_at,omitempty"`
 	// Only in the answer to Set: what the change does that the caller may not expect, for a person to read.
-	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// A percentage off fees and billed usage, such as "10%", within the plan's `negotiable`. "0%" ends a discount.
+	Discount string `protobuf:"bytes,10,opt,name=discount,proto3" json:"discount,omitempty"`
+	// Names the discount's lines. The same id twice is one discount. The default is made from `at`.
+	DiscountId string `protobuf:"bytes,11,opt,name=discount_id,json=discountId,proto3" json:"discount_id,omitempty"`
+	// When the discount ends. The default is never.
+	DiscountExpiresAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=discount_expires_at,json=discountExpiresAt,proto3" json:"discount_expires_at,omitempty"`
+	// Only in a call to Set: why, for the record.
+	Reason        string `protobuf:"bytes,13,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -137,6 +145,34 @@ func (x *Tenant) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *Tenant) GetDiscount() string {
+	if x != nil {
+		return x.Discount
+	}
+	return ""
+}
+
+func (x *Tenant) GetDiscountId() string {
+	if x != nil {
+		return x.DiscountId
+	}
+	return ""
+}
+
+func (x *Tenant) GetDiscountExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DiscountExpiresAt
+	}
+	return nil
+}
+
+func (x *Tenant) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 type GetTenantRequest struct {
@@ -340,7 +376,7 @@ var File_quotaledger_v1_tenants_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaf\x02\n" +
+	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd0\x03\n" +
 	"\x06Tenant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x16\n" +
@@ -351,7 +387,13 @@ const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\x04home\x18\x06 \x01(\tR\x04home\x12*\n" +
 	"\x02at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12H\n" +
 	"\x12calendar_starts_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x10calendarStartsAt\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"*\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x12\x1a\n" +
+	"\bdiscount\x18\n" +
+	" \x01(\tR\bdiscount\x12\x1f\n" +
+	"\vdiscount_id\x18\v \x01(\tR\n" +
+	"discountId\x12J\n" +
+	"\x13discount_expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x11discountExpiresAt\x12\x16\n" +
+	"\x06reason\x18\r \x01(\tR\x06reason\"*\n" +
 	"\x10GetTenantRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"w\n" +
 	"\x11GetTenantResponse\x120\n" +
@@ -391,20 +433,21 @@ var file_quotaledger_v1_tenants_proto_goTypes = []any{
 var file_quotaledger_v1_tenants_proto_depIdxs = []int32{
 	5, // 0: quotaledger.v1.Tenant.at:type_name -> google.protobuf.Timestamp
 	5, // 1: quotaledger.v1.Tenant.calendar_starts_at:type_name -> google.protobuf.Timestamp
-	0, // 2: quotaledger.v1.GetTenantResponse.current:type_name -> quotaledger.v1.Tenant
-	0, // 3: quotaledger.v1.GetTenantResponse.records:type_name -> quotaledger.v1.Tenant
-	0, // 4: quotaledger.v1.ListTenantsResponse.tenants:type_name -> quotaledger.v1.Tenant
-	0, // 5: quotaledger.v1.Tenants.Set:input_type -> quotaledger.v1.Tenant
-	1, // 6: quotaledger.v1.Tenants.Get:input_type -> quotaledger.v1.GetTenantRequest
-	3, // 7: quotaledger.v1.Tenants.List:input_type -> quotaledger.v1.ListTenantsRequest
-	0, // 8: quotaledger.v1.Tenants.Set:output_type -> quotaledger.v1.Tenant
-	2, // 9: quotaledger.v1.Tenants.Get:output_type -> quotaledger.v1.GetTenantResponse
-	4, // 10: quotaledger.v1.Tenants.List:output_type -> quotaledger.v1.ListTenantsResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 2: quotaledger.v1.Tenant.discount_expires_at:type_name -> google.protobuf.Timestamp
+	0, // 3: quotaledger.v1.GetTenantResponse.current:type_name -> quotaledger.v1.Tenant
+	0, // 4: quotaledger.v1.GetTenantResponse.records:type_name -> quotaledger.v1.Tenant
+	0, // 5: quotaledger.v1.ListTenantsResponse.tenants:type_name -> quotaledger.v1.Tenant
+	0, // 6: quotaledger.v1.Tenants.Set:input_type -> quotaledger.v1.Tenant
+	1, // 7: quotaledger.v1.Tenants.Get:input_type -> quotaledger.v1.GetTenantRequest
+	3, // 8: quotaledger.v1.Tenants.List:input_type -> quotaledger.v1.ListTenantsRequest
+	0, // 9: quotaledger.v1.Tenants.Set:output_type -> quotaledger.v1.Tenant
+	2, // 10: quotaledger.v1.Tenants.Get:output_type -> quotaledger.v1.GetTenantResponse
+	4, // 11: quotaledger.v1.Tenants.List:output_type -> quotaledger.v1.ListTenantsResponse
+	9, // [9:12] is the sub-list for method output_type
+	6, // [6:9] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_tenants_proto_init() }

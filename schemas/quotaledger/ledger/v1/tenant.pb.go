@@ -407,12 +407,17 @@ type TenantRecord struct {
 	// "active", "suspended" or "closed".
 	Status string `protobuf:"bytes,6,opt,name=status,proto3" json:"status,omitempty"`
 	Home   string `protobuf:"bytes,7,opt,name=home,proto3" json:"home,omitempty"`
-	// Unless 0, the record leaves the tenant's calendar as it was until the first period boundary at or after this.
+	// Unless 0, the record leaves the tenant's calendar as it was until the first start of a month at or after this.
 	CalendarFromUs int64 `protobuf:"varint,8,opt,name=calendar_from_us,json=calendarFromUs,proto3" json:"calendar_from_us,omitempty"`
 	// How many earlier records say the same for the same instant.
-	Repeat        uint32 `protobuf:"varint,9,opt,name=repeat,proto3" json:"repeat,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Repeat uint32 `protobuf:"varint,9,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	// A record with a discount id replaces the tenant's discount. 0 millionths end it.
+	DiscountId         string `protobuf:"bytes,10,opt,name=discount_id,json=discountId,proto3" json:"discount_id,omitempty"`
+	DiscountMillionths uint32 `protobuf:"varint,11,opt,name=discount_millionths,json=discountMillionths,proto3" json:"discount_millionths,omitempty"`
+	// 0 for never.
+	DiscountExpiresUs int64 `protobuf:"varint,12,opt,name=discount_expires_us,json=discountExpiresUs,proto3" json:"discount_expires_us,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *TenantRecord) Reset() {
@@ -508,6 +513,27 @@ func (x *TenantRecord) GetRepeat() uint32 {
 	return 0
 }
 
+func (x *TenantRecord) GetDiscountId() string {
+	if x != nil {
+		return x.DiscountId
+	}
+	return ""
+}
+
+func (x *TenantRecord) GetDiscountMillionths() uint32 {
+	if x != nil {
+		return x.DiscountMillionths
+	}
+	return 0
+}
+
+func (x *TenantRecord) GetDiscountExpiresUs() int64 {
+	if x != nil {
+		return x.DiscountExpiresUs
+	}
+	return 0
+}
+
 // StoredTenantBatch is one frame of the tenants file in an enforcer's folder.
 type StoredTenantBatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -599,7 +625,7 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\bstart_us\x18\x02 \x01(\x03R\astartUs\x12\x15\n" +
 	"\x06end_us\x18\x03 \x01(\x03R\x05endUs\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\rR\aversion\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xfa\x01\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xfc\x02\n" +
 	"\fTenantRecord\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x13\n" +
 	"\x05at_us\x18\x02 \x01(\x03R\x04atUs\x12\x12\n" +
@@ -610,7 +636,12 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\x06status\x18\x06 \x01(\tR\x06status\x12\x12\n" +
 	"\x04home\x18\a \x01(\tR\x04home\x12(\n" +
 	"\x10calendar_from_us\x18\b \x01(\x03R\x0ecalendarFromUs\x12\x16\n" +
-	"\x06repeat\x18\t \x01(\rR\x06repeat\"r\n" +
+	"\x06repeat\x18\t \x01(\rR\x06repeat\x12\x1f\n" +
+	"\vdiscount_id\x18\n" +
+	" \x01(\tR\n" +
+	"discountId\x12/\n" +
+	"\x13discount_millionths\x18\v \x01(\rR\x12discountMillionths\x12.\n" +
+	"\x13discount_expires_us\x18\f \x01(\x03R\x11discountExpiresUs\"r\n" +
 	"\x11StoredTenantBatch\x12@\n" +
 	"\x06signed\x18\x01 \x01(\v2(.quotaledger.ledger.v1.SignedTenantBatchR\x06signed\x12\x1b\n" +
 	"\tlogged_us\x18\x02 \x01(\x03R\bloggedUsB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"

@@ -377,6 +377,23 @@ func (m *TenantRecord) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.DiscountExpiresUs != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DiscountExpiresUs))
+		i--
+		dAtA[i] = 0x60
+	}
+	if m.DiscountMillionths != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.DiscountMillionths))
+		i--
+		dAtA[i] = 0x58
+	}
+	if len(m.DiscountId) > 0 {
+		i -= len(m.DiscountId)
+		copy(dAtA[i:], m.DiscountId)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.DiscountId)))
+		i--
+		dAtA[i] = 0x52
+	}
 	if m.Repeat != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Repeat))
 		i--
@@ -664,6 +681,16 @@ func (m *TenantRecord) SizeVT() (n int) {
 	}
 	if m.Repeat != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Repeat))
+	}
+	l = len(m.DiscountId)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.DiscountMillionths != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DiscountMillionths))
+	}
+	if m.DiscountExpiresUs != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.DiscountExpiresUs))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1899,6 +1926,76 @@ func (m *TenantRecord) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Repeat |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 10:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DiscountId", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.DiscountId = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DiscountMillionths", wireType)
+			}
+			m.DiscountMillionths = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.DiscountMillionths |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DiscountExpiresUs", wireType)
+			}
+			m.DiscountExpiresUs = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.DiscountExpiresUs |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
