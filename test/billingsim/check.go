@@ -122,9 +122,6 @@ func (w *world) compareBills(t *tenant, books *model.Books) {
 			continue
 		}
 		period := spanOf(p.PeriodStart, p.PeriodEnd)
-		if books.PeriodAt(period.Start).Span != period {
-			w.fail("A closed period never moves", "%s closed %s; the model has %s", t.name, spelled(period), spelled(books.PeriodAt(period.Start).Span))
-		}
 		if got[period] == nil {
 			got[period] = model.Lines{}
 		}
@@ -139,11 +136,11 @@ func (w *world) compareBills(t *tenant, books *model.Books) {
 			got[period].Add(item, line.Units, w.minor(line.Amount))
 		}
 	}
-	for _, bill := range books.Bills() {
+	for _, bill := range joinAcross(w.closedPeriods(t, books), books.Bills()) {
 		if policy.Instant(bill.End).Add(grace) > w.watermark {
 			break
 		}
-		if lines := got[bill.Span]; !maps.Equal(lines, bill.Lines) || bill.Due && lines == nil {
+		if lines := w.postedWithin(bill.Span, got); !maps.Equal(lines, bill.Lines) || bill.Due && lines == nil {
 			w.fail("Bills follow the facts", "%s, %s (closed: %t):\n posted %v\n  model %v", t.name, spelled(bill.Span), lines != nil, lines, bill.Lines)
 		}
 		for _, rule := range slices.Compact(slices.Sorted(slices.Values(bill.Rules))) {
@@ -171,6 +168,7 @@ func (p *process) checkEvent(e event.Event) {
 		p.tenant(data.Tenant).inUse = true
 		p.checkEnded(data.PeriodEnd, data.PeriodEnd.Add(grace))
 		p.checkChain(data)
+		p.checkPeriod(data)
 	case *event.Statement:
 		p.checkEnded(data.WindowEnd, data.WindowEnd)
 		p.checkRepayment(data)
@@ -271,6 +269,9 @@ func (w *world) checkEffects(command string, effects []billing.Effect, before to
 				want[period] = [2]int64{before[period], after[period]}
 			}
 		}
+	}
+	if w.long {
+		got, want = byTenant(got), byTenant(want)
 	}
 	if !maps.Equal(got, want) {
 		w.fail("A command shows what it moves", "%s showed %v; the model has %v", command, got, want)

@@ -110,7 +110,13 @@ func (w *world) prepare(t *tenant, r policy.TenantRecord) []policy.TenantRecord 
 	t.inUse = t.inUse || len(t.Records) > 0 && slices.ContainsFunc(w.billers[:], func(p *process) bool { return slices.Contains(w.running, p) })
 	changes := tenants.Changes{History: w.latest.History, Now: w.now, Unused: func(string) bool { return !t.inUse }}
 	r.Tenant = t.name
-	_, err := changes.Add(r, r.At.String())
+	var discount tenants.Discount
+	if d := r.Discount; d.ID != "" {
+		if discount, r.Discount = (tenants.Discount{ID: d.ID, Percent: d.Percent.String()}), (policy.Discount{}); d.Expires != 0 {
+			discount.Expires = d.Expires.String()
+		}
+	}
+	_, err := changes.AddWithDiscount(r, r.At.String(), discount)
 	w.must(err)
 	return changes.Records
 }
@@ -119,6 +125,7 @@ func (w *world) addRecords(t *tenant, records []policy.TenantRecord) {
 	for _, r := range records {
 		w.trace("a tenant record: %+v", r)
 		fact := model.Record{At: model.Time(r.At), Plan: r.Plan, Zone: r.Timezone, BillingDay: r.BillingDay, Status: string(r.Status)}
+		fact.Discount = model.Discount{ID: r.Discount.ID, Percent: int64(r.Discount.Percent / onePercent), Expires: model.Time(r.Discount.Expires)}
 		if t.inUse {
 			fact.InUseAt = model.Time(w.now)
 		}

@@ -35,6 +35,7 @@ func (w *world) firstRelease() {
 			t.Records = append(t.Records, r)
 		}
 	}
+	w.long = w.chance(0.25)
 	w.shapes, w.reshaping = map[string]model.Shape{}, pick(w, 0, 0, 0.4)
 	for _, name := range quotaNames {
 		w.shapes[name] = w.newShape()
@@ -111,6 +112,9 @@ func (w *world) newShape() model.Shape {
 		Meter: pick(w, policy.Requests, policy.Requests, "tokens"), PerApp: w.chance(0.2),
 		Window: pick(w, "hour", "day", "day", "week", "week", "month", "month", "month", "lifetime"),
 	}
+	if w.long && w.chance(0.6) {
+		shape.Window = pick(w, "quarter", "quarter", "year")
+	}
 	if w.worth > 0 && w.chance(0.75) {
 		shape.Meter = model.Cost
 	}
@@ -121,6 +125,9 @@ func (w *world) newFee() model.Money { return pick[model.Money](w, "", "30", "49
 
 func (w *world) newPlan(name string) model.Plan {
 	plan := model.Plan{Name: name, Fee: w.newFee(), Minimum: pick[model.Money](w, "", "", "", "75", "400"), Prorate: w.chance(0.3)}
+	if plan.Negotiable = pick[int64](w, 0, 10, 25, 100); w.long {
+		plan.Period = pick(w, "", "quarter", "quarter", "year")
+	}
 	for i, quota := range quotaNames {
 		if i == 0 || w.chance(0.5) {
 			plan.Quotas = append(plan.Quotas, w.newQuota(quota))
@@ -195,7 +202,7 @@ func (w *world) document(r model.Release) string {
 		if plan.Prorate {
 			text += "    on_change: prorate\n"
 		}
-		text += "    limits:\n"
+		text += optional("    period: %s\n", plan.Period) + optional("    negotiable: {discount: %d%%}\n", plan.Negotiable) + "    limits:\n"
 		for _, q := range plan.Quotas {
 			text += fmt.Sprintf("      %s: {%s}\n", q.Name, quotaKeys(q))
 		}

@@ -11,6 +11,8 @@ import (
 var Kinds = []string{
 	"call", "retry", "settlement", "import", "usage that arrives for a closed period", "usage that arrives under stale terms",
 	"release", "plan changed by a release", "plan dated into a closed period", "plan dated into the future", "tenant closed",
+	"bill with a fee for a quarter", "bill with a fee for a year", "bill with a discount", "discount dated into a closed period",
+	"bill with a closed period that was split", "closed period that became part of a longer one",
 	"new time zone with usage", "new billing day with usage",
 	"top-up", "negative top-up", "added units", "units taken back", "credit or debit", "adjustment refused",
 	"restatement", "price correction", "row voided", "row voided with its import",

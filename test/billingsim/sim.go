@@ -71,6 +71,8 @@ type world struct {
 	worth int64
 	// rolling is the chance that a quota rolls over.
 	rolling float64
+	// long is set in a seed with quarters and years.
+	long bool
 
 	// written holds the releases, records and price corrections, in the order of the log. latest has them all.
 	written []func(*policy.History) error
@@ -151,6 +153,7 @@ func (w *world) chooseEvents() (events []func()) {
 		{1, false, w.visitPlan},
 		{1, false, w.changeCalendar},
 		{1, false, w.changeStatus},
+		{2, false, w.giveDiscount},
 		{2, false, w.release},
 		{5, false, w.adjust},
 		{2, false, w.restate},
@@ -203,7 +206,9 @@ func (w *world) begin() {
 // end lets the last periods close, and compares them. Looking at everything afresh must then find nothing to do.
 func (w *world) end() {
 	w.tick()
-	w.now += w.between(10*day, 40*day)
+	if w.now += w.between(10*day, 40*day); w.long {
+		w.now += pick(w, 0, 90*day, 370*day)
+	}
 	w.compareAll()
 	w.checkNothingIsLeft()
 }
@@ -218,7 +223,7 @@ func (w *world) passTime() {
 	w.now += w.between(0, pick(w, hour, 8*hour, 2*day, 9*day, 25*day))
 	if w.chance(0.2) {
 		// Just before a boundary, within the grace time, or just after that.
-		end := policy.Instant(w.books(pick(w, w.tenants...)).PeriodAt(model.Time(w.now)).End)
+		end := policy.Instant(w.books(pick(w, w.tenants...)).MonthAt(model.Time(w.now)).End)
 		w.now = max(w.now, end+pick(w, -2*second, -second, hour/2, hour))
 	}
 	if w.chance(0.9) {
@@ -229,6 +234,9 @@ func (w *world) passTime() {
 
 // span holds every fact, and the end of every window that has begun.
 func (w *world) span() model.Span {
+	if w.long {
+		return model.Span{Start: model.Time(origin - 400*day), End: model.Time(w.now + 430*day)}
+	}
 	return model.Span{Start: model.Time(origin), End: model.Time(w.now + 70*day)}
 }
 
@@ -261,7 +269,7 @@ func (w *world) past(t *tenant) policy.Instant {
 	at := w.between(max(origin, w.now-pick(w, hour, day, 8*day, 40*day, 100*day)), w.now)
 	switch w.rng.IntN(8) {
 	case 0:
-		at = policy.Instant(w.books(t).PeriodAt(model.Time(at)).Start)
+		at = policy.Instant(w.books(t).MonthAt(model.Time(at)).Start)
 	case 1:
 		at = policy.Instant(w.books(t).TermsAt(model.Time(at)).Start)
 	case 2:

@@ -42,8 +42,8 @@ type Bill struct {
 // Bills returns the bill of each period.
 func (b *Books) Bills() []Bill {
 	bills := make([]Bill, len(b.Periods))
-	// feeDays has the plan that each period pays for on each of its days with a fee, and charged what each came to so far.
-	feeDays, charged := make([][]Plan, len(bills)), make([]Lines, len(bills))
+	// feeDays has each period's days with a fee, and charged what each came to so far.
+	feeDays, charged := make([][]feeDay, len(bills)), make([]Lines, len(bills))
 	var before [][]part
 	for n, period := range b.Periods {
 		bill, parts := &bills[n], b.partsUpTo(n)
@@ -55,7 +55,7 @@ func (b *Books) Bills() []Bill {
 			if earlier < n && slices.EqualFunc(parts[earlier], before[earlier], func(a, b part) bool { return a.Split == b.Split }) {
 				continue
 			}
-			now := b.rate(b.Periods[earlier], feeDays[earlier], parts[earlier], bill)
+			now := b.rate(feeDays[earlier], parts[earlier], bill)
 			for item, line := range now {
 				bill.Lines.Add(item, line.Units, line.Amount)
 			}
@@ -113,14 +113,14 @@ func (b *Books) addPurchases(bill *Bill) {
 	}
 }
 
-// rate returns one period's fees, usage and minimum.
-func (b *Books) rate(period Period, feeDays []Plan, parts []part, bill *Bill) Lines {
+// rate returns one period's fees, usage, discounts and minimum.
+func (b *Books) rate(feeDays []feeDay, parts []part, bill *Bill) Lines {
 	open, minimum := openLines{}, openLine{owes: map[cost]int64{}}
 	for _, plan := range feeDays {
-		if minimum.owes[cost{plan.Minimum, int64(period.WholeDays)}]++; plan.Fee != "" {
+		if minimum.owes[cost{plan.Minimum, plan.of}]++; plan.Fee != "" {
 			line := open.line(Item{Kind: "fee", Plan: plan.Name}, plan.Fee)
 			line.units++
-			line.owes[cost{plan.Fee, int64(period.WholeDays)}]++
+			line.owe(cost{plan.Fee, plan.of}, 1, plan.off)
 		}
 	}
 	byQuota := map[string][]part{}
@@ -132,7 +132,7 @@ func (b *Books) rate(period Period, feeDays []Plan, parts []part, bill *Bill) Li
 		apart = append(apart, b.cutAtSplits(parts)...)
 	}
 	for _, parts := range apart {
-		runs := runsOf(parts)
+		runs := b.runsOf(parts)
 		open.addPool(runs, "borrowed")
 		open.addPool(runs, "overage")
 		for _, r := range runs {
@@ -148,6 +148,7 @@ func (b *Books) rate(period Period, feeDays []Plan, parts []part, bill *Bill) Li
 	for key, line := range open {
 		lines.Add(key.Item, line.units, line.rounded(b.Policy.Digits))
 	}
+	b.addDiscounts(lines, open, bill)
 	if short := minimum.rounded(b.Policy.Digits) - lines.Total(); short > 0 {
 		lines.Add(Item{Kind: "minimum"}, 0, short)
 		bill.Rules = append(bill.Rules, "minimum")
@@ -155,7 +156,7 @@ func (b *Books) rate(period Period, feeDays []Plan, parts []part, bill *Bill) Li
 	return lines
 }
 
-// cutAtSplits orders one quota's parts by their terms, and cuts the list where a change of plan splits its week or month.
+// cutAtSplits orders one quota's parts by their terms, and cuts the list where a change of plan splits its window.
 // Tiers and packages start again in each piece.
 func (b *Books) cutAtSplits(parts []part) (pieces [][]part) {
 	slices.SortStableFunc(parts, func(a, b part) int { return a.terms.compare(b.terms) })
@@ -174,13 +175,27 @@ func (b *Books) cutAtSplits(parts []part) (pieces [][]part) {
 func (b *Books) firstRecord() Time {
 	first := Never
 	for _, r := range b.Records {
-		first = min(first, r.At)
+		if !r.onlyDiscounts() {
+			first = min(first, r.At)
+		}
 	}
 	return first
 }
 
-// feeDays returns the plan of each day of a period that has a fee.
-func (b *Books) feeDays(period int, used bool, bill *Bill) (plans []Plan) {
+// feeDay is a day on a plan, whose fee is for so many days.
+type feeDay struct {
+	Plan
+	of  int64
+	off off
+}
+
+func (b *Books) feeDay(t *Terms, on day) feeDay {
+	_, of := b.group(t.count, on.Start)
+	return feeDay{t.Plan, of, b.offUnder(t)}
+}
+
+// feeDays returns each day of a period that has a fee.
+func (b *Books) feeDays(period int, used bool, bill *Bill) (plans []feeDay) {
 	early := b.firstRecord() >= b.Periods[period].End
 	for _, d := range b.days {
 		if d.period != period || early && !used {
@@ -193,7 +208,7 @@ func (b *Books) feeDays(period int, used bool, bill *Bill) (plans []Plan) {
 		}
 		for _, brief := range b.terms {
 			if d.Holds(brief.Start) && brief.named && !brief.closed && brief.Plan.Name != evening.Plan.Name && brief.Plan.Name != b.TermsAt(d.Start-1).Plan.Name &&
-				b.counted(brief, d) && (pays == nil || least(brief.Plan).Cmp(least(pays.Plan)) > 0) {
+				b.counted(brief, d) && (pays == nil || least(b.feeDay(brief, d)).Cmp(least(b.feeDay(pays, d))) > 0) {
 				pays, bill.Rules = brief, append(bill.Rules, "fee for a plan of a few hours")
 			}
 		}
@@ -203,7 +218,10 @@ func (b *Books) feeDays(period int, used bool, bill *Bill) (plans []Plan) {
 		if pays.dated {
 			bill.Rules = append(bill.Rules, "a dated change")
 		}
-		if plans = append(plans, pays.Plan); early {
+		if pays.count.months > 1 {
+			bill.Rules = append(bill.Rules, "a fee for a "+pays.Plan.Period)
+		}
+		if plans = append(plans, b.feeDay(pays, d)); early {
 			bill.Rules = append(bill.Rules, "fee before the first record")
 		}
 	}
@@ -226,7 +244,8 @@ func (b *Books) counted(terms *Terms, on day) bool {
 	return false
 }
 
-// least is what a whole period on a plan costs at least.
-func least(p Plan) *big.Rat {
-	return slices.MaxFunc([]*big.Rat{p.Fee.Rat(), p.Minimum.Rat()}, (*big.Rat).Cmp)
+// least is what a day on a plan costs at least.
+func least(d feeDay) *big.Rat {
+	whole := slices.MaxFunc([]*big.Rat{d.Fee.Rat(), d.Minimum.Rat()}, (*big.Rat).Cmp)
+	return whole.Quo(whole, big.NewRat(d.of, 1))
 }

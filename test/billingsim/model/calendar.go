@@ -7,19 +7,22 @@ import (
 	"time"
 )
 
-// Period is what one bill covers.
-type Period struct {
+// month runs from one billing day to the next.
+type month struct {
 	Span
-	// WholeDays divides a fee. After a new billing day it is more than the period has.
-	WholeDays int
+	// number is one more than the month's before it. Until a billing day changes, a January's is a multiple of 12.
+	number int
+	// due is the last date with its billing day, up to its start. After a new billing day, that is before its start.
+	due        Date
+	billingDay int
 }
 
 type day struct {
 	Span
 	date Date
 	zone string
-	// period is its place in Books.Periods.
-	period int
+	// month and period are its places in Books.months and Books.Periods.
+	month, period int
 }
 
 const secondsPerDay = 24 * 60 * 60
@@ -55,12 +58,12 @@ func findBillingDate(d, step Date, billingDay int) Date {
 	}
 }
 
-// calendarAt returns the time zone and billing day of a period that starts at a time.
+// calendarAt returns the time zone and billing day of a month that starts at a time.
 func (b *Books) calendarAt(start Time) (zone string, billingDay int) {
 	zone, billingDay = "UTC", 1
 	earliest := Never
 	for _, r := range b.records {
-		if r.InUseAt == 0 {
+		if r.InUseAt == 0 && !r.onlyDiscounts() {
 			earliest = min(earliest, r.At)
 		}
 		if r.InUseAt == 0 && r.At == earliest || max(r.At, r.InUseAt) <= start {
@@ -74,15 +77,16 @@ func (b *Books) listDays(span Span) {
 	zone, billingDay := b.calendarAt(Beginning)
 	// A week and a day earlier, so that the span's first week is whole in any zone.
 	date := findBillingDate(DateOf(span.Start)-8, -1, billingDay)
-	for start := date.midnight(zone); start < span.End; {
+	number := int(date.utc().Month() - time.January)
+	for start := date.midnight(zone); start < span.End; number++ {
 		zone, billingDay = b.calendarAt(start)
 		next := findBillingDate(date+1, 1, billingDay)
-		period := Period{Span{start, next.midnight(zone)}, int(next - findBillingDate(date, -1, billingDay))}
+		m := month{Span{start, next.midnight(zone)}, number, findBillingDate(date, -1, billingDay), billingDay}
 		for ; date < next; date++ {
 			end := (date + 1).midnight(zone)
-			b.days, start = append(b.days, day{Span{start, end}, date, zone, len(b.Periods)}), end
+			b.days, start = append(b.days, day{Span: Span{start, end}, date: date, zone: zone, month: len(b.months)}), end
 		}
-		b.Periods = append(b.Periods, period)
+		b.months = append(b.months, m)
 	}
 }
 
@@ -94,6 +98,11 @@ func (b *Books) dayAt(at Time) day {
 func (b *Books) dayOn(date Date) day {
 	return b.days[max(0, min(int(date-b.days[0].date), len(b.days)-1))]
 }
+
+func (b *Books) monthAt(at Time) month { return b.months[b.dayAt(at).month] }
+
+// MonthAt returns the billing month that holds a time.
+func (b *Books) MonthAt(at Time) Span { return b.monthAt(at).Span }
 
 // PeriodAt returns the period that holds a time.
 func (b *Books) PeriodAt(at Time) Period { return b.Periods[b.dayAt(at).period] }
@@ -117,7 +126,10 @@ func (b *Books) wholeWindow(length string, at Time) Span {
 		}
 		return Span{endOf(monday - 7), endOf(monday)}
 	case "month":
-		return b.Periods[today.period].Span
+		return b.MonthAt(at)
+	case "quarter", "year":
+		_, _, window := b.longWindow(length, at)
+		return window
 	}
 	return Span{0, Never}
 }

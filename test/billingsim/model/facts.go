@@ -3,12 +3,14 @@
 //
 // An answer is made in steps, each in a file of its own:
 //
-//	calendar.go   records             -> days and periods
+//	calendar.go   records             -> days and months
 //	terms.go      releases, records   -> the plan in force, and each quota's windows
+//	periods.go    months, terms       -> periods, and where quarters and years start
 //	meter.go      a call              -> its units, or what it costs by the price table
 //	statement.go  usage, adjustments  -> each window's units, split by what allowed them
 //	credit.go     grants, rollover    -> what each window draws, and what becomes of each grant
 //	price.go      a period's units    -> lines of money
+//	discount.go   those lines         -> what each discount takes off
 //	bill.go       fees, minimums, credits, and refunds to earlier periods
 //
 // A new feature is a field of the facts in this file, and a rule in the step that reads it.
@@ -79,7 +81,11 @@ type Plan struct {
 	Name         string
 	Fee, Minimum Money
 	Prorate      bool
-	Quotas       []Quota
+	// Period is empty for a month.
+	Period string
+	// Negotiable is the most that a discount takes off, in percent.
+	Negotiable int64
+	Quotas     []Quota
 	// From is in the order of its dates.
 	From []Change
 }
@@ -150,7 +156,19 @@ type Record struct {
 	// Release is the version whose `tenants` section wrote it, or 0.
 	Release int
 	// InUseAt is when it was written, if the tenant had usage or a close by then, and otherwise 0.
-	InUseAt Time
+	InUseAt  Time
+	Discount Discount
+}
+
+func (r Record) onlyDiscounts() bool {
+	return r == Record{At: r.At, InUseAt: r.InUseAt, Discount: r.Discount}
+}
+
+// Discount replaces the tenant's if it has an ID. Expires is 0 for never.
+type Discount struct {
+	ID      string
+	Percent int64
+	Expires Time
 }
 
 // Correction puts a span under a release.
@@ -215,7 +233,10 @@ type Books struct {
 	*Tenant
 	// Periods follow each other without a gap.
 	Periods []Period
-	days    []day
+	months  []month
+	// countings has those of "quarter" and of "year", in order.
+	countings map[string][]counting
+	days      []day
 	// records are in the order in which they apply, and terms in that of time.
 	records []Record
 	terms   []*Terms
@@ -228,10 +249,14 @@ type Books struct {
 
 // Work works out the books for a span, which must hold all the usage.
 func (t *Tenant) Work(span Span) *Books {
-	b := &Books{Tenant: t}
+	b := &Books{Tenant: t, countings: map[string][]counting{}}
 	b.sortRecords()
 	b.listDays(span)
 	b.listTerms()
+	b.listCounts()
+	b.listPeriods()
+	b.listCountings("quarter")
+	b.listCountings("year")
 	b.listCharges()
 	b.listRolling()
 	return b

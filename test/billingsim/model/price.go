@@ -26,6 +26,16 @@ type cost struct {
 type openLine struct {
 	units int64
 	owes  map[cost]int64
+	// under divides that by discount.
+	under map[off]map[cost]int64
+}
+
+func (l *openLine) owe(c cost, count int64, under off) {
+	if l.under[under] == nil {
+		l.under[under] = map[cost]int64{}
+	}
+	l.owes[c] += count
+	l.under[under][c] += count
 }
 
 // pricedItem keeps apart the lines of one item that have different prices, since each is rounded by itself.
@@ -39,13 +49,15 @@ type openLines map[pricedItem]*openLine
 func (lines openLines) line(item Item, price any) *openLine {
 	key := pricedItem{item, fmt.Sprint(price)}
 	if lines[key] == nil {
-		lines[key] = &openLine{owes: map[cost]int64{}}
+		lines[key] = &openLine{owes: map[cost]int64{}, under: map[off]map[cost]int64{}}
 	}
 	return lines[key]
 }
 
-// rounded returns the line's amount in minor units. A half goes up.
-func (l *openLine) rounded(digits int) int64 {
+// rounded returns the line's amount in minor units.
+func (l *openLine) rounded(digits int) int64 { return round(l.exact(digits)) }
+
+func (l *openLine) exact(digits int) *big.Rat {
 	sum := new(big.Rat)
 	for c, count := range l.owes {
 		sum.Add(sum, new(big.Rat).Mul(c.money.Rat(), big.NewRat(count, c.per)))
@@ -53,41 +65,49 @@ func (l *openLine) rounded(digits int) int64 {
 	for range digits {
 		sum.Mul(sum, big.NewRat(10, 1))
 	}
-	sum.Add(sum, big.NewRat(1, 2))
+	return sum
+}
+
+// round takes a half up.
+func round(exact *big.Rat) int64 {
+	sum := new(big.Rat).Add(exact, big.NewRat(1, 2))
 	return new(big.Int).Div(sum.Num(), sum.Denom()).Int64()
 }
 
-// run is a quota's units of one kind, in a row, under one plan and its prices.
+// run is a quota's units of one kind, in a row, under one set of terms.
 type run struct {
 	item  Item
 	price Price
 	units int64
 	// pool is "borrowed" or "overage" for the units that count towards those tiers.
 	pool string
+	off  off
 }
 
 // runsOf takes one quota's parts in the order of their terms, and puts their units in the order in which tiers count them:
 // under the same prices the included units first, then the borrowed, the overage and the excess.
-func runsOf(parts []part) (runs []run) {
+func (b *Books) runsOf(parts []part) (runs []run) {
 	prices := func(p part) []any { return []any{p.terms.Plan.Name, p.Repay, p.BillExcess, p.BorrowPrice, p.Price} }
 	for len(parts) > 0 {
 		first := parts[0]
-		var sum Split
+		var alike []part
 		for ; len(parts) > 0 && reflect.DeepEqual(prices(parts[0]), prices(first)); parts = parts[1:] {
-			sum = sum.plus(parts[0].Split)
+			alike = append(alike, parts[0])
 		}
-		add := func(kind string, units int64, billed bool, pool string, price Price) {
+		add := func(kind string, billed bool, pool string, price Price) {
 			if !billed {
 				pool, price = "", Price{}
 			}
-			if units > 0 {
-				runs = append(runs, run{Item{Kind: kind, Plan: first.terms.Plan.Name, Quota: first.Name}, price, units, pool})
+			for _, p := range alike {
+				if units := map[string]int64{"included": p.Included, "borrowed": p.Borrowed, "overage": p.Overage, "excess": p.Excess}[kind]; units > 0 {
+					runs = append(runs, run{Item{Kind: kind, Plan: first.terms.Plan.Name, Quota: first.Name}, price, units, pool, b.offUnder(p.terms)})
+				}
 			}
 		}
-		add("included", sum.Included, false, "", Price{})
-		add("borrowed", sum.Borrowed, !first.Repay, "borrowed", first.BorrowPrice)
-		add("overage", sum.Overage, true, "overage", first.Price)
-		add("excess", sum.Excess, first.BillExcess, "overage", first.Price)
+		add("included", false, "", Price{})
+		add("borrowed", !first.Repay, "borrowed", first.BorrowPrice)
+		add("overage", true, "overage", first.Price)
+		add("excess", first.BillExcess, "overage", first.Price)
 	}
 	return runs
 }
@@ -140,7 +160,7 @@ func (lines openLines) addPool(runs []run, pool string) {
 		}
 		line, price := lines.line(r.item, r.price), r.price
 		if flatOf != nil && flatOf.item.Plan == r.item.Plan && reflect.DeepEqual(flatOf.price, price) {
-			line.owes[cost{price.Tiers[price.tier(total)].Flat, 1}]++
+			line.owe(cost{price.Tiers[price.tier(total)].Flat, 1}, 1, r.off)
 			flatOf = nil
 		}
 		for range r.units {
@@ -151,13 +171,13 @@ func (lines openLines) addPool(runs []run, pool string) {
 				tier = price.Tiers[price.tier(total)]
 			case "graduated":
 				if price.tier(lastBilled) != price.tier(at) {
-					line.owes[cost{tier.Flat, 1}]++
+					line.owe(cost{tier.Flat, 1}, 1, r.off)
 				}
 			}
 			if price.Form != "package" {
-				line.owes[cost{tier.Amount, tier.Per}]++
+				line.owe(cost{tier.Amount, tier.Per}, 1, r.off)
 			} else if (price.counted(at)-1)%tier.Per == 0 {
-				line.owes[cost{tier.Amount, 1}]++
+				line.owe(cost{tier.Amount, 1}, 1, r.off)
 			}
 			line.units++
 			lastBilled = at
@@ -171,7 +191,7 @@ func (lines openLines) addMoney(r run) {
 	if r.price.AtFaceValue() {
 		r.item = Item{Kind: "overage", Quota: r.item.Quota}
 	}
-	lines.line(r.item, r.price).owes[cost{tier.Amount, tier.Per}] += r.units
+	lines.line(r.item, r.price).owe(cost{tier.Amount, tier.Per}, r.units, r.off)
 }
 
 // AtFaceValue reports whether money costs just itself.

@@ -6,7 +6,7 @@ import (
 	"sort"
 )
 
-// Terms are what holds for a tenant from one release, record, price correction, dated change, or start or end of a grant, to the next.
+// Terms are what holds for a tenant from one release, record, price correction, dated change, or start or end of a grant or a discount, to the next.
 type Terms struct {
 	Span
 	Release int
@@ -18,6 +18,11 @@ type Terms struct {
 	dated bool
 	// splits says that they begin with a change of plan that prorates.
 	splits bool
+	// ownPlan says that a record of the tenant's own has named a plan by now, and firstPlan that they begin with its first plan.
+	ownPlan, firstPlan bool
+	// count gives the periods, and recounts says that it starts anew with these terms.
+	count    count
+	recounts bool
 }
 
 func (t *Terms) compare(other *Terms) int {
@@ -57,7 +62,10 @@ func (b *Books) sortRecords() {
 }
 
 // cause is all that starts new terms when it changes.
-type cause struct{ release, records, correction, changes, grants int }
+type cause struct {
+	release, records, correction, changes, grants int
+	discount                                      Discount
+}
 
 func (b *Books) listTerms() {
 	times := []Time{Beginning}
@@ -70,7 +78,7 @@ func (b *Books) listTerms() {
 		}
 	}
 	for _, r := range b.records {
-		times = append(times, r.At)
+		times = append(times, r.At, cmp.Or(r.Discount.Expires, Never))
 	}
 	for _, c := range b.Corrections {
 		times = append(times, c.Start, c.End)
@@ -92,7 +100,7 @@ func (b *Books) listTerms() {
 }
 
 func (b *Books) termsFrom(at Time) (*Terms, cause) {
-	why := cause{release: b.Policy.InForce(at), grants: b.grantChanges(at)}
+	why := cause{release: b.Policy.InForce(at), grants: b.grantChanges(at), discount: b.discountAt(at)}
 	terms, plan := &Terms{Span: Span{at, Never}, Release: why.release}, b.Policy.DefaultPlan
 	for _, r := range b.records {
 		if r.At > at {
@@ -100,7 +108,7 @@ func (b *Books) termsFrom(at Time) (*Terms, cause) {
 		}
 		why.records++
 		if r.Plan != "" {
-			plan, terms.named = r.Plan, true
+			plan, terms.named, terms.ownPlan = r.Plan, true, terms.ownPlan || r.Release == 0
 		}
 		if r.Status != "" {
 			terms.closed = r.Status == "closed"
@@ -165,13 +173,19 @@ func (b *Books) placeOf(name string, at Time) (place, bool) {
 	}
 	p := b.shapeAt(name, at)
 	p.Model = asked.Model
-	whole, period := b.wholeWindow(p.Window, at), b.PeriodAt(at)
-	part, wholeDays := b.partOf(p.Window, whole, at), int64(7)
-	if p.Window == "month" {
-		wholeDays = int64(period.WholeDays)
+	window, wholeDays := b.wholeWindow(p.Window, at), int64(7)
+	whole, months := window, monthsIn[p.Window]
+	if months == 1 {
+		_, wholeDays = b.group(count{months: 1}, at)
+	} else if months > 1 {
+		whole, wholeDays, _ = b.longWindow(p.Window, at)
 	}
-	// A month that a new billing day cuts short is a part too.
-	if p.split = part != whole || p.Window == "month" && now.Plan.Prorate && b.daysOf(whole) < wholeDays; p.split {
+	part := b.partOf(p.Window, window, at)
+	cut := slices.ContainsFunc(b.terms, func(t *Terms) bool {
+		return t.splits && whole.Start < t.Start && t.Start < whole.End && part.Start <= t.Start && t.Start <= part.End
+	})
+	// A window that a new billing day or a new count cuts short is a part too.
+	if p.split = cut && (months > 0 || p.Window == "week") || months > 0 && now.Plan.Prorate && (window != whole || b.daysOf(whole) < wholeDays); p.split {
 		p.Units = (p.Units*min(b.daysOf(part), wholeDays) + wholeDays - 1) / wholeDays
 	}
 	p.window = Span{max(p.window.Start, part.Start), part.End}
@@ -193,6 +207,8 @@ func (b *Books) shapeAt(name string, at Time) place {
 		case last == nil || q.Shape == p.Shape:
 		case p.Window == "lifetime" || t.named && !last.named:
 			starts = b.partOf(p.Window, Span{End: t.Start}, last.End-1).End
+		case monthsIn[p.Window] > 1:
+			starts = b.partOf(p.Window, b.MonthAt(last.End-1), last.End-1).End
 		default:
 			starts = b.partOf(p.Window, b.wholeWindow(p.Window, last.End-1), last.End-1).End
 		}
@@ -220,7 +236,7 @@ func (b *Books) QuotaAt(quota string, at Time) Quota {
 func (b *Books) partOf(length string, window Span, at Time) Span {
 	for _, t := range b.terms {
 		switch {
-		case !t.splits || length != "month" && length != "week":
+		case !t.splits || monthsIn[length] == 0 && length != "week":
 		case t.Start <= at:
 			window.Start = max(window.Start, t.Start)
 		default:
