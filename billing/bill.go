@@ -7,6 +7,8 @@ import (
 	"quotaledger/billing/books"
 	"quotaledger/billing/internal/lineitem"
 	"quotaledger/billing/rating"
+	"quotaledger/internal/credit"
+	"quotaledger/ledger"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
 )
@@ -25,6 +27,8 @@ type bill struct {
 	earlier []*period
 	// overdrawn has the windows whose corrections are more than there was to take back.
 	overdrawn overdrafts
+	// credit holds the accounts with credit until drawCredit.
+	credit map[ledger.Account]*creditUsage
 	// enteredIDs names the credits and debits so far.
 	enteredIDs map[string]bool
 	// regrouped is set if the history groups the months of these periods otherwise, and then gives their lines.
@@ -94,9 +98,17 @@ func (b *bill) addWindow(days []books.DayUsage, repaid int64) {
 	for i := range days {
 		days[i].Period = b.periodOf(days[i])
 	}
+	w := days[0].AccountWindow
+	hasCredit := b.credit[w.Account] != nil || credit.Applies(b.history, w.Account)
+	if hasCredit {
+		usage := b.creditOf(w.Account)
+		usage.days[w.Window], usage.repaid[w.Window.Start] = append(usage.days[w.Window], days...), repaid
+	}
 	for _, p := range b.periods {
-		if w := days[0].Window; w.Start < p.End && p.Start < w.End {
-			p.addWindow(days, repaid)
+		if w.Window.Start < p.End && p.Start < w.Window.End {
+			if p.noteDays(days); !hasCredit {
+				p.addWindow(days, repaid)
+			}
 		}
 	}
 	if o := overdraftOf(days); o != (overdraft{}) {
@@ -170,7 +182,7 @@ func (b *bill) effectOf(posting *event.Posting) Effect {
 // input returns what a period is rated from, and the currency of its plan.
 func (b *bill) input(p *period) (in rating.Input, currency string) {
 	in.Days, currency = b.feeDays(p)
-	in.Usage, in.Entered = b.priced(p.pooled), p.entered
+	in.Usage, in.Entered, in.Grants = b.priced(p.pooled), p.entered, p.grants
 	in.Terms = b.termUsage(p)
 	if len(p.revised) == 0 {
 		return in, currency

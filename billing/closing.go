@@ -58,7 +58,7 @@ func (b *Biller) wouldPost(ctx context.Context, all bool) (effects []Effect, err
 	if _, err := change.addRestatements(ctx, p.restated.Scopes); err != nil {
 		return nil, err
 	}
-	statements, err := p.dueStatements(ctx)
+	statements, _, err := p.dueStatements(ctx)
 	if err != nil {
 		return nil, err
 	}

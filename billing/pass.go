@@ -34,6 +34,8 @@ type pass struct {
 	posted *[]Effect
 	// restated is what the pass found to restate, before it closed anything.
 	restated restate.Due
+	// changedCredit has the accounts with credit whose usage has changed in a way that closeCredit must look at.
+	changedCredit map[ledger.Account]bool
 	// unfinished says that a tenant was left to the next pass, which must therefore start where this one did.
 	unfinished bool
 }
@@ -55,6 +57,9 @@ func (b *Biller) pass(ctx context.Context, emitted Emitted, posted *[]Effect) (e
 	}
 	// Windows go first, since a period's overage depends on what their closes ask to be repaid.
 	if err = p.closeWindows(ctx); err == nil {
+		err = p.closeCredit(ctx)
+	}
+	if err == nil {
 		err = p.closePeriods(ctx)
 	}
 	if errors.Is(err, errImportBegan) {

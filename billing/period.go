@@ -33,6 +33,8 @@ type period struct {
 	usedPlans map[dayTerms]bool
 	// entered are the credits and debits that are dated in it.
 	entered []rating.Entered
+	// grants are the lasting grants that were bought or drawn in it, or that expired.
+	grants []rating.Grant
 	// ranges has, for each stream, the span of entries that the usage came from.
 	ranges map[string]event.Range
 	// digest covers that usage. Verify computes it again, so days must be added in the order in which the books read them.
@@ -74,8 +76,8 @@ func periodOf(p *event.Posting) *period {
 	return newPeriod(policy.Window{Start: p.PeriodStart, End: p.PeriodEnd}, policy.Day(p.FirstDay), policy.Day(p.LastDay)+1)
 }
 
-// active reports whether the period has usage, a credit or a debit of its own.
-func (p *period) active() bool { return p.used || len(p.entered) > 0 }
+// active reports whether the period has usage, a credit or a debit of its own, or a share of a grant.
+func (p *period) active() bool { return p.used || len(p.entered) > 0 || len(p.grants) > 0 }
 
 // usedBefore reports whether usage belongs before the boundary between two periods.
 func usedBefore(u books.DayUsage, boundary policy.Instant, firstDayAfter policy.Day) bool {
@@ -87,13 +89,23 @@ func usedBefore(u books.DayUsage, boundary policy.Instant, firstDayAfter policy.
 func (p *period) addWindow(days []books.DayUsage, repaid int64) {
 	var toStart, toEnd []ledger.Usage
 	for _, day := range days {
+		if day.Period <= p.firstDay {
+			toEnd = append(toEnd, day.Usage)
+		}
+		if day.Period < p.firstDay {
+			toStart = append(toStart, day.Usage)
+		}
+	}
+	p.addDifference(ledger.NewStatement(days[0].AccountWindow, toEnd, repaid), ledger.NewStatement(days[0].AccountWindow, toStart, repaid))
+}
+
+// noteDays notes what a window's days say of the period, apart from how their units were allowed.
+func (p *period) noteDays(days []books.DayUsage) {
+	for _, day := range days {
 		if day.Period > p.firstDay {
 			continue
 		}
-		toEnd = append(toEnd, day.Usage)
-		if day.Period < p.firstDay {
-			toStart = append(toStart, day.Usage)
-		} else if day.Used != 0 || day.Granted != 0 || len(day.Priced) > 0 {
+		if day.Period == p.firstDay && (day.Used != 0 || day.Granted != 0 || len(day.Priced) > 0) {
 			p.used = true
 			if of := (pool{day.Limit, day.Terms}); len(day.Priced) > 0 {
 				p.breakdowns[of] = breakdown.Add(p.breakdowns[of], 1, day.Priced...)
@@ -104,8 +116,11 @@ func (p *period) addWindow(days []books.DayUsage, repaid int64) {
 		}
 		p.addToDigest(day)
 	}
-	p.addStatement(ledger.NewStatement(days[0].AccountWindow, toEnd, repaid), 1)
-	p.addStatement(ledger.NewStatement(days[0].AccountWindow, toStart, repaid), -1)
+}
+
+func (p *period) addDifference(toEnd, toStart ledger.Statement) {
+	p.addStatement(toEnd, 1)
+	p.addStatement(toStart, -1)
 	maps.DeleteFunc(p.revised, func(_ policy.Day, u pooledUsage) bool { return len(u) == 0 })
 }
 

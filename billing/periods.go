@@ -1,6 +1,7 @@
 package billing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,9 +138,13 @@ func (p *pass) dueTenants(ctx context.Context) (map[string]policy.Period, error)
 			consider(tenant, history.Period(tenant, from))
 		}
 	}
+	for _, tenant := range history.Grantees() {
+		first := slices.MinFunc(history.Grants(tenant), func(a, b policy.Grant) int { return cmp.Compare(a.At, b.At) })
+		consider(tenant, history.Period(tenant, max(first.At, p.since.Periods)))
+	}
 	// Tenants without a record share one calendar. On a first pass, all their usage is among the changes.
 	if common := history.Period("", p.since.Periods); p.since.Periods != 0 && common.End <= p.until.Periods {
-		return due, p.books.ActiveTenants(ctx, common.Start, func(tenant string) {
+		return due, p.books.ActiveTenants(ctx, activeSince(history, common), func(tenant string) {
 			consider(tenant, history.Period(tenant, p.since.Periods))
 		})
 	}
@@ -237,7 +242,10 @@ func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[str
 	for opening, units := range c.repaid {
 		repaid[opening] += units
 	}
-	// Only one window's days are held at a time, however many subjects a tenant has.
+	if err := c.readEarlierCredit(ctx, byTenant, span); err != nil {
+		return nil, err
+	}
+	// Unless an account has credit, only one window's days are held at a time, however many subjects a tenant has.
 	var days []books.DayUsage
 	added := map[ledger.AccountWindow][]books.DayUsage{}
 	for _, tenant := range tenants {
@@ -285,6 +293,9 @@ func (c *Change) readPeriods(ctx context.Context, tenants []string, from map[str
 	}
 	for w := range unrecorded {
 		addWindow(w, nil)
+	}
+	for _, bill := range bills {
+		bill.drawCredit()
 	}
 	return bills, nil
 }

@@ -10,8 +10,10 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/grants"
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
 )
 
 func TestEventsMatchTheirSchemas(t *testing.T) {
@@ -20,6 +22,10 @@ func TestEventsMatchTheirSchemas(t *testing.T) {
 	// A close without a currency or lines, and the statement of a limit that has no tenant.
 	l.Release("2026-04-04", "plans: {free: {limits: {calls: {quota: 5/day, alerts_below: [5]}}}}\ndefault_plan: free\nshared: {all: {quota: 9/day}}")
 	l.Enforcer().Use("stranger", "2026-04-05", 1).Record()
+	l.KeepRecording().Grant(grants.Request{Tenant: "stranger", ID: "pack", Limit: "calls", Amount: "9", At: bt.At("2026-04-06"), Expires: bt.At("2026-04-07")})
+	l.Grant(grants.Request{Tenant: "stranger", ID: "mistake", Limit: "calls", Amount: "9", At: bt.At("2026-04-06"), Expires: policy.Forever})
+	_, err := l.Grants().Void(t.Context(), grants.Void{Tenant: "stranger", IDs: []string{"mistake"}, Actor: "ada", Reason: "a mistake"})
+	bt.Must(t, err)
 	l.Close("2026-05-01")
 
 	compiler, schemas := jsonschema.NewCompiler(), map[event.Type]*jsonschema.Schema{}

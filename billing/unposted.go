@@ -16,11 +16,14 @@ import (
 // recheckAfter lets a tenant record that is in the log, or an insert that is under way, reach ClickHouse.
 const recheckAfter = 2 * time.Second
 
+const postsIt = "; `billing close --all` posts it"
+
 // beforeEveryRow is not zero, since a pass would then read the stored progress.
 var beforeEveryRow = books.Progress{Inserted: 1}
 
 // Unposted works out every statement and period afresh, as far as billers say that they have got, and
-// names the first thousand events that are due and that no biller will come back for. It emits nothing.
+// names the first thousand events that are due and that no biller will come back for. It also names each account
+// whose grants are not the sum of what was used, what expired and what is left. It emits nothing.
 func (b *Biller) Unposted(ctx context.Context) ([]string, error) {
 	first, err := b.unposted(ctx)
 	if err != nil || len(first) == 0 {
@@ -57,12 +60,12 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	afresh := &pass{Biller: b, until: progress, watermark: progress.Windows, began: b.now()}
-	statements, err := afresh.dueStatements(ctx)
+	statements, faults, err := afresh.dueStatements(ctx)
 	if err != nil {
 		return nil, err
 	}
 	postings, err := afresh.duePostings(ctx, &Change{biller: b, history: b.config.History})
-	if err != nil || len(statements)+len(postings) == 0 {
+	if err != nil || len(statements)+len(faults)+len(postings) == 0 {
 		return nil, err
 	}
 	// What the next pass will look at is read last, so that it covers every row that the reads above saw.
@@ -70,23 +73,38 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 	if next.since, _, err = b.books.Resume(ctx, progress); err != nil {
 		return nil, err
 	}
+	if next.restated.Records, err = b.entries.Records(ctx, next.since.Inserted); err != nil {
+		return nil, err
+	}
 	accounts := map[ledger.Account]bool{}
 	err = b.books.ChangedWindows(ctx, next.since, progress, func(w books.ChangedWindow) error {
 		accounts[w.Account] = accounts[w.Account] || next.ended(w.Window)
+		next.leftToCredit(w.AccountWindow)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
+	withCredit, err := next.dueCredit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range withCredit {
+		accounts[a] = true
+	}
 	tenants, err := next.dueTenants(ctx)
 	if err != nil {
 		return nil, err
 	}
-	const wayOut = "; `billing close --all` posts it"
 	var messages []string
+	for _, fault := range faults {
+		if !accounts[fault.account] {
+			messages = append(messages, fault.message)
+		}
+	}
 	for _, s := range statements {
 		if !accounts[ledger.Account{Tenant: s.Tenant, Limit: s.Limit, Subject: s.Subject}] {
-			messages = append(messages, fmt.Sprintf("tenant %q, limit %q, window from %s: revision %d, with %d used, was never posted"+wayOut,
+			messages = append(messages, fmt.Sprintf("tenant %q, limit %q, window from %s: revision %d, with %d used, was never posted"+postsIt,
 				s.Tenant, s.Limit, s.WindowStart, s.Revision, s.Used))
 		}
 	}
@@ -98,7 +116,7 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 		if e.Closed {
 			message += fmt.Sprintf(", and would change it from %s to %s", e.Before, e.After)
 		}
-		messages = append(messages, message+wayOut)
+		messages = append(messages, message+postsIt)
 	}
 	return messages[:min(len(messages), maxDifferences)], nil
 }
@@ -106,8 +124,8 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 // maxUnposted bounds the events of each kind that are held while it is unknown whether they are merely pending.
 const maxUnposted = 100 * maxDifferences
 
-// dueStatements returns the statements that closeWindows would emit.
-func (p *pass) dueStatements(ctx context.Context) (due []*event.Statement, err error) {
+// dueStatements returns the statements that closeWindows and closeCredit would emit, and what checkCredit finds besides.
+func (p *pass) dueStatements(ctx context.Context) (due []*event.Statement, faults []creditFault, err error) {
 	var page []ledger.AccountWindow
 	flush := func() error {
 		events, err := p.windowEvents(ctx, page)
@@ -120,7 +138,7 @@ func (p *pass) dueStatements(ctx context.Context) (due []*event.Statement, err e
 		return err
 	}
 	err = p.books.ChangedWindows(ctx, p.since, p.until, func(w books.ChangedWindow) error {
-		if p.ended(w.Window) {
+		if !p.leftToCredit(w.AccountWindow) && p.ended(w.Window) {
 			page = append(page, w.AccountWindow)
 		}
 		if len(page) < p.config.PageSize {
@@ -131,7 +149,11 @@ func (p *pass) dueStatements(ctx context.Context) (due []*event.Statement, err e
 	if err == nil && len(page) > 0 {
 		err = flush()
 	}
-	return due, err
+	if err != nil {
+		return nil, nil, err
+	}
+	withCredit, faults, err := p.checkCredit(ctx)
+	return append(due, withCredit...), faults, err
 }
 
 // duePostings returns what each posting would do that closePeriods would emit after the change.

@@ -13,6 +13,7 @@ import (
 )
 
 // closeWindows raises the alerts that are due, and closes or revises the windows that have ended.
+// It leaves those of accounts with credit to closeCredit.
 func (p *pass) closeWindows(ctx context.Context) error {
 	var alerting, ended []ledger.AccountWindow
 	flush := func() error {
@@ -29,7 +30,7 @@ func (p *pass) closeWindows(ctx context.Context) error {
 		} else if may {
 			alerting = append(alerting, w.AccountWindow)
 		}
-		if p.ended(w.Window) {
+		if !p.leftToCredit(w.AccountWindow) && p.ended(w.Window) {
 			ended = append(ended, w.AccountWindow)
 		}
 		if max(len(alerting), len(ended)) < p.config.PageSize {
@@ -85,7 +86,8 @@ func (p *pass) windowEvents(ctx context.Context, page []ledger.AccountWindow) ([
 	}
 	var due []event.Data
 	for i, w := range page {
-		if len(usage[i]) == 0 {
+		// The history may have got the account's first grant when the pass took the turn.
+		if len(usage[i]) == 0 || p.leftToCredit(w) {
 			continue
 		}
 		s := ledger.NewStatement(w, usage[i], past.Repaid[books.Opening{Account: w.Account, Start: w.Window.Start}])

@@ -28,6 +28,14 @@ func billingCheck(stores *node.Stores) verify.Check {
 			differences = append(differences, fmt.Sprintf(
 				"%s: corrections take back %d more units than were used, so that many would be free; `adjust --usage %[2]d`, with an --at in that window, mends it", o.AccountWindow, o.Units))
 		}
+		overearned, err := tables.Of(store).OverearnedGrants(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range overearned {
+			differences = append(differences, fmt.Sprintf("tenant %q, grant %q: its lines have earned %s %s, and %s was paid; a rebuild restores an edited row",
+				o.Tenant, o.GrantID, o.Earned, o.Currency, o.Paid))
+		}
 		if len(stores.Config.Kafka) == 0 || len(stores.Config.Keys.Trusted) == 0 {
 			stores.Logger.Warn("verify: without `kafka` and `keys.trusted` in the config, it cannot look for what was never posted")
 			return differences, nil
