@@ -154,7 +154,7 @@ func (l *Ledger) restamp(insertedAt string) {
 		l.Exec(`ALTER TABLE ` + table + ` UPDATE inserted_at = ` + insertedAt + ` WHERE true SETTINGS mutations_sync = 1`)
 	}
 	// In these the stamp is the rows' version, which no mutation may change.
-	for _, table := range []string{"tenant_records", "price_correction_records"} {
+	for _, table := range []string{"tenant_records", "price_correction_records", "grant_records"} {
 		if l.SQL(`SELECT count() FROM `+table) != "0" {
 			l.Exec(`CREATE OR REPLACE TABLE restamped ENGINE = Memory AS SELECT * REPLACE (` + insertedAt + ` AS inserted_at) FROM ` + table)
 			l.Exec(`TRUNCATE TABLE ` + table)
