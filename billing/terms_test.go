@@ -66,6 +66,8 @@ func TestEachTermsQuantityIsBilledOnceAndFollowsCorrections(t *testing.T) {
 	l.Want(lines, "credit allowance 0 0 -5; overage term 0 0 0.5; overage term input (model: large) 0.01 700 7; "+
 		"overage term output (model: large) 0.03 200 6; overage term unpriced: input 0 500 0")
 	l.Want(`SELECT toString(day), tenant, limit_name, meter, quantity FROM unpriced_usage`, "2026-03-10 acme spend input 500")
+	const spend = `SELECT toDayOfMonth(day), term, toString(unit_price), quantity, toString(amount), currency FROM daily_spend ORDER BY ALL`
+	l.Want(spend, "10 input (model: large) 0.01 700 7 USD; 10 output (model: large) 0.03 200 6 USD; 10 unpriced: input 0 500 0 USD; 20 0 0 0.5 USD")
 
 	// The enforcer's calls cost the same under these prices, so only their breakdown changes.
 	l.Release("2026-04-02", pricedBy(term("input", "large", "0.02"), term("output", "large", "0"), term("input", "small", "0.001")))
@@ -81,6 +83,7 @@ func TestEachTermsQuantityIsBilledOnceAndFollowsCorrections(t *testing.T) {
 	wantPostings(l, "8.5; 1.5; -2")
 	l.Want(lines, "credit allowance 0 0 -5; overage term 0 0 0.5; overage term input (model: large) 0.02 600 12; "+
 		"overage term input (model: small) 0.001 500 0.5; overage term output (model: large) 0 200 0")
+	l.Want(spend, "10 input (model: large) 0.02 600 12 USD; 10 input (model: small) 0.001 500 0.5 USD; 10 output (model: large) 0 200 0 USD; 20 0 0 0.5 USD")
 	l.Verified()
 
 	const quantities = `SELECT term, price, sum(quantity) FROM tallies FINAL
@@ -106,4 +109,8 @@ func TestEachTermsQuantityIsBilledOnceAndFollowsCorrections(t *testing.T) {
 	if after := differences(); before != 0 || after != 1 || len(edited) != 3 || err != nil {
 		t.Errorf("%d tallies differed, and %d after an edit of quantities; postings: %q, error %v", before, after, edited, err)
 	}
+
+	// A float would lose the last billionth.
+	l.Exec(`ALTER TABLE tallies UPDATE spent = 100000000000000001 WHERE name = 'adjustment:by-hand' SETTINGS mutations_sync = 1`)
+	l.Want(`SELECT toString(amount) FROM daily_spend WHERE term = ''`, "100000000.000000001")
 }

@@ -55,6 +55,9 @@ func TestExports(t *testing.T) {
 			if got := totals(control); got != want || control.SHA256 != fmt.Sprintf("%x", sha256.Sum256(file)) {
 				t.Errorf("%s: got %s with digest %s, want %s", format, got, control.SHA256, want)
 			}
+			if bytes.Contains(bytes.ToLower(file), []byte("subkind")) {
+				t.Errorf("%s has columns that no line needs", format)
+			}
 			l.Exec(`OPTIMIZE TABLE postings FINAL`)
 			if again, _ := write(t, l, export.Options{Format: format}); !bytes.Equal(file, again) {
 				t.Errorf("%s: a second export differs", format)

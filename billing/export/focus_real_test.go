@@ -19,10 +19,13 @@ func TestTheFOCUSValidatorAcceptsTheExport(t *testing.T) {
 	t.Parallel()
 	validator, err := servers.Program("focus-validator")
 	bt.Must(t, err)
-	l, dir := bt.BilledMarch(t), t.TempDir()
+	// One run takes the rows of both ledgers, since the validator is slow to start.
+	plain, _ := write(t, bt.BilledMarch(t), export.Options{Format: export.FOCUS})
+	detailed, _ := write(t, bt.BilledPrepaid(t), export.Options{Format: export.FOCUS})
+	_, rows, _ := bytes.Cut(plain, []byte("\n"))
+	dir := t.TempDir()
 	path := filepath.Join(dir, "focus.csv")
-	_, err = export.WriteFile(t.Context(), l.Store, path, export.Options{Format: export.FOCUS})
-	bt.Must(t, err)
+	bt.Must(t, os.WriteFile(path, append(detailed, bytes.ReplaceAll(rows, []byte("\n"), []byte(",,\n"))...), 0o600))
 
 	// The validator looks for its list of currencies under the working directory.
 	script, err := filepath.EvalSymlinks(validator)

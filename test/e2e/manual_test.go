@@ -68,6 +68,9 @@ func (m *manual) needNoStores() {
 	m.parse("console.md", "quotaledger serve")
 	m.save("policy.yaml", manualPolicy)
 	m.through("billing.md", "billing quote").expect(0, "109.00")
+	m.save("money.yaml", blocks(m.t, "money.md", "yaml")[0])
+	m.through("money.md", "spend=120.50").expect(0, "115.50")
+	m.through("money.md", "--count").expect(0, "input_tokens (model: large)", "12.50", "22.75")
 }
 
 // start runs `dev` with the keys that the manual makes, and with sinks that stand for its webhook and for Stripe.

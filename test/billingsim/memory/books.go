@@ -8,6 +8,7 @@ import (
 
 	"quotaledger/billing/books"
 	"quotaledger/internal/alert"
+	"quotaledger/internal/breakdown"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
@@ -294,7 +295,7 @@ func (t billingTables) Usage(_ context.Context, tenants []string, span policy.Wi
 			days = append(days, books.DayUsage{AccountWindow: c.AccountWindow, Day: c.Day, Usage: ledger.Usage{Terms: c.Terms}})
 		}
 		day := &days[len(days)-1]
-		day.Used, day.Granted = day.Used+c.Units, day.Granted+c.Granted
+		day.Used, day.Granted, day.Priced = day.Used+c.Units, day.Granted+c.Granted, breakdown.Add(day.Priced, 1, c.Priced...)
 		i := slices.IndexFunc(day.Ranges, func(r event.Range) bool { return r.Stream == c.stream })
 		if i < 0 {
 			i, day.Ranges = len(day.Ranges), append(day.Ranges, event.Range{Stream: c.stream, FirstSeq: c.seq})

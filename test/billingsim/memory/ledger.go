@@ -10,6 +10,7 @@ import (
 	"quotaledger/billing/books"
 	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
+	"quotaledger/internal/breakdown"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
@@ -177,7 +178,9 @@ func entryOf(from *ledgerv1.Entry) restate.Entry {
 			AccountWindow: ledger.AccountWindowOf(c), Day: policy.Day(c.GetDay()), Meter: c.GetMeter(), Region: e.Region,
 			Terms: ledger.TermsOf(c), Approximate: c.GetApproximate(),
 		}
-		e.Charges = append(e.Charges, restate.Charge{Place: place, Units: c.GetUnits(), Granted: c.GetGranted(), Tally: c.GetTally().GetName()})
+		e.Charges = append(e.Charges, restate.Charge{
+			Place: place, Units: c.GetUnits(), Granted: c.GetGranted(), Priced: breakdown.Of(c), Tally: c.GetTally().GetName(),
+		})
 		e.Name = cmp.Or(e.Name, c.GetTally().GetName())
 	}
 	return e
