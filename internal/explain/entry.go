@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"quotaledger/internal/restate"
@@ -21,8 +22,7 @@ func Entry(ctx context.Context, store *clickhouse.Store, id ledger.EntryID) (Exp
 	t := tables.Of(store)
 	story, notDecided := Read(ctx, store, id)
 	if notDecided == nil {
-		restated, err := t.RestatedAt(ctx, story.Tenant, story.Time)
-		return decided{story, restated}, err
+		return readDecided(ctx, t, story)
 	}
 	if !errors.Is(notDecided, clickhouse.ErrNotRecorded) {
 		return nil, notDecided
@@ -40,10 +40,24 @@ func Entry(ctx context.Context, store *clickhouse.Store, id ledger.EntryID) (Exp
 // decided is a decision, with the restatements of its hour.
 type decided struct {
 	Story
+	priced
 	tables.Restated
 }
 
-func (d decided) Lines() []Line { return append(d.Story.Lines(), restatementLines(d.Restated)...) }
+func readDecided(ctx context.Context, t tables.Tables, story Story) (d decided, err error) {
+	d.Story = story
+	for _, c := range d.Charges {
+		d.noteCurrency(c)
+	}
+	if err = d.readTerms(ctx, t, d.Tenant, d.ID, d.Time, d.Reserved); err == nil {
+		d.Restated, err = t.RestatedAt(ctx, d.Tenant, d.Time)
+	}
+	return d, err
+}
+
+func (d decided) Lines() []Line {
+	return slices.Concat(d.Story.Lines(), d.termLines(), restatementLines(d.Restated))
+}
 
 // entered is an entry that no enforcer wrote.
 type entered struct {
@@ -52,6 +66,7 @@ type entered struct {
 	Row     *tables.RowFacts      `json:"row,omitempty"`
 	Other   *tables.Source        `json:"other,omitempty"`
 	Charges []tables.SourceCharge `json:"charges"`
+	priced
 	tables.Restated
 }
 
@@ -59,6 +74,12 @@ func readEntered(ctx context.Context, t tables.Tables, source tables.Source) (e 
 	e.Source = source
 	charges, err := t.ChargesOf(ctx, source)
 	if e.Charges = append([]tables.SourceCharge{}, charges...); err != nil || restate.Kind(e.Kind) == restate.Restatement {
+		return e, err
+	}
+	for _, c := range e.Charges {
+		e.noteCurrency(c.Charge)
+	}
+	if err = e.readTerms(ctx, t, e.Tenant, e.EntryID, e.Time, false); err != nil {
 		return e, err
 	}
 	if e.Restated, err = t.RestatedAt(ctx, e.Tenant, e.Time); err != nil {
@@ -106,7 +127,7 @@ func (e entered) Lines() []Line {
 		}
 		lines = append(lines, Line{topic, describeUnits(units, c.Charge) + " to " + window}, Line{"Statement", statement})
 	}
-	return append(lines, restatementLines(e.Restated)...)
+	return slices.Concat(lines, e.termLines(), restatementLines(e.Restated))
 }
 
 func sourceLines(s tables.Source) []Line {
