@@ -120,6 +120,8 @@ func windowName(start, end time.Time, zone *time.Location) string {
 		return start.Format(date + ", 15:04")
 	case start.Format(date) == last.Format(date):
 		return start.Format("Mon " + date)
+	case start.Year() != last.Year() && end.Sub(start) > 62*day:
+		return start.Format(date) + " – " + last.Format(date)
 	}
 	return start.Format("2 Jan") + " – " + last.Format(date)
 }
