@@ -54,24 +54,35 @@ func (cs cycles) at(at Instant) (cycle, Window) {
 
 // group returns the whole group of a cycle that holds a day, as if no other cycle cut it short.
 func (c calendar) group(of cycle, day Day) Period {
-	group := c.month(day)
 	if of.months == 1 {
-		return group
+		return c.month(day)
 	}
 	before := ((c.monthNumber(day)-of.anchor)%of.months + of.months) % of.months
-	for range before {
-		m := c.month(group.FirstDay - 1)
-		group.Start, group.FirstDay = m.Start, m.FirstDay
+	first, end := c.monthsFrom(day, -before), c.monthsFrom(day, of.months-before)
+	// The full days go by the billing day that the group began with, so that a new one changes the fee of no earlier day.
+	e := c.eraOf(first)
+	year, month := e.monthOf(max(first, c.opening(e)))
+	full := e.billingDate(year, month+time.Month(of.months)) - e.billingDate(year, month)
+	return Period{Window{c.start(first), c.start(end)}, first, end, int(full), e.zone}
+}
+
+// monthsFrom returns the first day of the month that is n after the one that holds a day.
+func (c calendar) monthsFrom(day Day, n int) Day {
+	e := c.eraOf(day)
+	opening := c.opening(e)
+	year, month := e.monthOf(max(day, opening))
+	// Within one era, the billing day gives the answer. Otherwise it takes one step, and asks again.
+	if date := e.billingDate(year, month+time.Month(n)); date > opening && c.eraOf(date) == e {
+		return date
 	}
-	for range of.months - 1 - before {
-		m := c.month(group.EndDay)
-		group.End, group.EndDay = m.End, m.EndDay
+	switch m := c.month(day); {
+	case n < 0:
+		return c.monthsFrom(m.FirstDay-1, n+1)
+	case n > 0:
+		return c.monthsFrom(m.EndDay, n-1)
+	default:
+		return m.FirstDay
 	}
-	// These go by the billing day that the group began with, so that a new one changes the fee of no earlier day.
-	e := c.eraOf(group.FirstDay)
-	year, month := e.monthOf(max(group.FirstDay, c.opening(e)))
-	group.FullDays = int(e.billingDate(year, month+time.Month(of.months)) - e.billingDate(year, month))
-	return group
 }
 
 // period returns the period that holds a day. Cycles of periods start with a month, so they cut only the end of another's.
@@ -82,9 +93,8 @@ func (line timeline) period(day Day) Period {
 	}
 	c, holds := line.periods.at(month.Start)
 	p := line.group(c, day)
-	for p.End > holds.End {
-		last := line.month(p.EndDay - 1)
-		p.End, p.EndDay = last.Start, last.FirstDay
+	if p.End > holds.End {
+		p.End, p.EndDay = holds.End, line.month(line.day(holds.End)).FirstDay
 	}
 	return p
 }
@@ -114,18 +124,6 @@ func (s *segment) countsPer(unit WindowUnit) bool {
 	})
 }
 
-// addCycles finds where periods, quarters and years are counted from. It leaves a timeline of months alone.
-func (line *timeline) addCycles() {
-	if !slices.ContainsFunc(line.segments, func(s segment) bool { return s.release.Policy.hasLongSpans() }) {
-		return
-	}
-	if first := &line.segments[0]; first.known {
-		first.anchor = line.monthNumber(line.day(first.planSince))
-	}
-	recounts := line.addPeriods()
-	line.quarters, line.years = line.windowCycles(Quarter, recounts), line.windowCycles(Year, recounts)
-}
-
 // takesFirstPlan reports whether a segment, which is not the first, is where the tenant takes its first plan. The plan
 // that the first release lists also governs earlier time, so a record that is dated before that release comes first.
 func (line timeline) takesFirstPlan(i int) bool {
@@ -133,10 +131,15 @@ func (line timeline) takesFirstPlan(i int) bool {
 	return s.known && (!before.known || before.planSince == line.segments[0].planSince && s.planSince < before.planSince)
 }
 
-// addPeriods sets line.periods and each segment's anchor. It returns whether each segment starts a new count of periods.
-func (line *timeline) addPeriods() (recounts []bool) {
-	recounts = make([]bool, len(line.segments))
+// addPeriods finds where periods are counted from. It leaves a timeline of months alone.
+func (line *timeline) addPeriods() {
+	if !slices.ContainsFunc(line.segments, func(s segment) bool { return s.release.Policy.hasLongSpans() }) {
+		return
+	}
 	first := &line.segments[0]
+	if first.known {
+		first.anchor = line.monthNumber(line.day(first.planSince))
+	}
 	current, currency := cycle{beginning, first.anchor, first.months()}, first.currency()
 	if line.periods = (cycles{current}); first.status == Closed {
 		line.periods[0].months = 1
@@ -147,7 +150,7 @@ func (line *timeline) addPeriods() (recounts []bool) {
 		before, s := &line.segments[i-1], &line.segments[i]
 		reopens := before.status == Closed && s.status != Closed && closedFrom < s.Start
 		otherCurrency := s.currency() != "" && currency != "" && s.currency() != currency
-		if recounts[i] = line.takesFirstPlan(i) || s.months() != before.months() || otherCurrency || reopens; recounts[i] {
+		if s.recounts = line.takesFirstPlan(i) || s.months() != before.months() || otherCurrency || reopens; s.recounts {
 			day := line.day(s.Start)
 			current = cycle{line.month(day).Start, line.monthNumber(day), s.months()}
 		}
@@ -164,11 +167,10 @@ func (line *timeline) addPeriods() (recounts []bool) {
 			line.periods = line.periods.with(current).with(cycle{from: closedFrom, months: 1})
 		}
 	}
-	return recounts
 }
 
 // windowCycles returns the cycles of the quotas that count per quarter or per year.
-func (line timeline) windowCycles(unit WindowUnit, recounts []bool) cycles {
+func (line timeline) windowCycles(unit WindowUnit) cycles {
 	all := cycles{{beginning, line.segments[0].anchor, unit.Months()}}
 	// counted is the last instant so far at which such a quota was in force.
 	counted := beginning
@@ -178,7 +180,7 @@ func (line timeline) windowCycles(unit WindowUnit, recounts []bool) cycles {
 			counted = s.Start - 1
 		}
 		first := line.takesFirstPlan(i)
-		realigns := first || recounts[i] && s.months() > 1
+		realigns := first || s.recounts && s.months() > 1
 		if !realigns && (!s.known || s.planName() == before.planName()) {
 			continue
 		}
@@ -208,11 +210,11 @@ func (line timeline) longWindow(of cycles, at Instant) (whole Period, w Window) 
 
 // longPart returns a segment's window of a quarter or a year, with its part. Both are zero unless the tenant has had
 // such a quota in this month, which is as long as one can outlast its plan.
-func (line timeline) longPart(unit WindowUnit, of cycles, i int, at Instant, month Window) (Window, part) {
-	if of == nil || !slices.ContainsFunc(line.segments[line.index(month.Start):i+1], func(s segment) bool { return s.countsPer(unit) }) {
+func (line timeline) longPart(unit WindowUnit, i int, at Instant, month Window) (Window, part) {
+	if line.periods == nil || !slices.ContainsFunc(line.segments[line.index(month.Start):i+1], func(s segment) bool { return s.countsPer(unit) }) {
 		return Window{}, part{}
 	}
-	whole, w := line.longWindow(of, at)
+	whole, w := line.longWindow(line.windowCycles(unit), at)
 	p := line.part(i, whole.Window, whole.FullDays)
 	// A split counts only where it divides or bounds the window itself.
 	split := p != part{} && (p.Start > whole.Start && p.Start >= w.Start || p.End < whole.End && p.End <= w.End)
@@ -232,10 +234,10 @@ func (h *History) OpenSince(tenant string, at Instant) Instant {
 	if line.periods == nil {
 		return since
 	}
-	for unit, of := range map[WindowUnit]cycles{Quarter: line.quarters, Year: line.years} {
+	for _, unit := range []WindowUnit{Quarter, Year} {
 		// An instant earlier, since a first plan cuts the window before it short.
 		if slices.ContainsFunc(line.segments[:line.index(at)+1], func(s segment) bool { return s.countsPer(unit) }) {
-			_, w := line.longWindow(of, at-1)
+			_, w := line.longWindow(line.windowCycles(unit), at-1)
 			since = min(since, w.Start)
 		}
 	}

@@ -50,8 +50,8 @@ func (line timeline) parts(i int, at Instant, t *today) (p parts) {
 	if days := int(month.EndDay - month.FirstDay); p.month == (part{}) && days < month.FullDays && line.segments[i].prorates() {
 		p.month = part{t.month, int64(days), int64(month.FullDays)}
 	}
-	t.quarter, p.quarter = line.longPart(Quarter, line.quarters, i, at, t.month)
-	t.year, p.year = line.longPart(Year, line.years, i, at, t.month)
+	t.quarter, p.quarter = line.longPart(Quarter, i, at, t.month)
+	t.year, p.year = line.longPart(Year, i, at, t.month)
 	return p
 }
 

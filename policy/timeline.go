@@ -80,6 +80,8 @@ type segment struct {
 	discount Discount
 	// anchor is the number of the month from which the plan's periods are counted.
 	anchor int
+	// recounts says that this count of periods starts with the segment.
+	recounts bool
 	contract
 }
 
@@ -101,8 +103,8 @@ type contract struct {
 type timeline struct {
 	calendar
 	segments []segment
-	// periods, quarters and years are nil if no segment's release has a span longer than a month.
-	periods, quarters, years cycles
+	// periods is nil if no segment's release has a span longer than a month.
+	periods cycles
 }
 
 func (h *History) timelineOf(name string) timeline {
@@ -168,7 +170,7 @@ func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
 		line.segments = append(line.segments, next)
 		at = next.End
 	}
-	line.addCycles()
+	line.addPeriods()
 	return line
 }
 

@@ -129,12 +129,14 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 		return nil
 	}
 	ofTenant, earliest := byTenant(records), policy.Forever
+	reaches := map[Record]policy.Instant{}
 	for _, record := range records {
-		earliest = min(earliest, r.reach(record).Add(-longestOverhang))
+		reaches[record] = r.reach(record)
+		earliest = min(earliest, reaches[record].Add(-longestOverhang))
 	}
 	return r.Ledger.Groups(ctx, Groups{From: max(0, earliest), Tenants: slices.Collect(maps.Keys(ofTenant))}, func(g Group) {
 		for _, record := range ofTenant[g.Tenant] {
-			reach := r.reach(record)
+			reach := reaches[record]
 			from, stale := r.firstStale(g)
 			// A record may undo another, and so give restated entries their own basis back.
 			if g.Kind == Restatement || r.mayPrecede(g, record) {
