@@ -66,19 +66,26 @@ func (p *pass) emitAlerts(ctx context.Context, earned []event.Data) error {
 	return p.emit(ctx, due, 0)
 }
 
+// unraised takes alerts and grantChanges, and returns those that have not been emitted.
 func (b *Biller) unraised(ctx context.Context, earned []event.Data) ([]event.Data, error) {
-	if len(earned) == 0 {
-		return nil, nil
+	var changes, alerts []event.Data
+	var windows []ledger.AccountWindow
+	for _, data := range earned {
+		if of, ok := data.(interface{ AccountWindow() ledger.AccountWindow }); ok {
+			alerts, windows = append(alerts, data), append(windows, of.AccountWindow())
+		} else {
+			changes = append(changes, data)
+		}
 	}
-	windows := make([]ledger.AccountWindow, len(earned))
-	for i, data := range earned {
-		windows[i] = data.(interface{ AccountWindow() ledger.AccountWindow }).AccountWindow()
+	due, err := b.unannounced(ctx, changes)
+	if err != nil || len(alerts) == 0 {
+		return due, err
 	}
 	raised, err := b.books.Alerts(ctx, slices.Compact(windows))
 	if err != nil {
 		return nil, err
 	}
-	return alert.Unraised(earned, raised), nil
+	return append(due, alert.Unraised(alerts, raised)...), nil
 }
 
 // earnedAlerts returns all the alerts of the windows so far. drawn has the balances of those accounts that have credit.

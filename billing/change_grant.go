@@ -18,7 +18,7 @@ func (c *Change) AddGrants(ctx context.Context, grants ...policy.Grant) error {
 		if err := c.history.AddGrant(g); err != nil {
 			return err
 		}
-		records[i] = restate.Record{Tenant: policy.Normalize(g.Tenant), At: g.At, Signed: c.biller.now()}
+		records[i] = restate.Record{Tenant: policy.Normalize(g.Tenant), At: g.At, Signed: c.biller.now(), Grant: g.ID}
 		c.touch(records[i].Tenant, g.At)
 	}
 	return c.addRestatementsFor(ctx, records)

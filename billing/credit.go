@@ -16,7 +16,7 @@ import (
 )
 
 // Each window of an account with credit depends on all those before it. So such an account is read whole, and its
-// statements, its expiries and the events about its grants are worked out together.
+// statements and its expiries are worked out together.
 
 // creditAccount is all that the ledger has of an account with credit.
 type creditAccount struct {
@@ -24,8 +24,6 @@ type creditAccount struct {
 	// past is Recorded's revisions, as revise takes them.
 	past      books.Statements
 	overtaken map[ledger.AccountWindow]bool
-	// announced has the ids of the events about its grants that were made or voided.
-	announced map[string]bool
 	// expiries are its events of that kind, and entries those in the log.
 	expiries []*event.GrantExpiry
 	entries  []balances.Expiry
@@ -52,6 +50,9 @@ func (p *pass) creditPages(accounts []ledger.Account) func(yield func([]ledger.A
 
 func (p *pass) closeCreditPage(ctx context.Context, page []ledger.Account) (err error) {
 	if err := p.takeTurn(ctx); err != nil {
+		return err
+	}
+	if err := p.emitAlerts(ctx, grantChanges(p.config.History, page...)); err != nil {
 		return err
 	}
 	if p.paged, err = p.believedNow(ctx, p.watermark); err != nil {
@@ -112,7 +113,7 @@ func (p *pass) readCredit(ctx context.Context, page []ledger.Account) ([]*credit
 	var windows []ledger.AccountWindow
 	var usage [][]ledger.Usage
 	for i, r := range recorded {
-		accounts[i] = &creditAccount{Recorded: r, past: past, announced: map[string]bool{}}
+		accounts[i] = &creditAccount{Recorded: r, past: past}
 		byAccount[r.Account] = accounts[i]
 		for _, s := range r.Revisions {
 			w := s.AccountWindow()
@@ -144,19 +145,15 @@ func (p *pass) readCredit(ctx context.Context, page []ledger.Account) ([]*credit
 		return nil, err
 	}
 	return accounts, p.credit.Events(ctx, page, func(data event.Data) {
-		switch data := data.(type) {
-		case *event.GrantChange:
-			byAccount[data.Account()].announced[data.EventID()] = true
-		case *event.GrantExpiry:
-			a := byAccount[data.Account()]
-			a.expiries = append(a.expiries, data)
+		if e, ok := data.(*event.GrantExpiry); ok {
+			a := byAccount[e.Account()]
+			a.expiries = append(a.expiries, e)
 		}
 	})
 }
 
-// creditEvents returns the events that an account lacks, and adds the expiries among them to it.
-func (p *pass) creditEvents(a *creditAccount) []event.Data {
-	due := a.announcements(p.config.History)
+// creditEvents returns the statements and expiries that an account lacks, and adds the expiries to it.
+func (p *pass) creditEvents(a *creditAccount) (due []event.Data) {
 	balance := a.Close(p.config.History, p.until.Windows, func(s ledger.Statement) repayment.Debt {
 		revision := p.revise(s, a.past, a.overtaken[s.AccountWindow])
 		if revision == nil {
@@ -167,28 +164,6 @@ func (p *pass) creditEvents(a *creditAccount) []event.Data {
 	})
 	for _, expiry := range p.dueExpiries(a, balance) {
 		due, a.expiries = append(due, expiry), append(a.expiries, expiry)
-	}
-	return due
-}
-
-// announcements returns the events for the grants that were made or voided, and that have none.
-func (a *creditAccount) announcements(history *policy.History) (due []event.Data) {
-	for _, g := range history.Grants(a.Tenant) {
-		if g.Limit != a.Limit || g.Subject != a.Subject {
-			continue
-		}
-		for _, voided := range slices.Compact([]bool{false, g.Voided}) {
-			change := &event.GrantChange{
-				GrantName: a.nameOf(g.ID), Voided: voided, Granted: balances.Amount(g.Units, g.Currency), Currency: g.Currency,
-				StartsAt: g.At, Paid: priceOf(g), PaidCurrency: g.PaidCurrency,
-			}
-			if g.Expires != policy.Forever {
-				change.ExpiresAt = &g.Expires
-			}
-			if !a.announced[change.EventID()] {
-				due = append(due, change)
-			}
-		}
 	}
 	return due
 }

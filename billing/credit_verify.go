@@ -15,6 +15,11 @@ type creditFault struct {
 	message string
 }
 
+func unpostedFault(account ledger.Account, data event.Data) creditFault {
+	e := event.Event{Data: data}
+	return creditFault{account, fmt.Sprintf("tenant %q, %s: %s was never posted"+postsIt, account.Tenant, e.Summary(), e.Type())}
+}
+
 // checkCredit returns the statements that closeCredit would emit, and all else that is due or does not add up.
 func (p *pass) checkCredit(ctx context.Context) (statements []*event.Statement, faults []creditFault, err error) {
 	due, err := p.dueCredit(ctx)
@@ -26,6 +31,13 @@ func (p *pass) checkCredit(ctx context.Context) (statements []*event.Statement, 
 		if err != nil {
 			return nil, nil, err
 		}
+		changes, err := p.unannounced(ctx, grantChanges(p.config.History, page...))
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, change := range changes {
+			faults = append(faults, unpostedFault(change.(*event.GrantChange).Account(), change))
+		}
 		for _, a := range accounts {
 			if sum := p.imbalance(a); sum != "" {
 				faults = append(faults, creditFault{a.Account, fmt.Sprintf("%s: %s", a.Account, sum)})
@@ -34,8 +46,7 @@ func (p *pass) checkCredit(ctx context.Context) (statements []*event.Statement, 
 				if s, ok := data.(*event.Statement); ok {
 					statements = append(statements, s)
 				} else {
-					e := event.Event{Data: data}
-					faults = append(faults, creditFault{a.Account, fmt.Sprintf("tenant %q, %s: %s was never posted"+postsIt, a.Tenant, e.Summary(), e.Type())})
+					faults = append(faults, unpostedFault(a.Account, data))
 				}
 			}
 		}

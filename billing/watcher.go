@@ -33,8 +33,8 @@ const (
 	knownTopUps = 10_000
 )
 
-// watcher does between closes what cannot wait for the schedule: it raises alerts, and keeps the credit that
-// the views show up to date. It makes no query until a release has alerts or an account has credit.
+// watcher does between closes what cannot wait for the schedule: it raises alerts, announces grants, and keeps the
+// credit that the views show up to date. It makes no query until a release has alerts or an account has credit.
 type watcher struct {
 	*Biller
 	books *books.Books
@@ -212,8 +212,12 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 	history := w.config.History
 	var withCredit []ledger.Account
 	var alerting []ledger.AccountWindow
+	var changes []event.Data
 	for _, a := range accounts {
 		windows := changed[a]
+		if slices.Contains(windows, policy.Window{}) {
+			changes = append(changes, grantChanges(history, a)...)
+		}
 		if credit.Applies(history, a) || w.saved.has(a) || slices.Contains(windows, policy.Window{}) {
 			withCredit, w.limits[a.Limit] = append(withCredit, a), true
 			// Whatever changed its credit changed what remains now.
@@ -240,7 +244,7 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 	}
 	earned, err := p.earnedAlerts(ctx, alerting, drawn, w.topUps)
 	if err == nil {
-		err = w.raise(ctx, p, earned, patience)
+		err = w.raise(ctx, p, append(changes, earned...), patience)
 	}
 	if err != nil {
 		w.saved.makeDue(withCredit)
