@@ -29,7 +29,14 @@ func (p *pass) mayAlert(ctx context.Context, w books.ChangedWindow) (bool, error
 }
 
 // raiseAlerts emits the alerts that the windows have earned and not had. It must come before their statements.
-func (p *pass) raiseAlerts(ctx context.Context, windows []ledger.AccountWindow) error {
+// closing are the statements about to be emitted, whose debts lower later windows' allowances.
+func (p *pass) raiseAlerts(ctx context.Context, windows []ledger.AccountWindow, closing []event.Data) error {
+	owed := map[books.Opening]int64{}
+	for _, data := range closing {
+		if s, ok := data.(*event.Statement); ok && s.RepayUnits != 0 {
+			owed[books.Opening{Account: s.AccountWindow().Account, Start: s.RepayWindowStart}] += s.RepayUnits
+		}
+	}
 	var accounts []ledger.Account
 	for _, w := range windows {
 		if credit.Applies(p.config.History, w.Account) {
@@ -40,7 +47,7 @@ func (p *pass) raiseAlerts(ctx context.Context, windows []ledger.AccountWindow) 
 	if err != nil {
 		return err
 	}
-	earned, err := p.earnedAlerts(ctx, windows, drawn, map[ledger.AccountWindow][]alert.TopUp{})
+	earned, err := p.earnedAlerts(ctx, windows, drawn, owed, map[ledger.AccountWindow][]alert.TopUp{})
 	if err != nil {
 		return err
 	}
@@ -89,8 +96,10 @@ func (b *Biller) unraised(ctx context.Context, earned []event.Data) ([]event.Dat
 }
 
 // earnedAlerts returns all the alerts of the windows so far. drawn has the balances of those accounts that have credit.
-// It reads and adds to known, the top-ups that earlier calls found.
-func (p *pass) earnedAlerts(ctx context.Context, windows []ledger.AccountWindow, drawn []credit.Balance, known map[ledger.AccountWindow][]alert.TopUp) ([]event.Data, error) {
+// owed is what no closed statement asks them to repay yet. It reads and adds to known, the top-ups that earlier calls found.
+func (p *pass) earnedAlerts(ctx context.Context, windows []ledger.AccountWindow, drawn []credit.Balance,
+	owed map[books.Opening]int64, known map[ledger.AccountWindow][]alert.TopUp,
+) ([]event.Data, error) {
 	if len(windows) == 0 {
 		return nil, nil
 	}
@@ -109,7 +118,8 @@ func (p *pass) earnedAlerts(ctx context.Context, windows []ledger.AccountWindow,
 	var all []alert.Facts
 	var toppedUp []ledger.AccountWindow
 	for i, w := range windows {
-		own := credit.Window{Window: w.Window, Usage: usage[i], Repaid: past.Repaid[books.Opening{Account: w.Account, Start: w.Window.Start}]}
+		opening := books.Opening{Account: w.Account, Start: w.Window.Start}
+		own := credit.Window{Window: w.Window, Usage: usage[i], Repaid: past.Repaid[opening] + owed[opening]}
 		s := ledger.NewStatement(w, own.Usage, own.Repaid)
 		// A closed window has had its alerts, unless it has changed since.
 		if c := past.Closed[w]; c.Revision > 0 && c.Used == s.Used && c.Granted == s.Granted && c.Repaid == s.Repaid && c.Quota == s.Quota {

@@ -118,7 +118,7 @@ func TestEveryWayOfRunningGivesTheSameEvents(t *testing.T) {
 		},
 		"a crash after each commit": func(t *testing.T, l *bt.Ledger) {
 			l.Advance(end)
-			for _, table := range []string{"statement_revisions", "threshold_records", "postings"} {
+			for _, table := range []string{"threshold_records", "statement_revisions", "postings"} {
 				l.Exec(`ALTER TABLE ` + table + ` ADD CONSTRAINT crash CHECK tenant = ''`)
 				if _, err := l.NewBiller().Close(t.Context()); err == nil {
 					t.Errorf("closed, though %s took no rows", table)

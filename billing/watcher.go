@@ -220,10 +220,10 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 		}
 		if credit.Applies(history, a) || w.saved.has(a) || slices.Contains(windows, policy.Window{}) {
 			withCredit, w.limits[a.Limit] = append(withCredit, a), true
-			// Whatever changed its credit changed what remains now.
-			if current, found := history.Quota(a.Tenant, a.Limit, p.began); found {
-				windows = append(windows, current.Window)
-			}
+		}
+		// A change to its credit, or to what an earlier window borrowed, changes what remains now.
+		if current, found := history.Quota(a.Tenant, a.Limit, p.began); found {
+			windows = append(windows, current.Window)
 		}
 		for i, window := range windows {
 			if w.alerting[a.Limit] && window.End > p.began.Add(-justEnded) && !slices.Contains(windows[:i], window) {
@@ -242,7 +242,7 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 	if len(w.topUps) > knownTopUps {
 		clear(w.topUps)
 	}
-	earned, err := p.earnedAlerts(ctx, alerting, drawn, w.topUps)
+	earned, err := p.earnedAlerts(ctx, alerting, drawn, nil, w.topUps)
 	if err == nil {
 		err = w.raise(ctx, p, append(changes, earned...), patience)
 	}

@@ -17,12 +17,11 @@ import (
 func (p *pass) closeWindows(ctx context.Context) error {
 	var alerting, ended []ledger.AccountWindow
 	flush := func() error {
-		err := p.raiseAlerts(ctx, alerting)
-		if err == nil && len(ended) > 0 {
-			err = p.closeWindowPage(ctx, ended)
+		defer func() { alerting, ended = nil, nil }()
+		if len(ended) == 0 {
+			return p.raiseAlerts(ctx, alerting, nil)
 		}
-		alerting, ended = nil, nil
-		return err
+		return p.closeWindowPage(ctx, ended, alerting)
 	}
 	err := p.books.ChangedWindows(ctx, p.since, p.until, func(w books.ChangedWindow) error {
 		if may, err := p.mayAlert(ctx, w); err != nil {
@@ -46,7 +45,7 @@ func (p *pass) closeWindows(ctx context.Context) error {
 
 func (p *pass) ended(w policy.Window) bool { return w.End <= p.until.Windows }
 
-func (p *pass) closeWindowPage(ctx context.Context, page []ledger.AccountWindow) error {
+func (p *pass) closeWindowPage(ctx context.Context, page, alerting []ledger.AccountWindow) error {
 	var lastEnd policy.Instant
 	for _, w := range page {
 		lastEnd = max(lastEnd, w.Window.End)
@@ -61,6 +60,9 @@ func (p *pass) closeWindowPage(ctx context.Context, page []ledger.AccountWindow)
 	}
 	due, err := p.windowEvents(ctx, page)
 	if err != nil {
+		return err
+	}
+	if err := p.raiseAlerts(ctx, alerting, due); err != nil {
 		return err
 	}
 	return p.emit(ctx, due, lastEnd)
