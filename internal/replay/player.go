@@ -72,8 +72,9 @@ type player struct {
 	redisCalls            int64
 }
 
-func newPlayer(history *policy.History, usage *pricedUsage, start policy.Instant) *player {
-	p := &player{now: start, usage: usage, tickets: map[uint64]*ledgerv1.Ticket{}}
+// newPlayer returns one that keeps the usage that any of the policies could bill.
+func newPlayer(history *policy.History, start policy.Instant, policies ...*policy.Policy) *player {
+	p := &player{now: start, usage: newPricedUsage(history, policies), tickets: map[uint64]*ledgerv1.Ticket{}}
 	p.counters = counter.NewMemory(func() policy.Instant { return p.now }, rand.Uint64)
 	p.rehearsal = enforcer.NewRehearsal(history, p.counters)
 	return p

@@ -45,13 +45,13 @@ func Recorded(ctx context.Context, store *clickhouse.Store, history *policy.Hist
 	policies := []*policy.Policy{o.Policy, live, history.Latest().Policy}
 
 	// The ledger's own usage, at the span's end, is what the bills are compared with.
-	was := newPlayer(history, newPricedUsage(policies...), o.Span.End)
+	was := newPlayer(history, o.Span.End, policies...)
 	if len(was.usage.limits) > 0 {
 		if err := from.load(ctx, since, was); err != nil {
 			return nil, err
 		}
 	}
-	r := &rerun{player: newPlayer(fork.History, newPricedUsage(policies...), o.Span.Start), report: Report{Span: o.Span}, latest: history.Latest().Version}
+	r := &rerun{player: newPlayer(fork.History, o.Span.Start, policies...), report: Report{Span: o.Span}, latest: history.Latest().Version}
 	if err := from.load(ctx, since, r.player); err != nil {
 		return nil, err
 	}
@@ -120,6 +120,9 @@ func (r *rerun) enterUpTo(ctx context.Context, at policy.Instant) error {
 	for ; len(r.entered) > 0 && r.entered[0].At <= at; r.entered = r.entered[1:] {
 		r.now = max(r.now, r.entered[0].At)
 		if err := r.addStored(ctx, r.entered[0]); err != nil {
+			return err
+		}
+		if err := r.setCredit(ctx, r.entered[0].Account); err != nil {
 			return err
 		}
 	}

@@ -226,8 +226,8 @@ func Synthetic(ctx context.Context, history *policy.History, flows []Flow, o Opt
 	if err := enrol(flows, o, live.History, next.History); err != nil {
 		return nil, err
 	}
-	before := newPlayer(live.History, newPricedUsage(livePolicy), o.Span.Start)
-	after := newPlayer(next.History, newPricedUsage(o.Policy), o.Span.Start)
+	before := newPlayer(live.History, o.Span.Start, livePolicy)
+	after := newPlayer(next.History, o.Span.Start, o.Policy)
 	report := &Report{Span: o.Span}
 	err = generate(flows, o.Span, func(e event) error {
 		if e.settles {

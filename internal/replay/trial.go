@@ -65,7 +65,7 @@ func StartTrial(ctx context.Context, store *clickhouse.Store, history *policy.Hi
 		if c.fork, err = history.Fork(c.policy, r.Effective); err != nil {
 			return nil, err
 		}
-		c.player = newPlayer(c.fork.History, newPricedUsage(live.Policy, tried.Policy), r.Effective)
+		c.player = newPlayer(c.fork.History, r.Effective, live.Policy, tried.Policy)
 	}
 	if err := t.source.load(ctx, r.Effective, t.live.player, t.trial.player); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
+	"quotaledger/internal/credit"
 	"quotaledger/internal/repayment"
 	"quotaledger/internal/tables"
 	"quotaledger/ledger"
@@ -19,11 +20,14 @@ import (
 // maxWindows bounds a pricedUsage at about half a gigabyte.
 const maxWindows = 1 << 20
 
-// pricedUsage is the usage of the quotas that can cost money or borrow.
+// pricedUsage is the usage of the quotas that can cost money, borrow or have credit.
 type pricedUsage struct {
-	// limits are the names of those quotas.
-	limits  map[string]bool
-	windows map[windowKey]*billing.UsedWindow
+	history *policy.History
+	// limits are the names of those quotas, and withCredit of those that have rollover or a lasting grant.
+	limits, withCredit map[string]bool
+	windows            map[windowKey]*billing.UsedWindow
+	// drawing has the windows of each account with credit once more.
+	drawing map[ledger.Account][]*billing.UsedWindow
 }
 
 // windowKey names a window by its end, which is how the next one finds it.
@@ -32,8 +36,12 @@ type windowKey struct {
 	end policy.Instant
 }
 
-func newPricedUsage(policies ...*policy.Policy) *pricedUsage {
-	p := &pricedUsage{limits: map[string]bool{}, windows: map[windowKey]*billing.UsedWindow{}}
+func newPricedUsage(history *policy.History, policies []*policy.Policy) *pricedUsage {
+	p := &pricedUsage{
+		history: history, withCredit: limitsWithCredit(history),
+		windows: map[windowKey]*billing.UsedWindow{}, drawing: map[ledger.Account][]*billing.UsedWindow{},
+	}
+	p.limits = maps.Clone(p.withCredit)
 	for _, of := range policies {
 		for _, l := range of.AllLimits() {
 			if l.BorrowMax > 0 || l.OveragePrice != nil {
@@ -56,7 +64,9 @@ func (p *pricedUsage) add(u books.DayUsage) (*billing.UsedWindow, error) {
 			return nil, fmt.Errorf("%w: over %d windows have a price", ErrTooLarge, maxWindows)
 		}
 		w = &billing.UsedWindow{Days: []books.DayUsage{u}}
-		p.windows[key] = w
+		if p.windows[key] = w; credit.Applies(p.history, u.Account) {
+			p.drawing[u.Account] = append(p.drawing[u.Account], w)
+		}
 		return w, nil
 	}
 	for i := range slices.Backward(w.Days) {
@@ -75,11 +85,11 @@ func (p *pricedUsage) owedBy(of ledger.AccountWindow) int64 {
 	if previous == nil {
 		return 0
 	}
-	usage := make([]ledger.Usage, len(previous.Days))
-	for i, day := range previous.Days {
-		usage[i] = day.Usage
+	if windows := p.drawing[of.Account]; len(windows) > 0 {
+		balance := credit.Draw(p.history, of.Account, creditWindows(windows...), of.Window.Start)
+		return repayment.DebtOf(balance.Statement(previous.Days[0].Window), repayment.Closes{}, nil).Units
 	}
-	return repayment.OnTime(usage, previous.Repaid)
+	return repayment.OnTime(creditWindows(previous)[0].Usage, previous.Repaid)
 }
 
 func (p *pricedUsage) byTenant() map[string][]billing.UsedWindow {
@@ -157,9 +167,26 @@ func (p *player) raise(ctx context.Context, of ledger.AccountWindow, change func
 
 // load gives players what the ledger had before their present instant, back to the windows that end after since.
 func (s *source) load(ctx context.Context, since policy.Instant, players ...*player) error {
-	first := players[0]
-	limits, windows := slices.Collect(maps.Keys(first.usage.limits)), 0
-	err := tables.Of(s.store).UsageBefore(ctx, s.filter.Tenants, first.now, since, limits, func(u tables.Usage) error {
+	if err := s.loadUsage(ctx, since, players); err != nil {
+		return err
+	}
+	for _, p := range players {
+		for account := range p.usage.drawing {
+			if err := p.setCredit(ctx, account); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *source) loadUsage(ctx context.Context, since policy.Instant, players []*player) error {
+	first, windows := players[0], 0
+	var limits, withCredit []string
+	for _, p := range players {
+		limits, withCredit = slices.AppendSeq(limits, maps.Keys(p.usage.limits)), slices.AppendSeq(withCredit, maps.Keys(p.usage.withCredit))
+	}
+	err := tables.Of(s.store).UsageBefore(ctx, s.filter.Tenants, first.now, since, limits, withCredit, func(u tables.Usage) error {
 		if windows++; windows > 2*maxWindows {
 			return fmt.Errorf("%w: over %d windows are open", ErrTooLarge, 2*maxWindows)
 		}
@@ -188,7 +215,9 @@ func (s *source) load(ctx context.Context, since policy.Instant, players ...*pla
 	}
 	for i, of := range repaying {
 		for _, p := range players {
-			p.usage.windows[windowKey{of.Account, of.Window.End}].Repaid = repayments[i].Units
+			if w := p.usage.windows[windowKey{of.Account, of.Window.End}]; w != nil {
+				w.Repaid = repayments[i].Units
+			}
 			if err := p.raise(ctx, of, func(r *counter.Repair) { r.Repaid, r.RepaidKnown = repayments[i].Units, true }); err != nil {
 				return err
 			}

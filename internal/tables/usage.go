@@ -45,16 +45,16 @@ func recentDays(at policy.Instant) string {
 }
 
 // UsageBefore visits what the tenants, or all if there are none, used before an instant: in every window
-// that is open then, and in the named limits' windows that end after since. Only the last days are read
-// from the raw entries.
-func (t Tables) UsageBefore(ctx context.Context, tenants []string, at, since policy.Instant, limits []string, visit func(Usage) error) error {
-	wanted := `(window_end > ` + chsql.Instant(at) + ` OR window_end > ` + chsql.Instant(since) + ` AND has($2, limit_name))`
+// that is open then, in the named limits' windows that end after since, and in all windows of the limits
+// with credit. Only the last days are read from the raw entries.
+func (t Tables) UsageBefore(ctx context.Context, tenants []string, at, since policy.Instant, limits, withCredit []string, visit func(Usage) error) error {
+	wanted := `(window_end > ` + chsql.Instant(at) + ` OR window_end > ` + chsql.Instant(since) + ` AND has($2, limit_name) OR has($3, limit_name))`
 	return t.sumUsage(ctx, tenants, `
 		SELECT `+usageColumns+`, used, granted, toInt64(0) AS at FROM usage_totals WHERE NOT `+recentDays(at)+` AND `+wanted+`
 		UNION ALL
 		SELECT `+usageColumns+`, units, granted, toInt64(0) FROM counted_charges
 		WHERE `+recentDays(at)+` AND time >= `+chsql.Instant(at.Add(-72*time.Hour))+` AND time < `+chsql.Instant(at)+` AND `+wanted,
-		[]any{append([]string{""}, limits...)}, visit)
+		[]any{append([]string{""}, limits...), append([]string{""}, withCredit...)}, visit)
 }
 
 // EnteredUsage visits the usage and top-ups in a span that no check made, in order: imports, less their
