@@ -11,6 +11,7 @@ import (
 
 	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/grants"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
@@ -42,6 +43,15 @@ func auditedMarch(t *testing.T) *bt.Ledger {
 	enforcer.Add(&ledgerv1.Entry{TimeUs: int64(bt.At("2026-03-10 15:00")), Tenant: "acme", Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{
 		Reason: "quota", DeniedBy: "daily", Calls: 1, Plan: "pro", PolicyVersion: 1, TraceId: "4bf92f35",
 	}}}).Record()
+	l.KeepRecording().Grant(grants.Request{Tenant: "lumen", ID: "pack-1", Limit: "spend", Amount: "10.00", Paid: "8.00", At: bt.At("2026-03-01"), Expires: bt.At("2026-03-20")})
+	calls := l.Enforcer()
+	for _, c := range []struct {
+		at            string
+		input, output int64
+	}{{"2026-03-05 10:00", 2_000_000, 300_000}, {"2026-03-12 10:00", 1_000_000, 150_000}, {"2026-03-25 10:00", 400_000, 100_000}} {
+		calls.Call(bt.Call{Tenant: "lumen", At: bt.At(c.at), Units: 1, Usage: map[string]int64{"input_tokens": c.input, "output_tokens": c.output}})
+	}
+	calls.Record()
 	l.Close("2026-04-01 01:00")
 	l.SetClock("2026-04-02 09:00")
 	l.Import("2026-03-03", "2026-03-04").Call(bt.Call{Tenant: "acme", At: bt.At("2026-03-03 18:00"), Units: 5, Row: "r1"}).Close()

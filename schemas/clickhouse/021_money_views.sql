@@ -134,6 +134,13 @@ FROM counted_charges AS c
 LEFT JOIN money_meters AS m USING (policy_version, meter)
 WHERE NOT shadow;
 
+-- A charge to a money meter, term by term. Unpriced usage is a term too.
+CREATE VIEW IF NOT EXISTS term_entries AS
+SELECT time, if(settles != '', settles, concat(stream, '-', toString(seq))) AS decision_id, kind, tenant, limit_name, subject, day,
+    term, quantity, toDecimal128(price, 9) / 1000000000 AS unit_price, unit_price * quantity AS amount, currency, plan, policy_version, stream, seq
+FROM (SELECT * FROM counted_charges AS c LEFT JOIN money_meters AS m USING (policy_version, meter) WHERE NOT shadow)
+ARRAY JOIN priced_terms AS term, priced_prices AS price, priced_quantities AS quantity;
+
 -- Of the entries with one id, the earliest is the adjustment, as it is of their tallies. A lasting grant and its
 -- void are no entries, and have no decision_id. What was paid for one is not in `amount`, which billers read.
 CREATE OR REPLACE VIEW adjustments AS
