@@ -142,6 +142,11 @@ func TestAnIDIsOneGrantOrOneAdjustmentEvenInARace(t *testing.T) {
 	_, err = l.Adjust(books.Adjustment{Tenant: "acme", ID: "same", Limit: "calls", Grant: 10})
 	wantRefusal(t, err, "a lasting grant")
 
+	// The ledger has no watermark, so no close can be what announces these.
+	stop := runBillers(t, l, 1)
+	l.Await(`SELECT type, count() FROM billing_events GROUP BY type ORDER BY type`, "quotaledger.grant.made.v1 3; quotaledger.grant.voided.v1 1")
+	stop()
+
 	// The adjustment catches up once before it writes, and finds the grant only afterwards.
 	granting, catchUps := l.Grants(), 0
 	l.Config.CatchUp = func(ctx context.Context) (err error) {

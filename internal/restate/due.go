@@ -132,7 +132,7 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 	reaches := map[Record]policy.Instant{}
 	for _, record := range records {
 		reaches[record] = r.reach(record)
-		earliest = min(earliest, reaches[record].Add(-longestOverhang))
+		earliest = min(earliest, reaches[record].Add(-record.overhang()))
 	}
 	return r.Ledger.Groups(ctx, Groups{From: max(0, earliest), Tenants: slices.Collect(maps.Keys(ofTenant))}, func(g Group) {
 		for _, record := range ofTenant[g.Tenant] {
@@ -142,16 +142,28 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 			if g.Kind == Restatement || r.mayPrecede(g, record) {
 				from, stale = max(g.First, reach), true
 			}
-			if reach = reach.Add(-longestOverhang); stale && g.Last >= reach {
+			if reach = reach.Add(-record.overhang()); stale && g.Last >= reach {
 				due.from(g.Tenant, max(from, reach), record.String())
 			}
 		}
 	})
 }
 
-// reach returns the start of the earliest month, quarter or year that a record can change.
+// reach returns the start of the earliest month, quarter or year that a record can change. A lasting grant moves
+// no window, so a top-up has only the usage since its own hour read again.
 func (r Restater) reach(record Record) policy.Instant {
+	if record.Grant != "" {
+		return HourOf(record.At)
+	}
 	return r.History.OpenSince(record.Tenant, min(record.At, record.Signed))
+}
+
+// overhang is how long before its reach a record can change a window.
+func (r Record) overhang() time.Duration {
+	if r.Grant != "" {
+		return 0
+	}
+	return longestOverhang
 }
 
 // mayPrecede reports whether entries without a digest may have been charged before a record that changes them was known.
