@@ -41,13 +41,16 @@ func creditOf(p *credit.Position) Credit {
 
 func (c *Claim) hasCredit() bool { return c.Kind == Quota && c.Credit.History != nil }
 
+// since is the claim's latest boundary.
+func (c *Claim) since() policy.Instant { return max(c.Window.Start, c.Terms.Since) }
+
 func (c *Claim) quota() credit.Quota {
 	return credit.Quota{AccountWindow: c.AccountWindow, Terms: c.Terms, Credit: c.Credit, Split: c.Split}
 }
 
 // outdated reports whether a boundary has passed, as far as a claim knows.
 func (held *Credit) outdated(c *Claim, now policy.Instant) bool {
-	return c.hasCredit() && (now >= held.Until || max(c.Window.Start, c.Terms.Since) > held.Since || c.Credit.Version > held.Version)
+	return c.hasCredit() && (now >= held.Until || c.since() > held.Since || c.Credit.Version > held.Version)
 }
 
 // unitsFor leaves out the grants that a claim does not know of. Its entry would have terms that they do not cover.
@@ -129,8 +132,8 @@ func advance(ctx context.Context, s creditStore, c *Claim, now policy.Instant, a
 	put := PositionPut{Read: stored[0], Seal: true}
 	var count credit.Count
 	switch from := &put.Read; {
-	case from.Stamp == 0 && !from.Restored, c.Window.End <= from.Window.Start:
-		// Nothing is known of what was drawn, or the credit has gone on to a later window.
+	case from.Stamp == 0 && !from.Restored, c.Window.End <= from.Window.Start, c.since() > now.Add(GrantLife):
+		// Nothing is known of what was drawn, the credit has gone on to a later window, or the caller's clock is ahead.
 		c.Credit = policy.Credit{}
 		return nil
 	case from.Stamp != 0:
@@ -149,7 +152,7 @@ func advance(ctx context.Context, s creditStore, c *Claim, now policy.Instant, a
 			count.Share = r.Share
 		}
 		// Within a window, units that are taken meanwhile count on either side of a boundary, unless it is an expiry.
-		if from.Window != c.Window || from.Until() <= max(now, c.Terms.Since) {
+		if from.Window != c.Window || from.Until() <= max(now, c.since()) {
 			put.Used = &r.Used
 		}
 	}

@@ -119,6 +119,12 @@ func TestACheckOfAnEndedWindowGetsNoCreditThatHasMovedOn(t *testing.T) {
 	want(t, "a check from before midnight", allowed(t, r.memory, 9, late), 0)
 }
 
+func TestAClockThatIsAheadDoesNotMoveCreditOn(t *testing.T) {
+	r := newCreditRun(t, "{quota: 0/day}", grant("pack", 10, future, policy.Forever))
+	want(t, "a check of next week", allowed(t, r.memory, 3, claimAt(r.history, r.now.Add(7*day), 1)), 0)
+	want(t, "today", r.calls(20), 10)
+}
+
 func TestUnusedAllowanceRollsOverWithoutAReconciler(t *testing.T) {
 	r := newCreditRun(t, "{quota: 10/day, rollover: {max: 6, windows: 2}}")
 	want(t, "the first day", r.calls(7), 7)

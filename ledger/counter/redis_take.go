@@ -111,7 +111,7 @@ func (t *Take) describe(c *Claim) string {
 			text = appendNumbers(appendWindow(append(text, '<'), p.Window), p.Quota, p.BorrowMax)
 		}
 		if c.hasCredit() {
-			text = appendNumbers(append(text, '!'), int64(max(c.Window.Start, c.Terms.Since)), int64(c.Credit.Version), c.Credit.Granted)
+			text = appendNumbers(append(text, '!'), int64(c.since()), int64(c.Credit.Version), c.Credit.Granted)
 		}
 	case Bucket:
 		text = appendNumbers(text, c.Max, int64(c.period()), c.Burst)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
@@ -93,11 +94,11 @@ func (w *world) mostCredit(tenant string) (units int64) {
 	return units + w.scenario.prepaid.rollover
 }
 
-// tokenAccounts returns a tenant's windows of the quota `tokens`, in every region.
+// tokenAccounts returns a tenant's windows of the quota `tokens` in every region, but for those that only a wrong clock has reached.
 func (w *world) tokenAccounts(tenant string) (accounts []*account) {
 	for _, region := range w.worlds() {
 		for _, a := range region.model.order {
-			if a.Tenant == tenant && a.Limit == "tokens" {
+			if a.Tenant == tenant && a.Limit == "tokens" && a.Window.Start <= w.now.Add(time.Second) {
 				accounts = append(accounts, a)
 			}
 		}

@@ -31,6 +31,13 @@ func TestGuards(t *testing.T) {
 		if strings.HasPrefix(guard, "share-") {
 			return 8
 		}
+		if strings.HasPrefix(guard, "credit-shared-") {
+			return 40
+		}
+		// Every fifth has credit.
+		if strings.HasPrefix(guard, "credit-") {
+			return 5
+		}
 		return 1
 	}
 	simtest.Guards(t, stepOf, func(seed uint64) error {
