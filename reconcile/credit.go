@@ -119,28 +119,33 @@ func (c *positions) restore(ctx context.Context, p *pass, ready *counter.Markers
 	return c.counters.PositionsRestored(ctx)
 }
 
-// note makes the accounts due whose new tallies are from before their latest boundary, or are top-ups.
-func (c *positions) note(p *pass, touches []clickhouse.Touch) {
-	for i := 0; i < len(touches) && c.inUse(); i++ {
-		if q, has := c.quota(touches[i].Account, p.now); has && touches[i].From < q.Since() {
-			c.due[q.Account] = 0
-		}
+// note makes an account due if its new tallies are from before its latest boundary, or are top-ups. It does so
+// too if the counter has yet to pass that boundary, since an enforcer would take all that it holds to be from before.
+func (c *positions) note(p *pass, t *clickhouse.Touch, held *counter.Credit) {
+	if !c.inUse() {
+		return
+	}
+	if q, has := c.quota(t.Account, p.now); has && (t.From < q.Since() || held.Since != q.Since()) {
+		c.due[q.Account] = 0
 	}
 }
 
-// rewrite writes the positions of counters that are about to be trued up. A refund from before an expiry
-// lowers both the counter and its credit, and the credit must fall first.
-func (c *positions) rewrite(ctx context.Context, p *pass, states []counter.State) error {
+// rewrite writes the positions of counters that are about to be trued up, and returns the true ups that may go
+// ahead. A refund from before an expiry lowers both a counter and its credit, and the credit must fall first.
+func (c *positions) rewrite(ctx context.Context, p *pass, trueUps []counter.Repair) ([]counter.Repair, error) {
 	if !c.inUse() {
-		return nil
+		return trueUps, nil
 	}
-	accounts := make([]ledger.Account, len(states))
-	for i := range states {
-		accounts[i] = states[i].Account
+	accounts := make([]ledger.Account, len(trueUps))
+	for i := range trueUps {
+		accounts[i] = trueUps[i].Read.Account
 	}
 	slices.SortFunc(accounts, compareAccounts)
-	_, err := c.write(ctx, p, slices.Compact(accounts), false)
-	return err
+	left, err := c.write(ctx, p, slices.Compact(accounts), false)
+	return slices.DeleteFunc(trueUps, func(r counter.Repair) bool {
+		_, waits := slices.BinarySearchFunc(left, r.Read.Account, compareAccounts)
+		return waits
+	}), err
 }
 
 // writeDue writes the positions whose time has come. A reconciler that has just begun to lead writes them all.
@@ -178,9 +183,8 @@ func (c *positions) quota(a ledger.Account, now policy.Instant) (q credit.Quota,
 	return q, true
 }
 
-// write replaces the accounts' positions with the ledger's, and returns those that another changed meanwhile.
-// Unless it is restoring, it leaves an account due until the ledger is complete up to the account's boundary.
-func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Account, restoring bool) (missed []ledger.Account, err error) {
+// write replaces the accounts' positions with the ledger's. It returns those that it leaves due, in the same order.
+func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Account, restoring bool) (left []ledger.Account, err error) {
 	var quotas []credit.Quota
 	for _, a := range accounts {
 		if q, has := c.quota(a, p.now); has {
@@ -190,61 +194,63 @@ func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Accoun
 		}
 	}
 	for quotas := range slices.Chunk(quotas, batchSize) {
-		puts, err := c.plan(ctx, p, quotas, restoring)
+		puts, current, err := c.plan(ctx, p, quotas, restoring)
 		if err != nil {
 			return nil, err
-		}
-		if len(puts) == 0 {
-			continue
 		}
 		done, err := c.counters.PutPositions(ctx, puts)
 		if err != nil {
 			return nil, err
 		}
 		for i := range puts {
-			if a := puts[i].Read.Account; done[i] {
-				c.written(a, &puts[i].Next, p)
+			if done[i] {
+				current[puts[i].Read.Account] = &puts[i].Next
+			}
+		}
+		for i := range quotas {
+			if a := quotas[i].Account; current[a] != nil {
+				c.written(a, current[a], p)
 			} else {
-				missed = append(missed, a)
+				left = append(left, a)
 			}
 		}
 	}
-	return missed, nil
+	return left, nil
 }
 
-// plan reads the positions before the ledger, so that no position is replaced by what an older ledger says.
-func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, restoring bool) (puts []counter.PositionPut, err error) {
+// plan returns the positions to write, and those that are right as they are. Unless it is restoring, it leaves
+// an account alone until the ledger is complete up to the account's boundary. It reads Redis before the ledger,
+// so that no position is replaced by what an older ledger says.
+func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, restoring bool) (puts []counter.PositionPut, current map[ledger.Account]*credit.Position, err error) {
 	accounts := make([]ledger.Account, len(quotas))
 	for i := range quotas {
 		accounts[i] = quotas[i].Account
 	}
 	stored, err := c.counters.ReadPositions(ctx, accounts)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	complete, err := c.ledger.CompleteUpTo(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	recorded, err := c.ledger.Recorded(ctx, c.region, accounts)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	current = map[ledger.Account]*credit.Position{}
 	for i := range quotas {
 		q, was := &quotas[i], &stored[i]
 		// With no position at all, an early one is better than none: enforcers would find every grant unspent.
 		if ahead := was.At > p.now || was.Version > q.Version; !restoring && was.Stamp != 0 && (ahead || complete <= q.Since()) {
 			c.due[q.Account] = q.Since()
-			continue
+		} else if next := recorded[i].Position(q); !restoring && reflect.DeepEqual(next, was.Position) {
+			current[q.Account] = &next
+		} else {
+			puts = append(puts, counter.PositionPut{Read: *was, Next: next, Seal: was.Window != next.Window || was.Since() != next.Since() || restoring})
 		}
-		next := recorded[i].Position(q)
-		if !restoring && reflect.DeepEqual(next, was.Position) {
-			c.written(q.Account, &next, p)
-			continue
-		}
-		puts = append(puts, counter.PositionPut{Read: *was, Next: next, Seal: was.Window != next.Window || was.Since() != next.Since() || restoring})
 	}
-	return puts, nil
+	return puts, current, nil
 }
 
 // written notes when an account must be looked at again without any call. One region's counter says little

@@ -37,10 +37,11 @@ func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
 		if err != nil {
 			return err
 		}
-		if err := r.positions.rewrite(ctx, p, sealed); err != nil {
+		if trueUps, err = r.positions.rewrite(ctx, p, trueUps); err != nil {
 			return err
 		}
-		if _, err := r.apply(ctx, p, trueUps); err != nil {
+		// True ups that wait for their credit stay due, and another round would find only those.
+		if _, err := r.apply(ctx, p, trueUps); err != nil || len(seals)+len(trueUps) == 0 {
 			return err
 		}
 	}
@@ -88,8 +89,6 @@ func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
 	if err != nil {
 		return err
 	}
-	r.positions.note(p, touches)
-	touches = slices.DeleteFunc(touches, func(t clickhouse.Touch) bool { return t.Window.End <= p.now })
 	touched, err := r.worthRaising(ctx, p, touches)
 	if err != nil {
 		return err
@@ -122,6 +121,9 @@ func (r *Reconciler) worthRaising(ctx context.Context, p *pass, touches []clickh
 			return nil, err
 		}
 		for i, t := range touches {
+			if r.positions.note(p, &t, &states[i].Credit); t.Window.End <= p.now {
+				continue
+			}
 			if t.Degraded {
 				r.early.ask(t.AccountWindow, p.now.Add(counter.GrantLife))
 			}

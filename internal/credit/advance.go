@@ -6,9 +6,14 @@ import (
 )
 
 // Advance returns the position at the quota's boundary without waiting for the ledger, from the count
-// of this one's window. The zero Position is that of an account that has drawn nothing. Leases and
-// reservations count as spent, so the result may have too little credit until the ledger corrects it.
+// of this one's window. Leases and reservations count as spent, so the result may have too little credit
+// until the ledger corrects it. The zero Position is that of an account that has drawn nothing, and its
+// count is that of the quota's own window.
 func (p *Position) Advance(q Quota, c Count, now policy.Instant) Position {
+	first := p.Window == policy.Window{}
+	if first && q.Since() > q.Window.Start {
+		p = &Position{Window: q.Window, Terms: q.Terms}
+	}
 	sameWindow := q.Window == p.Window
 	if sameWindow && q.Since() < p.Since() {
 		q.Terms = p.Terms // The caller has yet to hear of the latest change.
@@ -20,10 +25,14 @@ func (p *Position) Advance(q Quota, c Count, now policy.Instant) Position {
 	}
 	s, _ := p.Fill(c)
 	next.inherit(&q, p, s.Credited-p.Credited)
+	if first {
+		next.rollOver(&q, &Position{}, &ledger.Statement{})
+	} else if !sameWindow {
+		next.rollOver(&q, p, &s)
+	}
 	if sameWindow {
 		next.Before, next.Credited = s.Split, s.Credited
 	} else {
-		next.rollOver(&q, p, &s)
 		c = Count{}
 	}
 	next.finish(&q, c.Granted, c.Repaid)

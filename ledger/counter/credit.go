@@ -130,31 +130,30 @@ func advance(ctx context.Context, s creditStore, c *Claim, now policy.Instant, a
 		return err
 	}
 	put := PositionPut{Read: stored[0], Seal: true}
-	var count credit.Count
-	switch from := &put.Read; {
+	from, look := &put.Read, Claim{Kind: Quota, AccountWindow: c.AccountWindow, Terms: c.Terms, Split: c.Split, Share: c.Share}
+	switch held := creditOf(&from.Position); {
 	case from.Stamp == 0 && !from.Restored, c.Window.End <= from.Window.Start, c.since() > now.Add(GrantLife):
 		// Nothing is known of what was drawn, the credit has gone on to a later window, or the caller's clock is ahead.
 		c.Credit = policy.Credit{}
 		return nil
+	case from.Window == c.Window && !held.outdated(c, now) && !again:
+		return nil // Another take came first.
 	case from.Stamp != 0:
-		if held := creditOf(&from.Position); from.Window == c.Window && !held.outdated(c, now) && !again {
-			return nil // Another take came first.
-		}
-		look := Claim{Kind: Quota, AccountWindow: ledger.AccountWindow{Account: c.Account, Window: from.Window}, Terms: from.Terms, Split: c.Split, Share: c.Share}
-		o, err := s.takeOnce(ctx, Take{Look: true, Claims: []Claim{look}})
-		if err != nil || o.Unproven {
-			return err
-		}
-		r := &o.Results[0]
-		count = credit.Count{Used: r.Used, Granted: r.Granted, Repaid: r.Repaid}
-		// A share that was lowered is forgotten soon after its window.
-		if o.Now < from.Window.End.Add(PreviousFor) {
-			count.Share = r.Share
-		}
-		// Within a window, units that are taken meanwhile count on either side of a boundary, unless it is an expiry.
-		if from.Window != c.Window || from.Until() <= max(now, c.since()) {
-			put.Used = &r.Used
-		}
+		look.Window, look.Terms = from.Window, from.Terms
+	}
+	o, err := s.takeOnce(ctx, Take{Look: true, Claims: []Claim{look}})
+	if err != nil || o.Unproven {
+		return err
+	}
+	r := &o.Results[0]
+	count := credit.Count{Used: r.Used, Granted: r.Granted, Repaid: r.Repaid}
+	// A share that was lowered is forgotten soon after its window.
+	if o.Now < look.Window.End.Add(PreviousFor) {
+		count.Share = r.Share
+	}
+	// Within a window, units that are taken meanwhile count on either side of a boundary, unless it is an expiry.
+	if look.Window != c.Window || from.Until() <= max(now, c.since()) {
+		put.Used = &r.Used
 	}
 	put.Next = put.Read.Advance(c.quota(), count, now)
 	_, err = s.PutPositions(ctx, []PositionPut{put})

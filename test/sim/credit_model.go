@@ -170,6 +170,7 @@ func (w *world) creditDifference() string {
 		// All regions together have the whole cap, less what each has used since its offset.
 		r, room := o.Results[0], int64(0)
 		for _, region := range w.worlds() {
+			w.disturb(region.disturbedUntil) // A position waits for every region's ledger.
 			s := region.counter(claim.AccountWindow)
 			room -= s.Used() - s.Credit.Offset
 		}
