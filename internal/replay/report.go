@@ -120,7 +120,12 @@ func (r *Report) finish(before, after side, tenants []string) {
 		tenants = slices.AppendSeq(slices.AppendSeq(after.history.Tenants(), maps.Keys(usedBefore)), maps.Keys(usedAfter))
 	}
 	for _, tenant := range slices.Compact(slices.Sorted(slices.Values(tenants))) {
-		r.addBills(billing.Estimate(before.history, tenant, r.Span, usedBefore[tenant]), billing.Estimate(after.history, tenant, r.Span, usedAfter[tenant]))
+		// A policy that changes a plan's period ends the open one early, and that bill is compared too.
+		span := r.Span
+		if after.history.CutsPeriodShort(tenant, span.Start) {
+			span.Start = before.history.Period(tenant, span.Start).Start
+		}
+		r.addBills(billing.Estimate(before.history, tenant, span, usedBefore[tenant]), billing.Estimate(after.history, tenant, span, usedAfter[tenant]))
 	}
 	slices.SortStableFunc(r.Bills, func(a, b Bill) int {
 		x, y := a.Change().Rat(), b.Change().Rat()
