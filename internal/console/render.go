@@ -22,7 +22,7 @@ const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; for
 
 var functions = template.FuncMap{
 	"link": link, "number": number, "count": count, "percent": percent, "money": moneyText, "when": when, "took": took,
-	"quantity": quantity, "figure": figureOf, "code": code, "join": strings.Join, "denial": explain.Denial,
+	"quantity": quantity, "figure": figureOf, "anyCredited": anyCredited, "code": code, "join": strings.Join, "denial": explain.Denial,
 }
 
 // templates has each page, joined to the frame and the parts that pages share.

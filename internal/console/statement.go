@@ -2,6 +2,7 @@ package console
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"quotaledger/internal/tables"
@@ -24,6 +25,10 @@ func (s statement) Allowance() int64 {
 
 // FromAllowance is what is included without drawing on a grant.
 func (s statement) FromAllowance() int64 { return s.Included - s.Credited }
+
+func anyCredited(statements []statement) bool {
+	return slices.ContainsFunc(statements, func(s statement) bool { return s.Credited != 0 })
+}
 
 func (s statement) split() []int64 {
 	return []int64{s.FromAllowance(), s.Credited, s.Borrowed, s.Overage, s.Excess}
