@@ -38,6 +38,8 @@ const (
 type watcher struct {
 	*Biller
 	books *books.Books
+	// savesOnly keeps it from emitting anything.
+	savesOnly bool
 
 	// looking lets one look run at a time, and guards the fields below.
 	looking sync.Mutex
@@ -78,6 +80,13 @@ func (w *watcher) run(ctx context.Context) {
 		},
 		Recovered: func() { log.Info("billing: alerts and balances are up to date again") },
 	}.Run(ctx)
+}
+
+// SaveBalances works out the credit that the views `grants` and `statements` show, as a running biller does. It emits nothing.
+func (b *Biller) SaveBalances(ctx context.Context) error {
+	w := newWatcher(b, books.New(b.config.Store))
+	w.savesOnly = true
+	return w.finish(ctx, nil)
 }
 
 // finish looks until nothing is due, for a close that no running biller may follow.
@@ -236,7 +245,8 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 		return err
 	}
 	// Whoever gets an alert may look at once, so the views go first.
-	if err := w.saved.save(ctx, w.books, history, drawn, p.began); err != nil {
+	// A ledger with no watermark may be half rebuilt, and its first close raises what is due.
+	if err := w.saved.save(ctx, w.books, history, drawn, p.began); err != nil || w.savesOnly || p.watermark == 0 {
 		return err
 	}
 	if len(w.topUps) > knownTopUps {

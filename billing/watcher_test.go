@@ -3,10 +3,13 @@ package billing_test
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 
+	"quotaledger/billing"
 	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/billingstore"
 	"quotaledger/internal/tables"
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/release"
@@ -29,13 +32,11 @@ tenants:
   globex: {plan: plain}
 `
 
-// runBillers runs some until stop is called. Their schedule never comes, so all but their first close is their watchers' work.
-func runBillers(t *testing.T, l *bt.Ledger, n int) (stop func()) {
-	l.Config.Schedule = "@every 1000h"
+// runBillers runs them until stop is called.
+func runBillers(t *testing.T, billers ...*billing.Biller) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	for range n {
-		biller := l.NewBiller()
+	for _, biller := range billers {
 		running.Go(func() { _ = biller.Run(ctx) })
 	}
 	stop = func() { cancel(); running.Wait() }
@@ -62,7 +63,8 @@ func TestAlertsAndBalancesDoNotWaitForTheSchedule(t *testing.T) {
 	}
 	l.Advance("2026-03-02")
 	grant("first", "2026-03-02", 10, policy.Forever)
-	stop := runBillers(t, l, 2)
+	l.Config.Schedule = "@every 1000h"
+	stop := runBillers(t, l.NewBiller(), l.NewBiller())
 	l.Await(grants, "first 0 0 10")
 
 	spend("2026-03-03", 1000).Use("globex", "2026-03-02 10:00", 50).Use("globex", "2026-03-03", 40).Record()
@@ -84,12 +86,46 @@ func TestAlertsAndBalancesDoNotWaitForTheSchedule(t *testing.T) {
 	for _, table := range []string{"credit_accounts", "credit_windows", "alert_records", "threshold_records", "billing_event_records", "billing_progress"} {
 		l.Exec(`TRUNCATE TABLE ` + table)
 	}
+	bt.Must(t, l.NewBiller().SaveBalances(t.Context()))
+	l.Want(grants, "first 10 0 0; second 1.25 3.75 0")
+	l.Want(`SELECT credited = used FROM statements WHERE tenant = 'acme'`, "1")
 	if emitted := l.Close("2026-03-10 00:01"); emitted[event.BalanceLow]+emitted[event.ThresholdReached] > 0 {
 		t.Errorf("after a rebuild, emitted %v", emitted)
 	}
-	l.Want(grants, "first 10 0 0; second 1.25 3.75 0")
-	l.Want(`SELECT credited = used FROM statements WHERE tenant = 'acme'`, "1")
 	l.Want(`SELECT kind, id, ifNull(toString(granted_amount), '-') FROM adjustments ORDER BY id`, "lasting grant first 10; grant more -; lasting grant second 5")
 	l.Want(`SELECT count() FROM low_balances`, "2")
 	l.Events()
+}
+
+// stalledBooks keep a close from ending, and so from giving up its turn.
+type stalledBooks struct{ billingstore.Books }
+
+func (stalledBooks) SaveProgress(ctx context.Context, _ books.Progress) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAnAlertNeitherWaitsForACloseNorTakesItsTurn(t *testing.T) {
+	t.Parallel()
+	l := bt.New(t, "2026-03-01", borrowing)
+	enforcer := l.Enforcer()
+	enforcer.Use("acme", "2026-03-02 10:00", 10).Record()
+	l.Advance("2026-03-03 10:00")
+	var turns atomic.Int32
+	biller := l.NewBiller()
+	billingstore.Replace(biller, func(s billingstore.Stores) billingstore.Stores {
+		take := s.TakeTurn
+		s.Books, s.TakeTurn = stalledBooks{s.Books}, func(ctx context.Context) (billingstore.Turn, error) {
+			turns.Add(1)
+			return take(ctx)
+		}
+		return s
+	})
+	runBillers(t, biller)
+	l.Await(`SELECT count() FROM revisions`, "1")
+	enforcer.Use("acme", "2026-03-03 10:00", 85).Record()
+	l.Await(`SELECT percent, used FROM thresholds`, "80 85")
+	if n := turns.Load(); n != 1 {
+		t.Errorf("the turn was taken %d times", n)
+	}
 }

@@ -43,6 +43,13 @@ no watermark, so nothing is repaired or closed from it, until a recorder is poin
 			if err != nil {
 				return err
 			}
+			biller, err := stores.Biller(ctx)
+			if err == nil {
+				err = biller.SaveBalances(ctx)
+			}
+			if err != nil {
+				return err
+			}
 			streams, err := store.Streams(ctx)
 			if err != nil {
 				return err
