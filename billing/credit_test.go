@@ -143,7 +143,8 @@ func TestAnIDIsOneGrantOrOneAdjustmentEvenInARace(t *testing.T) {
 	wantRefusal(t, err, "a lasting grant")
 
 	// The ledger has no watermark, so no close can be what announces these.
-	stop := runBillers(t, l, 1)
+	l.Config.Schedule = "@every 1000h"
+	stop := runBillers(t, l.NewBiller())
 	l.Await(`SELECT type, count() FROM billing_events GROUP BY type ORDER BY type`, "quotaledger.grant.made.v1 3; quotaledger.grant.voided.v1 1")
 	stop()
 
