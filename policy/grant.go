@@ -114,6 +114,14 @@ func (h *History) Rollovers(tenant string) (quotas []*Limit) {
 	return quotas
 }
 
+// NextChange returns the first instant after at from which a tenant may have other limits or terms, or else Forever.
+func (h *History) NextChange(tenant string, at Instant) Instant {
+	if v := h.ownerView(Normalize(tenant), at); v != nil {
+		return min(v.segment.End, Forever)
+	}
+	return Forever
+}
+
 func (l *Limit) rollsOver() bool { return l.isQuota() && l.RolloverWindows > 0 }
 
 // grantAccount is one of a tenant's accounts.

@@ -31,6 +31,8 @@ type History struct {
 	unknown tenant
 	// shared stands for the owner of the shared limits. It has no records.
 	shared tenant
+	// recent is the timeline that was last worked out.
+	recent atomic.Pointer[recentTimeline]
 
 	// adding is held by whatever adds a release or a record, and guards shapes.
 	adding sync.Mutex

@@ -109,7 +109,7 @@ type timeline struct {
 
 func (h *History) timelineOf(name string) timeline {
 	name = Normalize(name)
-	return h.timeline(h.releases.Load(), h.tenant(name), name)
+	return h.recentOf(h.releases.Load(), h.tenant(name), name).timeline
 }
 
 func (h *History) timeline(rs *releases, t *tenant, name string) timeline {

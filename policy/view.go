@@ -3,6 +3,7 @@ package policy
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // view caches what a tenant's timeline says at one instant, so that a check does no calendar
@@ -32,14 +33,46 @@ func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view
 		return v
 	}
 	// For an unknown tenant, the name only says which canaries the view's tenants are in.
-	line := h.timeline(rs, t, name)
+	recent := h.recentOf(rs, t, name)
+	if v, known := recent.views.Load(at); known {
+		t.view.Store(v.(*view))
+		return v.(*view)
+	}
+	line := recent.timeline
 	i := line.index(at)
 	v := &view{releases: rs, tenant: t, name: strings.Clone(name), segment: line.segments[i], today: line.today(at)}
 	v.parts = line.parts(i, at, &v.today)
 	v.credit = h.creditIn(t, line.segments[:i+1])
 	v.holds, v.basis = v.segment.within(v.today.span), v.digest(line, i)
-	t.view.Store(v)
+	if t.view.Store(v); recent.asked.Add(1) <= maxRecentViews {
+		recent.views.Store(at, v)
+	}
 	return v
+}
+
+// maxRecentViews covers a year of daily windows, each at its start and at its end.
+const maxRecentViews = 1024
+
+// recentTimeline is a timeline, which must not be changed, and all that it follows from.
+type recentTimeline struct {
+	timeline
+	releases *releases
+	tenant   *tenant
+	name     string
+	// views holds the first that were worked out from it, by the instant that was asked for. asked counts them all.
+	views sync.Map
+	asked atomic.Int64
+}
+
+// recentOf keeps the timeline of one tenant at a time. That serves a caller who walks through a tenant's
+// windows again and again, as rollover does, and takes no memory for each tenant.
+func (h *History) recentOf(rs *releases, t *tenant, name string) *recentTimeline {
+	r := h.recent.Load()
+	if r == nil || r.releases != rs || r.tenant != t || r.name != name {
+		r = &recentTimeline{timeline: h.timeline(rs, t, name), releases: rs, tenant: t, name: strings.Clone(name)}
+		h.recent.Store(r)
+	}
+	return r
 }
 
 // resolve sets a.Limit to the limit in force, which may be an older one of l's name, and gives
@@ -61,7 +94,7 @@ func (h *History) reshape(v *view, at Instant, a *Applied) {
 	l := a.Limit
 	cached, ok := v.reshapings.Load(l.Name)
 	if !ok {
-		line := h.timeline(v.releases, v.tenant, v.name)
+		line := h.recentOf(v.releases, v.tenant, v.name).timeline
 		cached = line.reshaping(l.Name, line.index(at))
 		v.reshapings.Store(l.Name, cached)
 	}

@@ -136,3 +136,14 @@ func TestAdvancingAgreesWithTheLedger(t *testing.T) {
 		}
 	}
 }
+
+func TestAWindowRollsOverIfItsQuotaComesOnItsLastDay(t *testing.T) {
+	a := newAccount(t, "{quota: 10/day, rollover: {max: 4}}")
+	a.check(a.history.AddRecord(policy.TenantRecord{Tenant: "acme", At: day(0), Plan: "unknown"}))
+	a.check(a.history.AddRecord(policy.TenantRecord{Tenant: "acme", At: day(1.5), Plan: "p"}))
+	a.expect(day(2.5), "4=0+0+4 ")
+}
+
+func TestAQuotaWithSubjectsPassesNothingToTheTenantItself(t *testing.T) {
+	newAccount(t, "{quota: 10/day, per: [app], rollover: {max: 4}}").expect(day(2.5), "")
+}

@@ -19,16 +19,20 @@ func rollovers(h *policy.History, a ledger.Account, statements []ledger.Statemen
 	}
 	for at := from; at < until; {
 		quota, found := h.Quota(a.Tenant, a.Limit, at)
-		// A change of plan may give the quota other windows, so no step is longer than a day.
-		_, day := h.Day(a.Tenant, at)
-		if at = day.End; !found || quota.Window.End > min(day.End, until) || quota.Limit.Window == policy.Minute || quota.Limit.Window == policy.Hour {
+		change := h.NextChange(a.Tenant, at)
+		if !found || quota.Window.End > change {
+			at = change
 			continue
 		}
 		s := filled[quota.Window]
-		if g, passes := passedOn(h, a, quota.Window, &s); passes {
+		if g, passes := passedOn(h, a, quota.Window, &s); passes && g.At <= until {
 			grants = append(grants, g)
 		}
+		// Only the first window after a change can have an older shape, so the rest need no visit unless they roll over.
 		at = quota.Window.End
+		if next, _ := h.Quota(a.Tenant, a.Limit, at); at < change && next.Limit.RolloverWindows == 0 {
+			at = change
+		}
 	}
 	return grants
 }
@@ -44,6 +48,10 @@ func passedOn(h *policy.History, a ledger.Account, w policy.Window, s *ledger.St
 		return Grant{}, false
 	}
 	l := quota.Limit
+	// A quota that gains or loses its `per` keys counts in other accounts.
+	if (len(l.Per) == 0) != (a.Subject == "") {
+		return Grant{}, false
+	}
 	units := min(l.RolloverMax, quota.Terms.Allowance(s.Granted, s.Repaid)-(s.Included-s.Credited))
 	return Grant{Rollover: true, Left: units, Grant: policy.Grant{
 		Tenant: a.Tenant, ID: "rollover:" + w.End.String(), Limit: a.Limit, Subject: a.Subject, Meter: l.Meter, Currency: l.Currency,
