@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../../schemas/policy.schema.json
 #
-# An LLM API. Each check sends the attribute `model`, reserves an estimate of `input_tokens` and
-# `output_tokens`, and settles with the real counts.
+# An LLM API, sold pay-as-you-go and prepaid. llm.md works out a bill for each. The models and prices are made up.
+# Each check sends the attribute `model`, reserves an estimate of its tokens, and settles with the real counts.
 
 endpoints:
   chat: {route: POST /v1/chat}
@@ -9,36 +9,30 @@ endpoints:
 meters:
   tokens:
     sum: [{meter: input_tokens}, {meter: output_tokens}]
-  # In millionths of a dollar, so `times` is the price in dollars of a million tokens.
-  spend:
+  # input_tokens includes cached_tokens. A check for any other model is refused.
+  cost:
+    currency: USD
     sum:
-      - {meter: input_tokens, match: {model: large-*}, times: 3}
-      - {meter: output_tokens, match: {model: large-*}, times: 15}
-      - {meter: input_tokens, match: {model: {not: large-*}}, times: 1}
-      - {meter: output_tokens, match: {model: {not: large-*}}, times: 4}
+      - {meter: input_tokens, less: [cached_tokens], match: {model: wren}, price: {amount: 0.40, per: 1_000_000}}
+      - {meter: cached_tokens, match: {model: wren}, price: {amount: 0.04, per: 1_000_000}}
+      - {meter: output_tokens, match: {model: wren}, price: {amount: 1.60, per: 1_000_000}}
+      - {meter: input_tokens, less: [cached_tokens], match: {model: heron}, when: {input_tokens: {up_to: 200_000}}, price: {amount: 10.00, per: 1_000_000}}
+      - {meter: input_tokens, less: [cached_tokens], match: {model: heron}, when: {input_tokens: {above: 200_000}}, price: {amount: 20.00, per: 1_000_000}}
+      - {meter: cached_tokens, match: {model: heron}, price: {amount: 1.00, per: 1_000_000}}
+      - {meter: output_tokens, match: {model: heron}, price: {amount: 40.00, per: 1_000_000}}
 
 plans:
-  build:
+  pay-as-you-go:
     currency: USD
     limits:
       requests: {rate: 500/minute, per: [model]}
-      tokens: {rate: 200000/minute, meter: tokens, per: [model]}
-      large-tokens: {rate: 40000/minute, meter: tokens, per: [model], match: {model: large-*}, replaces: [tokens]}
-      # $5 a month is free. The rest is billed, up to a cap of $100 in all.
-      spend:
-        quota: 5_000_000/month
-        meter: spend
-        overage: {max: 95_000_000, price: {amount: 1.00, per: 1_000_000}}
-        alerts: [80, 100]
-  scale:
-    extends: build
-    minimum: 500.00
+      tokens: {rate: 4_000_000/minute, meter: tokens, per: [model]}
+      heron-tokens: {rate: 1_000_000/minute, meter: tokens, match: {model: heron}, replaces: [tokens]}
+      # $5 a month is free. The rest is billed at face value, up to $1,000 in all.
+      spend: {quota: 5.00/month, meter: cost, overage: {max: 995.00}}
+  prepaid:
+    extends: pay-as-you-go
     limits:
-      requests: {rate: 5000/minute}
-      tokens: {rate: 2000000/minute}
-      large-tokens: {rate: 800000/minute}
-      spend: {overage: {max: 4_995_000_000}}
-
-tenants:
-  acme: {plan: build, timezone: America/New_York}
-  globex: {plan: scale, billing_day: 15}
+      spend: null
+      # Nothing but the credit that the tenant has bought.
+      balance: {quota: 0/lifetime, meter: cost, alerts_below: [10.00]}
