@@ -22,7 +22,7 @@ func newDemoCommand(s *settings) *cobra.Command {
 		Use:   "demo",
 		Short: "Run dev, and a guided tour of the main job",
 		Long: `Run dev, and a guided tour of the main job: import a month, enforce live traffic, lose
-Redis, heal it, bill, and verify. On a terminal it then keeps serving.`,
+Redis, heal it, bill, sell prepaid credit, and verify. On a terminal it then keeps serving.`,
 		Example: `  quotaledger demo
   quotaledger demo --data ./demo`,
 		Args: cobra.NoArgs,

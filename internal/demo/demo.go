@@ -1,4 +1,4 @@
-// Package demo is a guided run of the main job: check, record, heal, bill. It prints only what the
+// Package demo is a guided run of the main job: check, record, heal, bill, sell credit. It prints only what the
 // running system answers, by the commands that a user would type.
 package demo
 
@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"quotaledger/internal/dev"
 	"quotaledger/internal/node"
@@ -77,7 +79,15 @@ func (t *Tour) Run(ctx context.Context) error {
 	t.show(ctx, "sql", "SELECT type, count() AS events FROM billing_events GROUP BY type ORDER BY type")
 	t.show(ctx, "billing", "events", "--type", "quotaledger.period.closed.v1")
 
-	t.heading("8. The entries, the tallies and Redis agree")
+	t.heading("8. A prepaid balance runs out, is topped up, and is billed")
+	t.buy(ctx, "order-1", "1.00", "1.00")
+	t.send(ctx, "hooli", 60, "$0.02 a call, from $1")
+	t.buy(ctx, "order-2", "5.00", "4.50")
+	t.send(ctx, "hooli", 60, "from the top-up")
+	t.quietly(ctx, "verify", "--wait", stepWait.String())
+	t.show(ctx, "billing", "preview", "hooli")
+
+	t.heading("9. The entries, the tallies and Redis agree")
 	t.show(ctx, "verify", "--wait", stepWait.String())
 	return t.err
 }
@@ -96,6 +106,21 @@ func (t *Tour) outage(ctx context.Context) {
 	t.quietly(ctx, "verify", "--wait", stepWait.String())
 	t.send(ctx, "initech", 100, "only the rest of the trial is left")
 	t.quietly(ctx, "verify", "--wait", stepWait.String())
+}
+
+// buy sells hooli some credit, and waits until the enforcer has heard of it.
+func (t *Tour) buy(ctx context.Context, id, credit, price string) {
+	t.show(ctx, "adjust", "hooli", "--id", id, "--reason", "credit", "--limit", "balance", "--grant", credit, "--paid", price, "--expires", "never")
+	if t.err != nil {
+		return
+	}
+	_, t.err = backoff.Retry(ctx, func() (*quotaledgerv1.UsageResponse, error) {
+		usage, err := t.enforcer.Usage(ctx, &quotaledgerv1.UsageRequest{Tenant: "hooli"})
+		if err == nil && !slices.ContainsFunc(usage.GetLimits(), func(l *quotaledgerv1.QuotaUsage) bool { return l.GetRemaining() > 0 }) {
+			err = fmt.Errorf("the enforcer has not heard of the grant %q", id)
+		}
+		return usage, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxElapsedTime(stepWait))
 }
 
 func (t *Tour) heading(text string) {

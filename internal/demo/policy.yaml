@@ -3,6 +3,13 @@ endpoints:
   search: {route: GET /search}
   create-invoice: {route: POST /invoices, risk: high}
 
+meters:
+  cost:
+    currency: USD
+    sum:
+      - {meter: requests, match: {endpoint: search}, price: 0.02}
+      - {meter: requests, match: {endpoint: {not: search}}, price: 0.10}
+
 plans:
   trial:
     limits:
@@ -20,8 +27,13 @@ plans:
         quota: 1000/day
         borrow: {max: 200, settle: repay}
         overage: {max: 5000, price: 0.002}
+  prepaid:
+    currency: USD
+    limits:
+      balance: {quota: 0/lifetime, meter: cost}
 
 tenants:
   acme: {plan: pro, timezone: Europe/Paris}
   globex: {plan: free}
+  hooli: {plan: prepaid}
   initech: {plan: trial}

@@ -50,7 +50,8 @@ func TestDevKeepsItsBooksAndLeavesNoChild(t *testing.T) {
 
 func TestTheDemoDoesTheMainJob(t *testing.T) {
 	t.Parallel()
-	run(t, unhurried, "demo", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0").expect(0, "borrowed", "overage", "quotaledger.period.closed.v1", "verify")
+	run(t, unhurried, "demo", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0").expect(0, "borrowed", "overage", "quotaledger.period.closed.v1",
+		"hooli       60 calls: 50 allowed, 10 denied (quota)", "hooli       60 calls: 60 allowed", "purchase", "5.50", "verify")
 }
 
 // The page's blocks run as typed, in an empty folder. Only the ports, the waits and acme's time zone differ.
