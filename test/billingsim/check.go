@@ -46,7 +46,8 @@ func (w *world) compareAll() {
 	}
 	for _, t := range w.tenants {
 		books := w.books(t)
-		w.compareStatements(t, books)
+		w.compareStatements(t, books.Statements())
+		w.compareGrants(t, books)
 		w.compareBills(t, books)
 	}
 	w.comparedAt = w.writes + len(w.written)
@@ -79,18 +80,17 @@ func (w *world) minor(a money.Amount) int64 {
 	return exact.Num().Int64()
 }
 
-func (w *world) compareStatements(t *tenant, books *model.Books) {
+func (w *world) compareStatements(t *tenant, statements map[model.Window]model.Statement) {
 	type totals struct {
 		model.Split
-		Granted, Repaid, ToRepay int64
+		Granted, Repaid, Credited, ToRepay int64
 	}
 	got := map[model.Window]totals{}
 	for _, s := range memory.Emitted[*event.Statement](w.tables) {
 		if of := (model.Window{Account: accountOf(s.Window), Span: spanOf(s.WindowStart, s.WindowEnd)}); s.Tenant == t.name {
-			got[of] = totals{model.Split(s.Split), s.Granted, s.Repaid, got[of].ToRepay + s.RepayUnits}
+			got[of] = totals{model.Split(s.Split), s.Granted, s.Repaid, s.Credited, got[of].ToRepay + s.RepayUnits}
 		}
 	}
-	statements := books.Statements()
 	for _, of := range slices.SortedFunc(maps.Keys(got), model.Window.Compare) {
 		if _, known := statements[of]; !known {
 			// Everything in it was restated or voided.
@@ -99,7 +99,7 @@ func (w *world) compareStatements(t *tenant, books *model.Books) {
 	}
 	for _, of := range slices.SortedFunc(maps.Keys(statements), model.Window.Compare) {
 		s := statements[of]
-		want := totals{s.Split, s.Granted, s.Repaid, s.ToRepay}
+		want := totals{s.Split, s.Granted, s.Repaid, s.Credited, s.ToRepay}
 		if _, closed := got[of]; !closed && want == (totals{Repaid: s.Repaid}) || of.End > model.Time(w.watermark) {
 			continue
 		}
@@ -108,6 +108,9 @@ func (w *world) compareStatements(t *tenant, books *model.Books) {
 		}
 		if s.Prorated {
 			w.happened("prorated window")
+		}
+		if s.Included+s.Borrowed+s.Overage+s.Excess > 1<<53 {
+			w.happened("window past 2^53")
 		}
 		if s.Outlasted {
 			w.happened("window that outlasts its quota's shape")
@@ -126,27 +129,48 @@ func (w *world) compareBills(t *tenant, books *model.Books) {
 			got[period] = model.Lines{}
 		}
 		for _, line := range p.Lines {
-			item := model.Item{Kind: string(line.Kind), Plan: line.Plan, Quota: line.Limit}
-			switch line.Kind {
-			case event.Credit, event.Debit:
-				item.Reference = line.Reference
-			case event.Minimum:
-				item.Plan = ""
-			}
-			got[period].Add(item, line.Units, w.minor(line.Amount))
+			w.addLine(got[period], line)
 		}
 	}
+	earned, statements := books.Earned(), books.Statements()
 	for _, bill := range joinAcross(w.closedPeriods(t, books), books.Bills()) {
 		if policy.Instant(bill.End).Add(grace) > w.watermark {
 			break
 		}
-		if lines := w.postedWithin(bill.Span, got); !maps.Equal(lines, bill.Lines) || bill.Due && lines == nil {
-			w.fail("Bills follow the facts", "%s, %s (closed: %t):\n posted %v\n  model %v", t.name, spelled(bill.Span), lines != nil, lines, bill.Lines)
+		want := model.Lines{}
+		for item, line := range bill.Lines {
+			w.addItem(want, item, line)
 		}
+		if lines := w.postedWithin(bill.Span, got); !maps.Equal(lines, want) || bill.Due && lines == nil {
+			w.fail("Bills follow the facts", "%s, %s (closed: %t):\n posted %v\n  model %v", t.name, spelled(bill.Span), lines != nil, lines, want)
+		}
+		w.compareCreditLines(t, bill.Span, books.Quantities(bill.Span, statements), earned)
 		for _, rule := range slices.Compact(slices.Sorted(slices.Values(bill.Rules))) {
 			w.happened("bill with " + rule)
 		}
 	}
+}
+
+func (w *world) addLine(to model.Lines, line event.Line) {
+	item, units := model.Item{Kind: string(line.Kind), Plan: line.Plan, Quota: line.Limit}, line.Units
+	switch line.Kind {
+	case event.Credit, event.Debit:
+		item.Reference, units = line.Reference, 0
+	case event.Minimum:
+		item.Plan = ""
+	}
+	if line.Subkind == event.Purchase {
+		item.Quota = ""
+	}
+	w.addItem(to, item, model.Line{Units: units, Amount: w.minor(line.Amount)})
+}
+
+// addItem adds to some lines. Those of a quota that ever counts money become one, since only their sum is exact.
+func (w *world) addItem(to model.Lines, item model.Item, line model.Line) {
+	if w.policy.CountsMoney(item.Quota) {
+		item, line.Units = model.Item{Kind: "spend", Quota: item.Quota}, 0
+	}
+	to.Add(item, line.Units, line.Amount)
 }
 
 func (w *world) isClosed(tenant string, at policy.Instant) bool {
@@ -196,9 +220,14 @@ func (w *world) checkChain(next *event.Posting) {
 	for _, line := range next.Lines {
 		total = total.Add(line.Amount)
 	}
-	if next.PreviousDigest != last.Digest || next.ComputeDigest() != next.Digest || !total.Equal(next.Total) || next.Currency != w.policy.Currency && len(next.Lines) > 0 {
+	if next.PreviousDigest != last.Digest || next.ComputeDigest() != next.Digest || !total.Equal(next.Total) || next.Currency != w.policy.Currency && slices.ContainsFunc(next.Lines, needsCurrency) {
 		w.fail("A close never changes", "%+v does not follow %+v", next, last)
 	}
+}
+
+// needsCurrency is false only for the expiry of a gift.
+func needsCurrency(line event.Line) bool {
+	return line.Subkind != event.Expiry || !line.Earned.IsZero()
 }
 
 // checkRepayment checks which window repays what a statement borrowed, and makes that a fact for the model.

@@ -44,7 +44,8 @@ func (w *world) command(name string, run func(*process) ([]billing.Effect, error
 		}
 		return err
 	})
-	if alone || name == "adjust" || name == "tenant set" {
+	// The others write the model's facts before they start, or after they end.
+	if alone || name != "restate" && name != "void" {
 		p.finish()
 	} else {
 		p.proceed()
@@ -194,6 +195,8 @@ func (w *world) fillAdjustment(a *billing.Adjustment, facts *model.Tenant) strin
 	if a.Limit = account.Quota; before.QuotaAt(a.Limit, at).PerApp {
 		account.App, a.Subject = "web", "app=web"
 	}
+	meter := before.QuotaAt(a.Limit, at).Meter
+	a.Grant, a.Usage = w.scaled(meter, a.Grant), w.scaled(meter, a.Usage)
 	facts.Adjust(w.span(), model.Adjustment{At: at, Account: account, Granted: a.Grant, Used: a.Usage})
 	return kind
 }

@@ -57,6 +57,16 @@ func (w *world) storeCorrectionLater(c policy.PriceCorrection) {
 	})
 }
 
+func (w *world) storeGrantLater(g policy.Grant) {
+	offset := int64(len(w.written))
+	w.unstored = append(w.unstored, func() {
+		w.tables.StoreRecord(restate.Record{Tenant: g.Tenant, At: g.At, Signed: g.Made, Restates: true, Grant: g.ID, By: g.Actor, Reason: g.Reason})
+		if w.ClickHouse != nil {
+			w.must(tables.Of(w.ClickHouse).InsertGrants(w.ctx, release.TenantBatch{Grants: []policy.Grant{g}}, offset))
+		}
+	})
+}
+
 func (w *world) storeReleaseLater(r policy.Release) {
 	row := &release.Release{Version: r.Version, Published: w.now, Effective: r.Effective}
 	w.unstored = append(w.unstored, func() {

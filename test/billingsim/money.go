@@ -10,7 +10,7 @@ import (
 const (
 	billion = 1_000_000_000
 	// hugeWorth makes one call cost nearly the most that one may, so that a few of them add up to more than 2^53 billionths.
-	hugeWorth = 12_000 * billion
+	hugeWorth = 20_000 * billion
 )
 
 // scaled turns a small number into as much of a meter as that many typical units come to.
@@ -30,7 +30,7 @@ func (w *world) newTable() (table []model.Term) {
 		t.Each = pick(w, w.worth, w.worth/2, w.worth/8, w.upTo(w.worth))
 		table = append(table, t)
 	}
-	if w.chance(0.3) {
+	if w.chance(0.3) && w.worth != hugeWorth {
 		add(model.Term{Meter: "requests"})
 	}
 	for _, name := range pick(w, []string{""}, []string{"small", "large"}, []string{"small", "large"}, []string{"large"}) {

@@ -36,6 +36,10 @@ func (w *world) firstRelease() {
 		}
 	}
 	w.long = w.chance(0.25)
+	w.worth, w.rolling = pick[int64](w, 0, 0, 0, billion/400, billion, hugeWorth), pick(w, 0, 0, 0, 0.7)
+	if w.granting = w.chance(0.5) || w.ClickHouse != nil; w.ClickHouse != nil {
+		w.worth = pick[int64](w, billion, hugeWorth)
+	}
 	w.shapes, w.reshaping = map[string]model.Shape{}, pick(w, 0, 0, 0.4)
 	for _, name := range quotaNames {
 		w.shapes[name] = w.newShape()
@@ -161,7 +165,9 @@ func (w *world) newQuota(name string) model.Quota {
 			q.Price, q.BillExcess = w.newPrice(q.Meter), w.chance(0.5)
 		}
 	}
-	if w.chance(w.rolling) && q.Window != "hour" && q.Window != "lifetime" {
+	// Each window that rolls over is drawn again for every amount, so short ones seldom do.
+	short := q.Window == "day" || q.Window == "week" && w.long
+	if w.chance(w.rolling) && q.Window != "hour" && q.Window != "lifetime" && (!short || !w.long && w.chance(0.1)) {
 		q.RolloverMax, q.RolloverWindows = w.upTo(30), pick(w, 1, 1, 2, 3)
 	}
 	for _, units := range []*int64{&q.Units, &q.BorrowMax, &q.OverageMax, &q.RolloverMax} {
@@ -204,12 +210,16 @@ func (w *world) document(r model.Release) string {
 		}
 		text += optional("    period: %s\n", plan.Period) + optional("    negotiable: {discount: %d%%}\n", plan.Negotiable) + "    limits:\n"
 		for _, q := range plan.Quotas {
-			text += fmt.Sprintf("      %s: {%s}\n", q.Name, quotaKeys(q))
+			text += fmt.Sprintf("      %s: {%s}\n", q.Name, w.quotaKeys(q))
 		}
 		var changes string
 		for _, c := range plan.From {
+			price := priceKeys(c.Price)
+			if c.Price.AtFaceValue() {
+				price = "null"
+			}
 			changes += fmt.Sprintf("      %s: {fee: %s, limits: {%s: {quota: %s/%s%s}}}\n",
-				c.Date, c.Fee, c.Quota, amountOf(plan.Quotas[0].Meter, c.Units), plan.Quotas[0].Window, optional(", overage: {price: %s}", priceKeys(c.Price)))
+				c.Date, c.Fee, c.Quota, amountOf(plan.Quotas[0].Meter, c.Units), plan.Quotas[0].Window, optional(", overage: {price: %s}", price))
 		}
 		text += optional("    from:\n%s", changes)
 	}
@@ -230,9 +240,12 @@ func optional[T comparable](format string, value T) string {
 	return fmt.Sprintf(format, value)
 }
 
-func quotaKeys(q model.Quota) string {
+func (w *world) quotaKeys(q model.Quota) string {
 	amount := func(units int64) string { return amountOf(q.Meter, units) }
-	keys := fmt.Sprintf("quota: %s/%s, meter: %s, alerts: [80]", amount(q.Units), q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
+	keys := fmt.Sprintf("quota: %s/%s, meter: %s", amount(q.Units), q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
+	if !w.granting {
+		keys += ", alerts: [80]"
+	}
 	if q.PerApp {
 		keys += ", per: [app]"
 	}
@@ -242,7 +255,7 @@ func quotaKeys(q model.Quota) string {
 	if q.Repay {
 		keys += fmt.Sprintf(", borrow: {max: %s, settle: repay}", amount(q.BorrowMax))
 	} else if q.BorrowMax > 0 {
-		keys += fmt.Sprintf(", borrow: {max: %s, settle: bill, price: %s}", amount(q.BorrowMax), priceKeys(q.BorrowPrice))
+		keys += fmt.Sprintf(", borrow: {max: %s, settle: bill%s}", amount(q.BorrowMax), optional(", price: %s", priceKeys(q.BorrowPrice)))
 	}
 	if q.OverageMax == model.Unbounded {
 		keys += ", overage: {" + optional("price: %s", priceKeys(q.Price)) + "}"
@@ -261,7 +274,7 @@ func priceKeys(p model.Price) string {
 		return ""
 	case "money":
 		if p.AtFaceValue() {
-			return "null"
+			return ""
 		}
 		return string(p.Tiers[0].Amount)
 	case "unit":

@@ -13,6 +13,7 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
 	"quotaledger/internal/restate"
 	"quotaledger/ledger/event"
@@ -33,6 +34,7 @@ type process struct {
 	*billing.Biller
 	follower follower
 	name     string
+	credit   balances.Ledger
 
 	next  func() (string, bool)
 	stop  func()
@@ -75,7 +77,7 @@ func (p *process) stores(s billingstore.Stores) billingstore.Stores {
 	if p.ClickHouse == nil {
 		s = p.tables.Stores(p.pause)
 	}
-	s.Books = savingBooks{s.Books, p}
+	s.Books, p.credit = savingBooks{s.Books, p}, s.Credit
 	s.Now = func(context.Context) (policy.Instant, error) { return p.now, nil }
 	s.NewLog = func() restate.Log { return &entryLog{process: p} }
 	s.OpenAdjusting = func(_ context.Context, _ *kafka.Log, tenant, _ string) (billingstore.Adjusting, error) {

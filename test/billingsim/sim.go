@@ -71,6 +71,8 @@ type world struct {
 	worth int64
 	// rolling is the chance that a quota rolls over.
 	rolling float64
+	// granting is set in a seed with lasting grants. Its quotas have no alerts: after a grant alone, `close --all` may raise one that no other close did.
+	granting bool
 	// long is set in a seed with quarters and years.
 	long bool
 
@@ -156,6 +158,8 @@ func (w *world) chooseEvents() (events []func()) {
 		{2, false, w.giveDiscount},
 		{2, false, w.release},
 		{5, false, w.adjust},
+		{4, true, w.grant},
+		{1, false, w.voidGrant},
 		{2, false, w.restate},
 		{2, false, w.void},
 		{7, true, w.wakeBiller},

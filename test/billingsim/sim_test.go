@@ -13,12 +13,15 @@ import (
 	"quotaledger/test/storetest"
 )
 
-// enoughSeeds have every kind of event, wherever they start.
-const enoughSeeds = 500
+const (
+	usualSeeds = 200
+	// enoughSeeds have every kind of event, wherever they start.
+	enoughSeeds = 2000
+)
 
 func TestSeeds(t *testing.T) {
 	var total billingsim.Report
-	passed := simtest.Seeds(t, enoughSeeds, func(seed uint64, trace io.Writer) (billingsim.Report, error) {
+	passed := simtest.Seeds(t, usualSeeds, func(seed uint64, trace io.Writer) (billingsim.Report, error) {
 		return billingsim.Run(t.Context(), seed, billingsim.Options{Trace: trace})
 	}, total.Add)
 	if passed == 0 {

@@ -3,6 +3,7 @@ package billingsim
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,16 +13,16 @@ import (
 	"quotaledger/test/billingsim/model"
 )
 
-// enforcer allows every call that has a plan, and charges it under the history that it has heard of.
+// enforcer allows every call that has a plan and a price, and charges it under the history that it has heard of.
 type enforcer struct {
 	follower
 	*stream
-	// tallies holds its running tallies, by a charge's text without its units.
-	tallies map[string]*ledgerv1.Tally
+	// tallies holds the last charge of each running tally, by that charge's text without its numbers.
+	tallies map[string]*ledgerv1.Charge
 }
 
 func (w *world) newEnforcer() *enforcer {
-	e := &enforcer{follower: newFollower(), stream: w.newStream(), tallies: map[string]*ledgerv1.Tally{}}
+	e := &enforcer{follower: newFollower(), stream: w.newStream(), tallies: map[string]*ledgerv1.Charge{}}
 	w.catchUp(&e.follower)
 	return e
 }
@@ -40,6 +41,8 @@ type call struct {
 	model.Usage
 	key   string
 	entry *ledgerv1.Entry
+	// applied has the limit of each of the entry's charges.
+	applied []policy.Applied
 }
 
 // row is an imported one.
@@ -53,18 +56,22 @@ type row struct {
 func (r *row) usage() *model.Usage { return &r.tenant.Usage[r.place] }
 
 func (w *world) newUsage(at policy.Instant) model.Usage {
-	return model.Usage{
+	u := model.Usage{
 		At: model.Time(at), Reported: model.Time(at), App: pick(w, "", "web", "web", "ios"), Model: pick(w, "", "small", "large", "large"),
 		Units: map[string]int64{policy.Requests: w.upTo(25), "tokens": w.upTo(25)},
 	}
+	if w.worth > 0 && w.chance(0.5) {
+		u.Units["cached"] = w.upTo(12)
+	}
+	return u
 }
 
-// match returns a decision with the product's charges, which have no tallies yet. It is nil if the call is denied.
-func (w *world) match(h *policy.History, t *tenant, u model.Usage) *ledgerv1.Entry {
+// match returns a decision with the product's charges, which have no tallies yet, and their limits. It is nil if the tenant may not call.
+func (w *world) match(h *policy.History, t *tenant, u model.Usage) (*ledgerv1.Entry, []policy.Applied) {
 	var m policy.Match
 	w.must(h.Match(&policy.Request{Tenant: t.name, App: u.App, Attributes: map[string]string{"model": u.Model}, Usage: u.Units}, policy.Instant(u.At), &m))
 	if m.Outcome != policy.OK {
-		return nil
+		return nil, nil
 	}
 	d := &ledgerv1.Decision{Allowed: true, Reason: "ok", Calls: 1, App: u.App, Plan: m.Plan, PolicyVersion: m.Version}
 	for _, a := range m.Usage {
@@ -77,9 +84,9 @@ func (w *world) match(h *policy.History, t *tenant, u model.Usage) *ledgerv1.Ent
 	for _, a := range m.Limits {
 		account := ledger.Account{Tenant: a.Tenant, Limit: a.Limit.Name, Subject: a.Subject}
 		c := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: a.Window}, a.Day, a.Limit.Meter, a.Terms)
-		c.Units, e.Charges = a.Units, append(e.Charges, c)
+		c.Units, c.Priced, e.Charges = a.Units, ledger.PricedOf(a.Priced), append(e.Charges, c)
 	}
-	return e
+	return e, m.Limits
 }
 
 // name gives an entry and its tallies a name.
@@ -119,14 +126,20 @@ func (w *world) decide(c call, kind string) {
 	if w.chance(0.6) {
 		w.catchUp(&e.follower)
 	}
-	if c.entry = w.match(e.History, c.tenant, c.Usage); c.entry == nil {
+	if c.entry, c.applied = w.match(e.History, c.tenant, c.Usage); c.entry == nil {
+		return
+	}
+	refused := slices.ContainsFunc(c.applied, isUnpriced)
+	if w.worth > 0 && e.read == len(w.written) && refused != w.books(c.tenant).LacksPrice(c.Usage) {
+		w.fail("Usage is never silently free", "%s, %+v: the product says that it lacks a price: %t", c.tenant.name, c.Usage, refused)
+	}
+	if refused {
+		w.happened("call refused for want of a price")
 		return
 	}
 	for _, charge := range c.entry.GetCharges() {
-		of := fmt.Sprint(ledger.AccountWindowOf(charge), charge.GetDay(), ledger.TermsOf(charge))
-		if before := e.tallies[of]; c.key == "" {
-			charge.Tally = &ledgerv1.Tally{FirstSeq: cmp.Or(before.GetFirstSeq(), e.seq+1), Spent: before.GetSpent() + charge.GetUnits()}
-			e.tallies[of] = charge.GetTally()
+		if c.key == "" {
+			e.addToTally(charge)
 		}
 	}
 	if c.Name = c.key; c.key != "" {
@@ -135,6 +148,22 @@ func (w *world) decide(c call, kind string) {
 	c.tenant.Usage, w.calls = append(c.tenant.Usage, c.Usage), append(w.calls, &c)
 	w.happened(kind)
 	w.send(e, c.entry)
+}
+
+func isUnpriced(a policy.Applied) bool { return a.Unpriced != "" }
+
+// addToTally makes a charge the latest of its running tally.
+func (e *enforcer) addToTally(c *ledgerv1.Charge) {
+	of := fmt.Sprint(ledger.AccountWindowOf(c), c.GetDay(), ledger.TermsOf(c))
+	for _, p := range c.GetPriced() {
+		of += fmt.Sprint(p.GetTerm(), p.GetUnitPrice())
+	}
+	before := e.tallies[of]
+	c.Tally = &ledgerv1.Tally{FirstSeq: cmp.Or(before.GetTally().GetFirstSeq(), e.seq+1), Spent: before.GetTally().GetSpent() + c.GetUnits()}
+	for i, p := range before.GetPriced() {
+		c.Priced[i].TallyQuantity += p.GetTallyQuantity()
+	}
+	e.tallies[of] = c
 }
 
 func (w *world) send(e *enforcer, entry *ledgerv1.Entry) {
@@ -154,20 +183,43 @@ func (w *world) settle() {
 	id := ledger.EntryID{Stream: c.entry.GetStream(), Seq: c.entry.GetSeq()}.String()
 	settlement, more := &ledgerv1.Settlement{DecisionId: id}, c.Usage
 	more.Reported, more.Name, more.Units, more.Estimate = model.Time(w.now), "settles "+cmp.Or(c.key, id), map[string]int64{}, map[string]int64{}
+	var actual []policy.Amount
 	for _, estimate := range c.entry.GetDecision().GetUsage() {
-		actual := w.upTo(40)
-		settlement.Usage = append(settlement.Usage, &ledgerv1.Amount{Meter: estimate.GetMeter(), Units: actual})
-		more.Units[estimate.GetMeter()], more.Estimate[estimate.GetMeter()] = actual, estimate.GetUnits()
+		meter, units := estimate.GetMeter(), w.upTo(40)
+		if meter == "cached" {
+			units = w.upTo(10)
+		}
+		settlement.Usage, actual = append(settlement.Usage, &ledgerv1.Amount{Meter: meter, Units: units}), append(actual, policy.Amount{Meter: meter, Units: units})
+		more.Units[meter], more.Estimate[meter] = units, estimate.GetUnits()
 	}
 	entry := &ledgerv1.Entry{TimeUs: int64(w.now), Tenant: c.tenant.name, Basis: c.entry.GetBasis(), Body: &ledgerv1.Entry_Settlement{Settlement: settlement}}
-	for _, charge := range c.entry.GetCharges() {
+	for i, charge := range c.entry.GetCharges() {
 		charge = proto.CloneOf(charge)
-		charge.Units, entry.Charges = more.Units[charge.GetMeter()]-more.Estimate[charge.GetMeter()], append(entry.Charges, charge)
+		rated := policy.Rating{Units: more.Units[charge.GetMeter()]}
+		if formula := c.applied[i].Formula; formula != nil {
+			var err error
+			rated, err = formula.Rate(actual, nil)
+			w.must(err)
+		}
+		charge.Units, charge.Priced = rated.Units-charge.GetUnits(), ledger.PricedOf(lessEstimate(rated.Priced, c.applied[i].Priced))
+		entry.Charges = append(entry.Charges, charge)
 	}
 	name(entry, ledger.ByTicket, cmp.Or(c.key, id))
 	c.tenant.Usage = append(c.tenant.Usage, more)
 	w.happened("settlement")
 	w.send(pick(w, w.enforcers...), entry)
+}
+
+// lessEstimate returns the difference for each term that has one.
+func lessEstimate(actual, estimate []policy.Priced) []policy.Priced {
+	for _, was := range estimate {
+		i := slices.IndexFunc(actual, func(p policy.Priced) bool { return p.Term == was.Term })
+		if i < 0 {
+			i, actual = len(actual), append(actual, policy.Priced{Term: was.Term, Price: was.Price})
+		}
+		actual[i].Quantity -= was.Quantity
+	}
+	return slices.DeleteFunc(actual, func(p policy.Priced) bool { return p.Quantity == 0 })
 }
 
 // importFile logs an import. It runs until a recorder has stored its last entry.
@@ -178,9 +230,12 @@ func (w *world) importFile() {
 		t := pick(w, w.tenants...)
 		u := w.newUsage(w.past(t))
 		delete(u.Units, pick(w, "tokens", "tokens", ""))
-		e := w.match(w.latest.History, t, u)
+		e, applied := w.match(w.latest.History, t, u)
 		if e == nil {
 			continue
+		}
+		if slices.ContainsFunc(applied, isUnpriced) {
+			w.happened("row without a price")
 		}
 		d, id := e.GetDecision(), fmt.Sprint("row-", len(w.rows))
 		e.Body = &ledgerv1.Entry_Imported{Imported: &ledgerv1.ImportedUsage{
@@ -212,6 +267,9 @@ func (e shown) String() string {
 		window, terms := ledger.AccountWindowOf(c).Window, ledger.TermsOf(c)
 		text += fmt.Sprintf("\n\t%+d (%+d granted) to %s %s, %s to %s, day %s, under %s of release %d since %s, quota %d, tally %q", c.GetUnits(), c.GetGranted(), c.GetLimit(), c.GetSubject(),
 			window.Start, window.End, policy.Day(c.GetDay()), terms.Plan, terms.PolicyVersion, terms.Since, terms.Quota, c.GetTally().GetName())
+		for _, p := range c.GetPriced() {
+			text += fmt.Sprintf("; %+d of %s at %d", p.GetQuantity(), p.GetTerm(), p.GetUnitPrice())
+		}
 	}
 	return text
 }

@@ -77,7 +77,7 @@ func (b *Books) Bills() []Bill {
 // partsUpTo returns each period's units, as they stood at the end of one period.
 func (b *Books) partsUpTo(last int) [][]part {
 	parts := make([][]part, last+1)
-	statements, _ := b.draw(last)
+	statements, _ := b.draw(last, Beginning)
 	for _, w := range b.order {
 		for _, p := range statements[w].parts {
 			if p.used > 0 {
@@ -118,14 +118,20 @@ func (b *Books) rate(feeDays []feeDay, parts []part, bill *Bill) Lines {
 	open, minimum := openLines{}, openLine{owes: map[cost]int64{}}
 	for _, plan := range feeDays {
 		if minimum.owes[cost{plan.Minimum, plan.of}]++; plan.Fee != "" {
-			line := open.line(Item{Kind: "fee", Plan: plan.Name}, plan.Fee)
+			line := open.line(Item{Kind: "fee", Plan: plan.Name}, string(plan.Fee)+plan.Period)
 			line.units++
 			line.owe(cost{plan.Fee, plan.of}, 1, plan.off)
 		}
 	}
-	byQuota := map[string][]part{}
+	// Billionths take no place in the tiers of other units.
+	type pooled struct {
+		quota string
+		money bool
+	}
+	byQuota := map[pooled][]part{}
 	for _, p := range parts {
-		byQuota[p.Name] = append(byQuota[p.Name], p)
+		key := pooled{p.Name, p.Meter == Cost}
+		byQuota[key] = append(byQuota[key], p)
 	}
 	var apart [][]part
 	for _, parts := range byQuota {

@@ -74,6 +74,8 @@ type Term struct {
 	Above, UpTo int64
 	// Each is the price of a unit, in billionths.
 	Each int64
+	// Missing marks no term of a table, but the units of Meter that none prices.
+	Missing bool
 }
 
 // Plan is a plan's keys.
@@ -243,13 +245,13 @@ type Books struct {
 	windows map[Window][]charge
 	// order lists the windows.
 	order []Window
-	// rolling has the windows that pass on what they do not use, by the name of their quota.
-	rolling map[string][]place
+	// rolling has each quota's rollovers, once they have been asked for.
+	rolling map[string]map[Span]rollover
 }
 
 // Work works out the books for a span, which must hold all the usage.
 func (t *Tenant) Work(span Span) *Books {
-	b := &Books{Tenant: t, countings: map[string][]counting{}}
+	b := &Books{Tenant: t, countings: map[string][]counting{}, rolling: map[string]map[Span]rollover{}}
 	b.sortRecords()
 	b.listDays(span)
 	b.listTerms()
@@ -258,6 +260,5 @@ func (t *Tenant) Work(span Span) *Books {
 	b.listCountings("quarter")
 	b.listCountings("year")
 	b.listCharges()
-	b.listRolling()
 	return b
 }

@@ -1,6 +1,9 @@
 package model
 
-import "maps"
+import (
+	"maps"
+	"slices"
+)
 
 // measure returns what some usage adds where a quota counts it, and false if it has none of the quota's meter.
 func (b *Books) measure(u Usage, p place) (charge, bool) {
@@ -8,39 +11,89 @@ func (b *Books) measure(u Usage, p place) (charge, bool) {
 		units, metered := u.Units[p.Meter]
 		return charge{place: p, used: units - u.Estimate[p.Meter]}, metered
 	}
-	table := b.Policy.Releases[b.TermsAt(u.At).Release-1].Table
-	actual, estimate := quantities(table, u.Model, u.Units), quantities(table, u.Model, u.Estimate)
-	c := charge{place: p, priced: added(maps.Clone(actual), estimate, -1)}
-	for term, quantity := range c.priced {
-		c.used += term.Each * quantity
+	c := charge{place: p, priced: map[Term]int64{}}
+	table := b.tableOf(p)
+	for _, t := range table {
+		c.priced[t] = t.quantity(u.Model, u.Units) - t.quantity(u.Model, u.Estimate)
+		c.used += t.Each * c.priced[t]
+		c.priced[Term{Meter: t.Meter, Missing: true}] = unpriced(table, t.Meter, u.Model, u.Units) - unpriced(table, t.Meter, u.Model, u.Estimate)
 	}
-	return c, len(actual)+len(estimate) > 0
+	maps.DeleteFunc(c.priced, func(_ Term, quantity int64) bool { return quantity == 0 })
+	return c, true
 }
 
-// quantities returns how much of one call each term prices. It has each term that applies, even with 0.
-func quantities(table []Term, model string, units map[string]int64) map[Term]int64 {
-	found := map[Term]int64{}
-	for _, t := range table {
-		if quantity, brought := units[t.Meter]; brought && t.applies(model, units) {
-			found[t] += max(0, quantity-units[t.Less])
-		}
-	}
-	return found
-}
+// tableOf returns the prices of a quota's own terms, which it keeps while it waits for another shape.
+func (b *Books) tableOf(p place) []Term { return b.Policy.Releases[p.terms.Release-1].Table }
 
 func (t Term) applies(model string, units map[string]int64) bool {
 	tokens := units["tokens"]
 	return (t.Model == "" || t.Model == model) && (t.Above == 0 || tokens > t.Above) && (t.UpTo == 0 || tokens <= t.UpTo)
 }
 
-// added adds a multiple of some counts to others, which may be nil. It keeps no count of 0.
-func added[K comparable](to, counts map[K]int64, times int64) map[K]int64 {
-	if to == nil && len(counts) > 0 {
-		to = map[K]int64{}
+// quantity is how much of one call the term prices.
+func (t Term) quantity(model string, units map[string]int64) int64 {
+	if !t.applies(model, units) {
+		return 0
 	}
-	for key, count := range counts {
-		to[key] += times * count
+	return max(0, units[t.Meter]-units[t.Less])
+}
+
+// unpriced returns a call's units of a meter if no term of that meter applies to it.
+func unpriced(table []Term, meter, model string, units map[string]int64) int64 {
+	if slices.ContainsFunc(table, func(t Term) bool { return t.Meter == meter && t.applies(model, units) }) {
+		return 0
 	}
-	maps.DeleteFunc(to, func(_ K, count int64) bool { return count == 0 })
-	return to
+	return units[meter]
+}
+
+// LacksPrice reports whether a quota would count a call as money, though the table leaves out a meter of it that it prices for other calls.
+func (b *Books) LacksPrice(u Usage) bool {
+	return slices.ContainsFunc(b.TermsAt(u.At).Plan.Quotas, func(q Quota) bool {
+		p, _ := b.placeOf(q.Name, u.At)
+		lacks := func(t Term) bool { return unpriced(b.tableOf(p), t.Meter, u.Model, u.Units) > 0 }
+		return p.Meter == Cost && p.matches(u) && slices.ContainsFunc(b.tableOf(p), lacks)
+	})
+}
+
+// CountsMoney reports whether a quota has the meter Cost in any plan of any release.
+func (p *Policy) CountsMoney(quota string) bool {
+	for _, r := range p.Releases {
+		for _, plan := range r.Plans {
+			if q, _ := plan.quota(quota); q.Meter == Cost {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// QuotaTerm is a term of the table, as one quota counts it.
+type QuotaTerm struct {
+	Quota string
+	Term
+}
+
+// Quantities returns how much each term priced in a period, for the quotas whose bill shows that. Those have
+// usage in the period under terms that bill money, or that drew on a grant.
+func (b *Books) Quantities(period Span, statements map[Window]Statement) map[QuotaTerm]int64 {
+	shown := map[string]bool{}
+	for w, charges := range b.windows {
+		for _, c := range charges {
+			shown[w.Quota] = shown[w.Quota] || period.Holds(c.at) && (c.used != 0 || len(c.priced) > 0) && (c.Price.Form == "money" || c.BorrowPrice.Form == "money")
+		}
+		for _, p := range statements[w].parts {
+			shown[w.Quota] = shown[w.Quota] || period.Holds(p.at) && p.Meter == Cost && p.credited > 0
+		}
+	}
+	quantities := map[QuotaTerm]int64{}
+	for w, charges := range b.windows {
+		for _, c := range charges {
+			for term, quantity := range c.priced {
+				if shown[w.Quota] && period.Holds(c.at) {
+					quantities[QuotaTerm{w.Quota, term}] += quantity
+				}
+			}
+		}
+	}
+	return quantities
 }

@@ -94,7 +94,7 @@ func TestMoneyAndCreditAsWorkedOutOnPaper(t *testing.T) {
 		t.Errorf("got %v, want $2 of overage and $18 for the grant", bills[len(bills)-1].Lines)
 	}
 	used := map[model.Span]int64{}
-	for _, b := range books.Balances() {
+	for _, b := range books.Balances(april(30, 0)) {
 		if b.Used > 0 {
 			used[b.Span] = b.Used
 		}

@@ -185,13 +185,10 @@ func (lines openLines) addPool(runs []run, pool string) {
 	}
 }
 
-// addMoney prices billionths. All that a quota bills at face value is one line, and so is rounded once.
+// addMoney prices billionths. All that a quota bills of them is one line, and so is rounded once.
 func (lines openLines) addMoney(r run) {
 	tier := r.price.Tiers[0]
-	if r.price.AtFaceValue() {
-		r.item = Item{Kind: "overage", Quota: r.item.Quota}
-	}
-	lines.line(r.item, r.price).owe(cost{tier.Amount, tier.Per}, r.units, r.off)
+	lines.line(Item{Kind: "overage", Quota: r.item.Quota}, Cost).owe(cost{tier.Amount, tier.Per}, r.units, r.off)
 }
 
 // AtFaceValue reports whether money costs just itself.

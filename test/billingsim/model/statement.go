@@ -35,6 +35,10 @@ func (t *Tenant) Adjust(span Span, a Adjustment) {
 	t.Adjustments = append(slices.Clip(t.Adjustments), a)
 }
 
+func (q Quota) matches(u Usage) bool {
+	return (q.Model == "" || q.Model == u.Model) && (!q.PerApp || u.App != "")
+}
+
 func (b *Books) listCharges() {
 	b.windows = map[Window][]charge{}
 	type repeat struct {
@@ -50,7 +54,7 @@ func (b *Books) listCharges() {
 				w.App = u.App
 			}
 			c, metered := b.measure(u, p)
-			if u.Void || !metered || p.Model != "" && p.Model != u.Model || p.PerApp && u.App == "" || counted[repeat{w, u.Name}] {
+			if u.Void || !metered || !p.matches(u) || counted[repeat{w, u.Name}] {
 				continue
 			}
 			counted[repeat{w, u.Name}] = u.Name != ""
@@ -60,7 +64,10 @@ func (b *Books) listCharges() {
 	for _, a := range b.Adjustments {
 		p, found := b.placeOf(a.Quota, a.At)
 		if !found || p.Meter != a.entered.Meter || p.PerApp != a.entered.PerApp {
-			p = a.entered
+			// It cannot be restated, so it stays on the same side of a grant that is made later.
+			if p = a.entered; !p.waiting {
+				p.drawsAt = max(p.window.Start, p.terms.Start)
+			}
 		}
 		w := Window{a.Account, p.window}
 		b.windows[w] = append(b.windows[w], charge{place: p, used: a.Used, granted: a.Granted})
@@ -80,8 +87,8 @@ type part struct {
 	charge
 	period int
 	Split
-	// drawn has the included units that lasting grants covered, by grant.
-	drawn map[string]int64
+	// credited is the included units that lasting grants covered.
+	credited int64
 }
 
 // Statement is a window's totals.
@@ -101,7 +108,7 @@ type Statement struct {
 
 // Statements returns that of each window in which anything was ever counted.
 func (b *Books) Statements() map[Window]Statement {
-	statements, _ := b.draw(len(b.Periods))
+	statements, _ := b.draw(len(b.Periods), Beginning)
 	return statements
 }
 
@@ -114,18 +121,17 @@ func (b *Books) statement(w Window, lastPeriod int, grants []*Balance) Statement
 			continue
 		}
 		i := slices.IndexFunc(s.parts, func(p part) bool {
-			return p.period == period && p.terms.compare(c.terms) == 0 && b.grantChanges(p.at) == b.grantChanges(c.at)
+			return p.period == period && p.terms.compare(c.terms) == 0 && b.grantChanges(p.drawsAt) == b.grantChanges(c.drawsAt)
 		})
 		if i < 0 {
 			i, s.parts = len(s.parts), append(s.parts, part{charge: charge{place: c.place}, period: period})
 		}
 		s.parts[i].used += c.used
 		s.parts[i].granted += c.granted
-		s.parts[i].priced = added(s.parts[i].priced, c.priced, 1)
 		s.Granted += c.granted
 		s.Outlasted = s.Outlasted || c.waiting
 	}
-	s.parts = slices.DeleteFunc(s.parts, func(p part) bool { return p.used == 0 && p.granted == 0 && len(p.priced) == 0 })
+	s.parts = slices.DeleteFunc(s.parts, func(p part) bool { return p.used == 0 && p.granted == 0 })
 	slices.SortFunc(s.parts, func(a, b part) int { return cmp.Or(a.terms.compare(b.terms), cmp.Compare(a.at, b.at)) })
 	s.takeBack()
 	for i := range s.parts {
@@ -177,14 +183,12 @@ func (s *Statement) fill(p *part, allowance int64, grants []*Balance) {
 	}
 	p.Included = take(allowance - (s.Included - s.Credited))
 	for _, g := range grants {
-		if !g.covers(p.place) {
-			continue
-		}
-		if drawn := take(g.Units - g.Used); drawn > 0 {
-			p.drawn = added(p.drawn, map[string]int64{g.ID: drawn}, 1)
-			g.Used, p.Included, s.Credited = g.Used+drawn, p.Included+drawn, s.Credited+drawn
+		if g.covers(p.place) {
+			drawn := take(g.Units - g.Used)
+			g.Used, p.credited = g.Used+drawn, p.credited+drawn
 		}
 	}
+	p.Included, s.Credited = p.Included+p.credited, s.Credited+p.credited
 	if p.Borrowed = take(p.BorrowMax - s.Borrowed); p.Repay {
 		s.ToRepay += p.Borrowed
 	}

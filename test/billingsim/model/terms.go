@@ -160,6 +160,8 @@ type place struct {
 	window Span
 	terms  *Terms
 	at     Time
+	// drawsAt is the time whose grants cover it.
+	drawsAt Time
 	// split marks a part of a window, and waiting a form that stays in force only until its window ends.
 	split, waiting bool
 }
@@ -195,7 +197,7 @@ func (b *Books) placeOf(name string, at Time) (place, bool) {
 // shapeAt returns the form of a quota that counts at a time, with its terms. A new shape waits for the end of the
 // old one's window. The Start of the returned window is when the shape began.
 func (b *Books) shapeAt(name string, at Time) place {
-	p := place{at: at, window: Span{Start: Beginning}}
+	p := place{at: at, drawsAt: at, window: Span{Start: Beginning}}
 	var last *Terms
 	for _, t := range b.terms {
 		q, found := t.Plan.quota(name)
