@@ -62,7 +62,7 @@ func (h *History) addGrant(g Grant) error {
 	g.Tenant, g.Limit = Normalize(g.Tenant), Normalize(g.Limit)
 	next := h.tenant(g.Tenant).copied()
 	switch i := slices.IndexFunc(next.grants, func(known Grant) bool { return known.ID == g.ID }); {
-	case i < 0 && g.Units > MaxMoney-grantedTo(g.account(), next.grants):
+	case i < 0 && g.Units > roomIn(g.account(), next.grants):
 		return &FieldError{"grant", fmt.Sprintf("would take the account's grants past %d units in all", MaxMoney)}
 	case i < 0:
 		next.grants = append(slices.Clip(next.grants), g)
@@ -129,13 +129,18 @@ type grantAccount struct{ limit, subject string }
 
 func (g *Grant) account() grantAccount { return grantAccount{g.Limit, g.Subject} }
 
-func grantedTo(account grantAccount, grants []Grant) (units int64) {
+// roomIn returns how much more an account may be granted. Voided grants have a wider bound of their own, so that a
+// mistyped one blocks nothing and Credit.Granted still cannot overflow.
+func roomIn(account grantAccount, grants []Grant) int64 {
+	standing, all := MaxMoney, UnboundedMoney
 	for i := range grants {
-		if grants[i].account() == account {
-			units += grants[i].Units
+		if g := &grants[i]; g.account() == account {
+			if all -= g.Units; !g.Voided {
+				standing -= g.Units
+			}
 		}
 	}
-	return units
+	return min(standing, all)
 }
 
 // grantBoundaries returns every instant at which one of the grants starts or expires, sorted. Each begins a

@@ -1,12 +1,12 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"reflect"
 	"slices"
 
+	"quotaledger/internal/balances"
 	"quotaledger/internal/credit"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
@@ -89,12 +89,8 @@ func (c *positions) accounts(ctx context.Context) (accounts []ledger.Account, co
 			accounts = append(accounts, ledger.Account{Tenant: tenant, Limit: g.Limit, Subject: g.Subject})
 		}
 	}
-	slices.SortFunc(accounts, compareAccounts)
+	slices.SortFunc(accounts, balances.Compare)
 	return slices.Compact(accounts), true, nil
-}
-
-func compareAccounts(a, b ledger.Account) int {
-	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Limit, b.Limit), cmp.Compare(a.Subject, b.Subject))
 }
 
 // restore writes every position of the buckets that are about to be proven.
@@ -140,10 +136,10 @@ func (c *positions) rewrite(ctx context.Context, p *pass, trueUps []counter.Repa
 	for i := range trueUps {
 		accounts[i] = trueUps[i].Read.Account
 	}
-	slices.SortFunc(accounts, compareAccounts)
+	slices.SortFunc(accounts, balances.Compare)
 	left, err := c.write(ctx, p, slices.Compact(accounts), false)
 	return slices.DeleteFunc(trueUps, func(r counter.Repair) bool {
-		_, waits := slices.BinarySearchFunc(left, r.Read.Account, compareAccounts)
+		_, waits := slices.BinarySearchFunc(left, r.Read.Account, balances.Compare)
 		return waits
 	}), err
 }
@@ -163,7 +159,7 @@ func (c *positions) writeDue(ctx context.Context, p *pass) error {
 		}
 	}
 	ready := slices.DeleteFunc(slices.Collect(maps.Keys(c.due)), func(a ledger.Account) bool { return c.due[a] >= p.watermark })
-	slices.SortFunc(ready, compareAccounts)
+	slices.SortFunc(ready, balances.Compare)
 	if _, err := c.write(ctx, p, ready, false); err != nil || c.listed {
 		return err
 	}

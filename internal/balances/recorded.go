@@ -82,22 +82,13 @@ func (r *Recorded) Close(h *policy.History, at policy.Instant, revise func(ledge
 //
 // A subject is unknown until it has usage, so its balance leaves out the rollover that expired before its first window.
 func Draw(h *policy.History, a ledger.Account, used map[policy.Window][]ledger.Usage, repaid map[policy.Instant]int64, at policy.Instant) credit.Balance {
-	windows, starts, first := make([]credit.Window, 0, len(used)), make(map[policy.Instant]bool, len(used)), policy.Forever
+	first := policy.Forever
 	for w, usage := range used {
-		windows, starts[w.Start] = append(windows, credit.Window{Window: w, Usage: usage, Repaid: repaid[w.Start]}), true
 		if slices.ContainsFunc(usage, func(u ledger.Usage) bool { return u.Used != 0 || u.Granted != 0 }) {
 			first = min(first, w.Start)
 		}
 	}
-	for start, units := range repaid {
-		if starts[start] || units == 0 || start > at {
-			continue
-		}
-		if quota, found := h.Quota(a.Tenant, a.Limit, start); found && quota.Window.Start == start {
-			windows = append(windows, credit.Window{Window: quota.Window, Repaid: units})
-		}
-	}
-	balance := credit.Draw(h, a, windows, at)
+	balance := credit.Draw(h, a, credit.Windows(h, a, used, repaid, at), at)
 	if a.Subject != "" {
 		balance.Grants = slices.DeleteFunc(balance.Grants, func(g credit.Grant) bool { return g.Rollover && g.Expires <= min(first, at) })
 	}

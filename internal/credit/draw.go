@@ -22,6 +22,24 @@ type Window struct {
 	Repaid int64
 }
 
+// Windows returns an account's windows with usage, and those without any that repay something by an instant.
+// repaid is by the start of the window that repays.
+func Windows(h *policy.History, a ledger.Account, used map[policy.Window][]ledger.Usage, repaid map[policy.Instant]int64, at policy.Instant) []Window {
+	windows, starts := make([]Window, 0, len(used)), make(map[policy.Instant]bool, len(used))
+	for w, usage := range used {
+		windows, starts[w.Start] = append(windows, Window{Window: w, Usage: usage, Repaid: repaid[w.Start]}), true
+	}
+	for start, units := range repaid {
+		if starts[start] || units == 0 || start > at {
+			continue
+		}
+		if quota, found := h.Quota(a.Tenant, a.Limit, start); found && quota.Window.Start == start {
+			windows = append(windows, Window{Window: quota.Window, Repaid: units})
+		}
+	}
+	return windows
+}
+
 // Grant is a lasting grant and what became of it. Units = Used + Expired + Left.
 type Grant struct {
 	policy.Grant

@@ -1,7 +1,6 @@
 package credit
 
 import (
-	"maps"
 	"slices"
 
 	"quotaledger/ledger"
@@ -53,23 +52,15 @@ func (r *Recorded) windowsBefore(q *Quota) []Window {
 			usedSince += d.Used
 		}
 	}
-	windows := map[policy.Window]Window{}
-	add := func(of policy.Window, usage ...ledger.Usage) {
-		windows[of] = Window{of, append(windows[of].Usage, usage...), r.Repaid[of.Start]}
-	}
+	used := map[policy.Window][]ledger.Usage{}
 	for _, d := range r.Days {
 		if timeOf(d.Window, d.Terms) >= q.Since() && usedSince >= 0 {
 			d.Used = 0
 		}
 		d.Period = q.History.PeriodOfDay(q.Tenant, d.Day).FirstDay
-		add(d.Window, d.Usage)
+		used[d.Window] = append(used[d.Window], d.Usage)
 	}
-	for start := range r.Repaid {
-		if quota, found := q.History.Quota(q.Tenant, q.Limit, start); found && quota.Window.Start == start {
-			add(quota.Window)
-		}
-	}
-	return slices.Collect(maps.Values(windows))
+	return Windows(q.History, q.Account, used, r.Repaid, q.Since())
 }
 
 // RolloverLimits returns the name of each quota that has `rollover` in any release.

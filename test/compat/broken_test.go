@@ -93,7 +93,7 @@ func TestABrokenEventIsNamed(t *testing.T) {
 	const event = "quotaledger.period.closed.v1"
 	const file = "schemas/events/" + event + ".schema.json"
 	present := editedSchema(t, file,
-		`"Days for a fee.", "type": "integer"`, `"Days for a fee.", "type": ["integer", "null"]`,
+		`other lines.", "type": "integer"`, `other lines.", "type": ["integer", "null"]`,
 		`"required": ["stream", `, `"required": [`,
 		`"enum": ["fee", `, `"enum": ["added", `,
 		`"usage_digest": {`, `"renamed": {`)
