@@ -103,6 +103,13 @@ func (w *world) call() {
 		c.key = fmt.Sprint("key-", len(w.calls))
 	}
 	w.decide(c, "call")
+	if w.worth == hugeWorth && w.chance(0.02) {
+		// So many dear calls may take one window past 2^53.
+		c.key, c.App, c.Model, c.Units = "", "web", "large", map[string]int64{policy.Requests: 1, "tokens": 49}
+		for range 20 {
+			w.decide(c, "call")
+		}
+	}
 }
 
 // retry repeats a recent call that has an idempotency key.
