@@ -195,7 +195,7 @@ func checkRoom(g policy.Grant, earlier []policy.Grant) error {
 	}
 	room := most
 	for _, other := range earlier {
-		if other.Limit == g.Limit && other.Subject == g.Subject {
+		if other.Limit == g.Limit && other.Subject == g.Subject && !other.Voided {
 			room -= other.Units
 		}
 	}

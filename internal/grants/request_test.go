@@ -91,7 +91,7 @@ func TestEarlierGrantsCountTowardsTheBounds(t *testing.T) {
 	nearlyAll := policy.Grant{Limit: "calls", Units: policy.MaxUnits - 1}
 	for want, earlier := range map[string][]policy.Grant{
 		"<nil>":                          {{Limit: "calls", Subject: "app=web", Units: policy.MaxUnits}},
-		"has room for 1 units":           {nearlyAll},
+		"has room for 1 units":           {nearlyAll, {Limit: nearlyAll.Limit, Subject: nearlyAll.Subject, Units: 1, Voided: true}},
 		"10000 lasting grants, which is": make([]policy.Grant, maxGrants),
 	} {
 		if got := fmt.Sprint(checkRoom(g, earlier)); !strings.Contains(got, want) {
