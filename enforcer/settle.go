@@ -43,6 +43,7 @@ func (e *Enforcer) Settle(ctx context.Context, ticket string, usage map[string]i
 	}
 
 	// The journal comes first: a refund that only Redis knew of could be spent twice.
+	s.Journaled = e.time.Corrected()
 	seq, err := e.config.Journal.Append(e.time.Now(), func(uint64, policy.Instant) (*ledgerv1.Entry, error) { return s.Entry, nil })
 	if err == nil {
 		err = e.config.Journal.Wait(ctx, seq)

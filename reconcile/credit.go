@@ -40,6 +40,7 @@ type positions struct {
 	history  *policy.History
 	catchUp  func(context.Context) error
 	region   string
+	early    *earlySeals
 
 	// due holds the accounts to look at, each with the instant that the ledger must first be complete up to.
 	due map[ledger.Account]policy.Instant
@@ -47,14 +48,14 @@ type positions struct {
 	listed bool
 }
 
-func newPositions(config *Config) *positions {
+func newPositions(config *Config, early *earlySeals) *positions {
 	counters, keeps := config.Counters.(creditCounters)
 	source, reads := config.Ledger.(creditLedger)
 	if !keeps || !reads || config.History == nil {
 		return nil
 	}
 	return &positions{
-		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region,
+		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region, early: early,
 		due: map[ledger.Account]policy.Instant{},
 	}
 }
@@ -108,7 +109,7 @@ func (c *positions) restore(ctx context.Context, p *pass, ready *counter.Markers
 		if try == restoreTries {
 			return errOvertaken
 		}
-		if accounts, err = c.write(ctx, p, accounts, true); err != nil {
+		if accounts, err = c.write(ctx, p, accounts, counter.Restore); err != nil {
 			return err
 		}
 	}
@@ -137,7 +138,7 @@ func (c *positions) rewrite(ctx context.Context, p *pass, trueUps []counter.Repa
 		accounts[i] = trueUps[i].Read.Account
 	}
 	slices.SortFunc(accounts, balances.Compare)
-	left, err := c.write(ctx, p, slices.Compact(accounts), false)
+	left, err := c.write(ctx, p, slices.Compact(accounts), counter.TrueUp)
 	return slices.DeleteFunc(trueUps, func(r counter.Repair) bool {
 		_, waits := slices.BinarySearchFunc(left, r.Read.Account, balances.Compare)
 		return waits
@@ -160,7 +161,7 @@ func (c *positions) writeDue(ctx context.Context, p *pass) error {
 	}
 	ready := slices.DeleteFunc(slices.Collect(maps.Keys(c.due)), func(a ledger.Account) bool { return c.due[a] >= p.watermark })
 	slices.SortFunc(ready, balances.Compare)
-	if _, err := c.write(ctx, p, ready, false); err != nil || c.listed {
+	if _, err := c.write(ctx, p, ready, counter.Raise); err != nil || c.listed {
 		return err
 	}
 	err := c.counters.PositionsRestored(ctx)
@@ -179,8 +180,9 @@ func (c *positions) quota(a ledger.Account, now policy.Instant) (q credit.Quota,
 	return q, true
 }
 
-// write replaces the accounts' positions with the ledger's. It returns those that it leaves due, in the same order.
-func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Account, restoring bool) (left []ledger.Account, err error) {
+// write replaces the accounts' positions with the ledger's, beside one kind of repair of their counters.
+// It returns those that it leaves due, in the same order.
+func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Account, with counter.RepairKind) (left []ledger.Account, err error) {
 	var quotas []credit.Quota
 	for _, a := range accounts {
 		if q, has := c.quota(a, p.now); has {
@@ -190,7 +192,7 @@ func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Accoun
 		}
 	}
 	for quotas := range slices.Chunk(quotas, batchSize) {
-		puts, current, err := c.plan(ctx, p, quotas, restoring)
+		puts, current, err := c.plan(ctx, p, quotas, with)
 		if err != nil {
 			return nil, err
 		}
@@ -217,7 +219,7 @@ func (c *positions) write(ctx context.Context, p *pass, accounts []ledger.Accoun
 // plan returns the positions to write, and those that are right as they are. Unless it is restoring, it leaves
 // an account alone until the ledger is complete up to the account's boundary. It reads Redis before the ledger,
 // so that no position is replaced by what an older ledger says.
-func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, restoring bool) (puts []counter.PositionPut, current map[ledger.Account]*credit.Position, err error) {
+func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, with counter.RepairKind) (puts []counter.PositionPut, current map[ledger.Account]*credit.Position, err error) {
 	accounts := make([]ledger.Account, len(quotas))
 	for i := range quotas {
 		accounts[i] = quotas[i].Account
@@ -234,16 +236,25 @@ func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, re
 	if err != nil {
 		return nil, nil, err
 	}
-	current = map[ledger.Account]*credit.Position{}
+	current, restoring := map[ledger.Account]*credit.Position{}, with == counter.Restore
 	for i := range quotas {
 		q, was := &quotas[i], &stored[i]
 		// With no position at all, an early one is better than none: enforcers would find every grant unspent.
 		if ahead := was.At > p.now || was.Version > q.Version; !restoring && was.Stamp != 0 && (ahead || complete <= q.Since()) {
 			c.due[q.Account] = q.Since()
-		} else if next := recorded[i].Position(q); !restoring && reflect.DeepEqual(next, was.Position) {
+			continue
+		}
+		next := recorded[i].Position(q)
+		passed := was.Window != next.Window || was.Since() != next.Since()
+		switch {
+		case !restoring && reflect.DeepEqual(next, was.Position):
 			current[q.Account] = &next
-		} else {
-			puts = append(puts, counter.PositionPut{Read: *was, Next: next, Seal: was.Window != next.Window || was.Since() != next.Since() || restoring})
+		case with == counter.Raise && !passed && next.UsedBefore() < was.UsedBefore():
+			// The counter still holds what was refunded. Without the credit for it, the balance would be too low until the true up.
+			c.early.ask(q.AccountWindow, p.now)
+			current[q.Account] = &was.Position
+		default:
+			puts = append(puts, counter.PositionPut{Read: *was, Next: next, Seal: passed || restoring})
 		}
 	}
 	return puts, current, nil

@@ -131,7 +131,9 @@ func New(config Config) *Reconciler {
 	if config.NewToken == nil {
 		config.NewToken = func() string { return rand.Text()[:16] }
 	}
-	return &Reconciler{config: config, name: rand.Text(), positions: newPositions(&config)}
+	r := &Reconciler{config: config, name: rand.Text()}
+	r.positions = newPositions(&config, &r.early)
+	return r
 }
 
 // Stats returns the counts so far.

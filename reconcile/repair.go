@@ -179,6 +179,9 @@ func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind,
 			Kind: kind, Read: s, Total: totals[i].Outside, Granted: totals[i].Granted, Repaid: s.Repaid, RepaidKnown: s.RepaidKnown,
 			Watermark: p.watermark, Token: p.markers[counter.BucketOf(s.Tenant)].Token,
 		}
+		if kind == counter.Raise && r.holdsBackMuch(&s, s.Base-totals[i].Outside, p.now) {
+			r.early.ask(s.AccountWindow, p.now)
+		}
 		if t := totals[i]; t.UnconfirmedUntil != 0 {
 			// They are not added, since the epoch may hold them; nor taken away, since the base may.
 			repairs[i].Total = max(t.Outside, min(s.Base, t.Outside+t.Unconfirmed))

@@ -65,6 +65,16 @@ func (r *Reconciler) sealEarly(ctx context.Context, p *pass) error {
 	return nil
 }
 
+// holdsBackMuch reports whether a counter's surplus is more than an eighth of what it has left. A refund of a
+// reservation from before a seal reaches the counter only with a true up, and near the cap that should not wait.
+func (r *Reconciler) holdsBackMuch(s *counter.State, surplus int64, now policy.Instant) bool {
+	if surplus <= 0 || s.Pending() || r.config.History == nil {
+		return false
+	}
+	quota, found := r.config.History.Quota(s.Tenant, s.Limit, now)
+	return found && surplus > (quota.Terms.Cap(s.Granted, s.Repaid)+s.Credit.Units-s.Used())/8
+}
+
 // epochSpan is when a counter's present epoch may have run takes. Units that are unconfirmed until an
 // instant within it may be among the counter's live ones. An instant past its end is a wrong clock's.
 func (p *pass) epochSpan(s counter.State) policy.Window {

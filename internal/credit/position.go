@@ -77,11 +77,14 @@ type Count struct {
 func (p *Position) Fill(c Count) (s ledger.Statement, left int64) {
 	s = ledger.Statement{Granted: c.Granted, Repaid: c.Repaid, Used: c.Used, Split: p.Before, Credited: p.Credited}
 	left = p.left()
-	part := s.Fill(ledger.Usage{Terms: p.Terms, Used: max(0, c.Used-sum(p.Before)), Credit: left}, c.Granted)
+	part := s.Fill(ledger.Usage{Terms: p.Terms, Used: max(0, c.Used-p.UsedBefore()), Credit: left}, c.Granted)
 	return s, left - part.Credited
 }
 
-func sum(s policy.Split) int64 { return s.Included + s.Borrowed + s.Overage + s.Excess }
+// UsedBefore is the sum of Before.
+func (p *Position) UsedBefore() int64 {
+	return p.Before.Included + p.Before.Borrowed + p.Before.Overage + p.Before.Excess
+}
 
 func (p *Position) left() (units int64) {
 	for _, g := range p.Grants {

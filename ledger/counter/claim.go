@@ -185,7 +185,7 @@ type Change struct {
 	Claim Claim
 	// Units is what GiveBack returns. For Settle it is the real usage less the estimate.
 	Units int64
-	// Epoch is the take's Result.Epoch. A quota changes only in that epoch.
+	// Epoch is the take's Result.Epoch. A quota is refunded only in that epoch.
 	Epoch ledger.Epoch
 	// At is the take's Outcome.Now. A window refunds only units that it still counts.
 	At policy.Instant
@@ -200,8 +200,11 @@ type Settlement struct {
 	// Tenant is the ticket's tenant, which decides where the ticket is remembered.
 	Tenant string
 	// Until is when the ticket expires. It is remembered that long.
-	Until   policy.Instant
-	Changes []Change
+	Until policy.Instant
+	// Journaled is no later than when the settlement was written. Usage above the estimate is added to a counter that
+	// has been sealed since the take, unless a repair after this may have brought it from the ledger. With 0 it never is.
+	Journaled policy.Instant
+	Changes   []Change
 }
 
 // Renewal is what an enforcer tells Redis every second, from before its first take.

@@ -148,7 +148,7 @@ func TestLeasesShrinkToNothingNearTheCap(t *testing.T) {
 	}
 }
 
-func TestATicketSettlesOnceAndOnlyInItsEpoch(t *testing.T) {
+func TestATicketSettlesOnceAndIsRefundedOnlyInItsEpoch(t *testing.T) {
 	m, _ := newMemory()
 	c, look := quota("acme", 1000, 400), quota("acme", 1000, 0)
 	epoch := take(t, m, c).Results[0].Epoch
@@ -168,6 +168,28 @@ func TestATicketSettlesOnceAndOnlyInItsEpoch(t *testing.T) {
 	check(t, err)
 	settle("b")
 	want(t, "used after a seal", take(t, m, look).Results[0].Used, 500)
+}
+
+func TestUsageAboveAnEstimateCountsAtOnceAfterASealAndOnlyOnce(t *testing.T) {
+	m, wait := newMemory()
+	c := quota("acme", 1000, 100)
+	epoch := take(t, m, c).Results[0].Epoch
+	repair := func(kind counter.RepairKind, total int64) {
+		wait(time.Second)
+		read, err := m.Read(t.Context(), []ledger.AccountWindow{c.AccountWindow})
+		check(t, err)
+		_, err = m.Repair(t.Context(), []counter.Repair{{Kind: kind, Read: read[0], Total: total}})
+		check(t, err)
+	}
+	usedAfter := func(ticket string, units int64) int64 {
+		_, err := m.Settle(t.Context(), counter.Settlement{Ticket: ticket, Journaled: future + 1, Changes: []counter.Change{{Claim: c, Units: units, Epoch: epoch}}})
+		check(t, err)
+		return take(t, m, quota("acme", 1000, 0)).Results[0].Used
+	}
+	repair(counter.Seal, 0)
+	want(t, "after a seal", usedAfter("a", 800), 900)
+	repair(counter.Raise, 950)
+	want(t, "after a raise that overtook it", usedAfter("b", 50), 950)
 }
 
 func TestSlotsReturnWhenFreedOrExpired(t *testing.T) {

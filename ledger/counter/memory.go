@@ -45,6 +45,8 @@ type value struct {
 	// expires is 0 for never.
 	expires policy.Instant
 	quota   *State
+	// rebased is when a repair last changed the counter's base from the ledger.
+	rebased policy.Instant
 	marks   marks
 	slots   map[uint64]policy.Instant
 	leader  string
@@ -97,7 +99,7 @@ func (m *Memory) Clone() *Memory {
 	c.server, c.tickets, c.most = m.random(), maps.Clone(m.tickets), m.most
 	c.registry.streams = slices.Clone(m.registry.streams)
 	for key, v := range m.keys {
-		copied := &value{expires: v.expires, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share, debt: v.debt, position: v.position}
+		copied := &value{expires: v.expires, rebased: v.rebased, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share, debt: v.debt, position: v.position}
 		if v.quota != nil {
 			copied.quota = new(*v.quota)
 		}
@@ -346,7 +348,7 @@ func (m *Memory) GiveBack(_ context.Context, returns []Change) error {
 	defer m.mu.Unlock()
 	now := m.now()
 	for i := range returns {
-		m.change(&returns[i], -returns[i].Units, now)
+		m.change(&returns[i], -returns[i].Units, 0, now)
 	}
 	return nil
 }
@@ -368,19 +370,19 @@ func (m *Memory) Settle(_ context.Context, s Settlement) (bool, error) {
 		// Freeing a slot twice does no harm, so that needs no memory of the ticket.
 		for i := range s.Changes {
 			if ch := &s.Changes[i]; ch.Claim.Kind == Slots {
-				m.change(ch, 0, now)
+				m.change(ch, 0, 0, now)
 			}
 		}
 		return false, ErrFull
 	}
 	m.tickets[key] = max(s.Until, now).Add(Linger)
 	for i := range s.Changes {
-		m.change(&s.Changes[i], s.Changes[i].Units, now)
+		m.change(&s.Changes[i], s.Changes[i].Units, s.Journaled, now)
 	}
 	return true, nil
 }
 
-func (m *Memory) change(ch *Change, units int64, now policy.Instant) {
+func (m *Memory) change(ch *Change, units int64, journaled, now policy.Instant) {
 	c := &ch.Claim
 	key := memoryKeys.of(c.Kind, &c.AccountWindow)
 	v := m.get(key, now)
@@ -396,6 +398,10 @@ func (m *Memory) change(ch *Change, units int64, now policy.Instant) {
 		delete(v.slots, ch.Slot)
 	case v.quota.Epoch == ch.Epoch:
 		v.quota.add(units)
+		m.touch(key, v.quota, now)
+	case units > 0 && journaled > max(now.Add(-Linger), v.rebased):
+		// The ledger has these units outside the present epoch, so they go where a raise would put them.
+		v.quota.Base = min(v.quota.Base+units, policy.UnboundedMoney)
 		m.touch(key, v.quota, now)
 	}
 }

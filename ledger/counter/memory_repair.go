@@ -93,7 +93,9 @@ func (m *Memory) Repair(_ context.Context, repairs []Repair) ([]Repaired, error)
 			m.create(key, r.Read.AccountWindow, now)
 		}
 		s := m.keys[key].quota
-		m.repair(key, s, r, now)
+		if m.repair(key, s, r, now); r.Kind != Seal && s.Base != before.Base {
+			m.keys[key].rebased = now
+		}
 		done[i] = Repaired{Applied: true, UsedBefore: before.Used(), After: *s}
 	}
 	return done, nil

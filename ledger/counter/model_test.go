@@ -227,7 +227,7 @@ func (w *twins) giveBack() {
 }
 
 func (w *twins) settle() {
-	settlement := counter.Settlement{Ticket: fmt.Sprint(w.IntN(12)), Tenant: "acme", Until: w.now.Add(time.Minute), Changes: w.changes()}
+	settlement := counter.Settlement{Ticket: fmt.Sprint(w.IntN(12)), Tenant: "acme", Until: w.now.Add(time.Minute), Journaled: pick(w, 0, w.now, w.now.Add(-time.Second)), Changes: w.changes()}
 	for i := range settlement.Changes {
 		settlement.Changes[i].Units *= pick[int64](w, -1, 1)
 	}

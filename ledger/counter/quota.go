@@ -43,7 +43,7 @@ type State struct {
 	Version int64
 	// Live is the units granted in this epoch, less those given back. Refunds can make it negative.
 	Live int64
-	// Base is the units used outside this epoch. Only repairs change it.
+	// Base is the units used outside this epoch. Only repairs change it, and settlements above an earlier epoch's estimate.
 	Base int64
 	// TruedUp is the watermark of the last true up.
 	TruedUp policy.Instant

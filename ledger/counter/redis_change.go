@@ -34,7 +34,7 @@ func (r *Redis) Settle(ctx context.Context, s Settlement) (bool, error) {
 	}
 	home := BucketOf(s.Tenant)
 	b := newBatch(r.scripts.change, func(bucket int) ([]string, []string) {
-		return []string{r.keys.ofTicket(bucket, s.Ticket)}, []string{strconv.FormatInt(int64(s.Until), 10)}
+		return []string{r.keys.ofTicket(bucket, s.Ticket)}, []string{fmt.Sprintf("%d %d", s.Until, s.Journaled)}
 	})
 	b.limit = 1 + MaxClaims
 	b.add(0, home, nil)

@@ -158,9 +158,7 @@ func (w *world) startReconciler(i int) *process {
 		Region: region, Counters: believedCounters{redisLink{w, p}, w.believed(p)}, Ledger: ledgerLink{w, p}, Publish: kafkaLink{w, p}.PublishOperations, Log: discard,
 		SealEvery: sealEvery, NewToken: func() string { return fmt.Sprint(w.Uint32()) },
 	}
-	if w.scenario.prepaid != nil {
-		config.History, config.CatchUp = w.follow(p)
-	}
+	config.History, config.CatchUp = w.follow(p)
 	w.site.joinReconciler(&config, p)
 	r := reconcile.New(config)
 	w.every(p, passEvery, func() { _ = r.Pass(context.Background()) }) // The next pass tries again.

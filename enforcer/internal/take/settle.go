@@ -73,7 +73,7 @@ func (t *Taker) homeOf(r *ledgerv1.Reservation) string {
 
 // partOf is the settlement's changes to the counters of one region that have one of the sources.
 func (t *Taker) partOf(s *ticket.Settlement, home string, sources ...ledgerv1.CounterSource) counter.Settlement {
-	part := counter.Settlement{Ticket: s.ID, Tenant: s.Ticket.GetTenant(), Until: policy.Instant(s.Ticket.GetExpiresUs())}
+	part := counter.Settlement{Ticket: s.ID, Tenant: s.Ticket.GetTenant(), Until: policy.Instant(s.Ticket.GetExpiresUs()), Journaled: s.Journaled}
 	for i, r := range s.Ticket.GetReservations() {
 		if change := s.Changes[i]; slices.Contains(sources, r.GetSource()) && t.homeOf(r) == home && (change.Units != 0 || change.Claim.Kind == counter.Slots) {
 			part.Changes = append(part.Changes, change)

@@ -20,6 +20,8 @@ type Settlement struct {
 	// ID is the same for every settlement of the same call, so that the counters apply only one.
 	ID    string
 	Entry *ledgerv1.Entry
+	// Journaled is when the entry was about to be written.
+	Journaled policy.Instant
 	// Changes has an element for each of the ticket's reservations.
 	Changes []counter.Change
 	// Unpriced is a meter of the real usage that a limit's money meter has no price for, or is empty.

@@ -1,11 +1,12 @@
 -- Gives back or settles.
 --
 -- KEYS: a ticket's key, or for a give back any key of the bucket; then a key for each change.
--- ARGV: when the ticket expires, or "" for a give back; then for each change
+-- ARGV: "ticket's-expiry journaled", or "" for a give back; then for each change
 --       "KIND units epoch-or-slot at limit period", and the opening share if it is split.
 -- Reply: 0 if the ticket was settled before, or 1.
 
-if ARGV[1] ~= '' and not call('SET', KEYS[1], '', 'NX', 'PXAT', millis(max(tonumber(ARGV[1]), now) + $LINGER)) then
+local expires, journaled = match(ARGV[1], '^(%S+) (%S+)')
+if expires and not call('SET', KEYS[1], '', 'NX', 'PXAT', millis(max(tonumber(expires), now) + $LINGER)) then
   return 0
 end
 
@@ -20,6 +21,9 @@ for i = 2, #KEYS do
     if epoch == name then
       stage, since = touch(key, stage, since, now)
       call('SET', key, stage .. since .. ' ' .. sum(live, max(units, -max(0, live + base))) .. rest, 'KEEPTTL')
+    elseif stage and journaled and units > 0 and tonumber(journaled) > max(now - $LINGER, tonumber(call('GET', rebasedKey(key)) or 0)) then
+      stage, since = touch(key, stage, since, now)
+      call('SET', key, stage .. since .. ' ' .. live .. ' ' .. sum(base, units) .. string.sub(rest, #base + 2), 'KEEPTTL')
     end
   else
     local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}

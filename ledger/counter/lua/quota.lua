@@ -10,6 +10,12 @@ local function queueOf(key)
   return match(key, '^(.-})(.*)$')
 end
 
+-- rebasedKey holds when a repair last changed a counter's base from the ledger, if that was lately.
+local function rebasedKey(key)
+  local bucket, name = queueOf(key)
+  return bucket .. 'r' .. name
+end
+
 local function enqueue(key)
   local bucket, name = queueOf(key)
   if call('RPUSH', bucket .. 'a', name) > $MAX_QUEUE then

@@ -17,7 +17,7 @@ for i, key in ipairs(KEYS) do
   local stage, since, live, base, granted, repaid, truedUp, version, epoch, rest =
     match(existed or 'i0 0 0 0 ? 0 0 0', '^(.)(%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)(.*)')
   local bucket, name = queueOf(key)
-  local before, text = sum(base, live), ''
+  local before, oldBase, text = sum(base, live), base, ''
 
   if epoch == readEpoch and version == readVersion and (kind == 'r'
       or kind == 's' and stage == 'a'
@@ -44,6 +44,9 @@ for i, key in ipairs(KEYS) do
       if repaid == '?' then
         stage, since = touch(key, stage, since, now)
       end
+    end
+    if kind ~= 's' and base ~= oldBase then
+      call('SET', rebasedKey(key), format('%d', now), 'PXAT', millis(now + $LINGER))
     end
     text = format('%s%s %s %s %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)
     if existed then
