@@ -9,7 +9,7 @@ REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --include '*_test.go' '^//go:buil
 # The tests of billing in which Kafka or concurrency plays a part. The others test rules, on ClickHouse, and `make test` runs them.
 BILLER_TESTS = Biller|Kafka|EveryWay|Rac(e|ing)|RecorderLags|PageOfEvents|RunCloses|BackDatedPlan|OnClickHouse
 # The end-to-end tests that start embedded stores of their own, or that test rules and wording. `make test` runs these too.
-EMBEDDED_TESTS = ^Test(DevKeeps|TheDemo|GettingStarted|CorrectingAMistake|ChangingATenant|TheConsoleShows|AnEditWarns|OwnLimitsDoNot|ARowDatedTwenty|EveryChargeLeads|AReplacementShows|TablesSay|ATimeWithNoZone|HistoryThatIsLoaded)
+EMBEDDED_TESTS = ^Test(DevKeeps|TheDemo|GettingStarted|CorrectingAMistake|ChangingATenant|TheConsoleShows|AnEditWarns|OwnLimitsDoNot|ARowDatedTwenty|EveryChargeLeads|AReplacementShows|TablesSay|ATimeWithNoZone|HistoryThatIsLoaded|CreditWorksAs|DiscountsWorkAs|TheWorkedBills|UsageWithNoPrice)
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
