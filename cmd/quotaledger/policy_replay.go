@@ -34,7 +34,8 @@ func newPolicyReplayCommand(s *settings) *cobra.Command {
 		Use:   "replay FILE",
 		Short: "Show whom a policy would have denied or allowed, and how bills would have moved; exit 1 if anything differs",
 		Long: `Decide the recorded calls again, as if FILE had been released at --since, and compare the
-answers and the bills with the ledger's. Nothing is written.
+answers and the bills with the ledger's. Imported rows are charged under FILE too, and are never
+denied. Nothing is written.
 
 --synthetic makes calls up instead, and compares FILE with the live release or with --against.
 A flow needs a rate. It may have tenant, plan, app, endpoint, method, path, usage.METER, lasts
@@ -198,7 +199,11 @@ func printReplay(cmd *cobra.Command, format output.Format, r *replay.Report, too
 	for _, caveat := range r.Caveats {
 		cmd.PrintErrln("note:", caveat)
 	}
-	cmd.PrintErrf("Replayed %d calls from %s to %s in %s: %d newly denied, %d newly allowed; bills that move: %d.\n", r.Calls,
+	replayed := fmt.Sprint(r.Calls, " calls")
+	if r.Rows > 0 {
+		replayed += fmt.Sprint(" and ", r.Rows, " imported rows")
+	}
+	cmd.PrintErrf("Replayed %s from %s to %s in %s: %d newly denied, %d newly allowed; bills that move: %d.\n", replayed,
 		r.Span.Start.Time().Format(time.RFC3339), r.Span.End.Time().Format(time.RFC3339), took.Round(time.Millisecond), r.NewlyDenied, r.NewlyAllowed, len(r.Bills))
 	if len(denials)+len(bills) > 0 {
 		return errors.New("the policy would make a difference")

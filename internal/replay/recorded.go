@@ -27,9 +27,16 @@ type Options struct {
 	Progress func(done, total int64)
 }
 
-// Recorded compares what the ledger's checks were answered with what a policy would have answered.
+// Recorded compares the ledger's answers and bills with those that a policy would have given.
 func Recorded(ctx context.Context, store *clickhouse.Store, history *policy.History, o Options) (*Report, error) {
 	fork, err := history.Fork(o.Policy, o.Span.Start)
+	if err != nil {
+		return nil, err
+	}
+	// The policy overtakes price corrections too, by a later one that covers all the span's periods.
+	err = fork.AddCorrection(policy.PriceCorrection{
+		Span: policy.Window{Start: o.Span.Start, End: o.Span.End.Add(policy.LongestPeriod)}, Version: fork.Latest().Version, Made: policy.Forever,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +49,13 @@ func Recorded(ctx context.Context, store *clickhouse.Store, history *policy.Hist
 	if fork.HasLongSpans() {
 		since = o.Span.Start.Add(-policy.LongestPeriod)
 	}
-	policies := []*policy.Policy{o.Policy, live, history.Latest().Policy}
+	// A price correction can put usage under any release.
+	var policies []*policy.Policy
+	for version := range fork.Latest().Version {
+		if release := fork.Release(version + 1); release != nil {
+			policies = append(policies, release.Policy)
+		}
+	}
 
 	// The ledger's own usage, at the span's end, is what the bills are compared with.
 	was := newPlayer(history, o.Span.End, policies...)
@@ -55,7 +68,7 @@ func Recorded(ctx context.Context, store *clickhouse.Store, history *policy.Hist
 	if err := from.load(ctx, since, r.player); err != nil {
 		return nil, err
 	}
-	if r.entered, err = from.enteredIn(ctx, o.Span); err != nil {
+	if r.entered, r.rows, err = from.enteredIn(ctx, o.Span, fork.History); err != nil {
 		return nil, err
 	}
 	warmed := policy.Window{Start: o.Span.Start.Add(-warmUp(longestWarmUp, o.Policy)), End: o.Span.End}
@@ -75,6 +88,7 @@ type rerun struct {
 	*player
 	report  Report
 	entered []tables.Usage
+	rows    importedRows
 	// latest is the live release's version.
 	latest uint32
 	// degraded and otherReleases count the calls that were answered without Redis, or by another release.
@@ -136,6 +150,7 @@ func (r *rerun) explain(o Options, live *policy.Policy) {
 	if r.otherReleases > 0 {
 		report.caveat("%d calls were answered by another release than version %d, and are compared with those answers", r.otherReleases, r.latest)
 	}
+	r.rows.explain(report, r.latest)
 	if r.degraded > 0 {
 		report.caveat("%d calls were answered without Redis, and are replayed as if it had been up", r.degraded)
 	}

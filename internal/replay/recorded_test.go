@@ -158,19 +158,83 @@ func TestAReplayLeavesOutVoidedRows(t *testing.T) {
 	w.calls(5, policy.Request{Tenant: "acme"})
 	// The calls come between the start of the rows' minute and the rows.
 	at := w.now.Add(30 * time.Second)
-	quota, _ := w.history.Quota("acme", "q", at)
-	enter := func(stream string, units int64, entry *ledgerv1.Entry) {
-		charge := ledger.NewCharge(ledger.AccountWindow{Account: ledger.Account{Tenant: "acme", Limit: "q"}, Window: quota.Window}, quota.Day, policy.Requests, quota.Terms)
-		charge.Units, charge.Tally = units, ledger.NamedTally(ledger.ByAdjustment, stream, units)
-		entry.Format, entry.Stream, entry.Seq, entry.TimeUs, entry.Tenant, entry.Charges = ledger.Format, stream, 1, int64(at), "acme", []*ledgerv1.Charge{charge}
-		w.entries = append(w.entries, clickhouse.Delivery{SentAt: at.Time(), Entry: entry})
-	}
+	w.importRow("r-1", at, policy.Request{Tenant: "acme", Usage: map[string]int64{policy.Requests: 6}})
 	w.now = start.Add(5 * time.Minute)
-	smaller, row := strings.Replace(plain, "100/day", "12/day", 1), &ledgerv1.ImportedUsage{Id: "r-1"}
-	enter("import", 6, &ledgerv1.Entry{Body: &ledgerv1.Entry_Imported{Imported: row}})
-	expect(t, w.replay(w.record(), smaller, start), "10 calls", "acme q: 0 to 4, +4 -0")
-	enter("void", -6, &ledgerv1.Entry{Body: &ledgerv1.Entry_Adjustment{Adjustment: &ledgerv1.Adjustment{Voids: row}}})
-	expect(t, w.replay(w.record(), smaller, start), "10 calls")
+	smaller, store := strings.Replace(plain, "100/day", "12/day", 1), w.record()
+	expect(t, w.replay(store, smaller, start), "10 calls", "acme q: 0 to 4, +4 -0")
+	w.void(store, "acme", "r-1")
+	expect(t, w.replay(store, smaller, start), "10 calls")
+}
+
+const messaging = `
+meters:
+  eur: {currency: EUR, sum: [{meter: sms, match: {country: DE}, price: 0.09}]}
+plans:
+  priced: {currency: EUR, fee: 50, negotiable: {discount: 20%}, limits: {spend: {quota: 10.00/month, meter: eur, overage: {}}}}
+  monthly: {currency: USD, fee: 120, limits: {msgs: {quota: 30000/month, meter: sms, overage: {price: 0.012}}}}
+  quarterly:
+    currency: USD
+    fee: 300
+    period: quarter
+    limits: {msgs: {quota: 90000/quarter, meter: sms, rollover: {max: 30000, windows: 1}, overage: {price: 0.01}}}
+`
+
+func TestAReplayChargesImportedRowsUnderThePolicy(t *testing.T) {
+	w := newWorld(t, historyOf(t, messaging))
+	on := func(month time.Month, day, minute int) policy.Instant {
+		return policy.InstantOf(time.Date(2025, month, day, 12, minute, 0, 0, time.UTC))
+	}
+	january := on(1, 1, -12*60)
+	sms := func(tenant string, units int64) policy.Request {
+		return policy.Request{Tenant: tenant, Attributes: map[string]string{"country": "DE"}, Usage: map[string]int64{policy.Requests: 0, "sms": units}}
+	}
+	for tenant, plan := range map[string]string{"plain": "monthly", "moved": "monthly", "deal": "priced", "fixed": "priced", "old": "priced"} {
+		must(t, w.history.AddRecord(policy.TenantRecord{Tenant: tenant, At: january, Plan: plan}))
+	}
+	w.importRow("a", on(1, 20, 0), sms("plain", 40_000))
+	w.importRow("a", on(1, 20, 0), sms("plain", 40_000))
+	w.importRow("wrong", on(1, 21, 0), sms("plain", 7000))
+	w.importRow("b", on(1, 20, 0), sms("moved", 40_000))
+	w.importRow("c", on(3, 20, 10), sms("moved", 55_000))
+	w.importRow("d", on(3, 20, 50), sms("moved", 5000))
+	w.importRow("e", on(1, 20, 0), sms("deal", 1000))
+	w.importRow("f", on(1, 20, 0), sms("fixed", 1000))
+	// The first release kept neither a row's attributes nor its release.
+	old := w.importRow("g", on(1, 20, 0), sms("old", 1000))
+	old.Basis, old.Body = 0, &ledgerv1.Entry_Imported{Imported: &ledgerv1.ImportedUsage{Id: "g", Usage: old.GetImported().GetUsage()}}
+	store := w.record()
+	expect(t, w.replay(store, messaging, january), "0 calls")
+
+	live := strings.Replace(messaging, "0.09", "0.08", 1)
+	must(t, w.history.AddRelease(policy.Release{Version: 2, Effective: start, Policy: parse(t, live)}))
+	for _, tenant := range []string{"deal", "fixed"} {
+		must(t, w.history.AddCorrection(policy.PriceCorrection{Tenant: tenant, Span: policy.Window{Start: january, End: start}, Version: 2}))
+	}
+	must(t, w.history.AddRecord(policy.TenantRecord{Tenant: "moved", At: january, Plan: "quarterly"}))
+	must(t, w.history.AddRecord(policy.TenantRecord{Tenant: "deal", At: on(1, 1, 0), Discount: policy.Discount{ID: "deal", Percent: 100_000}}))
+	must(t, w.history.AddGrant(policy.Grant{
+		Tenant: "deal", ID: "pack", Limit: "spend", Meter: "eur", Currency: "EUR", Units: 20 * policy.Billionths, At: on(1, 10, 0), Expires: policy.Forever,
+	}))
+	w.void(store, "plain", "wrong")
+	w.restate(store, "moved", "deal", "fixed")
+
+	same := w.replay(store, live, january)
+	expect(t, same, "0 calls")
+	if want := `1 imported rows cannot be matched under the policy, and stay as they are billed: the row of "old"`; !strings.Contains(fmt.Sprint(same.Caveats), want) {
+		t.Errorf("the caveats are %q", same.Caveats)
+	}
+	dearer := strings.NewReplacer("0.08", "0.10", "0.012", "0.02", "0.01}", "0.03}").Replace(live)
+	expect(t, w.replay(store, dearer, january), "0 calls",
+		"fixed 2025-01-01: 120.00 to 140.00 EUR", // 50 + 80 - 10, and then 50 + 100 - 10.
+		"deal 2025-01-01: 90.00 to 108.00 EUR",   // The same less the grant's 20, and less 10%.
+		"moved 2025-01-01: 400.00 to 600.00 USD", // Each has 10,000 of overage.
+		"plain 2025-01-01: 240.00 to 320.00 USD")
+
+	// A span may begin or end between two rows of an hour that was restated.
+	between := on(3, 20, 30)
+	expect(t, w.replay(store, dearer, between, "moved"), "0 calls", "moved 2025-01-01: 400.00 to 500.00 USD")
+	w.now = between
+	expect(t, w.replay(store, dearer, january, "moved"), "0 calls", "moved 2025-01-01: 350.00 to 450.00 USD")
 }
 
 // BenchmarkRecorded replays 500,000 checks of 1,000 tenants, each against a rate and a priced quota.

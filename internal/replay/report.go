@@ -21,6 +21,8 @@ type Report struct {
 	// Calls were decided again. Skipped were not: no limit answered them, or the policy cannot take them.
 	Calls, Skipped            int64
 	NewlyDenied, NewlyAllowed int64
+	// Rows counts the imported rows that are not void. None is ever denied.
+	Rows int64
 	// Denials and Bills list only what changes, the largest change first.
 	Denials []Denials
 	Bills   []Bill

@@ -10,6 +10,8 @@ import (
 
 	"quotaledger/enforcer"
 	"quotaledger/internal/replay"
+	"quotaledger/internal/restate"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
@@ -96,6 +98,53 @@ func (w *world) calls(n int, r policy.Request) {
 	for range n {
 		w.check(enforcer.Check{Request: r})
 	}
+}
+
+// enter adds an entry that no enforcer made, in a stream of its own.
+func (w *world) enter(e *ledgerv1.Entry) error {
+	e.Format, e.Stream, e.Seq = ledger.Format, ledger.NewStreamName(), 1
+	w.entries = append(w.entries, clickhouse.Delivery{Entry: e, SentAt: w.now.Time()})
+	return nil
+}
+
+// importRow adds a row that is charged under the history as it now stands.
+func (w *world) importRow(id string, at policy.Instant, r policy.Request) *ledgerv1.Entry {
+	var m policy.Match
+	must(w.t, w.history.Match(&r, at, &m))
+	row := &ledgerv1.ImportedUsage{Id: id, Plan: m.Plan, PolicyVersion: m.Version}
+	for _, a := range m.Attributes {
+		row.Attributes = append(row.Attributes, &ledgerv1.Attribute{Key: a.Key, Value: a.Value})
+	}
+	for _, a := range m.Usage {
+		row.Usage = append(row.Usage, &ledgerv1.Amount{Meter: a.Meter, Units: a.Units})
+	}
+	e := &ledgerv1.Entry{TimeUs: int64(at), Tenant: m.Tenant, Basis: m.Basis, Name: string(ledger.ByRow) + ":" + id, Body: &ledgerv1.Entry_Imported{Imported: row}}
+	for _, a := range m.Limits {
+		c := ledger.NewCharge(ledger.AccountWindow{Account: ledger.Account{Tenant: a.Tenant, Limit: a.Limit.Name}, Window: a.Window}, a.Day, a.Limit.Meter, a.Terms)
+		c.Units, c.Priced, c.Tally = a.Units, ledger.PricedOf(a.Priced), ledger.NamedTally(ledger.ByRow, id, a.Units)
+		e.Charges = append(e.Charges, c)
+	}
+	must(w.t, w.enter(e))
+	return e
+}
+
+func (w *world) void(store *clickhouse.Store, tenant, id string) {
+	recorded := len(w.entries)
+	must(w.t, tables.Restating(tables.Of(store)).Rows(w.t.Context(), restate.Rows{Tenant: tenant, IDs: []string{id}}, func(row *restate.Entry) error {
+		return w.enter(restate.VoidOf(row, "ann", "a mistake"))
+	}))
+	must(w.t, store.Record(w.t.Context(), w.entries[recorded:]))
+}
+
+func (w *world) restate(store *clickhouse.Store, tenants ...string) {
+	recorded, restater := len(w.entries), restate.Restater{History: w.history, Ledger: tables.Restating(tables.Of(store))}
+	for _, tenant := range tenants {
+		outcome, err := restater.Run(w.t.Context(), restate.Scope{Tenant: tenant, Span: policy.Window{End: w.now}}, w.enter)
+		if must(w.t, err); outcome.Refused != nil {
+			w.t.Fatal(outcome.Refused)
+		}
+	}
+	must(w.t, store.Record(w.t.Context(), w.entries[recorded:]))
 }
 
 // record puts the entries in a new ledger, and some of them twice.

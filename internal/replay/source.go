@@ -2,7 +2,6 @@ package replay
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -146,17 +145,6 @@ func (s *source) undoRelease(c *call) {
 	if c.other = c.part; differs {
 		c.other.Endpoint = policy.EndpointNamedBy(endpoint)
 	}
-}
-
-// enteredIn returns the usage and top-ups in a span that no check made, in order.
-func (s *source) enteredIn(ctx context.Context, span policy.Window) (all []tables.Usage, err error) {
-	err = tables.Of(s.store).EnteredUsage(ctx, s.filter.Tenants, span, func(u tables.Usage) error {
-		if all = append(all, u); len(all) > maxWindows {
-			return fmt.Errorf("%w: too much usage was imported", ErrTooLarge)
-		}
-		return nil
-	})
-	return all, err
 }
 
 // warmUp is how long before a replay a call can still count against one of the policies' rates or slots.

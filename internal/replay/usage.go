@@ -25,13 +25,14 @@ type pricedUsage struct {
 	history *policy.History
 	// limits are the names of those quotas, and withCredit of those that have rollover or a lasting grant.
 	limits, withCredit map[string]bool
-	windows            map[windowKey]*billing.UsedWindow
+	windows            map[ledger.AccountWindow]*billing.UsedWindow
+	// ending has the windows by their ends, which is how the next ones find them.
+	ending map[windowEnd]*billing.UsedWindow
 	// drawing has the windows of each account with credit once more.
 	drawing map[ledger.Account][]*billing.UsedWindow
 }
 
-// windowKey names a window by its end, which is how the next one finds it.
-type windowKey struct {
+type windowEnd struct {
 	ledger.Account
 	end policy.Instant
 }
@@ -39,7 +40,8 @@ type windowKey struct {
 func newPricedUsage(history *policy.History, policies []*policy.Policy) *pricedUsage {
 	p := &pricedUsage{
 		history: history, withCredit: limitsWithCredit(history),
-		windows: map[windowKey]*billing.UsedWindow{}, drawing: map[ledger.Account][]*billing.UsedWindow{},
+		windows: map[ledger.AccountWindow]*billing.UsedWindow{}, ending: map[windowEnd]*billing.UsedWindow{},
+		drawing: map[ledger.Account][]*billing.UsedWindow{},
 	}
 	p.limits = maps.Clone(p.withCredit)
 	for _, of := range policies {
@@ -57,14 +59,14 @@ func (p *pricedUsage) add(u books.DayUsage) (*billing.UsedWindow, error) {
 	if !p.limits[u.Limit] {
 		return nil, nil
 	}
-	key := windowKey{u.Account, u.Window.End}
-	w := p.windows[key]
+	w := p.windows[u.AccountWindow]
 	if w == nil {
 		if len(p.windows) == maxWindows {
 			return nil, fmt.Errorf("%w: over %d windows have a price", ErrTooLarge, maxWindows)
 		}
 		w = &billing.UsedWindow{Days: []books.DayUsage{u}}
-		if p.windows[key] = w; credit.Applies(p.history, u.Account) {
+		p.windows[u.AccountWindow], p.ending[windowEnd{u.Account, u.Window.End}] = w, w
+		if credit.Applies(p.history, u.Account) {
 			p.drawing[u.Account] = append(p.drawing[u.Account], w)
 		}
 		return w, nil
@@ -81,7 +83,7 @@ func (p *pricedUsage) add(u books.DayUsage) (*billing.UsedWindow, error) {
 
 // owedBy returns what a window must repay of what the one before it borrowed.
 func (p *pricedUsage) owedBy(of ledger.AccountWindow) int64 {
-	previous := p.windows[windowKey{of.Account, of.Window.Start}]
+	previous := p.ending[windowEnd{of.Account, of.Window.Start}]
 	if previous == nil {
 		return 0
 	}
@@ -130,6 +132,10 @@ func (p *player) addUsage(ctx context.Context, u books.DayUsage) error {
 
 // addStored takes in usage and top-ups that the ledger has, and that no replayed call makes.
 func (p *player) addStored(ctx context.Context, stored tables.Usage) error {
+	// What has all been restated or voided opens no window.
+	if stored.Used == 0 && stored.Granted == 0 {
+		return nil
+	}
 	u := books.DayUsage{AccountWindow: stored.AccountWindow, Day: stored.Day, Usage: stored.Usage}
 	if u.Window.End <= p.now {
 		_, err := p.usage.add(u)
@@ -186,7 +192,7 @@ func (s *source) loadUsage(ctx context.Context, since policy.Instant, players []
 	for _, p := range players {
 		limits, withCredit = slices.AppendSeq(limits, maps.Keys(p.usage.limits)), slices.AppendSeq(withCredit, maps.Keys(p.usage.withCredit))
 	}
-	err := tables.Of(s.store).UsageBefore(ctx, s.filter.Tenants, first.now, since, limits, withCredit, func(u tables.Usage) error {
+	add := func(u tables.Usage) error {
 		if windows++; windows > 2*maxWindows {
 			return fmt.Errorf("%w: over %d windows are open", ErrTooLarge, 2*maxWindows)
 		}
@@ -196,9 +202,22 @@ func (s *source) loadUsage(ctx context.Context, since policy.Instant, players []
 			}
 		}
 		return nil
+	}
+	overstated, err := s.overstatedAt(ctx, first.now)
+	if err != nil {
+		return err
+	}
+	err = tables.Of(s.store).UsageBefore(ctx, s.filter.Tenants, first.now, since, limits, withCredit, func(u tables.Usage) error {
+		overstated.moveInto(&u)
+		return add(u)
 	})
 	if err != nil {
 		return err
+	}
+	for _, u := range overstated.inOrder() {
+		if err := add(u); err != nil {
+			return err
+		}
 	}
 	var repaying []ledger.AccountWindow
 	for _, w := range first.usage.windows {
@@ -215,7 +234,7 @@ func (s *source) loadUsage(ctx context.Context, since policy.Instant, players []
 	}
 	for i, of := range repaying {
 		for _, p := range players {
-			if w := p.usage.windows[windowKey{of.Account, of.Window.End}]; w != nil {
+			if w := p.usage.windows[of]; w != nil {
 				w.Repaid = repayments[i].Units
 			}
 			if err := p.raise(ctx, of, func(r *counter.Repair) { r.Repaid, r.RepaidKnown = repayments[i].Units, true }); err != nil {

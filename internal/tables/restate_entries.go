@@ -147,6 +147,19 @@ func (r *entryReader) byID(ctx context.Context, tenant string, span policy.Windo
 
 // Entries is restate.Ledger's.
 func (t Restating) Entries(ctx context.Context, tenant string, span policy.Window, visit func(*restate.Entry) error) error {
+	return t.entries(ctx, tenant, span, mayCharge, visit)
+}
+
+// Entered is a restate.Ledger whose only entries in a span are the imported rows and the adjustments.
+type Entered struct{ Restating }
+
+// Entries is restate.Ledger's.
+func (t Entered) Entries(ctx context.Context, tenant string, span policy.Window, visit func(*restate.Entry) error) error {
+	return t.entries(ctx, tenant, span, `kind IN ('import', 'adjustment')`, visit)
+}
+
+// entries is Entries for those in the span that meet a condition.
+func (t Restating) entries(ctx context.Context, tenant string, span policy.Window, where string, visit func(*restate.Entry) error) error {
 	r, err := t.newEntryReader(ctx, `tenant = $1`, tenant)
 	if err != nil || len(r.streams) == 0 {
 		return err
@@ -178,7 +191,7 @@ func (t Restating) Entries(ctx context.Context, tenant string, span policy.Windo
 		var page []*restate.Entry
 		page, after, err = r.read(ctx, fmt.Sprintf(`tenant = $1 AND %s AND %s AND (time > %s OR (toString(stream), seq) > ($2, $3))
 			ORDER BY toStartOfHour(time), tenant, time, stream, seq LIMIT %d`,
-			mayCharge, during(policy.Window{Start: after.At, End: span.End}), chsql.Instant(after.At), entriesPerPage),
+			where, during(policy.Window{Start: after.At, End: span.End}), chsql.Instant(after.At), entriesPerPage),
 			[]any{tenant, after.ID.Stream, after.ID.Seq}, false)
 		if err := visitPage(page, err); err != nil {
 			return err

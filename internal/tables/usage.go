@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"quotaledger/internal/restate"
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger"
 	"quotaledger/policy"
@@ -13,7 +14,7 @@ import (
 
 // Usage is what an account used and was granted in one window, on one day, under one set of terms.
 type Usage struct {
-	// At is when the usage was entered. Only EnteredUsage sets it.
+	// At is when the usage was entered. It is 0 in what UsageBefore visits.
 	At policy.Instant
 	ledger.AccountWindow
 	Day policy.Day
@@ -57,11 +58,26 @@ func (t Tables) UsageBefore(ctx context.Context, tenants []string, at, since pol
 		[]any{append([]string{""}, limits...), append([]string{""}, withCredit...)}, visit)
 }
 
-// EnteredUsage visits the usage and top-ups in a span that no check made, in order: imports, less their
-// voids, by the minute, and adjustments at their own time. It keeps those of the tenants, or all if there are none.
-func (t Tables) EnteredUsage(ctx context.Context, tenants []string, span policy.Window, visit func(Usage) error) error {
+// EnteredUnbilled visits the usage and top-ups of shared and shadow limits in a span that no check made, in order: imports,
+// less their voids, by the minute, and adjustments at their own time. It keeps those of the tenants, or all if there are none.
+func (t Tables) EnteredUnbilled(ctx context.Context, tenants []string, span policy.Window, visit func(Usage) error) error {
 	return t.sumUsage(ctx, tenants, `SELECT `+usageColumns+`, units AS used, granted,
 			if(kind != 'adjustment', toInt64(toUnixTimestamp(toStartOfMinute(time))) * 1000000, toUnixTimestamp64Micro(time)) AS at
-		FROM counted_charges WHERE kind IN ('import', 'void', 'adjustment') AND `+recentDays(span.Start)+`
+		FROM counted_charges WHERE kind IN ('import', 'void', 'adjustment') AND (tenant = '' OR shadow OR plan = '') AND `+recentDays(span.Start)+`
 			AND time >= `+chsql.Instant(span.Start)+` AND time < `+chsql.Instant(span.End), nil, visit)
+}
+
+// TenantsWith returns the tenants that have an entry of one of the kinds in a span, sorted. Given tenants, it returns only those.
+func (t Tables) TenantsWith(ctx context.Context, tenants []string, span policy.Window, kinds ...restate.Kind) ([]string, error) {
+	ctx, wanted, err := ofTenants(ctx, tenants)
+	if err != nil {
+		return nil, err
+	}
+	names := make([]string, len(kinds))
+	for i, kind := range kinds {
+		names[i] = string(kind)
+	}
+	return chsql.All(ctx, t.db, "list tenants with entries", `
+		SELECT DISTINCT tenant FROM entries WHERE tenant != '' AND has($1, toString(kind)) AND `+during(span)+` AND `+wanted+` ORDER BY tenant`,
+		[]any{names}, func(tenant *string) []any { return []any{tenant} })
 }
