@@ -24,8 +24,11 @@ func (p *pass) mayAlert(ctx context.Context, w books.ChangedWindow) (bool, error
 	if _, err := p.release(ctx, w.PolicyVersion); err != nil {
 		return false, err
 	}
-	limit := alert.LimitUnder(p.config.History, w.Account, policy.Terms{Since: w.Since, PolicyVersion: w.PolicyVersion, Plan: w.Plan})
-	return hasAlerts(limit) && (p.ended(w.Window) || w.Window.End > p.watermark), nil
+	return p.mayAlertUnder(w.AccountWindow, policy.Terms{Since: w.Since, PolicyVersion: w.PolicyVersion, Plan: w.Plan}), nil
+}
+
+func (p *pass) mayAlertUnder(w ledger.AccountWindow, terms policy.Terms) bool {
+	return hasAlerts(alert.LimitUnder(p.config.History, w.Account, terms)) && (p.ended(w.Window) || w.Window.End > p.watermark)
 }
 
 // raiseAlerts emits the alerts that the windows have earned and not had. It must come before their statements.
@@ -57,6 +60,33 @@ func (p *pass) raiseAlerts(ctx context.Context, windows []ledger.AccountWindow, 
 		return err
 	}
 	if err := p.takeTurn(ctx); err != nil {
+		return err
+	}
+	return p.emitAlerts(ctx, earned)
+}
+
+// raiseCreditAlerts is raiseAlerts for the accounts' windows that have not closed. Credit is part of their allowance,
+// so a grant, a void, an expiry or an earlier window's usage can earn them an alert with no usage of their own.
+// The pass must have the turn.
+func (p *pass) raiseCreditAlerts(ctx context.Context, accounts []*creditAccount) error {
+	var windows []ledger.AccountWindow
+	var drawn []credit.Balance
+	for _, a := range accounts {
+		first := len(windows)
+		for _, d := range a.Days {
+			if a.past.Closed[d.AccountWindow].Revision > 0 || slices.Contains(windows[first:], d.AccountWindow) {
+				continue
+			}
+			if p.mayAlertUnder(d.AccountWindow, d.Terms) {
+				windows = append(windows, d.AccountWindow)
+			}
+		}
+		if len(windows) > first {
+			drawn = append(drawn, a.Live(p.config.History, p.began))
+		}
+	}
+	earned, err := p.earnedAlerts(ctx, windows, drawn, nil, map[ledger.AccountWindow][]alert.TopUp{})
+	if err != nil {
 		return err
 	}
 	return p.emitAlerts(ctx, earned)

@@ -71,13 +71,15 @@ func (p *pass) closeCreditPage(ctx context.Context, page []ledger.Account) (err 
 	if err != nil {
 		return err
 	}
+	accounts = slices.DeleteFunc(accounts, func(a *creditAccount) bool { return awaiting[a.Tenant] })
+	if err := p.raiseCreditAlerts(ctx, accounts); err != nil {
+		return err
+	}
 	var due []event.Data
 	var entries []*ledgerv1.Entry
 	for _, a := range accounts {
-		if !awaiting[a.Tenant] {
-			due = append(due, p.creditEvents(a)...)
-			entries = append(entries, a.missingEntries(p.config.Region)...)
-		}
+		due = append(due, p.creditEvents(a)...)
+		entries = append(entries, a.missingEntries(p.config.Region)...)
 	}
 	if err := p.emit(ctx, due, lastEndOf(due)); err != nil {
 		return err

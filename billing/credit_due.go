@@ -16,7 +16,7 @@ import (
 const noRecord = "\x00"
 
 // leftToCredit reports whether closeCredit makes a changed window's statement, and notes its account if the change
-// can alter a statement or an expiry.
+// can alter a statement, an expiry or another window's alerts.
 func (p *pass) leftToCredit(w ledger.AccountWindow) bool {
 	history := p.config.History
 	if !credit.Applies(history, w.Account) {
@@ -25,7 +25,9 @@ func (p *pass) leftToCredit(w ledger.AccountWindow) bool {
 	expiredDuring := func(g policy.Grant) bool {
 		return g.Limit == w.Limit && g.Subject == w.Subject && w.Window.Start < g.Expires && g.Expires <= p.until.Windows
 	}
-	if p.ended(w.Window) || slices.ContainsFunc(history.Grants(w.Tenant), expiredDuring) {
+	// A lifetime never ends, though a change of plan may have put other windows after it.
+	current, _ := history.Quota(w.Tenant, w.Limit, p.began)
+	if p.ended(w.Window) || w.Window != current.Window || slices.ContainsFunc(history.Grants(w.Tenant), expiredDuring) {
 		if p.changedCredit == nil {
 			p.changedCredit = map[ledger.Account]bool{}
 		}
@@ -35,7 +37,7 @@ func (p *pass) leftToCredit(w ledger.AccountWindow) bool {
 }
 
 // dueCredit returns, sorted, the accounts with credit to look at: those that leftToCredit noted, and all those of a
-// tenant that has a new record or restatement, or has reached an expiry.
+// tenant that has a new record or restatement, or has grants and has reached a start, an expiry or other terms.
 func (p *pass) dueCredit(ctx context.Context) ([]ledger.Account, error) {
 	history := p.config.History
 	if !history.HasCredit() {
@@ -45,9 +47,8 @@ func (p *pass) dueCredit(ctx context.Context) ([]ledger.Account, error) {
 	for _, c := range p.withRestated(nil) {
 		tenants[c.Tenant] = true
 	}
-	reached := func(g policy.Grant) bool { return p.since.Windows < g.Expires && g.Expires <= p.until.Windows }
 	for _, tenant := range history.Grantees() {
-		if p.since.Windows == 0 || slices.ContainsFunc(history.Grants(tenant), reached) {
+		if p.since.Windows == 0 || history.NextChange(tenant, p.since.Windows) <= p.until.Windows {
 			tenants[tenant] = true
 		}
 	}

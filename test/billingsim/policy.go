@@ -242,10 +242,7 @@ func optional[T comparable](format string, value T) string {
 
 func (w *world) quotaKeys(q model.Quota) string {
 	amount := func(units int64) string { return amountOf(q.Meter, units) }
-	keys := fmt.Sprintf("quota: %s/%s, meter: %s", amount(q.Units), q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
-	if !w.granting {
-		keys += ", alerts: [80]"
-	}
+	keys := fmt.Sprintf("quota: %s/%s, meter: %s, alerts: [80]", amount(q.Units), q.Window, q.Meter) + optional(", match: {model: %s}", q.Model)
 	if q.PerApp {
 		keys += ", per: [app]"
 	}

@@ -71,7 +71,7 @@ type world struct {
 	worth int64
 	// rolling is the chance that a quota rolls over.
 	rolling float64
-	// granting is set in a seed with lasting grants. Its quotas have no alerts: after a grant alone, `close --all` may raise one that no other close did.
+	// granting is set in a seed with lasting grants.
 	granting bool
 	// long is set in a seed with quarters and years.
 	long bool
