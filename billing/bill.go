@@ -106,7 +106,7 @@ func (b *bill) addWindow(days []books.DayUsage, repaid int64) {
 	}
 	for _, p := range b.periods {
 		if w.Window.Start < p.End && p.Start < w.Window.End {
-			if p.noteDays(days); !hasCredit {
+			if p.noteDays(b.history, days); !hasCredit {
 				p.addWindow(days, repaid)
 			}
 		}
@@ -211,17 +211,18 @@ func (b *bill) input(p *period) (in rating.Input, currency string) {
 // priced gives usage the prices of its terms.
 func (b *bill) priced(pooled pooledUsage) (usage []rating.Usage) {
 	for pool, split := range pooled {
-		release := b.history.PolicyOf(b.tenant, pool.terms)
+		pricing := b.history.Pricing(b.tenant, pool.limit, pool.terms)
+		release := b.history.PolicyOf(b.tenant, pricing)
 		limit, plan := release.Limit(pool.terms.Plan, b.tenant, pool.limit), release.Plan(pool.terms.Plan)
 		if limit != nil && plan != nil {
 			var discount policy.Discount
 			if plan.MaxDiscount != 0 {
-				record, _ := b.history.Tenant(b.tenant, pool.terms.Since)
+				record, _ := b.history.Tenant(b.tenant, pricing.Since)
 				discount = record.Discount.Under(plan)
 			}
 			usage = append(usage, rating.Usage{
 				Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(release, plan, b.tenant, pool.limit),
-				LastSplit: b.history.LastSplit(b.tenant, pool.terms.Since), Discount: discount, Terms: pool.terms, Split: split,
+				LastSplit: b.history.LastSplit(b.tenant, pricing.Since), Discount: discount, Terms: pool.terms, Split: split,
 			})
 		}
 	}

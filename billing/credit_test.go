@@ -9,6 +9,7 @@ import (
 
 	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/billingstore"
 	"quotaledger/internal/grants"
 	"quotaledger/internal/tables"
 	"quotaledger/ledger/event"
@@ -159,4 +160,93 @@ func TestAnIDIsOneGrantOrOneAdjustmentEvenInARace(t *testing.T) {
 	_, err = l.Adjust(books.Adjustment{Tenant: "acme", ID: "credit", Amount: amount(t, "-5")})
 	wantRefusal(t, err, "a lasting grant")
 	l.Want(`SELECT count(), toFloat64(sum(amount)) FROM adjustments WHERE amount != 0`, "2 0")
+}
+
+const reshaping = `
+plans:
+  starter:
+    currency: USD
+    negotiable: {discount: 50%}
+    limits: {calls: {quota: 0/month, overage: {price: 1}}}
+    from:
+      2026-03-15: {limits: {calls: {overage: {price: 3}}}}
+  weekly:
+    currency: USD
+    limits: {calls: {quota: 0/week, overage: {price: 7}}}
+  turning:
+    currency: USD
+    limits: {calls: {quota: 0/month, overage: {price: 1}}}
+    from:
+      2026-03-15: {limits: {calls: {quota: 0/week, overage: {price: 7}}}}
+  visited: {extends: starter, fee: 310}
+`
+
+func TestAGrantLeavesAnOldQuotaItsPricesAndDiscount(t *testing.T) {
+	t.Parallel()
+	l := bt.New(t, "2026-03-01", reshaping).KeepRecording()
+	for _, tenant := range []string{"price", "discount"} {
+		l.SetPlan(tenant, "starter", "2026-03-01")
+		l.SetPlan(tenant, "weekly", "2026-03-10")
+	}
+	l.AddRecord(policy.TenantRecord{Tenant: "discount", At: bt.At("2026-03-12"), Discount: policy.Discount{ID: "deal", Percent: 500_000}}, true)
+	l.SetPlan("shape", "turning", "2026-03-01")
+	l.SetPlan("visit", "visited", "2026-03-20 08:00")
+	l.SetPlan("visit", "weekly", "2026-03-20 09:00")
+	enforcer := l.Enforcer()
+	for tenant, at := range map[string]string{"price": "2026-03-20", "discount": "2026-03-13", "shape": "2026-03-20", "visit": "2026-03-20 10:00"} {
+		l.Grant(grants.Request{Tenant: tenant, ID: "gift", Limit: "calls", Amount: "2", At: bt.At(at), Expires: policy.Forever})
+		enforcer.Use(tenant, "2026-03-20 11:00", 12)
+	}
+	enforcer.Use("shape", "2026-04-02", 10).Record()
+	l.Close("2026-05-02")
+	l.Want(`SELECT tenant, toFloat64(sum(amount)) FROM charges GROUP BY tenant, period_start HAVING sum(amount) != 0 ORDER BY tenant, period_start`,
+		"discount 10; price 10; shape 10; shape 70; visit 40")
+	l.Verified()
+}
+
+const alerted = `
+plans:
+  starter: {limits: {calls: {quota: 10/lifetime, alerts: [80]}}}
+  monthly: {limits: {calls: {quota: 0/month, alerts: [80]}}}
+`
+
+// The biller has no watcher, so each alert is a close's own.
+func TestACloseRaisesTheAlertsThatFollowFromCreditAlone(t *testing.T) {
+	t.Parallel()
+	l := onStarter(t, alerted)
+	biller := l.NewBiller()
+	billingstore.Replace(biller, func(s billingstore.Stores) billingstore.Stores {
+		s.Watched = nil
+		return s
+	})
+	closeAt := func(at, want string) {
+		t.Helper()
+		l.Advance(at)
+		_, err := biller.Close(t.Context())
+		bt.Must(t, err)
+		l.Age()
+		l.Want(`SELECT tenant, used, allowance FROM thresholds ORDER BY tenant`, want)
+	}
+	enforcer := l.Enforcer()
+	for tenant, expires := range map[string]policy.Instant{"acme": policy.Forever, "expiring": bt.At("2026-03-10"), "moved": policy.Forever} {
+		l.SetPlan(tenant, "starter", "2026-03-01")
+		l.Grant(grants.Request{Tenant: tenant, ID: "pack", Limit: "calls", Amount: "100", At: bt.At("2026-03-01"), Expires: expires})
+		enforcer.Use(tenant, "2026-03-02", 9)
+	}
+	l.SetPlan("moved", "monthly", "2026-03-03")
+	enforcer.Use("moved", "2026-03-04", 45).Record()
+	closeAt("2026-03-05", "")
+
+	_, err := l.Grants().Void(t.Context(), grants.Void{Tenant: "acme", IDs: []string{"pack"}, Actor: "finance", Reason: "not paid"})
+	bt.Must(t, err)
+	closeAt("2026-03-06", "acme 9 10")
+	closeAt("2026-03-11", "acme 9 10; expiring 9 10")
+
+	// A lifetime never ends, yet its late usage takes credit from the windows after it.
+	enforcer.Use("moved", "2026-03-02 12:00", 51).Record()
+	closeAt("2026-03-12", "acme 9 10; expiring 9 10; moved 45 50")
+	closeAt("2026-04-02", "acme 9 10; expiring 9 10; moved 45 50")
+	enforcer.Use("moved", "2026-03-02 13:00", 10).Record()
+	closeAt("2026-04-03", "acme 9 10; expiring 9 10; moved 45 50")
+	l.Want(`SELECT revision, credited, excess FROM statement_revisions WHERE tenant = 'moved' ORDER BY revision`, "1 45 0; 2 40 5")
 }

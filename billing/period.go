@@ -100,7 +100,7 @@ func (p *period) addWindow(days []books.DayUsage, repaid int64) {
 }
 
 // noteDays notes what a window's days say of the period, apart from how their units were allowed.
-func (p *period) noteDays(days []books.DayUsage) {
+func (p *period) noteDays(history *policy.History, days []books.DayUsage) {
 	for _, day := range days {
 		if day.Period > p.firstDay {
 			continue
@@ -111,7 +111,7 @@ func (p *period) noteDays(days []books.DayUsage) {
 				p.breakdowns[of] = breakdown.Add(p.breakdowns[of], 1, day.Priced...)
 			}
 			if day.Used > 0 {
-				p.usedPlans[dayTerms{day.Day, day.Terms}] = true
+				p.usedPlans[dayTerms{day.Day, history.Pricing(day.Tenant, day.Limit, day.Terms)}] = true
 			}
 		}
 		p.addToDigest(day)

@@ -5,7 +5,8 @@ import "quotaledger/billing/rating"
 // termUsage lists what the period's money limits used of each term.
 func (b *bill) termUsage(p *period) (usage []rating.TermUsage) {
 	for pool, priced := range p.breakdowns {
-		limit := b.history.PolicyOf(b.tenant, pool.terms).Limit(pool.terms.Plan, b.tenant, pool.limit)
+		pricing := b.history.Pricing(b.tenant, pool.limit, pool.terms)
+		limit := b.history.PolicyOf(b.tenant, pricing).Limit(pool.terms.Plan, b.tenant, pool.limit)
 		if limit == nil || limit.Currency == "" {
 			continue
 		}

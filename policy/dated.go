@@ -14,7 +14,7 @@ func (p *Policy) On(day Day) *Policy {
 }
 
 // PolicyOf returns the policy that prices a tenant's terms: their release, as it stood on their date.
-// It is nil if the history lacks that release.
+// It is nil if the history lacks that release. A quota's terms must have been through Pricing.
 func (h *History) PolicyOf(tenant string, t Terms) *Policy {
 	r := h.Release(t.PolicyVersion)
 	switch {

@@ -91,20 +91,47 @@ func (h *History) resolve(v *view, l *Limit, at Instant, a *Applied) {
 
 // reshape keeps a quota's old shape until its boundary, and starts no window of the new one before that.
 func (h *History) reshape(v *view, at Instant, a *Applied) {
-	l := a.Limit
-	cached, ok := v.reshapings.Load(l.Name)
-	if !ok {
-		line := h.recentOf(v.releases, v.tenant, v.name).timeline
-		cached = line.reshaping(l.Name, line.index(at))
-		v.reshapings.Store(l.Name, cached)
-	}
-	r := cached.(reshaping)
+	r := h.reshapingIn(v, a.Limit.Name, at)
 	start := r.boundary
 	if at < r.boundary {
 		a.Limit, a.Terms, a.Window, start = r.old, r.terms, v.today.window(r.old.Window, at), r.oldBoundary
 		a.Terms.Since = v.since(r)
+	} else if a.Terms.Since == v.credit.boundary && a.Terms.samePlan(r.terms) {
+		// A plan's `from` has changed the shape, and the same grant began the old shape's last terms. They must differ from these.
+		a.Terms.Since = max(a.Terms.Since, r.boundary)
 	}
 	a.Window.Start = max(a.Window.Start, start)
+}
+
+func (h *History) reshapingIn(v *view, limit string, at Instant) reshaping {
+	cached, ok := v.reshapings.Load(limit)
+	if !ok {
+		line := h.recentOf(v.releases, v.tenant, v.name).timeline
+		cached = line.reshaping(limit, line.index(at))
+		v.reshapings.Store(limit, cached)
+	}
+	return cached.(reshaping)
+}
+
+// Pricing returns a quota's terms with the Since that picks their prices and their discount. That is their own, unless
+// a lasting grant started or expired while the quota's new shape waited for its boundary: the old one keeps what it had.
+func (h *History) Pricing(tenant, limit string, t Terms) Terms {
+	if !h.granted.Load() || !h.releases.Load().reshaped[limit] {
+		return t
+	}
+	v := h.ownerView(Normalize(tenant), t.Since)
+	if v.credit.boundary != t.Since {
+		return t
+	}
+	if r := h.reshapingIn(v, limit, t.Since); t.samePlan(r.terms) && (t.Since < r.boundary || !v.segment.limits.find(limit).isQuota()) {
+		t.Since = r.terms.Since
+	}
+	return t
+}
+
+// samePlan reports whether two sets of terms name one plan of one release.
+func (t Terms) samePlan(other Terms) bool {
+	return t.PolicyVersion == other.PolicyVersion && t.Plan == other.Plan
 }
 
 // since returns when the terms of an old shape that is still in force began. A grant divides them too.

@@ -141,7 +141,7 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 
 // LimitUnder returns an account's limit under some terms, or nil if the history lacks it.
 func LimitUnder(h *policy.History, account ledger.Account, terms policy.Terms) *policy.Limit {
-	if p := h.PolicyOf(account.Tenant, terms); p != nil {
+	if p := h.PolicyOf(account.Tenant, h.Pricing(account.Tenant, account.Limit, terms)); p != nil {
 		return p.Limit(terms.Plan, account.Tenant, account.Limit)
 	}
 	return nil

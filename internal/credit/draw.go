@@ -179,7 +179,7 @@ func (g *Grant) unit() Unit { return Unit{g.Meter, g.Currency} }
 
 // unitUnder returns the zero Unit, which no grant has, for terms whose release the history lacks.
 func unitUnder(h *policy.History, a ledger.Account, terms policy.Terms) Unit {
-	if p := h.PolicyOf(a.Tenant, terms); p != nil {
+	if p := h.PolicyOf(a.Tenant, h.Pricing(a.Tenant, a.Limit, terms)); p != nil {
 		if l := p.Limit(terms.Plan, a.Tenant, a.Limit); l != nil {
 			return unitOf(l)
 		}
