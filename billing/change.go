@@ -39,6 +39,9 @@ type Change struct {
 	// overdraws is set by Effects, and describes the windows whose balance the change takes further below 0 than overdrawnBefore.
 	overdraws       []string
 	overdrawnBefore overdrafts
+	// pending is the usage that a biller has still to restate without the change, by tenant. It counts only before the change,
+	// since the change's own restatements take its place.
+	pending map[string]map[ledger.AccountWindow][]books.DayUsage
 	// sincePosted compares a closed period with what was posted, and not with what it comes to now.
 	sincePosted bool
 
@@ -56,6 +59,27 @@ type Effect struct {
 	Closed        bool
 	Currency      string
 	Before, After money.Amount
+	// EarnedBefore and EarnedAfter are what the period turns into revenue of what was paid for grants. That is no part of its amount.
+	EarnedBefore, EarnedAfter money.Amount
+}
+
+func (e Effect) movesNothing() bool {
+	return e.Before.Equal(e.After) && e.EarnedBefore.Equal(e.EarnedAfter)
+}
+
+// earnedClause is the end of a sentence about the effect, and is empty if what is earned stays the same.
+func (e Effect) earnedClause() string {
+	if e.EarnedBefore.Equal(e.EarnedAfter) {
+		return ""
+	}
+	return fmt.Sprintf(", with what it earns going from %s to %s", e.EarnedBefore, e.EarnedAfter)
+}
+
+func earnedBy(lines []event.Line) (earned money.Amount) {
+	for _, line := range lines {
+		earned = earned.Add(line.Earned)
+	}
+	return earned
 }
 
 // NewChange returns a change of nothing.
@@ -66,10 +90,14 @@ func (b *Biller) NewChange(ctx context.Context) (*Change, error) {
 	if b.config.History.Latest() == nil {
 		return nil, errNoRelease
 	}
+	return b.emptyChange(), nil
+}
+
+func (b *Biller) emptyChange() *Change {
 	return &Change{
 		biller: b, history: b.config.History, from: map[string]policy.Instant{}, to: map[string]policy.Instant{}, until: b.now(),
 		usage: map[string]map[ledger.AccountWindow][]books.DayUsage{}, entered: map[string][]books.Adjustment{},
-	}, nil
+	}
 }
 
 func (c *Change) touch(tenant string, at policy.Instant) {
@@ -181,6 +209,27 @@ func (c *Change) addRestatementsFor(ctx context.Context, records []restate.Recor
 	if err == nil {
 		_, err = c.addRestatements(ctx, due.Scopes)
 	}
+	if err != nil {
+		return err
+	}
+	return c.readPending(ctx, records)
+}
+
+// readPending works out what earlier records have left for a biller to restate, as far back as the new records reach.
+func (c *Change) readPending(ctx context.Context, records []restate.Record) error {
+	absent := slices.Clone(records)
+	for i := range absent {
+		absent[i].Absent = true
+	}
+	before := c.biller.emptyChange()
+	pending, err := before.restater().DueFor(ctx, absent)
+	if err == nil {
+		_, err = before.addRestatements(ctx, pending.Scopes)
+	}
+	for tenant, at := range before.from {
+		c.touch(tenant, at)
+	}
+	c.pending = before.usage
 	return err
 }
 
@@ -211,7 +260,7 @@ func (c *Change) addRestatements(ctx context.Context, scopes map[string]*restate
 	return lacking, nil
 }
 
-// Effects lists the amounts that would change, by tenant, period and currency. An open period has the whole of its fee.
+// Effects lists the amounts that would change, billed or earned, by tenant, period and currency. An open period has the whole of its fee.
 func (c *Change) Effects(ctx context.Context) ([]Effect, error) {
 	var effects []Effect
 	c.overdraws, c.overdrawnBefore = nil, overdrafts{}
@@ -229,7 +278,9 @@ func (c *Change) Effects(ctx context.Context) ([]Effect, error) {
 		both := maps.Clone(before)
 		maps.Copy(both, after)
 		for key, e := range both {
-			if e.Before, e.After = before[key].After.In(e.Currency), after[key].After.In(e.Currency); !e.Before.Equal(e.After) {
+			e.Before, e.After = before[key].After.In(e.Currency), after[key].After.In(e.Currency)
+			e.EarnedBefore, e.EarnedAfter = before[key].EarnedAfter.In(e.Currency), after[key].EarnedAfter.In(e.Currency)
+			if !e.movesNothing() {
 				effects = append(effects, e)
 			}
 		}
@@ -247,7 +298,7 @@ func (c *Change) Effects(ctx context.Context) ([]Effect, error) {
 
 // unchanged returns the ledger as it is without the change.
 func (c *Change) unchanged() *Change {
-	return &Change{biller: c.biller, history: c.biller.config.History, unrecorded: c.unrecorded}
+	return &Change{biller: c.biller, history: c.biller.config.History, unrecorded: c.unrecorded, usage: c.pending}
 }
 
 type effectKey struct {
@@ -255,7 +306,7 @@ type effectKey struct {
 	start            policy.Instant
 }
 
-// amounts returns, as each effect's After, what the periods that c touches come to in a state of the ledger.
+// amounts returns, as each effect's After and EarnedAfter, what the periods that c touches come to in a state of the ledger.
 // It also returns their overdrawn windows.
 func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, posted bool) (map[effectKey]Effect, overdrafts, error) {
 	from := map[string]policy.Period{}
@@ -272,23 +323,23 @@ func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, p
 	for _, bill := range bills {
 		maps.Copy(overdrawn, bill.overdrawn)
 		for _, p := range bill.periods {
-			add := func(currency string, amount money.Amount) {
+			add := func(currency string, amount, earned money.Amount) {
 				key := effectKey{bill.tenant, currency, p.Start}
 				amounts[key] = Effect{
 					Tenant: bill.tenant, PeriodStart: p.Start, PeriodEnd: p.End, Closed: len(p.postings) > 0,
-					Currency: currency, After: amounts[key].After.Add(amount),
+					Currency: currency, After: amounts[key].After.Add(amount), EarnedAfter: amounts[key].EarnedAfter.Add(earned),
 				}
 			}
 			switch {
 			case p.Start > c.to[bill.tenant]:
 			case posted && len(p.postings) > 0:
 				for _, posting := range p.postings {
-					add(posting.Currency, posting.Total)
+					add(posting.Currency, posting.Total, earnedBy(posting.Lines))
 				}
 			default:
 				in, _ := bill.input(p)
 				for _, line := range bill.lines(p, in) {
-					add(line.Currency, line.Amount)
+					add(line.Currency, line.Amount, line.Earned)
 				}
 			}
 		}

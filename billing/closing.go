@@ -17,7 +17,7 @@ type Closing struct {
 	DryRun bool
 }
 
-// CloseWithEffects is Close or CloseAll, with an effect for each amount that it posts, even if it then fails.
+// CloseWithEffects is Close or CloseAll, with an effect for each amount that it posts, billed or earned, even if it then fails.
 // Before is what had been posted to the period, and so 0 for its close.
 func (b *Biller) CloseWithEffects(ctx context.Context, c Closing) (emitted Emitted, posted []Effect, err error) {
 	switch {
@@ -31,7 +31,7 @@ func (b *Biller) CloseWithEffects(ctx context.Context, c Closing) (emitted Emitt
 	if err == nil && !c.DryRun {
 		err = b.watcher.finish(ctx, emitted)
 	}
-	return emitted, slices.DeleteFunc(posted, func(e Effect) bool { return e.Before.Equal(e.After) }), err
+	return emitted, slices.DeleteFunc(posted, Effect.movesNothing), err
 }
 
 // wouldPost follows the steps of a pass, and keeps in a Change what a pass would write.

@@ -196,8 +196,8 @@ func (b *Biller) Outdated(ctx context.Context) ([]string, error) {
 	var messages []string
 	for _, e := range effects {
 		if pending.Scopes[e.Tenant] == nil && len(messages) < maxDifferences {
-			messages = append(messages, fmt.Sprintf("tenant %q, period from %s: a restatement would change it from %s to %s %s; `restate` makes it",
-				e.Tenant, e.PeriodStart, e.Before, e.After, e.Currency))
+			messages = append(messages, fmt.Sprintf("tenant %q, period from %s: a restatement would change it from %s to %s %s%s; `restate` makes it",
+				e.Tenant, e.PeriodStart, e.Before, e.After, e.Currency, e.earnedClause()))
 		}
 	}
 	return messages, err

@@ -41,7 +41,11 @@ func wantPostings(l *billingtest.Ledger, totals string) {
 func spelled(effects []billing.Effect) string {
 	var lines []string
 	for _, e := range effects {
-		lines = append(lines, fmt.Sprintf("%s %s closed=%t %s to %s", e.Tenant, e.PeriodStart.String()[:7], e.Closed, e.Before, e.After))
+		line := fmt.Sprintf("%s %s closed=%t %s to %s", e.Tenant, e.PeriodStart.String()[:7], e.Closed, e.Before, e.After)
+		if !e.EarnedBefore.Equal(e.EarnedAfter) {
+			line += fmt.Sprintf(" earning %s to %s", e.EarnedBefore, e.EarnedAfter)
+		}
+		lines = append(lines, line)
 	}
 	return strings.Join(lines, "; ")
 }
@@ -74,13 +78,19 @@ func TestABackDatedPlanRestatesItsUsage(t *testing.T) {
 	l.Close("2026-04-02")
 	wantPostings(l, "730")
 
-	change, err := l.NewBiller().NewChange(t.Context())
-	billingtest.Must(t, err)
-	billingtest.Must(t, change.AddRecords(t.Context(), policy.TenantRecord{Tenant: "acme", Plan: "pro", At: billingtest.At("2026-03-01")}))
-	effects, err := change.Effects(t.Context())
-	wantEffects(t, billing.Correction{Effects: effects}, err, "acme 2026-03 closed=true 730.00 to 300.00; acme 2026-04 closed=false 30.00 to 300.00")
+	wantMoveTo := func(plan string, repeat uint32, want string) {
+		t.Helper()
+		change, err := l.NewBiller().NewChange(t.Context())
+		billingtest.Must(t, err)
+		billingtest.Must(t, change.AddRecords(t.Context(), policy.TenantRecord{Tenant: "acme", Plan: plan, At: billingtest.At("2026-03-01"), Repeat: repeat}))
+		effects, err := change.Effects(t.Context())
+		wantEffects(t, billing.Correction{Effects: effects}, err, want)
+	}
+	wantMoveTo("pro", 0, "acme 2026-03 closed=true 730.00 to 300.00; acme 2026-04 closed=false 30.00 to 300.00")
 
 	l.SetPlan("acme", "pro", "2026-03-01")
+	// No biller has restated the usage yet, and the next change starts from what this one foretold.
+	wantMoveTo("starter", 1, "acme 2026-03 closed=true 300.00 to 730.00; acme 2026-04 closed=false 300.00 to 30.00")
 	l.Close("2026-04-03")
 	wantPostings(l, "730; -430")
 	l.Want(`SELECT plan, quota, used, included, overage FROM statements`, "pro 20000 15000 15000 0")
@@ -88,7 +98,7 @@ func TestABackDatedPlanRestatesItsUsage(t *testing.T) {
 	l.Want(`SELECT DISTINCT actor, actor_reason FROM entries WHERE kind = 'restatement'`, "biller support entered a tenant record dated 2026-03-01T00:00:00Z")
 
 	// Looking at everything again adds nothing.
-	_, err = l.NewBiller().CloseAll(t.Context())
+	_, err := l.NewBiller().CloseAll(t.Context())
 	billingtest.Must(t, err)
 	l.Want(`SELECT count() FROM entries FINAL WHERE kind = 'restatement'`, "2")
 	l.Verified()

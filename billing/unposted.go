@@ -116,7 +116,7 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 		if e.Closed {
 			message += fmt.Sprintf(", and would change it from %s to %s", e.Before, e.After)
 		}
-		messages = append(messages, message+postsIt)
+		messages = append(messages, message+e.earnedClause()+postsIt)
 	}
 	return messages[:min(len(messages), maxDifferences)], nil
 }

@@ -167,6 +167,16 @@ func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustm
 	if repeat && cmd.Flags().Changed("at") && recorded.At != a.At {
 		return fmt.Errorf("tenant %q already has the adjustment %q, at %s: to move it, enter its opposite and then this one, each with another --id", recorded.Tenant, recorded.ID, recorded.At)
 	}
+	if a.Grant > 0 && !repeat {
+		history, _, err := stores.History(ctx)
+		if err != nil {
+			return err
+		}
+		// A top-up is for the window at its own time, so only the status then matters.
+		for _, warning := range grants.WarnOfClosed(history, recorded.Tenant, recorded.At) {
+			cmd.PrintErrln("warning:", warning)
+		}
+	}
 	if err := noteEffects(cmd, done.Effects); err != nil {
 		return err
 	}

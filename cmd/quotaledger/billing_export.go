@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quotaledger/billing/books"
 	"quotaledger/billing/export"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
@@ -58,16 +59,25 @@ totals and SHA-256 are printed and saved in FILE` + export.ControlSuffix + `. Wi
 		if err != nil {
 			return err
 		}
+		if len(control.Totals) == 0 {
+			_, err := fmt.Fprintln(report, nothingBilled(o.Selection))
+			return err
+		}
 		return printControl(report, control)
 	})
 	return cmd
 }
 
-func printControl(out io.Writer, c export.Control) error {
-	if len(c.Totals) == 0 {
-		_, err := fmt.Fprintln(out, "0 rows: nothing that was selected has been billed. `billing status` says when the next periods close.")
-		return err
+// nothingBilled explains an export without rows.
+func nothingBilled(s books.Selection) string {
+	text := "0 rows: nothing that was selected has been billed. `billing status` says when the next periods close."
+	if s.Month != 0 {
+		text += "\n--period picks a period by its first month, so for a quarter or a year give the month in which it starts."
 	}
+	return text
+}
+
+func printControl(out io.Writer, c export.Control) error {
 	columns := []string{"currency", "rows", "amount"}
 	if c.Format == export.Journal {
 		columns = append(columns, "debit", "credit")

@@ -66,11 +66,20 @@ func effectsOf(cmd *cobra.Command, stores *node.Stores, warn func(format string,
 	return effects, err
 }
 
+// writeEffects has the columns of what is earned only if that changes in some row.
 func writeEffects(out io.Writer, format output.Format, effects []billing.Effect) error {
-	rows := output.New(out, format, "tenant", "period_start", "period_end", "closed", "currency", "before", "after", "difference")
+	columns := []string{"tenant", "period_start", "period_end", "closed", "currency", "before", "after", "difference"}
+	if slices.ContainsFunc(effects, func(e billing.Effect) bool { return !e.EarnedBefore.Equal(e.EarnedAfter) }) {
+		columns = append(columns, "earned_before", "earned_after")
+	}
+	rows := output.New(out, format, columns...)
 	for _, e := range effects {
-		rows.Add(output.Text(e.Tenant), output.Time(e.PeriodStart.Time()), output.Time(e.PeriodEnd.Time()), output.Bool(e.Closed), output.Text(e.Currency),
-			output.Money(e.Before.String()), output.Money(e.After.String()), output.Money(e.After.Sub(e.Before).String()))
+		cells := []output.Cell{
+			output.Text(e.Tenant), output.Time(e.PeriodStart.Time()), output.Time(e.PeriodEnd.Time()), output.Bool(e.Closed), output.Text(e.Currency),
+			output.Money(e.Before.String()), output.Money(e.After.String()), output.Money(e.After.Sub(e.Before).String()),
+			output.Money(e.EarnedBefore.String()), output.Money(e.EarnedAfter.String()),
+		}
+		rows.Add(cells[:len(columns)]...)
 	}
 	return rows.Close()
 }

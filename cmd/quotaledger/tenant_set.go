@@ -53,9 +53,12 @@ are listed on standard error. A past date restates the usage since then.`,
 		if err != nil {
 			return err
 		}
-		if len(changes.Records) == 0 {
+		switch {
+		case len(changes.Records) == 0 && changes.RepeatsDiscount:
+			cmd.PrintErrln("This discount was entered before; nothing was written.")
+		case len(changes.Records) == 0:
 			cmd.PrintErrln("The tenant is so already; nothing was written.")
-		} else if writer.dryRun {
+		case writer.dryRun:
 			cmd.PrintErrln("This was a dry run, and nothing was written.")
 		}
 		state, _ := changes.History.Tenant(record.Tenant, record.At)

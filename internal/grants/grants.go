@@ -89,6 +89,7 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 		return Done{}, err
 	}
 	done, err := amounts(ctx, change, g)
+	done.Warnings = append(done.Warnings, warningsOf(s.History, g)...)
 	if err != nil || r.DryRun {
 		return done, err
 	}

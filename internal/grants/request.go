@@ -143,6 +143,25 @@ func (r *Request) grant(h *policy.History, now policy.Instant) (g policy.Grant, 
 	return g, cmp.Or(checkRoom(g, h.Grants(r.Tenant)), g.Validate())
 }
 
+// warningsOf says what is odd about a new grant.
+func warningsOf(h *policy.History, g policy.Grant) []string {
+	warnings := WarnOfClosed(h, g.Tenant, max(g.At, g.Made))
+	paid, err := money.Parse(g.Paid)
+	if err == nil && g.Currency == g.PaidCurrency && paid.Sub(money.OfBillionths(g.Units, g.Currency)).Sign() > 0 {
+		warnings = append(warnings, fmt.Sprintf("the tenant pays %s %s for only %s of credit; check that --grant and --paid are not swapped",
+			g.Paid, g.PaidCurrency, balances.Words(g.Units, g.Currency)))
+	}
+	return warnings
+}
+
+// WarnOfClosed returns a warning for a grant or a top-up, if its tenant is closed at an instant.
+func WarnOfClosed(h *policy.History, tenant string, at policy.Instant) []string {
+	if state, _ := h.Tenant(tenant, at); state.Status != policy.Closed {
+		return nil
+	}
+	return []string{fmt.Sprintf("tenant %q is closed, so no new call can use the grant; `tenant set --status active` opens it again", tenant)}
+}
+
 // quota returns the request's quota at an instant, if that takes lasting grants.
 func (r *Request) quota(h *policy.History, at policy.Instant) (policy.Applied, error) {
 	quota, found := h.Quota(r.Tenant, r.Limit, at)

@@ -86,6 +86,30 @@ func TestARequestIsRefusedWithItsField(t *testing.T) {
 	}
 }
 
+func TestAnOddGrantGetsAWarning(t *testing.T) {
+	h, closing := newHistory(t), march.Add(48*time.Hour)
+	if err := h.AddRecord(policy.TenantRecord{Tenant: "acme", Status: policy.Closed, At: closing}); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		change func(*Request)
+		now    policy.Instant
+		want   string
+	}{
+		{func(r *Request) { r.Paid = "110" }, march, "[]"},
+		{func(r *Request) { r.Paid = "" }, march, "[]"},
+		{func(r *Request) { r.Limit, r.Amount = "calls", "5" }, march, "[]"},
+		{func(r *Request) { r.Paid = "110.01" }, march, "[the tenant pays 110.01 USD for only 110.00 USD of credit"},
+		{func(r *Request) { r.At = closing }, march, `[tenant "acme" is closed`},
+		{func(r *Request) { r.At = march }, closing, `[tenant "acme" is closed`},
+	} {
+		g, err := prepaid(c.change).grant(h, c.now)
+		if got := fmt.Sprint(warningsOf(h, g)); err != nil || !strings.HasPrefix(got, c.want) {
+			t.Errorf("got %s, %v; want %s", got, err, c.want)
+		}
+	}
+}
+
 func TestEarlierGrantsCountTowardsTheBounds(t *testing.T) {
 	g := policy.Grant{Tenant: "acme", Limit: "calls", Units: 2}
 	nearlyAll := policy.Grant{Limit: "calls", Units: policy.MaxUnits - 1}

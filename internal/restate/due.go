@@ -169,7 +169,7 @@ func (r Record) overhang() time.Duration {
 // mayPrecede reports whether entries without a digest may have been charged before a record that changes them was known.
 // No release counts, since the first release's own may be stored again.
 func (r Restater) mayPrecede(g Group, record Record) bool {
-	return g.Digest == 0 && record.Release == 0 && g.Kind != Void && g.Last >= r.reach(record) && g.FirstSent < record.Signed.Add(propagation)
+	return g.Digest == 0 && record.Release == 0 && !record.Absent && g.Kind != Void && g.Last >= r.reach(record) && g.FirstSent < record.Signed.Add(propagation)
 }
 
 // otherPlan reports whether decisions without a digest name another plan or release than the history does.

@@ -131,6 +131,8 @@ type Record struct {
 	Release uint32
 	// Grant is a lasting grant's id.
 	Grant string
+	// Absent marks a record that the history lacks. It changes nothing, and only says how far back to look for what others have left due.
+	Absent bool
 }
 
 // Groups picks entries. A field with its zero value picks all.

@@ -27,6 +27,8 @@ type Changes struct {
 	// Records are those to publish, and Unchanged counts those left out.
 	Records   []policy.TenantRecord
 	Unchanged int
+	// RepeatsDiscount says that a discount was left out because its id is known. It need not be in force any more.
+	RepeatsDiscount bool
 	// Warnings are for whoever makes the changes.
 	Warnings []string
 

@@ -39,6 +39,10 @@ func (c *Changes) withDiscount(r policy.TenantRecord, d Discount, dated bool) (_
 			r.Discount.ID = cmp.Or(state.Discount.ID, r.Discount.ID)
 		}
 	} else if repeated, err := c.repeatsDiscount(r, dated); err != nil || repeated {
+		if repeated {
+			c.RepeatsDiscount = true
+			c.warnOfReplacedDiscount(r)
+		}
 		r.Discount = policy.Discount{}
 		return r, err
 	}
@@ -56,6 +60,22 @@ func (c *Changes) repeatsDiscount(r policy.TenantRecord, dated bool) (bool, erro
 	}
 	return false, &policy.FieldError{Field: "discount_id", Problem: fmt.Sprintf(
 		"%q already names another discount, of %s from %s; to replace that one, give a new id and the same time", r.Discount.ID, named[0].Discount.Percent, named[0].At)}
+}
+
+// warnOfReplacedDiscount says if the discount that a record repeats has been replaced by the record's time.
+func (c *Changes) warnOfReplacedDiscount(r policy.TenantRecord) {
+	records := c.History.Records(r.Tenant)
+	latest := records[slices.IndexFunc(records, func(old policy.TenantRecord) bool { return old.Discount == r.Discount })]
+	at := max(r.At, latest.At) // A repeat without a time may come before its discount starts.
+	for _, old := range records {
+		if old.Discount.ID != "" && old.At <= at {
+			latest = old
+		}
+	}
+	if latest.Discount != r.Discount {
+		c.Warn("the discount %q of %q was entered before and has since been replaced, by %s from %s; to give it again, give it another id",
+			r.Discount.ID, r.Tenant, latest.Discount.Percent, latest.At)
+	}
 }
 
 // checkNegotiable refuses a discount that the plan at its start does not allow.

@@ -37,8 +37,16 @@ func TestDiscountsAreCheckedRepeatedAndUndone(t *testing.T) {
 		{",,10.0 %,,", "0 written, 10% discount-20260301T000000Z"},
 		{",2026-03-01,0%,,", "1 written, 0% "},
 		{",2026-03-01,10%,,", "1 written, 10% discount-20260301T000000Z"},
+		{",2026-03-01,12%,,d1", "1 written, 12% d1"},
+		{",2026-03-01,12%,,d1", "[] 0 written, 12% d1"},
+		{",2026-03-01,0%,,", "1 written, 0% "},
+		{",2026-03-01,12%,,d1", `replaced, by 0% from 2026-03-01T00:00:00Z; to give it again, give it another id"] 0 written, 0% `},
+		{",2026-03-01,12%,,", "1 written, 12% discount-20260301T000000Z"},
+		{",2026-03-01,12%,,d2", "1 written, 12% d2"},
 		{",,20%,2027-01-01,deal", "1 written, 20% deal"},
-		{",,20%,2027-01-01,deal", "0 written, 20% deal"},
+		{",,20%,2027-01-01,deal", "[] 0 written, 20% deal"},
+		// At its own time, d2 still holds.
+		{",2026-03-01,12%,,d2", "[] 0 written, 20% deal"},
 		{",,21%,2027-01-01,deal", `"deal" already names another discount`},
 		{",2026-04-01,20%,2027-01-01,deal", `"deal" already names another discount`},
 		{"lite,,,,", `counts only as 5% from`},
@@ -46,7 +54,7 @@ func TestDiscountsAreCheckedRepeatedAndUndone(t *testing.T) {
 		{"lite,,20%,2027-01-01,", "0 written, 20% deal"},
 		{"free,,5%,,", `the plan "free" allows at most 0%`},
 		{",,0%,,", "1 written, 0% "},
-		{",,20%,2027-01-01,deal", "0 written, 0% "},
+		{",,20%,2027-01-01,deal", `give it another id"] 0 written, 0% `},
 		{",2026-05-01,15%,,", "1 written, 0% "},
 	} {
 		c := tenants.Changes{History: history, Now: now.Add(time.Duration(i) * time.Minute)}

@@ -255,10 +255,11 @@ func TestRowsOnAMoneyMeterArePricedOrFlagged(t *testing.T) {
 meters: {cost: {currency: USD, sum: [{meter: tokens, less: [cached], match: {model: large}, price: {amount: 2, per: 1000}}]}}
 plans: {pro: {currency: USD, limits: {spend: {quota: 0/month, meter: cost, overage: {}}}}}
 tenants: {acme: {plan: pro}}
+private: [phone]
 `)
 	var charged []string
 	options := importer.Options{
-		Attributes: names{"model": "model"}, Meters: names{"Tokens": "tokens", "cost": "cost"},
+		Attributes: names{"model": "model", "phone": "phone"}, Meters: names{"Tokens": "tokens", "cost": "cost"},
 		Constants: names{"tenant": "acme", "time": "2026-03-02T00:00:00Z"}, DryRun: true,
 		Preview: func(entries iter.Seq2[*ledgerv1.Entry, error]) error {
 			for entry, err := range entries {
@@ -273,14 +274,14 @@ tenants: {acme: {plan: pro}}
 			return nil
 		},
 	}
-	s.send("model,tokens,cost\nlarge,500,\nnew,300,\n,20,$0.25\n", options, importer.Result{Rows: 3, Imported: 3, Units: 820, Warnings: []string{
-		`usage.csv:3: 320 units of "tokens" are unpriced, since no term of the money meter applies to this row and 1 more; ` +
+	s.send("model,tokens,cost,phone\nlarge,500,,\nnew,300,,555-0100\n,20,$0.25,\n", options, importer.Result{Rows: 3, Imported: 3, Units: 820, Warnings: []string{
+		`usage.csv:3: 320 units of "tokens" are unpriced, since no term of the money meter applies to this row and 1 more; line 3 has ["model=new"]; ` +
 			"they are kept and flagged, and `restate --release` charges them once a release has their price",
 	}})
 	if want := []string{"1000000000, 500 tokens (model: large)", "0, 300 unpriced: tokens", "250000000, 20 unpriced: tokens"}; !slices.Equal(charged, want) {
 		t.Errorf("charged %q, want %q", charged, want)
 	}
-	s.send("model,meter,units\nlarge,tokens,500\n", importer.Options{Attributes: options.Attributes, Constants: options.Constants, DryRun: true},
+	s.send("model,meter,units\nlarge,tokens,500\n", importer.Options{Attributes: names{"model": "model"}, Constants: options.Constants, DryRun: true},
 		importer.Result{Rows: 1, Imported: 1, Units: 500, Warnings: []string{
 			"usage.csv:2: a term's `less` or `when` reads another meter of the call, which counts as 0, in this row; give each call one row, with --meter for each column",
 		}})

@@ -58,7 +58,7 @@ func startWith(t *testing.T, document string) system {
 	ctx := t.Context()
 	parsed, err := policy.Parse("policy.yaml", []byte(document))
 	must(t, err)
-	history := policy.NewHistory(policy.PrivateKey{})
+	history := policy.NewHistory(policy.PrivateKey{ID: "test", Secret: []byte("a key for tests")})
 	must(t, history.AddRelease(policy.Release{Version: 1, Effective: policy.InstantOf(now), Policy: parsed}))
 	broker := storetest.Kafka(t)
 	log, err := kafka.Open(ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix, Partitions: 1})

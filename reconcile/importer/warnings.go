@@ -24,6 +24,8 @@ func (o *oddRows) add(line int) {
 type oddUnits struct {
 	oddRows
 	units int64
+	// attributes are those of the first row that may be shown, each as KEY=VALUE.
+	attributes []string
 }
 
 type unitsByMeter map[string]*oddUnits
@@ -85,10 +87,31 @@ func (j *job) noteNew(r row) {
 	for _, amount := range imported.GetUsage() {
 		if meter := amount.GetMeter(); isUnpriced(meter, charges) {
 			j.unpriced.add(meter, r.line(), amount.GetUnits())
+			if rows := j.unpriced[meter]; rows.count == 1 {
+				rows.attributes = j.publicAttributes(r)
+			}
 		} else if missesItsPrice(meter, limits, charges) {
 			j.free.add(meter, r.line(), amount.GetUnits())
 		}
 	}
+}
+
+// publicAttributes leaves out those that were private at the row's time, or are in the latest release.
+func (j *job) publicAttributes(r row) (public []string) {
+	for _, a := range r.entry.GetImported().GetAttributes() {
+		if !isPrivate(j.History, a.GetKey(), policy.Instant(r.entry.GetTimeUs())) && !isPrivate(j.History, a.GetKey(), j.History.Latest().Effective) {
+			public = append(public, a.GetKey()+"="+a.GetValue())
+		}
+	}
+	return public
+}
+
+// isPrivate reports whether the policy of an instant hashes an attribute, or cannot tell.
+func isPrivate(history *policy.History, key string, at policy.Instant) bool {
+	const value = "any"
+	var match policy.Match
+	err := history.Match(&policy.Request{Attributes: map[string]string{key: value}}, at, &match)
+	return err != nil || len(match.Attributes) > 0 && match.Attributes[0].Value != value
 }
 
 // needsOtherMeters reports whether a quota's term for one of a call's meters depends on another.
@@ -149,8 +172,11 @@ func (j *job) warnings() []string {
 		warn(j.free[meter].oddRows, fmt.Sprintf("%d units of %q are free, since none of the plan's priced quotas of that meter matches", j.free[meter].units, meter))
 	}
 	for _, meter := range slices.Sorted(maps.Keys(j.unpriced)) {
-		warn(j.unpriced[meter].oddRows, fmt.Sprintf("%d units of %q are unpriced, since no term of the money meter applies to", j.unpriced[meter].units, meter),
-			"they are kept and flagged, and `restate --release` charges them once a release has their price")
+		rows, remedy := j.unpriced[meter], "they are kept and flagged, and `restate --release` charges them once a release has their price"
+		if len(rows.attributes) > 0 {
+			remedy = fmt.Sprintf("line %d has %q; %s", rows.firstLine, rows.attributes, remedy)
+		}
+		warn(rows.oddRows, fmt.Sprintf("%d units of %q are unpriced, since no term of the money meter applies to", rows.units, meter), remedy)
 	}
 	warn(j.partial, "a term's `less` or `when` reads another meter of the call, which counts as 0, in", "give each call one row, with --meter for each column")
 	const toCorrect = "--replaces STREAM corrects an earlier import"

@@ -288,7 +288,8 @@ func (w *world) checkEffects(command string, effects []billing.Effect, before to
 		if e.Closed != w.isClosed(e.Tenant, e.PeriodStart) {
 			w.fail("A command shows what it moves", "%s: %+v is wrong about the close", command, e)
 		}
-		if e.PeriodStart <= w.now {
+		// A period is also listed if only what it earns changes.
+		if e.PeriodStart <= w.now && !e.Before.Equal(e.After) {
 			got[tenantPeriod{e.Tenant, e.PeriodStart}] = [2]int64{w.minor(e.Before), w.minor(e.After)}
 		}
 	}

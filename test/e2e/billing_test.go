@@ -31,6 +31,7 @@ func TestACloseIsDeliveredExportedAndTiedOut(t *testing.T) {
 	s.dev.awaitMetrics(`quotaledger_sink_dead_letters{sink="erp"} 1`, "quotaledger_biller_close_overdue_seconds 0")
 	s.awaitRows("SELECT count() FROM charges", "(3)")
 	s.run("billing", "export", "--period", lastMonth.Format("2006-01"), "--out", billed).expect(0, "13.20", "3 rows")
+	s.run("billing", "export", "--period", "2001-02").expect(0, "0 rows", "by its first month")
 	s.run("billing", "tie-out", "--against", billed, "--sink", "erp").expect(1, "undelivered", "dead letter")
 
 	status.Store(http.StatusOK)
