@@ -41,9 +41,10 @@ type Adjustment struct {
 type Adjusted struct {
 	// Adjustment is as it was recorded.
 	books.Adjustment
-	// Repeat marks one that the log already had. It has no Effects.
+	// Repeat marks one that the log already had. It has no Effects or Credits.
 	Repeat  bool
 	Effects []Effect
+	Credits []CreditEffect
 }
 
 // Adjust is MakeAdjustment without the amounts.
@@ -95,8 +96,8 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 	if len(change.overdraws) > 0 {
 		return Adjusted{}, fmt.Errorf("%s. Nothing was recorded: check --at and the views statements and adjustments, or give a credit with --amount", change.overdraws[0])
 	}
-	if a.DryRun {
-		return done, nil
+	if done.Credits, err = change.Credits(ctx); err != nil || a.DryRun {
+		return done, err
 	}
 	if err := tail.Append(ctx, a.Region, entry); err != nil {
 		return Adjusted{}, err
@@ -289,13 +290,7 @@ func (a *Adjustment) charge(history *policy.History) (*ledgerv1.Charge, error) {
 	quota, ok := history.Quota(a.Tenant, a.Limit, a.At)
 	switch {
 	case !ok || quota.Tenant != a.Tenant:
-		var names []string
-		for _, account := range history.Accounts(a.Tenant, a.At) {
-			if account.Limit.Kind == policy.Quota && !account.Limit.Shared {
-				names = append(names, account.Limit.Name)
-			}
-		}
-		return nil, fmt.Errorf("tenant %q has no quota %q at %s; its quotas are [%s]", a.Tenant, a.Limit, a.At, strings.Join(names, ", "))
+		return nil, errors.New(balances.NoQuota(history, a.Tenant, a.Limit, a.At))
 	case quota.Limit.Mode == policy.Shadow:
 		return nil, fmt.Errorf("quota %q is a shadow, which has no statement to adjust", a.Limit)
 	case len(quota.Limit.Per) > 0 && a.Subject == "":

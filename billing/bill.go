@@ -223,8 +223,16 @@ func (b *bill) priced(pooled pooledUsage) (usage []rating.Usage) {
 			usage = append(usage, rating.Usage{
 				Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(release, plan, b.tenant, pool.limit),
 				LastSplit: b.history.LastSplit(b.tenant, pricing.Since), Discount: discount, Terms: pool.terms, Split: split,
+				Granted: b.hadGrant(limit, pool.terms),
 			})
 		}
 	}
 	return usage
+}
+
+// hadGrant reports whether a grant of a money limit's own meter had begun under some terms. A voided one counts.
+func (b *bill) hadGrant(l *policy.Limit, terms policy.Terms) bool {
+	return l.Currency != "" && slices.ContainsFunc(b.history.Grants(b.tenant), func(g policy.Grant) bool {
+		return g.Limit == l.Name && g.Meter == l.Meter && g.Currency == l.Currency && g.At <= terms.Since
+	})
 }

@@ -32,6 +32,8 @@ type Change struct {
 	// usage and entered are by tenant.
 	usage   map[string]map[ledger.AccountWindow][]books.DayUsage
 	entered map[string][]books.Adjustment
+	// laterStarts are those of the change's grants that have not begun.
+	laterStarts map[ledger.Account][]policy.Instant
 	// unrecorded are entries of the log that the ledger may lack. They count both before the change and after it.
 	unrecorded []*ledgerv1.Entry
 	// repaid is what statements that are not yet emitted ask of later windows.

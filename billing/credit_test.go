@@ -43,8 +43,8 @@ func TestCreditFollowsLateUsageARestatementAndAVoid(t *testing.T) {
 	t.Parallel()
 	l := onStarter(t, packs)
 	done := l.Grant(grants.Request{Tenant: "acme", ID: "pack", Limit: "calls", Amount: "300", Paid: "100", Expires: bt.At("2026-05-01")})
-	if got := spelled(done.Effects); got != "acme 2026-03 closed=false 0.00 to 100.00" || done.Grants[0].After != 300 {
-		t.Errorf("%s, with %+v", got, done.Grants)
+	if got := spelled(done.Effects); got != "acme 2026-03 closed=false 0.00 to 100.00" || len(done.Credits) != 1 || done.Credits[0].After.Left != 300 {
+		t.Errorf("%s, with %+v", got, done.Credits)
 	}
 	// A tenant without a record passes on 60, and never comes back.
 	l.Enforcer().Use("acme", "2026-03-10", 200).Use("acme", "2026-04-10", 200).Use("stranger", "2026-03-10", 10).Record()

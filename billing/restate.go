@@ -33,6 +33,8 @@ type Restatement struct {
 type Correction struct {
 	// Effects are the amounts that change.
 	Effects []Effect
+	// Credits are the accounts whose credit changes.
+	Credits []CreditEffect
 	// Entries is how many restatements were written, or Rows how many rows were voided. A dry run counts only Rows.
 	Entries, Rows int
 	// Span is what a restatement's release governs.
@@ -96,6 +98,9 @@ func (c *Change) conclude(ctx context.Context, scopes map[string]*restate.Scope)
 	done.Warnings = c.Warnings
 	if done.Effects, err = c.Effects(ctx); err == nil && len(c.overdraws) > 0 {
 		err = fmt.Errorf("%s\nNothing was written. Undo the correction first: %s", strings.Join(c.overdraws[:min(len(c.overdraws), maxRefusals)], "\n"), undoTheCorrection)
+	}
+	if err == nil {
+		done.Credits, err = c.Credits(ctx)
 	}
 	return done, lacking, err
 }

@@ -10,8 +10,9 @@ func (b *bill) termUsage(p *period) (usage []rating.TermUsage) {
 		if limit == nil || limit.Currency == "" {
 			continue
 		}
+		granted := b.hadGrant(limit, pool.terms)
 		for _, t := range priced {
-			usage = append(usage, rating.TermUsage{Limit: limit, Terms: pool.terms, Term: t.Term, Price: t.Price, Quantity: t.Quantity})
+			usage = append(usage, rating.TermUsage{Limit: limit, Terms: pool.terms, Term: t.Term, Price: t.Price, Quantity: t.Quantity, Granted: granted})
 		}
 	}
 	return usage

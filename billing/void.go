@@ -124,7 +124,8 @@ func (c *Change) addVoids(ctx context.Context, v Void) (scopes map[string]*resta
 	switch {
 	case err != nil:
 	case len(unknown) > 0:
-		err = fmt.Errorf("tenant %q has no imported row with the id %q, so nothing was voided; `adjust --usage` corrects calls that an enforcer decided",
+		err = fmt.Errorf("tenant %q has no imported row with the id %q, so nothing was voided; `grants` lists the lasting grants, which can be voided too, "+
+			"and `adjust --usage` corrects calls that an enforcer decided",
 			v.Tenant, slices.Sorted(maps.Keys(unknown)))
 	case !found:
 		err = fmt.Errorf("the ledger has no rows of an import %q; `streams` lists the imports", strings.Join(v.Imports, ", "))

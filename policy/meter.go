@@ -52,6 +52,13 @@ func (l *Limit) PricedMeters() []string {
 	return l.derived.reads
 }
 
+// Reads reports whether a call's amount of a meter can bear on what the limit counts.
+func (l *Limit) Reads(meter string) bool {
+	return l.Meter == meter || slices.ContainsFunc(l.derived.terms(), func(a *Addend) bool {
+		return a.Meter == meter || slices.Contains(a.Less, meter) || slices.ContainsFunc(a.When, func(r Range) bool { return r.Meter == meter })
+	})
+}
+
 // weigh works out the units of the request's latest limit.
 func (m *Match) weigh(a *Applied) error {
 	switch l := a.Limit; {

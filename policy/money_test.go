@@ -174,6 +174,10 @@ func TestBadMoneyIsRefusedWithItsLine(t *testing.T) {
 		limit("meter: m, concurrency: 5"):                                                           "only a rate or a quota",
 		limit("quota: 5.50/month"):                                                                  "only a `meter` that has a `currency` counts money",
 		limit("quota: 5/day, alerts_below: [1.5]"):                                                  "a whole number",
+		limit("meter: ms, quota: 0/month, alerts_below: [2.00]"):                                    `no money meter; did you mean "m"?`,
+		limit("meter: ms, quota: 5.00/month"):                                                       `no money meter; did you mean "m"?`,
+		limit("quota: 5/day, overage: true"):                                                        "overage must be a mapping, as in {max: 5000, price",
+		limit("quota: 5/day, rollover: true"):                                                       "rollover must be a mapping, as in {max: 5000, windows",
 		limit("quota: 5/hour, rollover: {}"):                                                        "a day or longer",
 		limit("quota: 5/lifetime, rollover: {}"):                                                    "no next window",
 		limit("quota: 5/day, rollover: {windows: 0}"):                                               "from 1 to 60",
@@ -186,6 +190,18 @@ func TestBadMoneyIsRefusedWithItsLine(t *testing.T) {
 	} {
 		if _, err := policy.Parse("p.yaml", []byte(text)); err == nil || !strings.HasPrefix(err.Error(), "p.yaml:2:") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s\n got: %v\nwant: line 2, and %s", text, err, want)
+		}
+	}
+}
+
+func TestLintFindsAMisspeltMoneyMeter(t *testing.T) {
+	for meter, want := range map[string]int{"cost": 0, "posts": 0, "costs": 1, "Cost": 1} {
+		p, err := policy.Parse("p.yaml", []byte("meters: {cost: {currency: USD, sum: [{meter: a, price: 1}]}}\nplans: {p: {limits: {l: {quota: 9/day, meter: "+meter+"}}}}"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(p.Lint()); strings.Count(got, `did you mean "cost"?`) != want {
+			t.Errorf("%s: got %s", meter, got)
 		}
 	}
 }

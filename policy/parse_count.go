@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -83,6 +84,9 @@ func unbounded(code string) int64 {
 
 // readCount reads a number of a limit's units, which on a money meter is written as money. An absent or faulty one reads as least.
 func (c *compiler) readCount(n yamldoc.Node, l *Limit, least int64) int64 {
+	if l.Currency == "" && n.Present() && c.refuseMoney(n, n.Text(), l) {
+		return least
+	}
 	if l.Currency == "" || !n.Present() {
 		return n.Int(least, MaxUnits)
 	}
@@ -110,7 +114,7 @@ func (c *compiler) parseCount(n yamldoc.Node, text string, l *Limit) (int64, boo
 	if !units.IsInt() || units.Sign() < 0 || units.Cmp(big.NewRat(l.most(), 1)) > 0 {
 		return 0, false
 	}
-	c.doubt(n, text, amount, l.Currency, false)
+	c.doubt(n, text, l.Currency, false)
 	return units.Num().Int64(), true
 }
 
@@ -119,12 +123,33 @@ func (l *Limit) moneyRules() string {
 	return fmt.Sprintf("at most %d, with no currency sign and at most 9 decimals", l.most()/Billionths)
 }
 
+// refuseMoney records a fault for an amount with decimals, if the limit's meter may be a misspelt money meter.
+func (c *compiler) refuseMoney(n yamldoc.Node, number string, l *Limit) bool {
+	if _, ok := yamldoc.ParseDecimal(number); !ok || !strings.Contains(number, ".") || l.Currency != "" {
+		return false
+	}
+	if _, whole := yamldoc.ParseInt(number); whole {
+		return false
+	}
+	hint := yamldoc.Suggest(l.Meter, c.moneyMeters())
+	if !strings.Contains(hint, "did you mean") {
+		return false
+	}
+	n.Failf("%s is money, and the limit's meter %q is no money meter%s", number, l.Meter, hint)
+	return true
+}
+
+func (c *compiler) moneyMeters() []string {
+	return slices.DeleteFunc(sortedKeys(c.meters), func(name string) bool { return c.meters[name].currency == "" })
+}
+
 // wantAmount records that a rate or a quota is not a number per one of the spans.
-func wantAmount(n yamldoc.Node, l *Limit, spans, example string) {
+func (c *compiler) wantAmount(n yamldoc.Node, l *Limit, spans, example string) {
 	number, _, _ := strings.Cut(n.Text(), "/")
 	switch {
 	case l.Currency != "":
 		n.Wantf("an amount of %s (%s) per %s, as in 5.00/day", l.Currency, l.moneyRules(), spans)
+	case c.refuseMoney(n, number, l):
 	case likeMoney.MatchString(number):
 		n.Wantf("a whole number, since only a `meter` that has a `currency` counts money, and %q has none", l.Meter)
 	default:

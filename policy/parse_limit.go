@@ -2,6 +2,7 @@ package policy
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -46,6 +47,12 @@ var (
 		"borrow":   {"max", "settle", "price"},
 		"overage":  {"max", "price", "basis"},
 		"rollover": {"max", "windows"},
+	}
+	nestedExamples = map[string]string{
+		"queue":    "{length: 100, wait: 200ms}",
+		"borrow":   "{max: 5000, settle: repay}",
+		"overage":  "{max: 5000, price: 0.01}, or {} for no bound",
+		"rollover": "{max: 5000, windows: 2}, or {} to pass all that is unused to the next window",
 	}
 )
 
@@ -172,6 +179,10 @@ func mergeLimit(n yamldoc.Node, base *Limit) yamldoc.Fields {
 		if nestedKeys[key] == nil {
 			continue
 		}
+		if !value.IsMapping() {
+			value.Wantf("a mapping, as in %s", nestedExamples[key])
+			continue
+		}
 		for inner, value := range value.Fields(nestedKeys[key]) {
 			merged[key+"."+inner] = value
 			if value.IsNull() && base != nil {
@@ -219,6 +230,12 @@ func (c *compiler) readLimitsMeter(l *Limit, n yamldoc.Node, plan *Plan) {
 		l.Currency = l.derived.currency
 	}
 	switch {
+	case l.derived == nil && n.Present():
+		for _, name := range c.moneyMeters() {
+			if strings.EqualFold(strings.TrimSuffix(name, "s"), strings.TrimSuffix(l.Meter, "s")) && !slices.Contains(c.meters[name].reads, l.Meter) {
+				c.doubtAt(n, fmt.Sprintf("limit %q counts units of %q, which is no money meter; did you mean %q?", l.Name, l.Meter, name))
+			}
+		}
 	case l.Currency == "":
 	case l.Kind == Concurrency:
 		n.Failf("a call takes one slot whatever it costs, so only a rate or a quota can be on the money meter %q", l.Meter)
@@ -231,7 +248,7 @@ func (c *compiler) readRate(l *Limit, f yamldoc.Fields) {
 	units, span, ok := c.cutAmount(f["rate"], l)
 	every, known := parseSpan(span)
 	if !ok || !known || every < time.Millisecond || every > maxEvery {
-		wantAmount(f["rate"], l, "second, minute, hour, day or a duration from 1ms to 366d", "200/second or 3/10m")
+		c.wantAmount(f["rate"], l, "second, minute, hour, day or a duration from 1ms to 366d", "200/second or 3/10m")
 	}
 	l.Units, l.Every, l.Burst = units, every, units
 	l.Algorithm = yamldoc.Choice(f["algorithm"], Bucket, Sliding, Fixed)
@@ -250,7 +267,7 @@ func (c *compiler) readQuota(l *Limit, f yamldoc.Fields, plan *Plan) {
 	units, span, ok := c.cutAmount(f["quota"], l)
 	l.Units, l.Window = units, WindowUnit(strings.TrimSuffix(span, "s"))
 	if !ok || !slices.Contains([]WindowUnit{Minute, Hour, Daily, Week, Month, Quarter, Year, Lifetime}, l.Window) {
-		wantAmount(f["quota"], l, "minute, hour, day, week, month, quarter, year or lifetime", "50000/day")
+		c.wantAmount(f["quota"], l, "minute, hour, day, week, month, quarter, year or lifetime", "50000/day")
 	}
 	if borrow := f["borrow"]; borrow.Present() {
 		l.BorrowMax, l.BorrowPrice = c.readCount(f["borrow.max"], l, 0), c.readPrice(f["borrow.price"], l, plan)

@@ -144,7 +144,8 @@ func (c *compiler) readTermPrice(n yamldoc.Node, code string) (*Price, int64) {
 	case each.Cmp(big.NewRat(MaxMoneyAmount, 1)) > 0:
 		n.Failf("the price %s is more than %d %s a unit, which is the most for one call", price.describe(""), MaxMoneyAmount/Billionths, code)
 	case !each.IsInt():
-		n.Failf("the price %s is finer than a money meter counts: a unit must cost a whole number of billionths of a %s, and this comes to %s of them; round it",
+		n.Failf("the price %s is finer than a money meter counts: a unit must cost a whole number of billionths of a %s, and this comes to %s of them; "+
+			"round it, or have calls report the meter in larger units, such as tens, and price those",
 			price.describe(""), code, strings.TrimRight(each.FloatString(9), "0"))
 	default:
 		return price, each.Num().Int64()

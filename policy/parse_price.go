@@ -1,14 +1,13 @@
 package policy
 
 import (
-	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/bojanz/currency"
 	"github.com/cockroachdb/apd/v3"
 	"go.yaml.in/yaml/v4"
 
+	"quotaledger/internal/thousands"
 	"quotaledger/policy/internal/yamldoc"
 )
 
@@ -34,31 +33,29 @@ func readMoney(n yamldoc.Node) *apd.Decimal {
 	return new(apd.Decimal)
 }
 
-// likeThousands matches an amount as much of the world writes thousands.
-var likeThousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
-
 // readAmount is readMoney with doubt.
 func (c *compiler) readAmount(n yamldoc.Node, code string, ofUnits bool) *apd.Decimal {
 	amount := readMoney(n)
-	c.doubt(n, n.Text(), amount, code, ofUnits)
+	c.doubt(n, n.Text(), code, ofUnits)
 	return amount
 }
 
 // doubt warns of an amount such as 1.000 in a currency with fewer decimals. The price of units may well
 // need a third decimal, so there only a needless one gets the warning.
-func (c *compiler) doubt(n yamldoc.Node, text string, amount *apd.Decimal, code string, ofUnits bool) {
-	if text = strings.TrimSpace(text); !likeThousands.MatchString(text) || ofUnits && !strings.HasSuffix(text, "0") {
+func (c *compiler) doubt(n yamldoc.Node, text, code string, ofUnits bool) {
+	text = strings.TrimSpace(text)
+	doubt := thousands.Doubt(text, code)
+	if doubt == "" || ofUnits && !strings.HasSuffix(text, "0") {
 		return
 	}
 	if digits, _ := currency.GetDigits(code); digits < 3 {
-		at, short := n.Position(), money(amount)
-		if short == text {
-			short += "0"
-		}
-		c.doubtful = append(c.doubtful, Finding{false, at.File, at.Line, at.Column, fmt.Sprintf(
-			"%s is read as %s %s, with a decimal point; write %s if the point groups thousands, and otherwise %s",
-			text, money(amount), code, strings.ReplaceAll(text, ".", ""), short)})
+		c.doubtAt(n, doubt)
 	}
+}
+
+func (c *compiler) doubtAt(n yamldoc.Node, message string) {
+	at := n.Position()
+	c.doubtful = append(c.doubtful, Finding{false, at.File, at.Line, at.Column, message})
 }
 
 func (c *compiler) readFee(n yamldoc.Node, plan *Plan) *apd.Decimal {

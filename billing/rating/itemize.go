@@ -21,6 +21,8 @@ type TermUsage struct {
 	Term  string
 	// Price is in billionths a unit.
 	Price, Quantity int64
+	// Granted is as in Usage.
+	Granted bool
 }
 
 // faceValueOf returns the item of the one line that a money limit has until it is itemized.
@@ -33,7 +35,7 @@ func faceValue(billionths int64) *big.Rat { return big.NewRat(billionths, policy
 // itemization is one limit's lines in one currency.
 type itemization struct {
 	limit, currency string
-	// shown is set if the limit bills money or drew on a grant. A plain cap gets no lines.
+	// shown is set if the limit bills money, drew on a grant, or has had a grant of money. A plain cap gets no lines.
 	shown bool
 	// The lines are listed in the order of these fields.
 	terms, remainder, allowance, grants, unbilled exactLines
@@ -104,7 +106,7 @@ func (it *itemization) addAllowance(terms policy.Terms, billionths int64) {
 // addUsage takes all of the usage for a remainder, and all that was included for the allowance. addTerm and
 // addGrant then move their parts out of those.
 func (it *itemization) addUsage(u Usage, sign int64) {
-	it.shown = it.shown || billsMoney(u.Limit)
+	it.shown = it.shown || billsMoney(u.Limit) || u.Granted
 	var repaid, waived int64
 	if u.Terms.Repay {
 		repaid = u.Borrowed
@@ -124,7 +126,7 @@ func (it *itemization) addUsage(u Usage, sign int64) {
 }
 
 func (it *itemization) addTerm(t TermUsage) {
-	it.shown = it.shown || billsMoney(t.Limit)
+	it.shown = it.shown || billsMoney(t.Limit) || t.Granted
 	line := event.Line{
 		Item:  event.Item{Kind: event.Overage, Subkind: event.Term, Plan: t.Terms.Plan, Limit: it.limit, Reference: t.Term, Price: describeTerm(t)},
 		Units: t.Quantity, UnitPrice: money.OfBillionths(t.Price, it.currency), PolicyVersion: t.Terms.PolicyVersion,

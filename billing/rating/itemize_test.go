@@ -118,6 +118,9 @@ plans:
 	if _, err := quote("other", 1, map[string]int64{"input": 1}); err == nil || !strings.Contains(err.Error(), "no price for input") {
 		t.Errorf("a model with no price: %v", err)
 	}
+	if _, err := quote("large", 1, map[string]int64{"input": 1, "cachd": 1}); err == nil || !strings.Contains(err.Error(), `reads the meter "cachd"`) {
+		t.Errorf("a misspelt meter: %v", err)
+	}
 	if _, err := quote("large", 1e15, map[string]int64{"input": 1e6}); err == nil || !strings.Contains(err.Error(), "more than it can count") {
 		t.Errorf("an overflow: %v", err)
 	}

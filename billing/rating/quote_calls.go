@@ -3,6 +3,8 @@ package rating
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"quotaledger/policy"
@@ -20,6 +22,13 @@ const anyTenant = "any tenant of the plan"
 
 // match returns the quotas of a plan that one of the calls counts in.
 func (c Calls) match(p *policy.Policy, plan, tenant string) (quotas []policy.Applied, err error) {
+	limits := p.AllLimits()
+	for _, meter := range slices.Sorted(maps.Keys(c.Request.Usage)) {
+		name := policy.Normalize(meter)
+		if name != policy.Requests && !slices.ContainsFunc(limits, func(l *policy.Limit) bool { return l.Reads(name) }) {
+			return nil, fmt.Errorf("no limit of the policy reads the meter %q; check its spelling, or leave it out", meter)
+		}
+	}
 	request, at := c.Request, policy.InstantOf(c.Day.Time().Add(12*time.Hour))
 	request.Tenant = cmp.Or(tenant, anyTenant)
 	history := policy.NewHistory(policy.PrivateKey{})

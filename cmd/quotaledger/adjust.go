@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,9 +13,11 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/grants"
 	"quotaledger/internal/node"
 	"quotaledger/ledger/money"
+	"quotaledger/policy"
 )
 
 func newAdjustCommand(s *settings) *cobra.Command {
@@ -124,7 +127,7 @@ func (v *unitsValue) String() string { return string(*v) }
 // Type is the released one, every value of which the flag still takes.
 func (*unitsValue) Type() string { return "int64" }
 
-// of returns the units for an adjustment's quota, or 0 if the flag was not given.
+// of returns the units for an adjustment's quota, or 0 if the flag was not given. It warns of what may not be meant.
 func (v *unitsValue) of(cmd *cobra.Command, stores *node.Stores, flag string, a billing.Adjustment) (int64, error) {
 	if *v == "" {
 		return 0, nil
@@ -140,7 +143,14 @@ func (v *unitsValue) of(cmd *cobra.Command, stores *node.Stores, flag string, a 
 	}
 	units, err := grants.ParseAmount(flag, string(*v), currency)
 	if err != nil && !found {
-		return 0, fmt.Errorf("tenant %q has no quota %q at %s", a.Tenant, a.Limit, a.At)
+		return 0, errors.New(balances.NoQuota(history, a.Tenant, a.Limit, a.At))
+	}
+	for _, doubt := range grants.Doubts(flag, string(*v), currency) {
+		cmd.PrintErrln("warning:", doubt)
+	}
+	lasting := func(g policy.Grant) bool { return g.Limit == quota.Limit.Name && g.Subject == a.Subject }
+	if flag == "grant" && units > 0 && found && (quota.Limit.Window == policy.Lifetime || slices.ContainsFunc(history.Grants(a.Tenant), lasting)) {
+		cmd.PrintErrln("warning: this is a top-up of the quota's window, which `grants` does not list and `void` cannot undo; for a lasting grant, add --expires TIME or --expires never")
 	}
 	return units, namingFlag(err)
 }
@@ -177,7 +187,7 @@ func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustm
 			cmd.PrintErrln("warning:", warning)
 		}
 	}
-	if err := noteEffects(cmd, done.Effects); err != nil {
+	if err := noteEffects(cmd, done.Effects, done.Credits); err != nil {
 		return err
 	}
 	if a.DryRun && !repeat {

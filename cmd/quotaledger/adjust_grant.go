@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quotaledger/internal/balances"
 	"quotaledger/internal/grants"
 	"quotaledger/internal/node"
 	"quotaledger/ledger/release"
@@ -53,12 +52,11 @@ func makeGrant(cmd *cobra.Command, stores *node.Stores, r grants.Request, expire
 		if verb = "Recorded"; r.DryRun {
 			verb = "Would record"
 		}
-		if err := noteEffects(cmd, done.Effects); err != nil {
+		if err := noteEffects(cmd, done.Effects, done.Credits); err != nil {
 			return err
 		}
-		noteCreditLeft(cmd, done.Grants)
 	}
-	g := done.Grants[0].Grant
+	g := done.Grants[0]
 	if zone := service.History.Period(g.Tenant, service.Now()).Zone; g.Expires != policy.Forever {
 		cmd.PrintErrf("It covers usage before %s, the tenant's time.\n", g.Expires.Time().In(zone).Format("2006-01-02 15:04:05 MST"))
 	}
@@ -78,24 +76,6 @@ func grantService(cmd *cobra.Command, stores *node.Stores, keyPath string, dryRu
 		return nil, err
 	}
 	return stores.Grants(cmd.Context(), biller, key)
-}
-
-func noteCreditLeft(cmd *cobra.Command, changed []grants.Changed) {
-	noted := map[string]bool{}
-	for _, g := range changed {
-		account, when := fmt.Sprintf("%q", g.Limit), ""
-		if g.Subject != "" {
-			account += fmt.Sprintf(" for %q", g.Subject)
-		}
-		if g.At > g.Made {
-			when = fmt.Sprintf(" at %s", g.At)
-		}
-		note := fmt.Sprintf("The credit left on %s%s goes from %s to %s.", account, when, balances.Amount(g.Before, g.Currency), balances.Words(g.After, g.Currency))
-		if !noted[note] {
-			noted[note] = true
-			cmd.PrintErrln(note)
-		}
-	}
 }
 
 // namingFlag turns the fault of a request's field into that of the flag with its name.

@@ -49,7 +49,7 @@ It lists on standard error what each period had been billed before, and what aft
 		}
 		emitted, posted, err := biller.CloseWithEffects(ctx, closing)
 		if len(posted) > 0 || closing.DryRun && err == nil {
-			err = errors.Join(err, noteEffects(cmd, posted))
+			err = errors.Join(err, noteEffects(cmd, posted, nil))
 		}
 		if err != nil || closing.DryRun {
 			return err

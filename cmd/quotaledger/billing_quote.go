@@ -36,7 +36,7 @@ func newBillingQuoteCommand() *cobra.Command {
 	cmd.Flags().StringVar(&on, "on", "", "use the plan's prices on this `DATE`, such as 2027-02-01 (default today, in UTC)")
 	cmd.Flags().StringVar(&discount, "discount", "0%", "take this `PERCENT` off, within the plan's negotiable")
 	cmd.Flags().Int64Var(&calls.Count, "count", 1, "how many calls to add, each as --usage, --attribute, --app and --endpoint say")
-	cmd.Flags().StringToInt64Var(&calls.Request.Usage, "usage", nil, "one call's amounts, as `METER=UNITS`")
+	usageFlag(cmd.Flags(), &calls.Request.Usage, "one call's amounts, as `METER=UNITS`")
 	cmd.Flags().StringToStringVar(&calls.Request.Attributes, "attribute", nil, "the calls' attributes, as `KEY=VALUE`")
 	cmd.Flags().StringVar(&calls.Request.App, "app", "", "the calls' app")
 	cmd.Flags().StringVar(&calls.Request.Endpoint, "endpoint", "", "the `NAME` of the calls' endpoint")

@@ -34,7 +34,7 @@ it is recorded, and charged if allowed. A denial is an answer, and exits with 0.
 	flags.StringVar(&request.Path, "path", "", "the call's path")
 	flags.StringVar(&request.Endpoint, "endpoint", "", "an endpoint's name, in place of method and path")
 	flags.StringToStringVar(&request.Attributes, "attribute", nil, "attributes, as `KEY=VALUE`")
-	flags.StringToInt64Var(&request.Usage, "usage", nil, "amounts, as `METER=UNITS`")
+	usageFlag(flags, &request.Usage, "amounts, as `METER=UNITS`")
 	flags.BoolVar(&request.Reserve, "reserve", false, "the usage is an estimate: answer with a ticket for settle")
 	flags.Int32Var(&request.Priority, "priority", 0, "a higher one leaves a queue first")
 	flags.StringVar(&request.IdempotencyKey, "idempotency-key", "", "a repeat with the same key is charged once")

@@ -34,6 +34,9 @@ where there is a currency, and otherwise units.`,
 		if err != nil {
 			return err
 		}
+		if err := balances.CheckTenant(reader.History, args[0]); err != nil {
+			return err
+		}
 		rows := output.New(cmd.OutOrStdout(), *format, "tenant", "limit_name", "subject", "id", "status", "starts_at", "expires_at",
 			"granted", "used", "expired", "left", "currency", "paid", "paid_currency")
 		unlisted := 0

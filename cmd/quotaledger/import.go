@@ -131,8 +131,8 @@ func (c *importChange) add(ctx context.Context, biller *billing.Biller, entries 
 	}
 	if len(c.void.Imports) > 0 {
 		c.Correction, c.writeVoid, err = change.AddVoid(ctx, c.void)
-	} else {
-		c.Effects, err = change.Effects(ctx)
+	} else if c.Effects, err = change.Effects(ctx); err == nil {
+		c.Credits, err = change.Credits(ctx)
 	}
 	return err
 }
@@ -157,7 +157,7 @@ func showImport(cmd *cobra.Command, format output.Format, result importer.Result
 	if len(change.void.Imports) > 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Rows that this voids: %d.\n", change.Rows)
 	}
-	return noteEffects(cmd, change.Effects)
+	return noteEffects(cmd, change.Effects, change.Credits)
 }
 
 // pairs reads the values of a flag as NAME=VALUE. If the value is optional, it is the name by default.

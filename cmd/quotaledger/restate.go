@@ -126,7 +126,7 @@ func showCorrection(cmd *cobra.Command, format output.Format, done billing.Corre
 			return err
 		}
 	}
-	summarizeEffects(cmd, done.Effects)
+	summarizeEffects(cmd, done.Effects, done.Credits)
 	if dryRun {
 		result = "This was a dry run, and nothing was recorded."
 	}

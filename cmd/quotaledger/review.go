@@ -77,11 +77,11 @@ func noteRestated(cmd *cobra.Command, stores *node.Stores, history *policy.Histo
 	}
 	cmd.PrintErrf("This changes where open windows are split, and so restates earlier usage. Tenants: %d, such as %q.\n", len(tenants), tenants[0])
 	warn := func(format string, args ...any) { cmd.PrintErrf("warning: "+format+"\n", args...) }
-	effects, err := effectsOf(cmd, stores, warn, func(c *billing.Change) error { return c.AddRelease(cmd.Context(), next) })
+	effects, credits, err := effectsOf(cmd, stores, warn, func(c *billing.Change) error { return c.AddRelease(cmd.Context(), next) })
 	if err != nil {
 		return err
 	}
-	return noteEffects(cmd, effects)
+	return noteEffects(cmd, effects, credits)
 }
 
 // compare compares a release with the one in force, and prints the warnings. latest is the history's.

@@ -18,7 +18,7 @@ func newSettleCommand(s *settings) *cobra.Command {
 		Example: `  quotaledger settle "$TICKET" --usage tokens=130`,
 		Args:    cobra.ExactArgs(1),
 	}
-	cmd.Flags().StringToInt64Var(&request.Usage, "usage", nil, "the real amounts, as `METER=UNITS`; a meter left out keeps its estimate")
+	usageFlag(cmd.Flags(), &request.Usage, "the real amounts, as `METER=UNITS`; a meter left out keeps its estimate")
 	format := formatFlag(cmd)
 	s.withEnforcer(cmd, func(ctx context.Context, args []string, enforcer quotaledgerv1.EnforcerClient) error {
 		request.Ticket = args[0]

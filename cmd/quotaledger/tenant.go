@@ -51,7 +51,7 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 		return nil, err
 	}
 	// The amounts are read first, since a biller acts on the records as soon as they are written.
-	effects, unknown := tenantEffects(cmd, stores, changes)
+	effects, credits, unknown := tenantEffects(cmd, stores, changes)
 	if !w.dryRun {
 		batch := release.TenantBatch{Records: changes.Records, Signed: policy.InstantOf(time.Now()), Actor: cmp.Or(w.actor, userName()), Reason: w.reason}
 		if err := log.PublishBatch(ctx, key, batch); err != nil {
@@ -65,13 +65,13 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 		cmd.PrintErrln("warning: the amounts cannot be shown:", unknown)
 		return changes, nil
 	}
-	return changes, noteEffects(cmd, effects)
+	return changes, noteEffects(cmd, effects, credits)
 }
 
 // tenantEffects returns what the changes would do to the bills, and adds to their warnings.
-func tenantEffects(cmd *cobra.Command, stores *node.Stores, changes *tenants.Changes) ([]billing.Effect, error) {
+func tenantEffects(cmd *cobra.Command, stores *node.Stores, changes *tenants.Changes) ([]billing.Effect, []billing.CreditEffect, error) {
 	if !changes.MayMoveMoney() {
-		return nil, nil
+		return nil, nil, nil
 	}
 	return effectsOf(cmd, stores, changes.Warn, func(c *billing.Change) error { return c.AddRecords(cmd.Context(), changes.Records...) })
 }

@@ -18,7 +18,8 @@ func newVoidCommand(s *settings) *cobra.Command {
 		Short: "Take imported rows or lasting grants out",
 		Long: `Take imported rows or lasting grants out, and list the amounts that change. Closed periods get adjustments.
 Importing a voided row again adds nothing, except with import --replaces. A corrected row may use its id.
-A voided grant is as if it had never been made: what was paid is given back, and what it covered is billed.`,
+A voided grant is as if it had never been made: what was paid is given back, and what it covered falls to other
+grants, then to overage, and then is excess, which is free unless the quota has "excess: bill".`,
 		Example: `  quotaledger void acme r-1041 r-1042 --reason "test traffic"
   quotaledger void acme order-813 --reason "the payment failed"
   quotaledger void --import 3k7qv2m4xw6zt5ab --reason "the wrong file" --dry-run`,
@@ -62,7 +63,7 @@ A voided grant is as if it had never been made: what was paid is given back, and
 		}
 		done, err := biller.Void(cmd.Context(), v)
 		if err != nil {
-			return err
+			return explainIDs(cmd, stores, biller, v, err)
 		}
 		if done.Rows == 0 {
 			return showCorrection(cmd, *format, done, v.DryRun, "The rows were void already.")

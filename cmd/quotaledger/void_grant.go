@@ -12,6 +12,7 @@ import (
 	"quotaledger/internal/output"
 	"quotaledger/internal/restate"
 	"quotaledger/internal/tables"
+	"quotaledger/ledger/release"
 	"quotaledger/policy"
 )
 
@@ -41,12 +42,23 @@ func voidGrants(cmd *cobra.Command, stores *node.Stores, v billing.Void, keyPath
 		return err
 	}
 	for _, g := range done.Grants {
-		cmd.PrintErrf("%q is %s.\n", g.ID, grants.Describe(g.Grant))
+		cmd.PrintErrf("%q is %s.\n", g.ID, grants.Describe(g))
 	}
-	noteCreditLeft(cmd, done.Grants)
 	result := fmt.Sprintf("Grants voided: %d.", len(done.Grants))
 	if done.Repeat {
 		result = "The grants were void already."
 	}
-	return showCorrection(cmd, format, billing.Correction{Effects: done.Effects, Warnings: done.Warnings}, v.DryRun, result)
+	return showCorrection(cmd, format, billing.Correction{Effects: done.Effects, Credits: done.Credits, Warnings: done.Warnings}, v.DryRun, result)
+}
+
+// explainIDs adds to the failure of a void what the first of its ids names that cannot be voided.
+func explainIDs(cmd *cobra.Command, stores *node.Stores, biller *billing.Biller, v billing.Void, failure error) error {
+	const most = 10
+	service, err := stores.Grants(cmd.Context(), biller, release.Key{})
+	for i := 0; err == nil && i < min(len(v.IDs), most); i++ {
+		if what := service.Unvoidable(cmd.Context(), v.Tenant, v.IDs[i]); what != "" {
+			return fmt.Errorf("%w\n%s", failure, what)
+		}
+	}
+	return failure
 }

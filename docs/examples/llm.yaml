@@ -33,6 +33,6 @@ plans:
   prepaid:
     extends: pay-as-you-go
     limits:
-      spend: null
-      # Nothing but the credit that the tenant has bought.
-      balance: {quota: 0/lifetime, meter: cost, alerts_below: [10.00]}
+      # Nothing but the credit that the tenant has bought, which outlives the month. The quota has the same name and
+      # window in both plans, so a change of plan applies at once. What gets past the balance is billed.
+      spend: {quota: 0/month, overage: null, excess: bill, alerts_below: [10.00]}

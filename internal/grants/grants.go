@@ -3,6 +3,7 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,17 +35,12 @@ type Service struct {
 // Done is what came of a request.
 type Done struct {
 	// Grants are those that were made or voided.
-	Grants []Changed
+	Grants []policy.Grant
 	// Repeat marks a request that had been met already, and so has no amounts.
 	Repeat   bool
 	Effects  []billing.Effect
+	Credits  []billing.CreditEffect
 	Warnings []string
-}
-
-// Changed is a grant, with what its account has left without the request and with it.
-type Changed struct {
-	policy.Grant
-	Before, After int64
 }
 
 // Find returns a tenant's grant with an id, which may be voided.
@@ -89,7 +85,7 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 		return Done{}, err
 	}
 	done, err := amounts(ctx, change, g)
-	done.Warnings = append(done.Warnings, warningsOf(s.History, g)...)
+	done.Warnings = slices.Concat(done.Warnings, warningsOf(s.History, g), Doubts("grant", r.Amount, g.Currency), Doubts("paid", r.Paid, g.PaidCurrency))
 	if err != nil || r.DryRun {
 		return done, err
 	}
@@ -140,14 +136,9 @@ func amounts(ctx context.Context, change *billing.Change, grants ...policy.Grant
 		done.Warnings = append(done.Warnings, fmt.Sprintf("a restatement is refused, so the grant may not cover this usage: %v", refusal))
 	}
 	done.Warnings = append(done.Warnings, change.Warnings...)
-	for _, g := range grants {
-		changed := Changed{Grant: g}
-		if changed.Before, changed.After, err = change.CreditLeft(ctx, g); err != nil {
-			return done, err
-		}
-		done.Grants = append(done.Grants, changed)
-	}
-	return done, nil
+	done.Grants = grants
+	done.Credits, err = change.Credits(ctx)
+	return done, err
 }
 
 // Void asks for some of a tenant's grants to be taken out, as if they had never been made.
@@ -172,7 +163,8 @@ func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(v.IDs))) {
 		g, found := Find(s.History, v.Tenant, id)
 		if !found {
-			return Done{}, &policy.FieldError{Field: "id", Problem: fmt.Sprintf("tenant %q has no grant %q, so nothing was voided; `grants` lists those that it has", v.Tenant, id)}
+			return Done{}, &policy.FieldError{Field: "id", Problem: fmt.Sprintf("tenant %q has no grant %q, so nothing was voided; %s", v.Tenant, id,
+				cmp.Or(s.Unvoidable(ctx, v.Tenant, id), "`grants` lists those that it has"))}
 		}
 		if !g.Voided {
 			g.Voided, g.Actor, g.Reason, g.Made = true, v.Actor, v.Reason, now
@@ -187,4 +179,15 @@ func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
 		return done, err
 	}
 	return done, s.publish(ctx, voids...)
+}
+
+// Unvoidable explains an id that is a rollover's or another adjustment's. It returns "" for any other, or if it cannot tell.
+func (s *Service) Unvoidable(ctx context.Context, tenant, id string) string {
+	if isRollover(id) {
+		return fmt.Sprintf("%q names a rollover, which follows from the policy and the usage, and cannot be voided", id)
+	}
+	if other, err := s.Biller.FindAdjustment(ctx, s.Log, tenant, id); err == nil && other != nil {
+		return fmt.Sprintf("%q names an adjustment (%s): to undo it, enter its opposite with `adjust` under another id", id, other)
+	}
+	return ""
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"quotaledger/internal/balances"
+	"quotaledger/internal/thousands"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
@@ -63,6 +64,20 @@ func ParseAmount(field, text, currency string) (int64, error) {
 	return units, nil
 }
 
+// Doubts warns, as a policy's check does, of money such as 1.000 in a currency with fewer decimals.
+func Doubts(field, text, currency string) []string {
+	number, _, _ := strings.Cut(strings.TrimSpace(text), " ")
+	if currency == "" || money.Digits(currency) >= 3 {
+		return nil
+	}
+	if doubt := thousands.Doubt(number, currency); doubt != "" {
+		return []string{field + ": " + doubt}
+	}
+	return nil
+}
+
+func isRollover(id string) bool { return id == "rollover" || strings.HasPrefix(id, "rollover:") }
+
 func parseMoney(field, text, currency string) (money.Amount, error) {
 	number, code, _ := strings.Cut(strings.TrimSpace(text), " ")
 	amount, err := money.Parse(number)
@@ -106,7 +121,7 @@ func (r *Request) repeats(g policy.Grant) (Done, error) {
 		r.Limit != g.Limit || r.Subject != g.Subject || r.Expires != g.Expires || r.At != 0 && r.At != g.At {
 		return Done{}, fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): %w", r.Tenant, r.ID, Describe(g), g.Actor, ErrIDTaken)
 	}
-	done := Done{Grants: []Changed{{Grant: g}}, Repeat: true}
+	done := Done{Grants: []policy.Grant{g}, Repeat: true}
 	if g.Voided {
 		done.Warnings = []string{"the grant has been voided, and stays so; to make it again, give it another id"}
 	}
@@ -118,7 +133,7 @@ func (r *Request) grant(h *policy.History, now policy.Instant) (g policy.Grant, 
 	if err := cmp.Or(checkText("tenant", r.Tenant, maxNameBytes), checkText("id", r.ID, maxNameBytes), checkActor(r.Actor, r.Reason)); err != nil {
 		return g, err
 	}
-	if r.ID == "rollover" || strings.HasPrefix(r.ID, "rollover:") {
+	if isRollover(r.ID) {
 		return g, refuse("id", "%q would read as a window's rollover; choose another", r.ID)
 	}
 	g = policy.Grant{
@@ -166,16 +181,10 @@ func WarnOfClosed(h *policy.History, tenant string, at policy.Instant) []string 
 func (r *Request) quota(h *policy.History, at policy.Instant) (policy.Applied, error) {
 	quota, found := h.Quota(r.Tenant, r.Limit, at)
 	if !found || quota.Tenant != r.Tenant {
-		var names []string
-		for _, account := range h.Accounts(r.Tenant, at) {
-			if account.Limit.Kind == policy.Quota && !account.Limit.Shared {
-				names = append(names, account.Limit.Name)
-			}
-		}
 		if _, shared := h.Quota("", r.Limit, at); shared {
 			return quota, refuse("limit", "quota %q is shared among tenants, and takes no lasting grant", r.Limit)
 		}
-		return quota, refuse("limit", "tenant %q has no quota %q at %s; its quotas are [%s]", r.Tenant, r.Limit, at, strings.Join(names, ", "))
+		return quota, refuse("limit", "%s", balances.NoQuota(h, r.Tenant, r.Limit, at))
 	}
 	switch l := quota.Limit; {
 	case l.Mode == policy.Shadow:

@@ -88,6 +88,7 @@ func (c *Changes) AddFile(file io.Reader, name string) error {
 	}
 	for _, r := range c.Records {
 		c.WarnOfCalendar(r)
+		c.warnOfOldQuotas(r)
 	}
 	c.warnOfLookalikes()
 	return errors.Join(faults...)

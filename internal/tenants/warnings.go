@@ -88,6 +88,35 @@ func (c *Changes) WarnOfCalendar(r policy.TenantRecord) {
 	}
 }
 
+// warnOfOldQuotas names the quotas whose meter, `per` keys or window a record's plan changes, and which so keep their
+// old rule until their next boundary. The History must have the record.
+func (c *Changes) warnOfOldQuotas(r policy.TenantRecord) {
+	if r.Plan == "" {
+		return
+	}
+	span := c.History.SpanAt(r.Tenant, r.At)
+	release := c.History.Release(span.Version)
+	if release == nil || span.Plan == nil || span.Plan.Name != r.Plan {
+		return
+	}
+	for _, a := range c.History.Accounts(r.Tenant, r.At) {
+		old, next := a.Limit, release.Policy.On(span.FirstDay).Limit(r.Plan, r.Tenant, a.Limit.Name)
+		if old.Kind != policy.Quota || next == nil ||
+			old.Window == next.Window && old.Meter == next.Meter && old.Currency == next.Currency && slices.Equal(old.Per, next.Per) {
+			continue
+		}
+		rule, until := old.Format(old.Units)+"/"+string(old.Window), a.Window.End
+		if old.OverageMax > 0 {
+			rule += " with overage"
+		}
+		if old.Window.Months() > 1 {
+			until = min(until, c.History.MonthOfDay(r.Tenant, a.Day).End)
+		}
+		c.Warn("quota %q of %q keeps its old rule, %s, until %s, since the plan %q gives it another window, meter or `per`; with the same in both plans it would change at once",
+			old.Name, r.Tenant, rule, until, r.Plan)
+	}
+}
+
 // Try is AddWithDiscount for a History that is the caller's own. It adds the record to that, and so has more to warn of.
 func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	r, err := c.AddWithDiscount(r, at, d)
@@ -96,6 +125,7 @@ func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.Tena
 	}
 	if err == nil {
 		c.WarnOfCalendar(r)
+		c.warnOfOldQuotas(r)
 		c.warnOfLookalikes()
 	}
 	return r, err

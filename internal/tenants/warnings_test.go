@@ -46,3 +46,32 @@ func TestWarningsOfOneKindAreBounded(t *testing.T) {
 		t.Errorf("got %q, %v", c.Warnings, err)
 	}
 }
+
+func TestAQuotaThatKeepsItsOldRuleIsWarnedOf(t *testing.T) {
+	p, err := policy.Parse("policy.yaml", []byte(`
+plans:
+  metered: {limits: {q: {quota: 5/month, overage: {}}}}
+  monthly: {limits: {q: {quota: 0/month}}}
+  yearly: {limits: {q: {quota: 7/year}}}
+  lifetime: {limits: {q: {quota: 0/lifetime}}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for plans, want := range map[[2]string][]string{
+		{"metered", "lifetime"}: {`quota "q" of "acme" keeps its old rule, 5/month with overage, until 2026-04-01T00:00:00Z`},
+		{"yearly", "monthly"}:   {"7/year, until 2026-04-01T00:00:00Z"},
+		{"metered", "monthly"}:  nil,
+		{"lifetime", "metered"}: nil,
+	} {
+		c := &tenants.Changes{History: policy.NewHistory(policy.PrivateKey{}), Now: now}
+		if err := c.History.AddRelease(policy.Release{Version: 1, Effective: 1, Policy: p}); err != nil {
+			t.Fatal(err)
+		}
+		set(t, c, policy.TenantRecord{Tenant: "acme", Plan: plans[0]}, "2026-02-01")
+		_, err := c.Try(policy.TenantRecord{Tenant: "acme", Plan: plans[1]}, "2026-03-10", tenants.Discount{})
+		if err != nil || !slices.EqualFunc(c.Warnings, want, strings.Contains) {
+			t.Errorf("%v gave %q, %v", plans, c.Warnings, err)
+		}
+	}
+}
