@@ -4,6 +4,9 @@ GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-
 # Extra flags for `go test`, such as -race or -run NAME.
 TESTFLAGS ?=
 
+# Without cgo, Go needs no C compiler, and links far faster. Only the race detector needs it.
+export CGO_ENABLED = $(if $(findstring -race,$(TESTFLAGS) $(GOFLAGS)),1,0)
+
 # The packages whose tests have a part that is real only, or reach Redis or Kafka themselves.
 REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
 # The tests of billing in which Kafka or concurrency plays a part. The others test rules, on ClickHouse, and `make test` runs them.
@@ -61,6 +64,7 @@ test-old-clickhouse:
 		-run 'RedeliveryChanges|SQLSplits|Statement|Outage.*Repaired|NameTheirGaps|FoldingChanges|Repaid|TotalsAre|BeforeTheUpgrade|NoReaderPasses|TheConsoleShows'
 
 # The packages in which many goroutines share state. TESTFLAGS=-race does the same for all, far more slowly.
+test-race: export CGO_ENABLED = 1
 test-race:
 	go test -race $(TESTFLAGS) ./enforcer ./enforcer/internal/... ./enforcer/door \
 		./ledger/journal ./ledger/counter ./ledger/recorder ./billing/sink
@@ -100,7 +104,6 @@ regions: build
 	@go run ./test/regions
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
-	go vet -tags real,buf ./...
 	$(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 

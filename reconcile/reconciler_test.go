@@ -16,6 +16,7 @@ import (
 	"quotaledger/policy"
 	"quotaledger/reconcile"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -48,10 +49,8 @@ func newRegion(t *testing.T) *region {
 	var err error
 	r.counters, err = counter.Open(t.Context(), counter.Config{URL: r.server.URL})
 	r.check(err)
-	r.store, err = clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	r.check(err)
-	t.Cleanup(func() { r.check(errors.Join(r.counters.Close(), r.store.Close())) })
-	r.check(r.store.Migrate(t.Context()))
+	r.store = ledgertest.Store(t)
+	t.Cleanup(func() { r.check(r.counters.Close()) })
 	// An empty Redis agrees with an empty ledger.
 	begun, err := r.counters.BeginProof(t.Context(), "assumed")
 	r.check(err)

@@ -10,7 +10,7 @@ import (
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
-	"quotaledger/test/storetest"
+	"quotaledger/test/ledgertest"
 )
 
 func must(t *testing.T, err error) {
@@ -21,10 +21,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestADenialShowsTheStatementOfItsQuota(t *testing.T) {
-	store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	defer store.Close()
-	must(t, store.Migrate(t.Context()))
+	store := ledgertest.Store(t)
 
 	const day = 24 * time.Hour
 	today := policy.InstantOf(time.Date(2026, 3, 10, 0, 0, 0, 0, time.UTC))

@@ -10,7 +10,7 @@ import (
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
-	"quotaledger/test/storetest"
+	"quotaledger/test/ledgertest"
 )
 
 func must(t *testing.T, err error) {
@@ -22,10 +22,7 @@ func must(t *testing.T, err error) {
 
 func TestAStreamInTheFutureAndARegionWithNoRecorderAreNamed(t *testing.T) {
 	ctx, now := t.Context(), policy.InstantOf(time.Now())
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	defer store.Close()
-	must(t, store.Migrate(ctx))
+	store := ledgertest.Store(t)
 	must(t, store.RaiseWatermark(ctx, "default", now))
 	open := func(stream, region string, at policy.Instant) {
 		marker := &ledgerv1.Marker{Kind: ledgerv1.MarkerKind_MARKER_KIND_OPEN, StreamKind: ledgerv1.StreamKind_STREAM_KIND_ENFORCER}

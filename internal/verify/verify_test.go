@@ -16,7 +16,7 @@ import (
 	"quotaledger/ledger/watermark"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
-	"quotaledger/test/storetest"
+	"quotaledger/test/ledgertest"
 )
 
 var (
@@ -47,10 +47,7 @@ func (s *system) must(err error) {
 func newSystem(t *testing.T) *system {
 	s := &system{t: t, counters: counter.NewMemory(func() policy.Instant { return now }, rand.Uint64)}
 	var err error
-	s.store, err = clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	s.must(err)
-	t.Cleanup(func() { s.must(s.store.Close()) })
-	s.must(s.store.Migrate(t.Context()))
+	s.store = ledgertest.Store(t)
 	s.must(s.store.RaiseWatermark(t.Context(), "default", now))
 	marker := s.entry()
 	marker.Body = &ledgerv1.Entry_Marker{Marker: &ledgerv1.Marker{}}

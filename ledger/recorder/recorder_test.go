@@ -22,6 +22,7 @@ import (
 	"quotaledger/ledger/watermark"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -63,10 +64,7 @@ type projection struct {
 }
 
 func newProjection(t testing.TB, log *kafka.Log, handlers map[kafka.Topic]recorder.Handler) projection {
-	store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	must(t, store.Migrate(t.Context()))
+	store := ledgertest.Store(t)
 	r, err := recorder.New(t.Context(), recorder.Config{Kafka: log.Config(), Store: store, Handlers: handlers, Linger: time.Millisecond, Log: quiet})
 	must(t, err)
 	t.Cleanup(r.Close)

@@ -14,14 +14,12 @@ import (
 	"quotaledger/ledger/share"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
 func newStore(t *testing.T) *clickhouse.Store {
-	store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	must(t, store.Migrate(t.Context()))
+	store := ledgertest.Store(t)
 	return store
 }
 

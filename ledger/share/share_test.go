@@ -10,12 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quotaledger/ledger"
-	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/share"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -86,10 +86,7 @@ func TestARestoreVoidsMovesUnderWayAndForgetsOldShares(t *testing.T) {
 
 func TestTheViewsShowOnlyTheMovesThatCounted(t *testing.T) {
 	ctx, log := t.Context(), newLog(t)
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	must(t, store.Migrate(ctx))
+	store := ledgertest.Store(t)
 	topic := newTopic(t, log)
 	must(t, topic.Append(ctx, division(0, 0, 50, 70, share.Dry), division(1, 0, 50, 10, share.Dry), division(2, 1, 70, 90, share.Demand)))
 	must(t, log.Write(ctx, kafka.Shares, "", [][]byte{[]byte("\xff corrupt")}))
@@ -125,10 +122,7 @@ func (l pagedLog) Read(ctx context.Context, from int64) ([]*ledgerv1.ShareRecord
 
 func TestAProjectionStoresEachPageBeforeItReadsTheNext(t *testing.T) {
 	ctx, topic := t.Context(), newTopic(t, newLog(t))
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	must(t, store.Migrate(ctx))
+	store := ledgertest.Store(t)
 	must(t, topic.Append(ctx, division(0, 0, 50, 60, share.Dry), division(1, 1, 60, 70, share.Dry), division(2, 2, 70, 80, share.Dry)))
 	expectMoves := func(want int64) {
 		var got int64

@@ -11,13 +11,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/recorder"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 	"quotaledger/reconcile/importer"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -64,10 +64,7 @@ func startWith(t *testing.T, document string) system {
 	log, err := kafka.Open(ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix, Partitions: 1})
 	must(t, err)
 	t.Cleanup(log.Close)
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { _ = store.Close() })
-	must(t, store.Migrate(ctx))
+	store := ledgertest.Store(t)
 	return system{&importer.Importer{History: history, Ledger: store, Log: log, Region: "default", Now: func() time.Time { return now }}, t}
 }
 

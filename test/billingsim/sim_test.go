@@ -6,11 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/event"
 	"quotaledger/test/billingsim"
 	"quotaledger/test/simtest"
-	"quotaledger/test/storetest"
+	"quotaledger/test/ledgertest"
 )
 
 const (
@@ -41,14 +40,7 @@ var seedsOnClickHouse = []uint64{1, 2}
 func TestSeedsOnClickHouse(t *testing.T) {
 	for _, seed := range seedsOnClickHouse {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer store.Close()
-			if err := store.Migrate(t.Context()); err != nil {
-				t.Fatal(err)
-			}
+			store := ledgertest.Store(t)
 			var trace strings.Builder
 			report, err := billingsim.Run(t.Context(), seed, billingsim.Options{ClickHouse: store, Trace: &trace})
 			if err != nil {

@@ -22,6 +22,8 @@ type ClickHouseStore struct {
 	// the environment it is QUOTALEDGER_TEST_CLICKHOUSE_READER.
 	ReadOnlyURL string
 	Database    string
+
+	server string
 }
 
 // The engine lives as long as the test binary: this variable keeps open the pipe whose closing ends it.
@@ -37,6 +39,17 @@ var sharedEngine = sync.OnceValues(func() (*embedded.Stores, error) {
 // server is shared, so name a table in statements such as SYSTEM STOP MERGES.
 func ClickHouse(t testing.TB) *ClickHouseStore {
 	t.Helper()
+	s := newDatabase(t)
+	t.Cleanup(func() {
+		if err := execute(s.server, "DROP DATABASE IF EXISTS "+s.Database+" SYNC"); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
+
+func newDatabase(t testing.TB) *ClickHouseStore {
+	t.Helper()
 	owner, reader := os.Getenv("QUOTALEDGER_TEST_CLICKHOUSE"), os.Getenv("QUOTALEDGER_TEST_CLICKHOUSE_READER")
 	if owner == "" {
 		stores, err := sharedEngine()
@@ -45,12 +58,7 @@ func ClickHouse(t testing.TB) *ClickHouseStore {
 	}
 	name := uniqueName()
 	must(t, execute(owner, "CREATE DATABASE "+name))
-	t.Cleanup(func() {
-		if err := execute(owner, "DROP DATABASE IF EXISTS "+name+" SYNC"); err != nil {
-			t.Error(err)
-		}
-	})
-	s := &ClickHouseStore{URL: inDatabase(t, owner, name), Database: name}
+	s := &ClickHouseStore{URL: inDatabase(t, owner, name), Database: name, server: owner}
 	if reader != "" {
 		s.ReadOnlyURL = inDatabase(t, reader, name)
 	}

@@ -23,6 +23,7 @@ import (
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -47,10 +48,7 @@ type Ledger struct {
 // New returns an empty ledger whose first release takes effect at the given time.
 func New(t testing.TB, effective, document string) *Ledger {
 	t.Helper()
-	store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	Must(t, err)
-	t.Cleanup(func() { Must(t, store.Close()) })
-	Must(t, store.Migrate(t.Context()))
+	store := ledgertest.Store(t)
 	broker := storetest.Kafka(t)
 	log, err := kafka.Open(t.Context(), kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix, Partitions: 2})
 	Must(t, err)
@@ -159,6 +157,7 @@ func (l *Ledger) restamp(insertedAt string) {
 			l.Exec(`CREATE OR REPLACE TABLE restamped ENGINE = Memory AS SELECT * REPLACE (` + insertedAt + ` AS inserted_at) FROM ` + table)
 			l.Exec(`TRUNCATE TABLE ` + table)
 			l.Exec(`INSERT INTO ` + table + ` SELECT * FROM restamped`)
+			l.Exec(`DROP TABLE restamped`)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"quotaledger/ledger/event"
 	"quotaledger/ledger/kafka"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -26,10 +27,7 @@ func open(t *testing.T) (*kafka.Log, *clickhouse.Store) {
 	log, err := kafka.Open(ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix, Partitions: 1})
 	must(t, err)
 	t.Cleanup(log.Close)
-	store, err := clickhouse.Open(ctx, clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	must(t, store.Migrate(ctx))
+	store := ledgertest.Store(t)
 	return log, store
 }
 

@@ -9,15 +9,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"quotaledger/internal/tables/chsql"
-	"quotaledger/ledger/clickhouse"
-	"quotaledger/test/storetest"
+	"quotaledger/test/ledgertest"
 )
 
 func open(t *testing.T) *chsql.DB {
-	store, err := clickhouse.Open(t.Context(), clickhouse.Config{URL: storetest.ClickHouse(t).URL})
-	must(t, err)
-	t.Cleanup(func() { _ = store.Close() })
-	must(t, store.Migrate(t.Context()))
+	store := ledgertest.Store(t)
 	return (*chsql.DB)(store)
 }
 
