@@ -182,7 +182,7 @@ func (b *bill) effectOf(posting *event.Posting) Effect {
 // input returns what a period is rated from, and the currency of its plan.
 func (b *bill) input(p *period) (in rating.Input, currency string) {
 	in.Days, currency = b.feeDays(p)
-	in.Usage, in.Entered, in.Grants = b.priced(p.pooled), p.entered, p.grants
+	in.Usage, in.Entered, in.Grants = b.priced(p, p.pooled), p.entered, p.grants
 	in.Terms = b.termUsage(p)
 	if len(p.revised) == 0 {
 		return in, currency
@@ -200,7 +200,7 @@ func (b *bill) input(p *period) (in rating.Input, currency string) {
 					usage.add(pool, split, 1)
 				}
 			}
-			return b.priced(usage)
+			return b.priced(earlier, usage)
 		}
 		days, _ := b.feeDays(earlier)
 		in.Revised = append(in.Revised, rating.Revision{Days: days, Before: reviseBy(all[i+1:]...), After: reviseBy(p)})
@@ -208,8 +208,8 @@ func (b *bill) input(p *period) (in rating.Input, currency string) {
 	return in, currency
 }
 
-// priced gives usage the prices of its terms.
-func (b *bill) priced(pooled pooledUsage) (usage []rating.Usage) {
+// priced gives a period's usage the prices of its terms.
+func (b *bill) priced(p *period, pooled pooledUsage) (usage []rating.Usage) {
 	for pool, split := range pooled {
 		pricing := b.history.Pricing(b.tenant, pool.limit, pool.terms)
 		release := b.history.PolicyOf(b.tenant, pricing)
@@ -223,16 +223,16 @@ func (b *bill) priced(pooled pooledUsage) (usage []rating.Usage) {
 			usage = append(usage, rating.Usage{
 				Limit: limit, Currency: plan.Currency, PricesFrom: lineitem.PricesFrom(release, plan, b.tenant, pool.limit),
 				LastSplit: b.history.LastSplit(b.tenant, pricing.Since), Discount: discount, Terms: pool.terms, Split: split,
-				Granted: b.hadGrant(limit, pool.terms),
+				Granted: b.hadGrant(limit, p),
 			})
 		}
 	}
 	return usage
 }
 
-// hadGrant reports whether a grant of a money limit's own meter had begun under some terms. A voided one counts.
-func (b *bill) hadGrant(l *policy.Limit, terms policy.Terms) bool {
+// hadGrant reports whether a grant of a money limit's own meter began before a period ends. A voided one counts.
+func (b *bill) hadGrant(l *policy.Limit, p *period) bool {
 	return l.Currency != "" && slices.ContainsFunc(b.history.Grants(b.tenant), func(g policy.Grant) bool {
-		return g.Limit == l.Name && g.Meter == l.Meter && g.Currency == l.Currency && g.At <= terms.Since
+		return g.Limit == l.Name && g.Meter == l.Meter && g.Currency == l.Currency && g.At < p.End
 	})
 }

@@ -90,7 +90,7 @@ func TestCreditFollowsLateUsageARestatementAndAVoid(t *testing.T) {
 	l.Want(expiriesOfAcme, "1 100; 2 -100; 3 150")
 
 	done, err = l.Grants().Void(t.Context(), grants.Void{Tenant: "acme", IDs: []string{"pack"}, Actor: "finance", Reason: "not paid"})
-	if got := spelled(done.Effects); err != nil || got != "acme 2026-03 closed=true 100.00 to 150.00" {
+	if got := spelled(done.Effects); err != nil || got != "acme 2026-03 closed=true 100.00 to 150.00 earning 50.00 to 0.00; acme 2026-04 closed=true 0.00 to 0.00 earning 50.00 to 0.00" {
 		t.Errorf("%s, %v", got, err)
 	}
 	l.Close("2026-05-04")
@@ -143,11 +143,8 @@ func TestAnIDIsOneGrantOrOneAdjustmentEvenInARace(t *testing.T) {
 	_, err = l.Adjust(books.Adjustment{Tenant: "acme", ID: "same", Limit: "calls", Grant: 10})
 	wantRefusal(t, err, "a lasting grant")
 
-	// The ledger has no watermark, so no close can be what announces these.
-	l.Config.Schedule = "@every 1000h"
-	stop := runBillers(t, l.NewBiller())
-	l.Await(`SELECT type, count() FROM billing_events GROUP BY type ORDER BY type`, "quotaledger.grant.made.v1 3; quotaledger.grant.voided.v1 1")
-	stop()
+	l.Close("2026-03-02")
+	l.Want(`SELECT type, count() FROM billing_events GROUP BY type ORDER BY type`, "quotaledger.grant.made.v1 3; quotaledger.grant.voided.v1 1")
 
 	// The adjustment catches up once before it writes, and finds the grant only afterwards.
 	granting, catchUps := l.Grants(), 0

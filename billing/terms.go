@@ -10,7 +10,7 @@ func (b *bill) termUsage(p *period) (usage []rating.TermUsage) {
 		if limit == nil || limit.Currency == "" {
 			continue
 		}
-		granted := b.hadGrant(limit, pool.terms)
+		granted := b.hadGrant(limit, p)
 		for _, t := range priced {
 			usage = append(usage, rating.TermUsage{Limit: limit, Terms: pool.terms, Term: t.Term, Price: t.Price, Quantity: t.Quantity, Granted: granted})
 		}

@@ -75,6 +75,7 @@ func TestAlertsAndBalancesDoNotWaitForTheSchedule(t *testing.T) {
 	grant("second", "2026-03-04", 5, bt.At("2026-03-10"))
 	spend("2026-03-05", 125).Use("globex", "2026-03-03 13:00", 70).Record()
 	l.Await(grants, "first 10 0 0; second 1.25 0 3.75")
+	l.Await(`SELECT count() FROM billing_events WHERE type = 'quotaledger.grant.made.v1'`, "2")
 	l.Await(`SELECT toString(used_amount), toString(credited_amount), excess, currency FROM statements WHERE tenant = 'acme'`, "11.25 11.25 0 USD")
 
 	l.SetClock("2026-03-10")

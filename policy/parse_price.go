@@ -1,13 +1,14 @@
 package policy
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/bojanz/currency"
 	"github.com/cockroachdb/apd/v3"
 	"go.yaml.in/yaml/v4"
 
-	"quotaledger/internal/thousands"
 	"quotaledger/policy/internal/yamldoc"
 )
 
@@ -40,16 +41,28 @@ func (c *compiler) readAmount(n yamldoc.Node, code string, ofUnits bool) *apd.De
 	return amount
 }
 
-// doubt warns of an amount such as 1.000 in a currency with fewer decimals. The price of units may well
-// need a third decimal, so there only a needless one gets the warning.
+// likeThousands matches an amount as much of the world writes thousands.
+var likeThousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
+
+// AmountWarning returns a warning for an amount such as 1.000 in a currency with fewer decimals, and otherwise "".
+func AmountWarning(text, code string) string {
+	if digits, _ := currency.GetDigits(code); digits >= 3 || !likeThousands.MatchString(text) {
+		return ""
+	}
+	read := strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+	plain := read
+	if plain == text {
+		plain += "0"
+	}
+	return fmt.Sprintf("%s is read as %s %s, with a decimal point; write %s if the point groups thousands, and otherwise %s",
+		text, read, code, strings.ReplaceAll(text, ".", ""), plain)
+}
+
+// doubt notes an AmountWarning. The price of units may well need a third decimal, so there only a needless one gets it.
 func (c *compiler) doubt(n yamldoc.Node, text, code string, ofUnits bool) {
 	text = strings.TrimSpace(text)
-	doubt := thousands.Doubt(text, code)
-	if doubt == "" || ofUnits && !strings.HasSuffix(text, "0") {
-		return
-	}
-	if digits, _ := currency.GetDigits(code); digits < 3 {
-		c.doubtAt(n, doubt)
+	if warning := AmountWarning(text, code); warning != "" && (!ofUnits || strings.HasSuffix(text, "0")) {
+		c.doubtAt(n, warning)
 	}
 }
 

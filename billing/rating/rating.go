@@ -55,7 +55,7 @@ type Usage struct {
 	// Discount is the tenant's under the terms, as far as their plan allows it.
 	Discount policy.Discount
 	Terms    policy.Terms
-	// Granted is set if a lasting grant of money to the limit had begun by then, even one that is now voided.
+	// Granted is set if a lasting grant of money to the limit began before the end of the period, even one that is now voided.
 	Granted bool
 	policy.Split
 }

@@ -25,15 +25,16 @@ type Window struct {
 // Windows returns an account's windows with usage, and those without any that repay something by an instant.
 // repaid is by the start of the window that repays.
 func Windows(h *policy.History, a ledger.Account, used map[policy.Window][]ledger.Usage, repaid map[policy.Instant]int64, at policy.Instant) []Window {
-	windows, starts := make([]Window, 0, len(used)), make(map[policy.Instant]bool, len(used))
+	windows := make([]Window, 0, len(used))
 	for w, usage := range used {
-		windows, starts[w.Start] = append(windows, Window{Window: w, Usage: usage, Repaid: repaid[w.Start]}), true
+		windows = append(windows, Window{Window: w, Usage: usage, Repaid: repaid[w.Start]})
 	}
 	for start, units := range repaid {
-		if starts[start] || units == 0 || start > at {
+		if units == 0 || start > at {
 			continue
 		}
-		if quota, found := h.Quota(a.Tenant, a.Limit, start); found && quota.Window.Start == start {
+		// A window that a restatement has emptied may have the same start and another end.
+		if quota, found := h.Quota(a.Tenant, a.Limit, start); found && quota.Window.Start == start && len(used[quota.Window]) == 0 {
 			windows = append(windows, Window{Window: quota.Window, Repaid: units})
 		}
 	}

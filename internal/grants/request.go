@@ -11,7 +11,6 @@ import (
 	"unicode/utf8"
 
 	"quotaledger/internal/balances"
-	"quotaledger/internal/thousands"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
@@ -67,10 +66,7 @@ func ParseAmount(field, text, currency string) (int64, error) {
 // Doubts warns, as a policy's check does, of money such as 1.000 in a currency with fewer decimals.
 func Doubts(field, text, currency string) []string {
 	number, _, _ := strings.Cut(strings.TrimSpace(text), " ")
-	if currency == "" || money.Digits(currency) >= 3 {
-		return nil
-	}
-	if doubt := thousands.Doubt(number, currency); doubt != "" {
+	if doubt := policy.AmountWarning(number, currency); doubt != "" && currency != "" {
 		return []string{field + ": " + doubt}
 	}
 	return nil

@@ -52,7 +52,7 @@ func TestCreditWorksAsWritten(t *testing.T) {
 	r.shell(adjust+"--id g --grant 5 --at 2100-01-01 --expires never --dry-run").expect(0, "at 2100-01-01T00:00:00Z goes from 0.00 to 5.00 USD")
 	r.shell(adjust+"--id g --grant 50 --paid 1.000 --at 2026-03-01 --expires never").expect(0, "1.000 is read as 1 USD", "from 0.00 to 50.00 USD")
 	r.save("globex.csv", "id,time,tenant,meter,units\nrow,2026-03-10T09:00:00Z,globex,messages,2000\n")
-	r.shell("quotaledger import globex.csv").expect(0, "No period's total changes", `credit left on "spend" of "globex" goes from 50.00 to 30.00 USD`)
+	r.shell("quotaledger import globex.csv").expect(0, "earned_after", "0.40", `credit left on "spend" of "globex" goes from 50.00 to 30.00 USD`)
 	r.shell(adjust+"--id u --usage 2 --dry-run").expect(0, "from 30.00 to 28.00 USD")
 	r.shell("quotaledger void globex row --reason test --dry-run").expect(0, "from 30.00 to 50.00 USD")
 	r.shell("quotaledger tenant set globex --plan team --at 2026-03-01 --dry-run").expect(0, "from 30.00 to 35.00 USD")

@@ -153,6 +153,9 @@ func (w *world) remaining(tenant string) (units int64) {
 
 // creditDifference says how what Redis would still admit differs from what tenants have left, or nothing.
 func (w *world) creditDifference() string {
+	if w.scenario.prepaid == nil {
+		return ""
+	}
 	for _, tenant := range w.scenario.tenants {
 		q := w.tokensAt(tenant, w.now)
 		claim := counter.Claim{AccountWindow: accountOf(q), Terms: q.Terms, Credit: w.scenario.history.Credit(tenant, "tokens", "", w.now)}

@@ -3,7 +3,9 @@ package sim
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"iter"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -38,7 +40,7 @@ func (s *scheduler) spawn(p *process, body func()) {
 	a.resume, a.stop = iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if cause := recover(); cause != nil && cause != errKilled { //nolint:errorlint // It is never wrapped.
-				panic(cause)
+				panic(fmt.Sprintf("%v\n%s", cause, debug.Stack())) // iter.Pull would lose the stack.
 			}
 		}()
 		a.yield = yield

@@ -74,12 +74,12 @@ type QuotaTerm struct {
 }
 
 // Quantities returns how much each term priced in a period, for the quotas whose bill shows that. Those have
-// usage in the period under terms that bill money, or after a grant of money began, or that drew on a grant.
+// usage in the period under terms that bill money, or a grant of money that began before its end, or drew on a grant.
 func (b *Books) Quantities(period Span, statements map[Window]Statement) map[QuotaTerm]int64 {
 	shown := map[string]bool{}
 	for w, charges := range b.windows {
 		for _, c := range charges {
-			granted := c.Meter == Cost && slices.ContainsFunc(b.Grants, func(g Grant) bool { return g.Quota == w.Quota && g.Meter == Cost && g.Start <= c.at })
+			granted := c.Meter == Cost && slices.ContainsFunc(b.Grants, func(g Grant) bool { return g.Quota == w.Quota && g.Meter == Cost && g.Start < period.End })
 			shown[w.Quota] = shown[w.Quota] || period.Holds(c.at) && (c.used != 0 || len(c.priced) > 0) && (granted || c.Price.Form == "money" || c.BorrowPrice.Form == "money")
 		}
 		for _, p := range statements[w].parts {
