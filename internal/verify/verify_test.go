@@ -46,7 +46,6 @@ func (s *system) must(err error) {
 
 func newSystem(t *testing.T) *system {
 	s := &system{t: t, counters: counter.NewMemory(func() policy.Instant { return now }, rand.Uint64)}
-	var err error
 	s.store = ledgertest.Store(t)
 	s.must(s.store.RaiseWatermark(t.Context(), "default", now))
 	marker := s.entry()
