@@ -75,7 +75,7 @@ func coveredBy(days []Days, usage []Usage) (all []covered) {
 // byTerms divides a run among the usage that byLimit joined into it. Each unit keeps its place in the tiers.
 func (r run) byTerms(sorted []Usage) (parts []run) {
 	for _, u := range sorted {
-		if r.units <= 0 || u.Limit.Name != r.Limit.Name || u.Terms.Compare(r.Terms) < 0 {
+		if r.units <= 0 || u.counted() != r.counted() || u.Terms.Compare(r.Terms) < 0 {
 			continue
 		}
 		part := r

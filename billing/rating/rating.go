@@ -172,12 +172,16 @@ func byLimit(usage []Usage) [][]Usage {
 		return cmp.Or(cmp.Compare(a.Limit.Name, b.Limit.Name), a.Terms.Compare(b.Terms))
 	})
 	var groups [][]Usage
+	type place struct{ inSorted, group int }
+	latest := map[counted]place{}
 	for i, u := range sorted {
-		if i == 0 || !sorted[i-1].sharesTiersWith(u) {
-			groups = append(groups, []Usage{u})
+		before, found := latest[u.counted()]
+		if !found || !sorted[before.inSorted].sharesTiersWith(u) {
+			latest[u.counted()], groups = place{i, len(groups)}, append(groups, []Usage{u})
 			continue
 		}
-		group := &groups[len(groups)-1]
+		latest[u.counted()] = place{i, before.group}
+		group := &groups[before.group]
 		if last := &(*group)[len(*group)-1]; last.pricedAs(u) {
 			last.Split = last.Add(u.Split)
 		} else {
@@ -187,10 +191,14 @@ func byLimit(usage []Usage) [][]Usage {
 	return groups
 }
 
-// sharesTiersWith reports whether both are of one limit, and no change of plan has split its window between them.
+// counted keeps a limit's money apart from its other units. Neither takes a place in the other's tiers, or starts them again.
+type counted struct{ limit, currency string }
+
+func (u Usage) counted() counted { return counted{u.Limit.Name, u.Limit.Currency} }
+
+// sharesTiersWith reports whether no change of plan has split a limit's window between two of its usages.
 func (u Usage) sharesTiersWith(other Usage) bool {
-	return u.Limit.Name == other.Limit.Name && u.Limit.Currency == other.Limit.Currency &&
-		(u.LastSplit == other.LastSplit || !u.Limit.Window.Splits() && !other.Limit.Window.Splits())
+	return u.LastSplit == other.LastSplit || !u.Limit.Window.Splits() && !other.Limit.Window.Splits()
 }
 
 func (u Usage) pricedAs(other Usage) bool {

@@ -69,3 +69,26 @@ plans:
 		t.Errorf("got %+v, want 8 × 4, then 2 × 3 + 5 × 1", lines)
 	}
 }
+
+func TestTiersGoOnAfterASpellOnAMoneyMeter(t *testing.T) {
+	p := parse(t, `
+meters:
+  cost: {currency: USD, sum: [{meter: requests, price: 1}]}
+plans:
+  units: {currency: USD, negotiable: {discount: 50%}, limits: {calls: {quota: 0/day, overage: {price: {graduated: [{up_to: 10, unit: 4}, {unit: 2}]}}}}}
+  money: {currency: USD, limits: {calls: {quota: 0/day, meter: cost, overage: {}}}}
+`)
+	under := func(plan string, since policy.Instant, units int64) rating.Usage {
+		return rating.Usage{
+			Limit: p.Limit(plan, "", "calls"), Currency: "USD", Terms: policy.Terms{Since: since, Plan: plan}, Split: policy.Split{Overage: units},
+		}
+	}
+	usage := []rating.Usage{under("units", 1, 8), under("money", 2, 5_000_000_000), under("units", 3, 7)}
+	if total := rating.Total(rating.Rate(rating.Input{Usage: usage}), "USD"); total.String() != "55.00" {
+		t.Errorf("got %s, want 10 × 4 + 5 × 2, and 5.00 of money", total)
+	}
+	usage[2].Discount = policy.Discount{ID: "deal", Percent: p.Plan("units").MaxDiscount}
+	if total := rating.Total(rating.Rate(rating.Input{Usage: usage}), "USD"); total.String() != "46.00" {
+		t.Errorf("got %s, want half off only the last 2 × 4 + 5 × 2", total)
+	}
+}
