@@ -73,6 +73,15 @@ func (l *Limit) Selection(siblings []*Limit) string {
 	return text + braced(setting{"sum", describeSum(l.derived.terms())}, setting{"meter", l.Meter}, setting{"currency", l.Currency})
 }
 
+// SameMeter reports whether a call has as many units of a meter under this policy as under the other.
+func (p *Policy) SameMeter(name string, other *Policy) bool {
+	a, b := p.meters[name], other.meters[name]
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.currency == b.currency && describeSum(a.addends) == describeSum(b.addends)
+}
+
 // deciders returns the limit and those that replace it, which together decide whether it applies to a call.
 func (l *Limit) deciders(siblings []*Limit) []*Limit {
 	deciders := []*Limit{l}

@@ -23,6 +23,8 @@ type matcher struct {
 	// plans holds the limits of each plan that has come up, and moves how entries get from one plan to a quota.
 	plans map[datedPlan][]*policy.Limit
 	moves map[move]verdict
+	// sums says whether two releases add up a meter in the same way.
+	sums map[meterMove]bool
 	// day is the tenant's day of the latest call, and daySpan its span.
 	day     policy.Day
 	daySpan policy.Window
@@ -47,6 +49,11 @@ type move struct {
 	quota  *policy.Limit
 }
 
+type meterMove struct {
+	meter    string
+	from, to uint32
+}
+
 type verdict struct {
 	sameSelection bool
 	// unkept names a fact that the quota needs and that such entries lack.
@@ -54,7 +61,7 @@ type verdict struct {
 }
 
 func newMatcher(history *policy.History, tenant string) *matcher {
-	return &matcher{history: history, tenant: tenant, plans: map[datedPlan][]*policy.Limit{}, moves: map[move]verdict{}}
+	return &matcher{history: history, tenant: tenant, plans: map[datedPlan][]*policy.Limit{}, moves: map[move]verdict{}, sums: map[meterMove]bool{}}
 }
 
 // charges returns a slice that the next call overwrites. Its error completes a sentence about the entry.
@@ -98,7 +105,7 @@ func (m *matcher) charges(e *Entry) ([]Charge, error) {
 		}
 		switch {
 		// An entry with no charge may have been passed over by an earlier form, which its facts tell if it has them.
-		case v.sameSelection && m.carryOver(e, quota) && (len(m.result) > carried || v.unkept != "" || call.Ambiguous):
+		case v.sameSelection && m.sameSum(e, quota) && m.carryOver(e, quota) && (len(m.result) > carried || v.unkept != "" || call.Ambiguous):
 		case !counts(quota.Limit, e) && !counts(quota.Limit, call):
 		case v.unkept != "":
 			return nil, fmt.Errorf("lacks %s, and the quota %q of plan %q needs it", v.unkept, l.Name, now.Plan)
@@ -144,6 +151,27 @@ func (m *matcher) verdict(call *Entry, now policy.Basis, quota *policy.Limit) ve
 	v.unkept = m.history.Release(now.Version).Policy.Unkept(quota, after, under)
 	m.moves[key] = v
 	return v
+}
+
+// sameSum reports whether the entry's charges to a quota have the prices or weights that it now has. The plans do not
+// tell, since a form that waits for its boundary keeps those of its own release.
+func (m *matcher) sameSum(e *Entry, quota policy.Applied) bool {
+	for _, c := range e.Charges {
+		key := meterMove{c.Meter, c.Terms.PolicyVersion, quota.Terms.PolicyVersion}
+		if !c.billed(m.tenant) || c.Limit != quota.Limit.Name || key.from == key.to {
+			continue
+		}
+		same, known := m.sums[key]
+		if !known {
+			from, to := m.history.Release(key.from), m.history.Release(key.to)
+			same = from != nil && to != nil && from.Policy.SameMeter(key.meter, to.Policy)
+			m.sums[key] = same
+		}
+		if !same {
+			return false
+		}
+	}
+	return true
 }
 
 // carryOver gives the entry's charges to a quota that quota's present window and terms. It adds nothing, and

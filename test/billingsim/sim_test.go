@@ -34,6 +34,15 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// TestSeedsThatFoundFaults runs those that are past the usual ones.
+func TestSeedsThatFoundFaults(t *testing.T) {
+	for _, seed := range []uint64{303, 381, 620} {
+		if _, err := billingsim.Run(t.Context(), seed, billingsim.Options{}); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 // seedsOnClickHouse is raised by the tag `real`.
 var seedsOnClickHouse = []uint64{1, 2}
 
