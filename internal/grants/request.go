@@ -217,12 +217,16 @@ func checkRoom(g policy.Grant, earlier []policy.Grant) error {
 	if g.Currency != "" {
 		most = policy.MaxMoney
 	}
-	room := most
+	// Billionths take none of the room for other units, but a history bounds the sum of both.
+	room, shared := most, policy.MaxMoney
 	for _, other := range earlier {
 		if other.Limit == g.Limit && other.Subject == g.Subject && !other.Voided {
-			room -= other.Units
+			if shared -= other.Units; other.Currency == "" {
+				room -= other.Units
+			}
 		}
 	}
+	room = min(room, shared)
 	switch {
 	case g.Units <= 0:
 		return refuse("grant", "a lasting grant must be above 0; `void` takes one out")
