@@ -148,6 +148,7 @@ func TestASettlementRatesTheRealUsageAtTheTicketsPrices(t *testing.T) {
 
 	_, err := second.Settle(t.Context(), crossing.Ticket, usage{"in": policy.MaxAmount, "out": policy.MaxAmount})
 	want(t, "the largest amounts", err, nil)
+	w.pass(time.Second) // Of two settlements at one instant, either may be the one that the ledger keeps.
 	want(t, "a repeat", first.settle(crossing.Ticket, usage{"in": 1}), enforcer.SettleRepeated)
 	settled, err := second.Settle(t.Context(), intoAGap.Ticket, usage{"in": 150})
 	must(t, err)

@@ -89,6 +89,16 @@ func useEverything(t *testing.T, r *counter.Redis) {
 	debt := ledger.Debt{Units: 1}
 	debt.Account, debt.WindowStart = claim.Account, future
 	call("PutDebts", policy.Instant(0), future, []ledger.Debt{debt})
+	call("PositionsRestored")
+	// A take on credit moves the account's position on, and a repair then writes it.
+	history := creditHistory(t, "{quota: 0/day}")
+	check(t, history.AddGrant(grant("pack", 100, future, policy.Forever)))
+	onCredit := claimAt(history, future, 1)
+	call("Take", counter.Take{Claims: []counter.Claim{onCredit}})
+	call("ReadPositions", []ledger.Account{onCredit.Account})
+	stored, err := r.ReadPositions(ctx, []ledger.Account{onCredit.Account})
+	check(t, err)
+	call("PutPositions", []counter.PositionPut{{Read: stored[0], Next: stored[0].Position, Seal: true}})
 	want(t, "unproven", take(t, r, quota("acme", 1000, 1)).Unproven, false)
 
 	for method := range reflect.TypeOf(r).Methods() {
