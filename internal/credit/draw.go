@@ -34,11 +34,22 @@ func Windows(h *policy.History, a ledger.Account, used map[policy.Window][]ledge
 			continue
 		}
 		// A window that a restatement has emptied may have the same start and another end.
-		if quota, found := h.Quota(a.Tenant, a.Limit, start); found && quota.Window.Start == start && len(used[quota.Window]) == 0 {
+		if quota, found := firstQuota(h, a, start, at); found && quota.Window.Start == start && len(used[quota.Window]) == 0 {
 			windows = append(windows, Window{Window: quota.Window, Repaid: units})
 		}
 	}
 	return windows
+}
+
+// firstQuota returns the account's quota as it first is from one instant up to another. A tenant may get a
+// quota in the middle of a window, which then starts before the quota does.
+func firstQuota(h *policy.History, a ledger.Account, from, to policy.Instant) (policy.Applied, bool) {
+	for at := from; at <= to && at < policy.Forever; at = h.NextChange(a.Tenant, at) {
+		if quota, found := h.Quota(a.Tenant, a.Limit, at); found {
+			return quota, true
+		}
+	}
+	return policy.Applied{}, false
 }
 
 // Grant is a lasting grant and what became of it. Units = Used + Expired + Left.
