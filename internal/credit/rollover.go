@@ -68,6 +68,10 @@ func windowsLater(h *policy.History, a ledger.Account, w policy.Window, n int) p
 		}
 		w = next
 	}
+	// A window's usage is not divided at a rollover's end, so one that would end within a window lasts through it.
+	if quota, found := h.Quota(a.Tenant, a.Limit, w.End-1); found && quota.Window.End != policy.Forever {
+		return max(w.End, quota.Window.End)
+	}
 	return w.End
 }
 

@@ -160,6 +160,12 @@ func (b *Books) rollovers(quota string) map[Span]rollover {
 				lasts = Span{lasts.End, 2*lasts.End - lasts.Start}
 			}
 		}
+		// It does not end within a window of a quota that has come back.
+		if lasts.End < last {
+			if then, exists := b.placeOf(quota, lasts.End-1); exists && then.Window != "lifetime" {
+				lasts.End = max(lasts.End, then.window.End)
+			}
+		}
 		b.rolling[quota][p.window] = rollover{p, lasts.End}
 	}
 	return b.rolling[quota]
