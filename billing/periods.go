@@ -121,8 +121,9 @@ func (p *pass) dueTenants(ctx context.Context) (map[string]policy.Period, error)
 		if month.End <= p.until.Periods {
 			include(c.Tenant, period)
 		}
-		// A record may have ended the period before at the start of its month.
-		if !c.IsDay && history.CutsPeriodShort(c.Tenant, c.At) {
+		// A record may have ended the period before at the start of its month. One at a period's very start
+		// may have moved a rollover's expiry to or from that instant, which is on the bill of the period before.
+		if !c.IsDay && (history.CutsPeriodShort(c.Tenant, c.At) || c.At == period.Start && len(history.Rollovers(c.Tenant)) > 0) {
 			consider(c.Tenant, history.Period(c.Tenant, period.Start-1))
 		}
 	}
