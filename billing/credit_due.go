@@ -93,13 +93,24 @@ func (p *pass) addRolledOver(ctx context.Context, tenants map[string]bool) error
 }
 
 // lastBoundary returns the start of the quota's window that holds an instant, which is when its rollover expires.
-// While the quota is gone, or has no such windows, it returns the start of the tenant's day.
+// While the quota is gone, or has no such windows, it returns the start of the tenant's day. It does not go
+// back when the quota returns in the middle of a window.
 func lastBoundary(history *policy.History, tenant, limit string, at policy.Instant) policy.Instant {
 	_, day := history.Day(tenant, at)
-	if quota, found := history.Quota(tenant, limit, at); found && quota.Window.End != policy.Forever {
-		return min(quota.Window.Start, day.Start)
+	quota, found := history.Quota(tenant, limit, at)
+	if !found || quota.Window.End == policy.Forever {
+		return day.Start
 	}
-	return day.Start
+	boundary := min(quota.Window.Start, day.Start)
+	for from := boundary; from < day.Start; {
+		next := history.NextChange(tenant, from)
+		if _, had := history.Quota(tenant, limit, from); !had {
+			_, last := history.Day(tenant, min(next, at)-1)
+			boundary = max(boundary, last.Start)
+		}
+		from = next
+	}
+	return boundary
 }
 
 // activeSince returns how far back a tenant without a record may have last been used, and still have lines in a period.
