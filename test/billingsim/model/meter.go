@@ -73,9 +73,20 @@ type QuotaTerm struct {
 	Term
 }
 
-// Quantities returns how much each term priced in a period, for the quotas whose bill shows that. Those have
-// usage in the period under terms that bill money, or a grant of money that began before its end, or drew on a grant.
-func (b *Books) Quantities(period Span, statements map[Window]Statement) map[QuotaTerm]int64 {
+// Quantities returns how much each term priced in the periods of a span, for the quotas whose bill shows that.
+func (b *Books) Quantities(span Span, statements map[Window]Statement) map[QuotaTerm]int64 {
+	quantities := map[QuotaTerm]int64{}
+	for _, period := range b.Periods {
+		if span.Holds(period.Start) {
+			b.addQuantities(quantities, period.Span, statements)
+		}
+	}
+	return quantities
+}
+
+// addQuantities adds those of one period. Its bill shows the quotas that have usage in it under terms that bill
+// money, or a grant of money that began before its end, or drew on a grant.
+func (b *Books) addQuantities(quantities map[QuotaTerm]int64, period Span, statements map[Window]Statement) {
 	shown := map[string]bool{}
 	for w, charges := range b.windows {
 		for _, c := range charges {
@@ -86,7 +97,6 @@ func (b *Books) Quantities(period Span, statements map[Window]Statement) map[Quo
 			shown[w.Quota] = shown[w.Quota] || period.Holds(p.at) && p.Meter == Cost && p.credited > 0
 		}
 	}
-	quantities := map[QuotaTerm]int64{}
 	for w, charges := range b.windows {
 		for _, c := range charges {
 			for term, quantity := range c.priced {
@@ -96,5 +106,4 @@ func (b *Books) Quantities(period Span, statements map[Window]Statement) map[Quo
 			}
 		}
 	}
-	return quantities
 }
