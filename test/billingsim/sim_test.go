@@ -8,8 +8,8 @@ import (
 
 	"quotaledger/ledger/event"
 	"quotaledger/test/billingsim"
-	"quotaledger/test/simtest"
 	"quotaledger/test/ledgertest"
+	"quotaledger/test/simtest"
 )
 
 const (
