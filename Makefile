@@ -9,10 +9,13 @@ export CGO_ENABLED = $(if $(findstring -race,$(TESTFLAGS) $(GOFLAGS)),1,0)
 
 # The packages whose tests have a part that is real only, or reach Redis or Kafka themselves.
 REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
-# The tests of billing in which Kafka or concurrency plays a part. The others test rules, on ClickHouse, and `make test` runs them.
-BILLER_TESTS = Biller|Kafka|EveryWay|Rac(e|ing)|RecorderLags|PageOfEvents|RunCloses|BackDatedPlan|OnClickHouse
-# The end-to-end tests that start embedded stores of their own, or that test rules and wording. `make test` runs these too.
-EMBEDDED_TESTS = ^Test(DevKeeps|TheDemo|GettingStarted|CorrectingAMistake|ChangingATenant|TheConsoleShows|AnEditWarns|OwnLimitsDoNot|ARowDatedTwenty|EveryChargeLeads|AReplacementShows|TablesSay|ATimeWithNoZone|HistoryThatIsLoaded|CreditWorksAs|DiscountsWorkAs|TheWorkedBills|UsageWithNoPrice)
+# The packages whose tests are mostly of rules and wording, which `make test` runs on the embedded stores.
+RULE_PACKAGES = ./billing/ ./billing/export/ ./billing/sink/ ./reconcile/importer/ ./test/billingsim/ ./test/e2e/
+# The tests of billing and importing in which Kafka or concurrency plays a part.
+BILLER_TESTS = Biller|Kafka|EveryWay|Rac(e|ing)|RecorderLags|PageOfEvents|RunCloses|BackDatedPlan|OnClickHouse|Courier|SentAgain|CutShort
+# Those, the end-to-end tests in which a store fails or processes race, and every test that is real only.
+STORE_TESTS = $(BILLER_TESTS)|EachDurability|Redis|ForeignRecords|ThreeEnforcers|KilledEnforcer|EachReleaseStored|CloseIsDelivered|$(REAL_ONLY)
+REAL_ONLY = $(shell grep -rl --include '*_test.go' '^//go:build real' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd '|' -)
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
@@ -45,8 +48,8 @@ test:
 
 # Needs what .ci/install installs. The tag adds the tests that have no embedded form.
 test-real:
-	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 30m -skip '$(EMBEDDED_TESTS)' $(TESTFLAGS) $(filter-out ./billing/ ./test/billingsim/ ./test/compat/,$(REAL_PACKAGES))
-	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 30m -run '$(BILLER_TESTS)' $(TESTFLAGS) ./billing ./test/billingsim
+	QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 30m $(TESTFLAGS) $(filter-out $(RULE_PACKAGES) ./test/compat/,$(REAL_PACKAGES))
+	@QUOTALEDGER_TEST_STORES=real go test -tags real -timeout 30m -run '$(STORE_TESTS)' $(TESTFLAGS) $(RULE_PACKAGES)
 
 # Needs `.ci/install redis`. Runs what talks to Redis on its oldest supported version, on Redis 8 and on Valkey.
 REDIS_BUILDS = $(addprefix test-on-,redis-6 redis-8 valkey)
