@@ -3,6 +3,7 @@ package model_test
 import (
 	"go/build"
 	"maps"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,7 +16,7 @@ func TestItImportsOnlyTheStandardLibrary(t *testing.T) {
 		t.Fatalf("found no imports: %v", err)
 	}
 	for _, path := range pkg.Imports {
-		if imported, err := build.Import(path, ".", build.FindOnly); err != nil || !imported.Goroot {
+		if top, _, _ := strings.Cut(path, "/"); top == "quotaledger" || strings.Contains(top, ".") {
 			t.Errorf("the model imports %s", path)
 		}
 	}
