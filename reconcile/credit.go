@@ -33,12 +33,17 @@ var (
 	_ creditLedger   = (*clickhouse.Store)(nil)
 )
 
+// withholding, in due, marks an account whose position has less credit than the ledger's, and is written again at each pass.
+const withholding policy.Instant = -1
+
 // positions keeps each account's position in Redis equal to the ledger's. A nil one does nothing.
 type positions struct {
 	counters creditCounters
 	ledger   creditLedger
 	history  *policy.History
 	catchUp  func(context.Context) error
+	time     func(context.Context) (policy.Instant, error)
+	lacking  func(context.Context, *pass, []ledger.AccountWindow) (map[ledger.AccountWindow]int64, error)
 	region   string
 	early    *earlySeals
 
@@ -48,15 +53,16 @@ type positions struct {
 	listed bool
 }
 
-func newPositions(config *Config, early *earlySeals) *positions {
+func newPositions(r *Reconciler) *positions {
+	config := &r.config
 	counters, keeps := config.Counters.(creditCounters)
 	source, reads := config.Ledger.(creditLedger)
 	if !keeps || !reads || config.History == nil {
 		return nil
 	}
 	return &positions{
-		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region, early: early,
-		due: map[ledger.Account]policy.Instant{},
+		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region, early: &r.early,
+		time: config.Counters.Time, lacking: r.lacking, due: map[ledger.Account]policy.Instant{},
 	}
 }
 
@@ -237,14 +243,37 @@ func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, wi
 		return nil, nil, err
 	}
 	current, restoring := map[ledger.Account]*credit.Position{}, with == counter.Restore
+	exact, drawn := make([]credit.Position, len(quotas)), []ledger.AccountWindow(nil)
+	for i := range quotas {
+		if exact[i] = recorded[i].Position(&quotas[i]); exact[i].Credited > 0 && !exact[i].Split {
+			drawn = append(drawn, quotas[i].AccountWindow)
+		}
+	}
+	now, lacks := p.now, map[ledger.AccountWindow]int64(nil)
+	if restoring {
+		now, err = c.time(ctx)
+	} else {
+		lacks, err = c.lacking(ctx, p, drawn)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
 	for i := range quotas {
 		q, was := &quotas[i], &stored[i]
+		// This pass has been slow, and another has moved the position on. One from the future is a wrong clock's.
+		if restoring && p.now < was.At && was.At <= now {
+			continue
+		}
 		// With no position at all, an early one is better than none: enforcers would find every grant unspent.
 		if ahead := was.At > p.now || was.Version > q.Version; !restoring && was.Stamp != 0 && (ahead || complete <= q.Since()) {
 			c.due[q.Account] = q.Since()
 			continue
 		}
-		next := recorded[i].Position(q)
+		// A cap includes the credit that earlier usage drew, expired or not. Calls could spend that again while the counter lacks the usage.
+		next := exact[i]
+		if withheld := min(lacks[q.AccountWindow], next.Credited); withheld > 0 {
+			next.Credit, c.due[q.Account] = next.Credit-withheld, withholding
+		}
 		passed := was.Window != next.Window || was.Since() != next.Since()
 		switch {
 		case !restoring && reflect.DeepEqual(next, was.Position):
@@ -265,7 +294,7 @@ func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, wi
 func (c *positions) written(a ledger.Account, position *credit.Position, p *pass) {
 	if next := min(position.Until(), position.Window.End); position.Split && next != policy.Forever {
 		c.due[a] = max(next, p.watermark)
-	} else {
+	} else if c.due[a] != withholding {
 		delete(c.due, a)
 	}
 }

@@ -132,7 +132,7 @@ func New(config Config) *Reconciler {
 		config.NewToken = func() string { return rand.Text()[:16] }
 	}
 	r := &Reconciler{config: config, name: rand.Text()}
-	r.positions = newPositions(&config, &r.early)
+	r.positions = newPositions(r)
 	return r
 }
 

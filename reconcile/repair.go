@@ -162,14 +162,7 @@ func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind,
 	if len(states) == 0 {
 		return nil, nil
 	}
-	wanted := make([]clickhouse.CounterEpoch, len(states))
-	for i, s := range states {
-		wanted[i].AccountWindow = s.AccountWindow
-		if kind != counter.Restore {
-			wanted[i].Epoch, wanted[i].Span = s.Epoch, p.epochSpan(s)
-		}
-	}
-	totals, err := r.config.Homes.Totals(ctx, r.config.Ledger, r.config.Region, wanted, p.now)
+	totals, err := r.totals(ctx, p, kind, states)
 	if err != nil {
 		return nil, err
 	}
@@ -189,6 +182,34 @@ func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind,
 		}
 	}
 	return repairs, r.fillRepaid(ctx, p, repairs)
+}
+
+func (r *Reconciler) totals(ctx context.Context, p *pass, kind counter.RepairKind, states []counter.State) ([]clickhouse.Total, error) {
+	wanted := make([]clickhouse.CounterEpoch, len(states))
+	for i, s := range states {
+		wanted[i].AccountWindow = s.AccountWindow
+		if kind != counter.Restore {
+			wanted[i].Epoch, wanted[i].Span = s.Epoch, p.epochSpan(s)
+		}
+	}
+	return r.config.Homes.Totals(ctx, r.config.Ledger, r.config.Region, wanted, p.now)
+}
+
+// lacking returns the most that each counter may lack of the usage that the ledger has.
+func (r *Reconciler) lacking(ctx context.Context, p *pass, accounts []ledger.AccountWindow) (map[ledger.AccountWindow]int64, error) {
+	if len(accounts) == 0 {
+		return nil, nil
+	}
+	states, err := r.config.Counters.Read(ctx, accounts)
+	if err != nil {
+		return nil, err
+	}
+	totals, err := r.totals(ctx, p, counter.Raise, states)
+	lacks := map[ledger.AccountWindow]int64{}
+	for i, t := range totals {
+		lacks[accounts[i]] = max(0, t.Outside+t.Unconfirmed-states[i].Base)
+	}
+	return lacks, err
 }
 
 // fillRepaid asks what each window repays. Raises are frequent and the answer rarely changes, so
