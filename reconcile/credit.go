@@ -249,11 +249,10 @@ func (c *positions) plan(ctx context.Context, p *pass, quotas []credit.Quota, wi
 			drawn = append(drawn, quotas[i].AccountWindow)
 		}
 	}
-	now, lacks := p.now, map[ledger.AccountWindow]int64(nil)
-	if restoring {
+	lacks, err := c.lacking(ctx, p, drawn)
+	now := p.now
+	if restoring && err == nil {
 		now, err = c.time(ctx)
-	} else {
-		lacks, err = c.lacking(ctx, p, drawn)
 	}
 	if err != nil {
 		return nil, nil, err

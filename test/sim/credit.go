@@ -122,7 +122,9 @@ func (l ledgerLink) CompleteUpTo(context.Context) (policy.Instant, error) {
 	return query(l, 0.5, func() policy.Instant {
 		complete := policy.Forever
 		for _, w := range l.worlds() {
-			complete = min(complete, w.ledger.watermark)
+			if w.site == nil || w.site.retired == nil {
+				complete = min(complete, w.ledger.watermark)
+			}
 		}
 		return complete
 	})

@@ -129,6 +129,7 @@ func (w *world) checkCredit(tenant string) {
 // remaining is what a tenant can still spend, by the usage that reached the ledger. Each use counts at the
 // start of the terms that its enforcer knew, since no biller restates it here.
 func (w *world) remaining(tenant string) (units int64) {
+	var used int64
 	sums := map[spending]int64{}
 	for _, a := range w.tokenAccounts(tenant) {
 		for _, u := range a.counted() {
@@ -137,9 +138,15 @@ func (w *world) remaining(tenant string) (units int64) {
 	}
 	spent := slices.SortedFunc(maps.Keys(sums), func(a, b spending) int { return cmp.Compare(a.at, b.at) })
 	// A refund whose reservation was lost takes back the units before it.
+	// If there are too few, the counter is lower by the rest, as the ledger's total is.
 	for i, s := range slices.Backward(spent) {
 		if spent[i].units += sums[s]; spent[i].units < 0 && i > 0 && spent[i-1].window == s.window {
 			sums[spent[i-1]] += spent[i].units
+		} else if spent[i].units < 0 && s.window.End > w.now {
+			units = -spent[i].units
+		}
+		if s.window.End > w.now {
+			used += max(0, spent[i].units)
 		}
 		spent[i].units = max(0, spent[i].units)
 	}
@@ -148,7 +155,7 @@ func (w *world) remaining(tenant string) (units int64) {
 		purse.spend(s)
 	}
 	const plenty = 1 << 40
-	return plenty - purse.spend(spending{w.tokensAt(tenant, w.now).Window, w.now, plenty})
+	return min(units, used) + plenty - purse.spend(spending{w.tokensAt(tenant, w.now).Window, w.now, plenty})
 }
 
 // creditDifference says how what Redis would still admit differs from what tenants have left, or nothing.
@@ -173,7 +180,6 @@ func (w *world) creditDifference() string {
 		// All regions together have the whole cap, less what each has used since its offset.
 		r, room := o.Results[0], int64(0)
 		for _, region := range w.worlds() {
-			w.disturb(region.disturbedUntil) // A position waits for every region's ledger.
 			s := region.counter(claim.AccountWindow)
 			room -= s.Used() - s.Credit.Offset
 		}

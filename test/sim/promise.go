@@ -172,6 +172,11 @@ func (w *world) mayBePassed(s *stream) bool {
 
 // difference says what is not yet as it should be once all is quiet, or nothing.
 func (w *world) difference() string {
+	for _, region := range w.worlds() {
+		if w.scenario.prepaid != nil {
+			w.disturb(region.disturbedUntil) // A position waits for every region's ledger, and a true up for its position.
+		}
+	}
 	for _, s := range w.streams {
 		if i := slices.IndexFunc(s.entries[s.complete:], func(e *ledgerv1.Entry) bool { return e.GetMarker() == nil }); i >= 0 && !s.lost {
 			return fmt.Sprintf("entry %s-%d is not in the ledger", s.name, int(s.complete)+i+1)
