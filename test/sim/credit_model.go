@@ -32,6 +32,9 @@ type wallet struct {
 	used, allowance int64
 	// generous lets every window roll over. Otherwise only one with usage does, since the tenants have no record.
 	generous bool
+	// topUps is, for a generous wallet, the part of the allowance that is drawn after the grants. Redis offers a top-up to
+	// the next call, until the ledger says that earlier usage has taken it.
+	topUps int64
 }
 
 func (w *world) newWallet(tenant string, generous bool) *wallet {
@@ -56,6 +59,9 @@ func (p *wallet) open(window policy.Window) {
 	slices.SortStableFunc(p.grants, func(a, b policy.Grant) int { return cmp.Compare(a.Expires, b.Expires) })
 	of := accountOf(policy.Applied{Tenant: p.tenant, Limit: &policy.Limit{Name: "tokens"}, Window: window})
 	p.window, p.used, p.allowance = window, 0, p.w.scenario.prepaid.quota+p.w.model.account(of).granted
+	if p.generous {
+		p.topUps = p.w.model.account(of).granted
+	}
 }
 
 // spend returns the units that neither the allowance nor a grant covers.
@@ -66,12 +72,15 @@ func (p *wallet) spend(s spending) (uncovered int64) {
 		units := min(*left, uncovered)
 		*left, uncovered = *left-units, uncovered-units
 	}
+	p.allowance -= p.topUps
 	draw(&p.allowance)
 	for i := range p.grants {
 		if g := &p.grants[i]; g.At <= s.at && s.at < g.Expires {
 			draw(&g.Units)
 		}
 	}
+	draw(&p.topUps)
+	p.allowance += p.topUps
 	return uncovered
 }
 
