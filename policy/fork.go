@@ -22,6 +22,7 @@ func (h *History) Clone() *History {
 	for name, t := range h.tenants.Range {
 		clone.tenants.Store(name, t.(*tenant).copied())
 	}
+	clone.copyControls(h)
 	clone.granted.Store(h.granted.Load())
 	clone.rolls.Store(h.rolls.Load())
 	clone.releases.Store(h.releases.Load())
@@ -30,7 +31,7 @@ func (h *History) Clone() *History {
 
 // Fork returns a copy of the history in which p overtakes every release and trial from an instant on.
 func (h *History) Fork(p *Policy, from Instant) (*Fork, error) {
-	copied := h.added.Load()
+	copied := h.added.Load() + h.controlled.Load()
 	f := &Fork{History: h.Clone(), origin: h, copied: copied}
 	rs := *f.releases.Load()
 	if rs.latest() == nil {
@@ -46,16 +47,17 @@ func (h *History) Fork(p *Policy, from Instant) (*Fork, error) {
 	return f, f.AddRelease(Release{Version: version, Effective: from, Policy: p})
 }
 
-// Refresh copies the grants and tenant records that the original History has gained since, except those that a
+// Refresh copies the grants, controls and tenant records that the original History has gained since, except those that a
 // release implies.
 func (f *Fork) Refresh() {
-	added := f.origin.added.Load()
+	added := f.origin.added.Load() + f.origin.controlled.Load()
 	if added == f.copied {
 		return
 	}
 	f.copied = added
 	f.adding.Lock()
 	defer f.adding.Unlock()
+	f.copyControls(f.origin)
 	for key, t := range f.origin.tenants.Range {
 		name := key.(string)
 		for _, r := range t.(*tenant).records {

@@ -19,7 +19,7 @@ type Release struct {
 }
 
 // History is the releases and tenant records known so far. Its answers depend on what it holds,
-// and not on how releases and records were interleaved. Reads take no lock.
+// and not on how releases and records were interleaved. Reads take no lock, except on a tenant's controls.
 type History struct {
 	hasher   *hasher
 	releases atomic.Pointer[releases]
@@ -33,6 +33,9 @@ type History struct {
 	shared tenant
 	// recent is the timeline that was last worked out.
 	recent atomic.Pointer[recentTimeline]
+	// controls holds a *controls for each tenant that has any, and controlled counts those that were added or ended.
+	controls   sync.Map
+	controlled atomic.Uint64
 
 	// adding is held by whatever adds a release or a record, and guards shapes.
 	adding sync.Mutex

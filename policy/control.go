@@ -1,0 +1,215 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// ControlKind is what a control does.
+type ControlKind string
+
+// The kinds of control.
+const (
+	// Override gives a limit another number.
+	Override ControlKind = "override"
+	// Block denies the checks that match it.
+	Block ControlKind = "block"
+	// Reset empties a rate or slots, or gives a quota its room back.
+	Reset ControlKind = "reset"
+)
+
+// Control changes what enforcers admit, with no release. It is named by its Tenant, Kind and ID.
+type Control struct {
+	Kind ControlKind
+	// Tenant is empty only in a block for every tenant.
+	Tenant, ID string
+
+	// Limit and Subject are the account of an override or a reset. An override with no Subject is for all of the limit's accounts.
+	Limit, Subject string
+	// Counts is the limit's Counted when the control was made. The control does nothing while the limit counts something else.
+	Counts string
+	// Units is an override's value, or what a quota's account had used in its window when it was reset.
+	Units int64
+	// Currency is set if Units is money.
+	Currency string
+
+	// Match is what a check must have, all of it, for a block to deny it.
+	Match []Attribute
+
+	// At is when the control was signed, and starts.
+	At Instant
+	// Expires is the first instant that the control does not cover, or Forever. That of a quota's reset is its window's end.
+	Expires       Instant
+	Actor, Reason string
+
+	// Ended is when a later record ended the control, or 0.
+	Ended              Instant
+	EndedBy, EndReason string
+	// Replaced is when a later override for the same limit and subject took this one's place, or 0. The history sets it.
+	Replaced Instant
+}
+
+// Until returns the first instant at which the control is no longer in force, or Forever.
+func (c Control) Until() Instant {
+	return min(c.Expires, cmp.Or(c.Ended, Forever), cmp.Or(c.Replaced, Forever))
+}
+
+// InForce reports whether the control has started by an instant, and has not expired, ended or been replaced.
+func (c Control) InForce(at Instant) bool { return c.At <= at && at < c.Until() }
+
+// Validate returns a *FieldError for a control that no history can hold.
+func (c Control) Validate() error {
+	switch {
+	case c.Kind != Override && c.Kind != Block && c.Kind != Reset:
+		return &FieldError{"kind", fmt.Sprintf("is %q, and must be override, block or reset", c.Kind)}
+	case c.ID == "":
+		return &FieldError{"id", "is empty"}
+	case c.Kind != Block && c.Tenant == "":
+		return &FieldError{"tenant", "is empty"}
+	case c.Kind != Block && c.Limit == "":
+		return &FieldError{"limit", "is empty"}
+	case c.Units < 0 || c.Units > UnboundedMoney:
+		return &FieldError{"value", fmt.Sprintf("is %d units, and must be from 0 to %d", c.Units, UnboundedMoney)}
+	case c.At <= 0 || c.At >= Forever:
+		return &FieldError{"at", fmt.Sprintf("is %s, and must be from 1970 to 2199", c.At)}
+	case c.Expires <= c.At || c.Expires > Forever:
+		return &FieldError{"expires_at", fmt.Sprintf("is %s, and must be after the start, %s, and before 2200", c.Expires, c.At)}
+	}
+	return cmp.Or(ValidateField("tenant", c.Tenant), ValidateField("id", c.ID), ValidateField("limit", c.Limit))
+}
+
+// controls are one tenant's. They are kept apart from its records, so that a new one leaves its timeline and its view alone.
+type controls struct {
+	mu sync.RWMutex
+	// list is in the order in which they were made. The other fields hold places in it.
+	list []Control
+	byID map[controlID]int
+	// accounts has the overrides and resets of each limit and subject.
+	accounts map[grantAccount]*accountControls
+}
+
+type controlID struct {
+	kind ControlKind
+	id   string
+}
+
+// accountControls are in the order in which they were made.
+type accountControls struct{ overrides, resets []int }
+
+// AddControl adds a control. Of a tenant's controls with one kind and id the first counts, and a later one changes
+// nothing unless it has Ended, which ends the first if nothing has yet.
+func (h *History) AddControl(c Control) error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	h.adding.Lock()
+	defer h.adding.Unlock()
+	h.addControl(c)
+	return nil
+}
+
+func (h *History) addControl(c Control) {
+	c.Tenant, c.Limit, c.Replaced = Normalize(c.Tenant), Normalize(c.Limit), 0
+	cs := h.controlsOf(c.Tenant)
+	if cs == nil {
+		cs = &controls{byID: map[controlID]int{}, accounts: map[grantAccount]*accountControls{}}
+		h.controls.Store(c.Tenant, cs)
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	switch i, known := cs.byID[controlID{c.Kind, c.ID}]; {
+	case !known:
+		cs.append(c)
+	case c.Ended != 0 && cs.list[i].Ended == 0:
+		first := &cs.list[i]
+		first.Ended, first.EndedBy, first.EndReason = c.Ended, c.EndedBy, c.EndReason
+	default:
+		return
+	}
+	h.controlled.Add(1)
+}
+
+func (cs *controls) append(c Control) {
+	i := len(cs.list)
+	cs.list, cs.byID[controlID{c.Kind, c.ID}] = append(cs.list, c), i
+	if c.Kind == Block {
+		return
+	}
+	key := grantAccount{c.Limit, c.Subject}
+	a := cs.accounts[key]
+	if a == nil {
+		a = &accountControls{}
+		cs.accounts[key] = a
+	}
+	if c.Kind == Reset {
+		a.resets = append(a.resets, i)
+		return
+	}
+	// The later in the log wins even if its signer's clock was behind.
+	for _, earlier := range slices.Backward(a.overrides) {
+		if o := &cs.list[earlier]; o.Replaced == 0 || o.Replaced > c.At {
+			o.Replaced = c.At
+		} else {
+			break
+		}
+	}
+	a.overrides = append(a.overrides, i)
+}
+
+// controlsOf returns nil for a tenant that has none.
+func (h *History) controlsOf(tenant string) *controls {
+	if h.controlled.Load() == 0 {
+		return nil
+	}
+	found, _ := h.controls.Load(tenant)
+	cs, _ := found.(*controls)
+	return cs
+}
+
+// Control returns a tenant's control of that kind and id, and whether there is one.
+func (h *History) Control(tenant string, kind ControlKind, id string) (Control, bool) {
+	cs := h.controlsOf(Normalize(tenant))
+	if cs == nil {
+		return Control{}, false
+	}
+	cs.mu.RLock()
+	defer cs.mu.RUnlock()
+	i, found := cs.byID[controlID{kind, id}]
+	if !found {
+		return Control{}, false
+	}
+	return cs.list[i], true
+}
+
+// Controls returns a copy of a tenant's controls of every kind, past ones too, in the order in which they were made.
+// For the tenant "" it returns the blocks for every tenant.
+func (h *History) Controls(tenant string) []Control {
+	cs := h.controlsOf(Normalize(tenant))
+	if cs == nil {
+		return nil
+	}
+	cs.mu.RLock()
+	defer cs.mu.RUnlock()
+	return slices.Clone(cs.list)
+}
+
+// Controlled returns every tenant that has a control, sorted. It includes "" if there is a block for every tenant.
+func (h *History) Controlled() []string {
+	var names []string
+	for name := range h.controls.Range {
+		names = append(names, name.(string))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// copyControls adds the controls of another history that this one lacks, and ends those that have ended there.
+func (h *History) copyControls(from *History) {
+	for _, tenant := range from.Controlled() {
+		for _, c := range from.Controls(tenant) {
+			h.addControl(c)
+		}
+	}
+}
