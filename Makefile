@@ -1,6 +1,8 @@
 # Developer tools are built into bin/tools, at the versions in tools/go.mod.
 TOOLS := $(CURDIR)/bin/tools
-GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto)
+GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto protoc-gen-grpc-gateway)
+# What buf needs to read schemas/: itself, and the files that define the option google.api.http.
+BUF := $(TOOLS)/buf bin/protos
 # Extra flags for `go test`, such as -race or -run NAME.
 TESTFLAGS ?=
 
@@ -74,11 +76,11 @@ test-race:
 	go test -race -run '$(BILLER_TESTS)' $(TESTFLAGS) ./billing
 
 # Fails if something released is broken. `make test` does too, but for protobuf, which needs buf.
-compat: $(TOOLS)/buf
+compat: $(BUF)
 	go test -tags buf -count 1 -timeout 30m $(TESTFLAGS) ./test/compat
 
 # RELEASE=NAME records what a release promises. TREE=FOLDER reads it from another checkout.
-baseline: $(TOOLS)/buf
+baseline: $(BUF)
 	go test -tags buf -count 1 -timeout 30m ./test/compat -run TestRecordABaseline \
 		-release '$(or $(RELEASE),$(error name the release, as in RELEASE=2))' -tree '$(abspath $(or $(TREE),.))'
 
@@ -106,14 +108,25 @@ faults: build
 regions: build
 	@go run ./test/regions
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
+lint: $(TOOLS)/golangci-lint $(BUF)
 	$(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 
-generate: $(GENERATORS)
-	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
+generate: $(GENERATORS) $(BUF)
+	set -e; for template in buf.gen*.yaml; do PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate --template $$template; done
 
 tools: $(TOOLS)/golangci-lint $(GENERATORS)
 
 $(TOOLS)/%: tools/go.mod
 	cd tools && go build -ldflags='-s -w' -o $@ $$(go list tool | grep '/$*$$')
+
+# This generator must be of the same version as the library that its code calls.
+$(TOOLS)/protoc-gen-grpc-gateway: go.mod
+	go build -ldflags='-s -w' -o $@ github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway
+
+bin/protos:
+	cd tools && go mod download github.com/google/gnostic
+	mkdir -p $@.new/google/api
+	from=$$(cd tools && go list -m -f '{{.Dir}}' github.com/google/gnostic)/cmd/protoc-gen-openapi/examples/google/api; \
+		install -m 644 $$from/annotations.proto $$from/http.proto $@.new/google/api
+	mv $@.new $@

@@ -1,4 +1,6 @@
 version: v2
+inputs:
+  - directory: schemas
 plugins:
   - local: protoc-gen-go
     out: schemas
@@ -6,6 +8,3 @@ plugins:
   - local: protoc-gen-go-grpc
     out: schemas
     opt: paths=source_relative
-  - local: protoc-gen-go-vtproto
-    out: schemas
-    opt: [paths=source_relative, features=marshal+unmarshal+size]

@@ -1,6 +1,10 @@
 version: v2
 modules:
   - path: schemas
+  # The Makefile copies google/api/*.proto here.
+  - path: bin/protos
+    lint:
+      use: [PACKAGE_DEFINED]
 lint:
   use: [STANDARD]
   except:

@@ -30,7 +30,9 @@ func TestABrokenProtobufFileIsNamed(t *testing.T) {
 	t.Parallel()
 	const file, field = "schemas/quotaledger/v1/enforcer.proto", "string tenant = 1;"
 	tree, image := t.TempDir(), baselines(t, protobufFile)[0]
-	must(t, os.CopyFS(filepath.Join(tree, "schemas"), os.DirFS(filepath.Join(thisTree, "schemas"))))
+	for _, module := range []string{"schemas", "bin/protos"} {
+		must(t, os.CopyFS(filepath.Join(tree, module), os.DirFS(filepath.Join(thisTree, module))))
+	}
 	writeFile(t, filepath.Join(tree, "buf.yaml"), readFile(t, filepath.Join(thisTree, "buf.yaml")))
 	released := readFile(t, filepath.Join(tree, file))
 	for replacement, broken := range map[string]bool{
@@ -48,6 +50,6 @@ func TestABrokenProtobufFileIsNamed(t *testing.T) {
 }
 
 func bufBreaking(t *testing.T, tree, image string) (string, error) {
-	report, err := exec.CommandContext(t.Context(), buf, "breaking", tree, "--against", image).CombinedOutput()
+	report, err := exec.CommandContext(t.Context(), buf, "breaking", filepath.Join(tree, "schemas"), "--against", image).CombinedOutput()
 	return string(report), err
 }

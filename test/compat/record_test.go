@@ -33,6 +33,6 @@ func TestRecordABaseline(t *testing.T) {
 		writeFile(t, filepath.Join(dir, l.file), strings.Join(lines, "\n")+"\n")
 	}
 	writeGoAPI(t, filepath.Join(dir, goAPIFile), publicPackages(t, p.tree))
-	output(t, exec.CommandContext(t.Context(), buf, "build", p.tree, "--exclude-source-info", "--output", filepath.Join(dir, protobufFile)))
+	output(t, exec.CommandContext(t.Context(), buf, "build", filepath.Join(p.tree, "schemas"), "--exclude-source-info", "--output", filepath.Join(dir, protobufFile)))
 	must(t, os.CopyFS(target, os.DirFS(dir)))
 }

@@ -10,6 +10,7 @@
 package quotaledgerv1
 
 import (
+	_ "google.golang.org/genproto/googleapis/api/annotations"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -1010,7 +1011,7 @@ var File_quotaledger_v1_enforcer_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\n" +
-	"\x1dquotaledger/v1/enforcer.proto\x12\x0equotaledger.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x04\n" +
+	"\x1dquotaledger/v1/enforcer.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x04\n" +
 	"\fCheckRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x16\n" +
@@ -1138,14 +1139,15 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x0f_overage_amountB\x10\n" +
 	"\x0e_excess_amountB\t\n" +
 	"\a_creditB\x10\n" +
-	"\x0e_credit_amount2\x8e\x03\n" +
-	"\bEnforcer\x12D\n" +
-	"\x05Check\x12\x1c.quotaledger.v1.CheckRequest\x1a\x1d.quotaledger.v1.CheckResponse\x12S\n" +
+	"\x0e_credit_amount2\xea\x03\n" +
+	"\bEnforcer\x12Z\n" +
+	"\x05Check\x12\x1c.quotaledger.v1.CheckRequest\x1a\x1d.quotaledger.v1.CheckResponse\"\x14\x82\xd3\xe4\x93\x02\x0e:\x01*\"\t/v1/check\x12o\n" +
 	"\n" +
-	"CheckBatch\x12!.quotaledger.v1.CheckBatchRequest\x1a\".quotaledger.v1.CheckBatchResponse\x12X\n" +
-	"\vCheckStream\x12!.quotaledger.v1.CheckBatchRequest\x1a\".quotaledger.v1.CheckBatchResponse(\x010\x01\x12G\n" +
-	"\x06Settle\x12\x1d.quotaledger.v1.SettleRequest\x1a\x1e.quotaledger.v1.SettleResponse\x12D\n" +
-	"\x05Usage\x12\x1c.quotaledger.v1.UsageRequest\x1a\x1d.quotaledger.v1.UsageResponseB2Z0quotaledger/schemas/quotaledger/v1;quotaledgerv1b\x06proto3"
+	"CheckBatch\x12!.quotaledger.v1.CheckBatchRequest\x1a\".quotaledger.v1.CheckBatchResponse\"\x1a\x82\xd3\xe4\x93\x02\x14:\x01*\"\x0f/v1/check-batch\x12X\n" +
+	"\vCheckStream\x12!.quotaledger.v1.CheckBatchRequest\x1a\".quotaledger.v1.CheckBatchResponse(\x010\x01\x12^\n" +
+	"\x06Settle\x12\x1d.quotaledger.v1.SettleRequest\x1a\x1e.quotaledger.v1.SettleResponse\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
+	"/v1/settle\x12W\n" +
+	"\x05Usage\x12\x1c.quotaledger.v1.UsageRequest\x1a\x1d.quotaledger.v1.UsageResponse\"\x11\x82\xd3\xe4\x93\x02\v\x12\t/v1/usageB2Z0quotaledger/schemas/quotaledger/v1;quotaledgerv1b\x06proto3"
 
 var (
 	file_quotaledger_v1_enforcer_proto_rawDescOnce sync.Once

@@ -36,17 +36,16 @@ const (
 // Enforcer decides whether calls may proceed, and records each decision before it answers.
 // A denial is an answer, not an error. A malformed request is INVALID_ARGUMENT and names the field.
 type EnforcerClient interface {
-	// Check decides one call. HTTP: POST /v1/check.
+	// Check decides one call.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	// CheckBatch decides each check by itself, in order. If one is malformed, none is decided.
-	// HTTP: POST /v1/check-batch.
 	CheckBatch(ctx context.Context, in *CheckBatchRequest, opts ...grpc.CallOption) (*CheckBatchResponse, error)
 	// CheckStream answers each batch with one message, in order. A malformed batch ends the stream.
 	CheckStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CheckBatchRequest, CheckBatchResponse], error)
 	// Settle replaces a reservation's estimate with the real usage and frees its slots. Any enforcer
-	// takes any ticket, and a ticket counts once. HTTP: POST /v1/settle.
+	// takes any ticket, and a ticket counts once.
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*SettleResponse, error)
-	// Usage reads a tenant's quotas in their current windows, and spends nothing. HTTP: GET /v1/usage.
+	// Usage reads a tenant's quotas in their current windows, and spends nothing.
 	Usage(ctx context.Context, in *UsageRequest, opts ...grpc.CallOption) (*UsageResponse, error)
 }
 
@@ -118,17 +117,16 @@ func (c *enforcerClient) Usage(ctx context.Context, in *UsageRequest, opts ...gr
 // Enforcer decides whether calls may proceed, and records each decision before it answers.
 // A denial is an answer, not an error. A malformed request is INVALID_ARGUMENT and names the field.
 type EnforcerServer interface {
-	// Check decides one call. HTTP: POST /v1/check.
+	// Check decides one call.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 	// CheckBatch decides each check by itself, in order. If one is malformed, none is decided.
-	// HTTP: POST /v1/check-batch.
 	CheckBatch(context.Context, *CheckBatchRequest) (*CheckBatchResponse, error)
 	// CheckStream answers each batch with one message, in order. A malformed batch ends the stream.
 	CheckStream(grpc.BidiStreamingServer[CheckBatchRequest, CheckBatchResponse]) error
 	// Settle replaces a reservation's estimate with the real usage and frees its slots. Any enforcer
-	// takes any ticket, and a ticket counts once. HTTP: POST /v1/settle.
+	// takes any ticket, and a ticket counts once.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)
-	// Usage reads a tenant's quotas in their current windows, and spends nothing. HTTP: GET /v1/usage.
+	// Usage reads a tenant's quotas in their current windows, and spends nothing.
 	Usage(context.Context, *UsageRequest) (*UsageResponse, error)
 	mustEmbedUnimplementedEnforcerServer()
 }

@@ -7,6 +7,7 @@
 package quotaledgerv1
 
 import (
+	_ "google.golang.org/genproto/googleapis/api/annotations"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -376,7 +377,7 @@ var File_quotaledger_v1_tenants_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd0\x03\n" +
+	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd0\x03\n" +
 	"\x06Tenant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x16\n" +
@@ -403,11 +404,12 @@ const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\tR\x05after\"[\n" +
 	"\x13ListTenantsResponse\x120\n" +
 	"\atenants\x18\x01 \x03(\v2\x16.quotaledger.v1.TenantR\atenants\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next2\xdd\x01\n" +
-	"\aTenants\x125\n" +
-	"\x03Set\x12\x16.quotaledger.v1.Tenant\x1a\x16.quotaledger.v1.Tenant\x12J\n" +
-	"\x03Get\x12 .quotaledger.v1.GetTenantRequest\x1a!.quotaledger.v1.GetTenantResponse\x12O\n" +
-	"\x04List\x12\".quotaledger.v1.ListTenantsRequest\x1a#.quotaledger.v1.ListTenantsResponseB2Z0quotaledger/schemas/quotaledger/v1;quotaledgerv1b\x06proto3"
+	"\x04next\x18\x02 \x01(\tR\x04next2\x9e\x02\n" +
+	"\aTenants\x12M\n" +
+	"\x03Set\x12\x16.quotaledger.v1.Tenant\x1a\x16.quotaledger.v1.Tenant\"\x16\x82\xd3\xe4\x93\x02\x10:\x01*\"\v/v1/tenants\x12^\n" +
+	"\x03Get\x12 .quotaledger.v1.GetTenantRequest\x1a!.quotaledger.v1.GetTenantResponse\"\x12\x82\xd3\xe4\x93\x02\f\x12\n" +
+	"/v1/tenant\x12d\n" +
+	"\x04List\x12\".quotaledger.v1.ListTenantsRequest\x1a#.quotaledger.v1.ListTenantsResponse\"\x13\x82\xd3\xe4\x93\x02\r\x12\v/v1/tenantsB2Z0quotaledger/schemas/quotaledger/v1;quotaledgerv1b\x06proto3"
 
 var (
 	file_quotaledger_v1_tenants_proto_rawDescOnce sync.Once

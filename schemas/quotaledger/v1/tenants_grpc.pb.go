@@ -32,11 +32,10 @@ const (
 // had when the call came.
 type TenantsClient interface {
 	// Set appends a record, and returns the tenant as of the record's time. Repeating a call is safe.
-	// HTTP: POST /v1/tenants.
 	Set(ctx context.Context, in *Tenant, opts ...grpc.CallOption) (*Tenant, error)
-	// Get is NOT_FOUND for a tenant with no record. HTTP: GET /v1/tenant?tenant=ID.
+	// Get is NOT_FOUND for a tenant with no record.
 	Get(ctx context.Context, in *GetTenantRequest, opts ...grpc.CallOption) (*GetTenantResponse, error)
-	// List returns a page of tenants as they are now, by name. HTTP: GET /v1/tenants?after=ID.
+	// List returns a page of tenants as they are now, by name.
 	List(ctx context.Context, in *ListTenantsRequest, opts ...grpc.CallOption) (*ListTenantsResponse, error)
 }
 
@@ -86,11 +85,10 @@ func (c *tenantsClient) List(ctx context.Context, in *ListTenantsRequest, opts .
 // had when the call came.
 type TenantsServer interface {
 	// Set appends a record, and returns the tenant as of the record's time. Repeating a call is safe.
-	// HTTP: POST /v1/tenants.
 	Set(context.Context, *Tenant) (*Tenant, error)
-	// Get is NOT_FOUND for a tenant with no record. HTTP: GET /v1/tenant?tenant=ID.
+	// Get is NOT_FOUND for a tenant with no record.
 	Get(context.Context, *GetTenantRequest) (*GetTenantResponse, error)
-	// List returns a page of tenants as they are now, by name. HTTP: GET /v1/tenants?after=ID.
+	// List returns a page of tenants as they are now, by name.
 	List(context.Context, *ListTenantsRequest) (*ListTenantsResponse, error)
 	mustEmbedUnimplementedTenantsServer()
 }
