@@ -21,6 +21,7 @@ type settings struct {
 	redis, clickHouse string
 	kafka             []string
 	data, grpc, http  string
+	api               string
 }
 
 func newRoot() *cobra.Command {
@@ -40,6 +41,7 @@ func newRoot() *cobra.Command {
 	flags.StringVar(&s.redis, "redis", "", "`URL` of Redis")
 	flags.StringSliceVar(&s.kafka, "kafka", nil, "Kafka `BROKERS`, as HOST:PORT,...")
 	flags.StringVar(&s.clickHouse, "clickhouse", "", "`URL` of ClickHouse")
+	flags.StringVar(&s.api, "api", "", "`HOST:PORT` of the backend API's gRPC port, to use in place of the stores")
 	root.AddCommand(
 		newDevCommand(s),
 		newServeCommand(s),
@@ -131,6 +133,7 @@ func (s *settings) over(c config.Config, path string) (config.Config, error) {
 	err := c.Load(path)
 	c.Redis, c.ClickHouse = cmp.Or(s.redis, c.Redis), cmp.Or(s.clickHouse, c.ClickHouse)
 	c.Data, c.GRPC, c.HTTP = cmp.Or(s.data, c.Data), cmp.Or(s.grpc, c.GRPC), cmp.Or(s.http, c.HTTP)
+	c.API = cmp.Or(s.api, c.API)
 	if len(s.kafka) > 0 {
 		c.Kafka = s.kafka
 	}

@@ -52,7 +52,7 @@ ships the journal and closes the stream.`,
 			return n.Run(cmd.Context())
 		},
 	}
-	cmd.Flags().StringSliceVar(&names, "role", nil, "`ROLES` to run: enforcer, recorder, reconciler, biller, signup, console")
+	cmd.Flags().StringSliceVar(&names, "role", nil, "`ROLES` to run: enforcer, recorder, reconciler, biller, signup, api, console")
 	_ = cmd.MarkFlagRequired("role")
 	completeFlag(cmd, "role", node.Roles...)
 	s.serverFlags(cmd, "`DIR` for the journal and the last good releases")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quotaledger/internal/config"
 	"quotaledger/internal/node"
 )
 
@@ -16,14 +17,21 @@ func (s *settings) withStores(run func(cmd *cobra.Command, args []string, stores
 		if err != nil {
 			return err
 		}
-		// The informational logs that suit a server would be noise beside a command's answer.
-		if c.Log.Level == slog.LevelInfo {
-			c.Log.Level = slog.LevelWarn
+		if s.api != "" {
+			return usagef("this command needs the stores, and cannot go through --api")
 		}
-		stores := &node.Stores{Config: c, Logger: newLogger(c.Log), MustExist: true}
-		defer stores.Close()
-		return run(cmd, args, stores)
+		return runOnStores(cmd, args, c, run)
 	}
+}
+
+func runOnStores(cmd *cobra.Command, args []string, c config.Config, run func(*cobra.Command, []string, *node.Stores) error) error {
+	// The informational logs that suit a server would be noise beside a command's answer.
+	if c.Log.Level == slog.LevelInfo {
+		c.Log.Level = slog.LevelWarn
+	}
+	stores := &node.Stores{Config: c, Logger: newLogger(c.Log), MustExist: true}
+	defer stores.Close()
+	return run(cmd, args, stores)
 }
 
 // withNewStores is withStores for the commands that publish a policy. They may create the topics,

@@ -15,6 +15,7 @@ func newTokenCommand() *cobra.Command {
 		Use:   "token NAME --role ROLE",
 		Short: "Make an access token, and the config that admits it",
 		Example: `  quotaledger token edge --role gateway
+  quotaledger token shop --role backend --moves-money
   quotaledger token acme-portal --role tenant --tenant acme`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -34,6 +35,7 @@ func newTokenCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar((*string)(&caller.Role), "role", "", fmt.Sprintf("`ROLE`, one of %v", access.Roles))
 	cmd.Flags().StringVar(&caller.Tenant, "tenant", "", "for the role tenant, the `TENANT` whose usage it reads")
+	cmd.Flags().BoolVar(&caller.MovesMoney, "moves-money", false, "also give the right to adjust, discount, void, restate, approve, and reset a quota")
 	completeFlag(cmd, "role", access.Roles...)
 	return cmd
 }

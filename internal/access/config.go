@@ -30,6 +30,8 @@ type Caller struct {
 	Role Role   `yaml:"role" env:"ROLE"`
 	// Tenant is whose usage the Tenant role reads.
 	Tenant string `yaml:"tenant,omitempty" env:"TENANT"`
+	// MovesMoney is the right to change what a tenant owes, which no role has by itself.
+	MovesMoney bool `yaml:"moves_money,omitempty" env:"MOVES_MONEY"`
 	// TokenSHA256 is a token's digest in hex, so that the config gives no token away.
 	TokenSHA256 string `yaml:"token_sha256,omitempty" env:"TOKEN_SHA256"`
 	// Certificate is a URI, DNS name or common name in a certificate that TLS.ClientCA signed.
@@ -52,6 +54,8 @@ func (c *Caller) validate() error {
 		return fmt.Errorf("role %q is not one of %v", c.Role, Roles)
 	case (c.Role == Tenant) != (c.Tenant != ""):
 		return errors.New("the role tenant needs a tenant, and no other role takes one")
+	case c.MovesMoney && !slices.Contains(writers, c.Role):
+		return fmt.Errorf("moves_money is only for the roles %v", writers)
 	case (c.TokenSHA256 == "") == (c.Certificate == ""):
 		return errors.New("give either token_sha256 or certificate")
 	}

@@ -40,11 +40,7 @@ func (g *Guard) Covers(server *grpc.Server) error {
 }
 
 func (g *Guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	var tenant string
-	if named, ok := request.(interface{ GetTenant() string }); ok {
-		tenant = named.GetTenant()
-	}
-	ctx, err := g.admitRPC(ctx, info.FullMethod, tenant)
+	ctx, err := g.admitRPC(ctx, info.FullMethod, tenantOf(request))
 	if err != nil {
 		return nil, err
 	}
@@ -83,8 +79,8 @@ func (g *Guard) admitRPC(ctx context.Context, method, tenant string) (context.Co
 		return nil, status.Error(codes.Unauthenticated, err.Error())
 	case err != nil:
 		return nil, status.Error(codes.PermissionDenied, err.Error())
-	case rule.changes:
-		return withCaller(ctx, caller), nil
+	case rule.named:
+		return WithCaller(ctx, caller), nil
 	}
 	return ctx, nil
 }

@@ -131,12 +131,14 @@ func (r rule) admit(caller *Caller, tenant string) error {
 		return nil
 	case caller == nil:
 		return errAnonymous
-	case slices.Contains(r.roles, caller.Role):
+	case r.movesMoney && !caller.MovesMoney:
+		return caller.lacksMoney("this")
+	case slices.Contains(r.roles, caller.Role), r.orMovesMoney && caller.MovesMoney:
 		return nil
 	case caller.Role != Tenant || !r.ownTenant:
 		return fmt.Errorf("%q has the role %s, and this needs one of %v", caller.Name, caller.Role, r.roles)
 	case tenant != caller.Tenant:
-		return fmt.Errorf("%q may ask only about the tenant %q", caller.Name, caller.Tenant)
+		return caller.otherTenant()
 	}
 	return nil
 }

@@ -36,8 +36,8 @@ func (m *Mux) Handle(pattern string, handler http.Handler) {
 	}
 	m.routes.Handle(pattern, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := m.guard.admitRequest(rule, r)
-		if rule.page || rule.changes {
-			r = r.WithContext(withCaller(r.Context(), caller))
+		if rule.page || rule.named {
+			r = r.WithContext(WithCaller(r.Context(), caller))
 		}
 		if err == nil {
 			handler.ServeHTTP(w, r)

@@ -5,25 +5,32 @@ type Role string
 
 // The roles.
 const (
-	// Gateway checks and settles calls for any tenant.
+	// Gateway checks and settles calls, and sends events, for any tenant.
 	Gateway Role = "gateway"
 	// Viewer reads everything but money.
 	Viewer Role = "viewer"
 	// Finance reads usage and money.
 	Finance Role = "finance"
-	// Operator may do everything.
+	// Operator may do everything but move money.
 	Operator Role = "operator"
 	// Signup reads and changes tenant records.
 	Signup Role = "signup"
-	// Tenant reads one tenant's usage.
+	// Support reads everything but money, changes tenant records, and sets overrides, blocks and resets.
+	Support Role = "support"
+	// Backend may use every route of the backend API, and read usage.
+	Backend Role = "backend"
+	// Tenant reads one tenant's usage and bills.
 	Tenant Role = "tenant"
 )
 
 // Roles lists every role.
-var Roles = []Role{Gateway, Viewer, Finance, Operator, Signup, Tenant}
+var Roles = []Role{Gateway, Viewer, Finance, Operator, Signup, Support, Backend, Tenant}
 
 // people are the roles that have a use for the console.
-var people = []Role{Viewer, Finance, Operator, Tenant}
+var people = []Role{Viewer, Support, Finance, Operator, Tenant}
+
+// writers are the roles that may be given the right to move money.
+var writers = []Role{Signup, Support, Backend, Finance, Operator}
 
 // rule says who may use a route or an RPC.
 type rule struct {
@@ -37,28 +44,40 @@ type rule struct {
 	forwarded bool
 	// page belongs to the console, and so also takes its cookie.
 	page bool
-	// changes are recorded with their actor, so the handler is told who calls.
-	changes bool
+	// named tells the handler who calls.
+	named bool
+	// movesMoney needs that right beside a role.
+	movesMoney bool
+	// orMovesMoney takes that right in place of a role.
+	orMovesMoney bool
 }
 
 var (
 	// A kubelet or a load balancer has no credentials.
 	probing    = rule{public: true}
 	checking   = rule{roles: []Role{Gateway, Operator}}
-	usage      = rule{roles: []Role{Gateway, Viewer, Finance, Operator}, ownTenant: true}
+	usage      = rule{roles: []Role{Gateway, Viewer, Support, Backend, Finance, Operator}, ownTenant: true}
 	monitoring = rule{roles: []Role{Viewer, Operator}}
 	profiling  = rule{roles: []Role{Operator}}
-	signingUp  = rule{roles: []Role{Signup, Operator}, changes: true}
-	listing    = rule{roles: []Role{Signup, Viewer, Finance, Operator}}
+	signingUp  = rule{roles: []Role{Signup, Support, Backend, Operator}, named: true}
+	listing    = rule{roles: []Role{Signup, Viewer, Support, Backend, Finance, Operator}}
 	describing = rule{roles: Roles}
+
+	sending      = rule{named: true, roles: []Role{Gateway, Backend, Operator}}
+	reading      = rule{named: true, roles: []Role{Viewer, Support, Backend, Finance, Operator}, ownTenant: true}
+	readingMoney = rule{named: true, roles: []Role{Backend, Finance, Operator}, ownTenant: true, orMovesMoney: true}
+	reviewing    = rule{named: true, roles: readingMoney.roles, orMovesMoney: true}
+	controlling  = rule{named: true, roles: []Role{Support, Backend, Operator}}
+	movingMoney  = rule{named: true, roles: writers, movesMoney: true}
+	minting      = rule{named: true, roles: []Role{Backend, Operator}}
 
 	signingIn = rule{page: true, public: true}
 	// The front page admits a tenant too, and redirects it to that tenant's own page.
 	frontPage = rule{page: true, roles: people}
-	viewing   = rule{page: true, roles: []Role{Viewer, Finance, Operator}}
+	viewing   = rule{page: true, roles: []Role{Viewer, Support, Finance, Operator}}
 	ownUsage  = rule{page: true, roles: viewing.roles, ownTenant: true}
 	money     = rule{page: true, roles: []Role{Finance, Operator}}
-	releasing = rule{page: true, roles: []Role{Operator}, changes: true}
+	releasing = rule{page: true, roles: []Role{Operator}}
 )
 
 // routes has a rule for each http.ServeMux pattern. A server with a route that is not here does not start.
@@ -77,6 +96,32 @@ var routes = map[string]rule{
 	"GET /v1/tenant":          listing,
 	"GET /v1/tenants":         listing,
 	"GET /v1/usage":           usage,
+
+	"GET /openapi.json":            probing,
+	"POST /v1/events":              sending,
+	"POST /v1/adjustments":         movingMoney,
+	"GET /v1/adjustments":          readingMoney,
+	"POST /v1/discounts":           movingMoney,
+	"POST /v1/voids":               movingMoney,
+	"POST /v1/restatements":        movingMoney,
+	"GET /v1/approvals":            reviewing,
+	"POST /v1/approvals":           movingMoney,
+	"POST /v1/overrides":           controlling,
+	"GET /v1/overrides":            reading,
+	"DELETE /v1/overrides/{id...}": controlling,
+	"POST /v1/blocks":              controlling,
+	"GET /v1/blocks":               reading,
+	"DELETE /v1/blocks/{id...}":    controlling,
+	"POST /v1/resets":              controlling,
+	"GET /v1/resets":               reading,
+	"GET /v1/usage/history":        reading,
+	"GET /v1/accounts":             reading,
+	"GET /v1/grants":               reading,
+	"GET /v1/statements":           reading,
+	"GET /v1/periods":              readingMoney,
+	"GET /v1/preview":              readingMoney,
+	"GET /v1/decisions/{id...}":    reading,
+	"POST /v1/tokens":              minting,
 
 	"GET /{$}":                   signingIn,
 	"GET /console/":              signingIn,
@@ -119,4 +164,29 @@ var rpcs = map[string]rule{
 	"/quotaledger.v1.Enforcer/CheckStream":                           checking,
 	"/quotaledger.v1.Enforcer/Settle":                                checking,
 	"/quotaledger.v1.Enforcer/Usage":                                 usage,
+
+	"/quotaledger.v1.Events/Send":                 sending,
+	"/quotaledger.v1.Adjustments/Adjust":          movingMoney,
+	"/quotaledger.v1.Adjustments/ListAdjustments": readingMoney,
+	"/quotaledger.v1.Adjustments/GiveDiscount":    movingMoney,
+	"/quotaledger.v1.Adjustments/Void":            movingMoney,
+	"/quotaledger.v1.Adjustments/Restate":         movingMoney,
+	"/quotaledger.v1.Adjustments/ListApprovals":   reviewing,
+	"/quotaledger.v1.Adjustments/Approve":         movingMoney,
+	"/quotaledger.v1.Controls/SetOverride":        controlling,
+	"/quotaledger.v1.Controls/ListOverrides":      reading,
+	"/quotaledger.v1.Controls/EndOverride":        controlling,
+	"/quotaledger.v1.Controls/SetBlock":           controlling,
+	"/quotaledger.v1.Controls/ListBlocks":         reading,
+	"/quotaledger.v1.Controls/EndBlock":           controlling,
+	"/quotaledger.v1.Controls/ResetLimit":         controlling,
+	"/quotaledger.v1.Controls/ListResets":         reading,
+	"/quotaledger.v1.Reports/UsageHistory":        reading,
+	"/quotaledger.v1.Reports/ListAccounts":        reading,
+	"/quotaledger.v1.Reports/ListGrants":          reading,
+	"/quotaledger.v1.Reports/ListStatements":      reading,
+	"/quotaledger.v1.Reports/ListPeriods":         readingMoney,
+	"/quotaledger.v1.Reports/Preview":             readingMoney,
+	"/quotaledger.v1.Reports/GetDecision":         reading,
+	"/quotaledger.v1.Tokens/Mint":                 minting,
 }

@@ -25,7 +25,9 @@ type Config struct {
 	HTTP string `yaml:"http" env:"HTTP"`
 	// Access says who may call those two ports.
 	Access access.Config `yaml:",inline"`
-	// Token and GRPCTLS are how check and usage reach an enforcer that asks for credentials.
+	// API is the gRPC port of a server with the role api. The commands that can then use it in place of the stores.
+	API string `yaml:"api,omitempty" env:"API"`
+	// Token and GRPCTLS are how commands reach an enforcer, or the API, that asks for credentials.
 	Token   string `yaml:"token,omitempty" env:"TOKEN"`
 	GRPCTLS TLS    `yaml:"grpc_tls,omitempty" envPrefix:"GRPC_TLS_"`
 

@@ -16,6 +16,9 @@ import (
 	"quotaledger/internal/config"
 )
 
+// maxAnswerBytes leaves room for the effects of a restatement of every tenant.
+const maxAnswerBytes = 256 << 20
+
 // Dial returns a connection to the node that the config names, on which each call may take up to wait, or any time if that is 0.
 func Dial(c config.Config, wait time.Duration) (*grpc.ClientConn, error) {
 	secure, err := c.GRPCTLS.Client()
@@ -37,7 +40,7 @@ func Dial(c config.Config, wait time.Duration) (*grpc.ClientConn, error) {
 		}
 		return err
 	}
-	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(transport), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerBytes))}
 	if wait > 0 {
 		options = append(options, grpc.WithUnaryInterceptor(bound))
 	}

@@ -29,11 +29,12 @@ const (
 	Reconciler Role = "reconciler"
 	Biller     Role = "biller"
 	Signup     Role = "signup"
+	API        Role = "api"
 	Console    Role = "console"
 )
 
 // Roles lists every role, in the order in which they start.
-var Roles = []Role{Recorder, Reconciler, Biller, Signup, Console, Enforcer}
+var Roles = []Role{Recorder, Reconciler, Biller, Signup, API, Console, Enforcer}
 
 // ballastBytes are allocated and never touched. They take no memory, but keep the collector from running
 // dozens of times a second on a small heap; unlike a higher GOGC, they do not multiply a large one.
@@ -71,7 +72,7 @@ type Node struct {
 
 // New connects the roles to their stores and opens the ports. ctx bounds only this start. The caller must Run the node.
 func New(ctx context.Context, o Options) (*Node, error) {
-	n := &Node{options: o, config: o.Config, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger}, metrics: prometheus.NewRegistry()}
+	n := &Node{options: o, config: o.Config, log: o.Logger, stores: &Stores{Config: o.Config, Logger: o.Logger, serving: true}, metrics: prometheus.NewRegistry()}
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.ballast = make([]byte, ballastBytes)
 	var err error
@@ -101,7 +102,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 	}
 	add := map[Role]func(context.Context) error{
 		Enforcer: n.addEnforcer, Recorder: n.addRecorder, Reconciler: n.addReconciler, Biller: n.addBiller,
-		Signup: n.addSignup, Console: n.addConsole,
+		Signup: n.addSignup, API: n.addAPI, Console: n.addConsole,
 	}
 	for _, role := range Roles {
 		if !slices.Contains(roles, role) {

@@ -28,6 +28,8 @@ type Stores struct {
 	// MustExist makes a missing topic an error, where it would be created.
 	MustExist bool
 
+	// serving is set in a node, and not in a command.
+	serving    bool
 	clickHouse *clickhouse.Store
 	// optional is what optionalClickHouse returns.
 	optional *clickhouse.Store

@@ -1,0 +1,69 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"quotaledger/internal/api"
+	"quotaledger/internal/api/convert"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/release"
+)
+
+// apiServices holds what builds each service of the backend API. A command builds only those that it calls.
+//
+// The role builds all as it starts, when ClickHouse or Redis may be away, so a builder takes those from apiClickHouse,
+// optionalClickHouse or countersUnchecked. A service must not keep the Stores, which is for one goroutine.
+var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, error){
+	// Usage that no enforcer saw.
+
+	// Writes that move money.
+
+	// Overrides, blocks and resets.
+
+	// Reads.
+
+	// Tenants' tokens.
+}
+
+// API returns the backend API on these stores.
+func (s *Stores) API() *api.Set {
+	set := api.NewSet(s.Logger)
+	for desc, build := range apiServices {
+		set.Add(desc, func(ctx context.Context) (any, error) { return build(s, ctx) })
+	}
+	return set
+}
+
+func (n *Node) addAPI(ctx context.Context) error {
+	if !slices.Contains(n.options.Roles, Signup) {
+		if err := n.addSignup(ctx); err != nil {
+			return err
+		}
+	}
+	set := n.stores.API()
+	n.metrics.MustRegister(set.Metrics()...)
+	return set.Register(ctx, n.ports.grpc)
+}
+
+// apiClickHouse returns the ledger's database. A command learns at once if it does not answer, and a server at each call.
+func (s *Stores) apiClickHouse(ctx context.Context) (*clickhouse.Store, error) {
+	if !s.serving {
+		return s.ClickHouse(ctx)
+	}
+	return s.newClickHouse(s.Config.ClickHouse, clickhouse.New)
+}
+
+// tenantsKey returns a function that reads the key with the role tenants, which reads and dry runs do without.
+func (s *Stores) tenantsKey() func() (release.Key, error) {
+	path := s.Config.Keys.Tenants
+	return sync.OnceValues(func() (release.Key, error) {
+		if path == "" {
+			return release.Key{}, convert.Invalid("key", "this needs a key with the role tenants: pass --key FILE, or set keys.tenants in the config")
+		}
+		return release.ReadKey(path)
+	})
+}
