@@ -287,7 +287,7 @@ func (a *Adjustment) entry(history *policy.History) (*ledgerv1.Entry, error) {
 }
 
 func (a *Adjustment) charge(history *policy.History) (*ledgerv1.Charge, error) {
-	quota, ok := history.Quota(a.Tenant, a.Limit, a.At)
+	quota, ok := history.Account(a.Tenant, a.Limit, a.Subject, a.At)
 	switch {
 	case !ok || quota.Tenant != a.Tenant:
 		return nil, errors.New(balances.NoQuota(history, a.Tenant, a.Limit, a.At))

@@ -51,8 +51,7 @@ func (e *Enforcer) splitByTerms(ctx context.Context, readings []take.Reading, qu
 	var windows []ledger.AccountWindow
 	for i, r := range readings {
 		// A region's counter of a split quota holds only a part of what the ledger has.
-		if q := quotas[i]; r.Used > 0 && !r.Claim.Split && r.Balance == nil && r.Claim.Terms.Since > q.Window.Start &&
-			e.config.History.QuotaChanged(q.Tenant, q.Limit, policy.Window{Start: q.Window.Start, End: now + 1}) {
+		if q := quotas[i]; r.Used > 0 && !r.Claim.Split && r.Balance == nil && r.Claim.Terms.Since > q.Window.Start && e.termsChanged(q, now) {
 			places, windows = append(places, i), append(windows, q.AccountWindow)
 		}
 	}
@@ -82,11 +81,17 @@ func (e *Enforcer) splitByTerms(ctx context.Context, readings []take.Reading, qu
 	}
 }
 
+// termsChanged reports whether earlier terms may have split a window's usage in another way than the present ones do.
+func (e *Enforcer) termsChanged(q QuotaUsage, now policy.Instant) bool {
+	h, soFar := e.config.History, policy.Window{Start: q.Window.Start, End: now + 1}
+	return q.Used > q.Included && len(h.ControlTimes(q.Tenant, q.Limit, q.Subject, soFar)) > 0 || h.QuotaChanged(q.Tenant, q.Limit, soFar)
+}
+
 func quotaUsage(r take.Reading, now policy.Instant) QuotaUsage {
 	c, known := r.Claim, r.Claim.State.Snapshot()
 	q := QuotaUsage{
 		AccountWindow: known.Claim.AccountWindow, Meter: c.Applied.Limit.Meter, Currency: c.Applied.Limit.Currency, Reset: statusOf(c, now).Reset,
-		Quota: c.Terms.Quota, Cap: c.Terms.Cap(r.Granted, r.Repaid), Used: r.Used,
+		Quota: c.Terms.Quota, Cap: c.Ceiling.Over(c.Terms.Cap(r.Granted, r.Repaid)), Used: r.Used,
 		Split: c.Terms.Split(r.Used, policy.Split{}, r.Granted, r.Repaid),
 	}
 	if c.Split {

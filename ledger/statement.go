@@ -139,6 +139,8 @@ func mergeByTerms(usage []Usage) []Usage {
 		last.Approximate += u.Approximate
 		last.Granted += u.Granted
 		last.Credit = max(last.Credit, u.Credit)
+		// Only an enforcer that heard late of an override or a reset has other overage under the same terms.
+		last.Terms.OverageMax = max(last.Terms.OverageMax, u.Terms.OverageMax)
 	}
 	return merged
 }

@@ -28,9 +28,9 @@ type Control struct {
 
 	// Limit and Subject are the account of an override or a reset. An override with no Subject is for all of the limit's accounts.
 	Limit, Subject string
-	// Counts is the limit's Counted when the control was made. The control does nothing while the limit counts something else.
+	// Counts says what the limit counted when the control was made. The control does nothing while the limit counts something else.
 	Counts string
-	// Units is an override's value, or what a quota's account had used in its window when it was reset.
+	// Units is an override's value, or all the room that a reset and those before it have given a quota's window.
 	Units int64
 	// Currency is set if Units is money.
 	Currency string
@@ -96,7 +96,10 @@ type controlID struct {
 }
 
 // accountControls are in the order in which they were made.
-type accountControls struct{ overrides, resets []int }
+type accountControls struct {
+	overrides, resets []int
+	resized           resizedLimit
+}
 
 // AddControl adds a control. Of a tenant's controls with one kind and id the first counts, and a later one changes
 // nothing unless it has Ended, which ends the first if nothing has yet.
@@ -149,9 +152,11 @@ func (cs *controls) append(c Control) {
 	}
 	// The later in the log wins even if its signer's clock was behind.
 	for _, earlier := range slices.Backward(a.overrides) {
-		if o := &cs.list[earlier]; o.Replaced == 0 || o.Replaced > c.At {
+		o := &cs.list[earlier]
+		if o.Until() > c.At {
 			o.Replaced = c.At
-		} else {
+		}
+		if o.At <= c.At {
 			break
 		}
 	}

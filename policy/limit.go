@@ -107,6 +107,8 @@ type Limit struct {
 	Queue Queue
 	// Floor is the least share of Units that each region keeps.
 	Floor int64
+	// Adjustable is how far an override may raise the limit: for a quota, its cap. It is 0 without `adjustable`.
+	Adjustable int64
 	// Pool is set only on the limit that `max_share` implies, which holds one tenant to its part of a
 	// shared limit. It points at that shared limit.
 	Pool *Limit

@@ -60,6 +60,9 @@ func (p *Policy) Lint() []Finding {
 			x.lintMatch(l)
 			x.lintPeers(layer, l)
 			x.lintScope(l)
+			if l.Adjustable > 0 && l.Adjustable <= l.planned() {
+				x.warn(l.at, "the `adjustable` of limit %q raises nothing, since the limit already admits %s; an override may lower it without the key", l.Name, l.Format(l.Adjustable))
+			}
 			if !l.Shared && p.shared.find(l.Name) != nil {
 				x.warn(l.at, "limit %q has the name of a shared limit, so headers and `denied_by` cannot tell them apart; rename one", l.Name)
 			}

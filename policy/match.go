@@ -99,6 +99,12 @@ type Applied struct {
 	Terms  Terms
 	// Credit is set for a quota that may have lasting grants to draw on.
 	Credit Credit
+	// Ceiling is set for a quota that has an override, and Room is what resets have given its window.
+	// Terms include what either admits beyond the plan's cap. A rate's or a concurrency's override is in Limit.
+	Ceiling Ceiling
+	Room    int64
+	// Generation names the counter of a rate or a concurrency since its latest reset. It is empty without one.
+	Generation string
 }
 
 // Match validates a request and fills m. A fault of the request is a *FieldError.
@@ -295,6 +301,7 @@ func (h *History) applyLimit(m *Match, v *view, l *Limit, at Instant) (err error
 		}
 	}
 	a.Credit = h.creditOf(v, a)
+	h.controlsOf(a.Tenant).apply(a, at)
 	return m.weigh(a)
 }
 

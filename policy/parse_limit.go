@@ -32,7 +32,7 @@ var (
 	limitKeys = []string{
 		"rate", "concurrency", "quota", "unlimited", "match", "per", "meter", "risk", "replaces", "precision", "scope", "mode",
 		"burst", "algorithm", "hold", "queue", "borrow", "overage", "excess", "rollover", "alerts", "alerts_below",
-		"max_share", "floor", "quota_mode", "metadata",
+		"max_share", "floor", "quota_mode", "metadata", "adjustable",
 	}
 	// keyKinds holds the keys that only some kinds of limit take.
 	keyKinds = map[string][]Kind{
@@ -43,16 +43,18 @@ var (
 	}
 	// nestedKeys holds the keys whose own keys merge one by one, as the limit's do.
 	nestedKeys = map[string][]string{
-		"queue":    {"length", "wait"},
-		"borrow":   {"max", "settle", "price"},
-		"overage":  {"max", "price", "basis"},
-		"rollover": {"max", "windows"},
+		"queue":      {"length", "wait"},
+		"borrow":     {"max", "settle", "price"},
+		"overage":    {"max", "price", "basis"},
+		"rollover":   {"max", "windows"},
+		"adjustable": {"max"},
 	}
 	nestedExamples = map[string]string{
-		"queue":    "{length: 100, wait: 200ms}",
-		"borrow":   "{max: 5000, settle: repay}",
-		"overage":  "{max: 5000, price: 0.01}, or {} for no bound",
-		"rollover": "{max: 5000, windows: 2}, or {} to pass all that is unused to the next window",
+		"queue":      "{length: 100, wait: 200ms}",
+		"borrow":     "{max: 5000, settle: repay}",
+		"adjustable": "{max: 5000}",
+		"overage":    "{max: 5000, price: 0.01}, or {} for no bound",
+		"rollover":   "{max: 5000, windows: 2}, or {} to pass all that is unused to the next window",
 	}
 )
 
@@ -64,6 +66,8 @@ type compiled struct {
 	derived *derivedMeter
 	// weights is one unit of the limit's own meter. It is nil if a call takes one slot, whatever its usage.
 	weights []Amount
+	// counts is what describeCounts returns.
+	counts string
 	// share is the limit that `max_share` implies for each tenant, or nil.
 	share *Limit
 	// order is the limit's place in the policy. A limit that overrides an inherited one keeps its place.
@@ -138,7 +142,21 @@ func (c *compiler) readLimit(entry yamldoc.Entry, base *Limit, plan *Plan) (*Lim
 	}
 	c.readSubject(l, f)
 	c.readShares(l, f)
+	c.readAdjustable(l, f)
+	l.counts = l.describeCounts()
 	return l, true
+}
+
+func (c *compiler) readAdjustable(l *Limit, f yamldoc.Fields) {
+	switch adjustable := f["adjustable"]; {
+	case !adjustable.Present() || l.Unlimited:
+	case l.Shared:
+		adjustable.Key().Failf("an override is one tenant's, so a shared limit has no `adjustable`")
+	case !f["adjustable.max"].Present():
+		adjustable.Failf("`adjustable` needs a `max`, as in {max: 5000}")
+	default:
+		l.Adjustable = c.readCount(f["adjustable.max"], l, 1)
+	}
 }
 
 // mergeLimit lays a limit's keys over those of the limit that it inherits. A null removes a key.

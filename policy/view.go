@@ -114,9 +114,17 @@ func (h *History) reshapingIn(v *view, limit string, at Instant) reshaping {
 }
 
 // Pricing returns a quota's terms with the Since that picks their prices and their discount. That is their own, unless
-// a lasting grant started or expired while the quota's new shape waited for its boundary: the old one keeps what it had.
+// a lasting grant or a control started or ended while the quota's new shape waited for its boundary: the old one keeps what it had.
 func (h *History) Pricing(tenant, limit string, t Terms) Terms {
-	if !h.granted.Load() || !h.releases.Load().reshaped[limit] {
+	if !h.releases.Load().reshaped[limit] {
+		return t
+	}
+	if h.controlsOf(Normalize(tenant)) != nil {
+		if planned, found := h.Quota(tenant, limit, t.Since); found && t.samePlan(planned.Terms) {
+			t.Since = min(t.Since, planned.Terms.Since)
+		}
+	}
+	if !h.granted.Load() {
 		return t
 	}
 	v := h.ownerView(Normalize(tenant), t.Since)
@@ -140,7 +148,7 @@ func (v *view) since(r reshaping) Instant {
 }
 
 // Quota returns a tenant's quota of that name with its Window, Day and Terms, whatever it matches.
-// For the tenant "" it returns a shared quota.
+// For the tenant "" it returns a shared quota. It leaves out overrides and resets; Account has them.
 func (h *History) Quota(tenant, limit string, at Instant) (Applied, bool) {
 	tenant, limit = Normalize(tenant), Normalize(limit)
 	v := h.ownerView(tenant, at)

@@ -180,7 +180,7 @@ func (c *positions) quota(a ledger.Account, now policy.Instant) (q credit.Quota,
 	if q.Credit = c.history.Credit(a.Tenant, a.Limit, a.Subject, now); q.History == nil || a.Shadow {
 		return q, false
 	}
-	applied, _ := c.history.Quota(a.Tenant, a.Limit, now)
+	applied, _ := c.history.Account(a.Tenant, a.Limit, a.Subject, now)
 	q.Account, q.Window, q.Terms = a, applied.Window, applied.Terms
 	q.Split = applied.Limit.Scope == policy.ScopeGlobal && !q.Terms.UnboundedOverage() && c.history.At(now).Policy.Regions.Has(c.region)
 	return q, true

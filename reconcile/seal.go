@@ -71,8 +71,8 @@ func (r *Reconciler) holdsBackMuch(s *counter.State, surplus int64, now policy.I
 	if surplus <= 0 || s.Pending() || r.config.History == nil {
 		return false
 	}
-	quota, found := r.config.History.Quota(s.Tenant, s.Limit, now)
-	return found && surplus > (quota.Terms.Cap(s.Granted, s.Repaid)+s.Credit.Units-s.Used())/8
+	quota, found := r.config.History.Account(s.Tenant, s.Limit, s.Subject, now)
+	return found && surplus > (quota.Ceiling.Over(quota.Terms.Cap(s.Granted, s.Repaid)+s.Credit.Units)-s.Used())/8
 }
 
 // epochSpan is when a counter's present epoch may have run takes. Units that are unconfirmed until an

@@ -44,8 +44,13 @@ func (f Facts) stretches(rises []policy.Instant, present standing) []stretch {
 	return all
 }
 
-// topUpTimes returns when the window's own top-ups and the account's lasting grants began.
+// topUpTimes returns when the window's own top-ups and the account's lasting grants began, and when a control gave it more room.
 func (f Facts) topUpTimes() (times []policy.Instant) {
+	for _, at := range f.History.ControlTimes(f.Tenant, f.Limit, f.Subject, policy.Window{Start: f.Window.Start, End: f.Now + 1}) {
+		if f.mostAt(at) > f.mostAt(at-1) {
+			times = append(times, at)
+		}
+	}
 	for _, t := range f.TopUps {
 		if t.Units > 0 {
 			times = append(times, t.At)
@@ -57,6 +62,13 @@ func (f Facts) topUpTimes() (times []policy.Instant) {
 		}
 	}
 	return times
+}
+
+// mostAt returns what the account's window could admit at an instant if it had no top-up and had spent no grant.
+func (f Facts) mostAt(at policy.Instant) int64 {
+	quota, _ := f.History.Account(f.Tenant, f.Limit, f.Subject, at)
+	// Where overage has no max, a reset shows only in the room.
+	return quota.Ceiling.Over(min(policy.MaxMoney, quota.Terms.Cap(0, 0)) + quota.Credit.Granted + quota.Room)
 }
 
 // before returns the standing just before a rise. Before the window's start, that is the end of the window before.
@@ -126,7 +138,8 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 	}
 	inForce := latest
 	s.limit = s.usedUnder
-	if quota, found := f.History.Quota(f.Tenant, f.Limit, at); found && quota.Window == w && quota.Terms.Since >= latest.Since {
+	quota, current := f.History.Account(f.Tenant, f.Limit, f.Subject, at)
+	if current = current && quota.Window == w && quota.Terms.Since >= latest.Since; current {
 		s.limit, inForce = quota.Limit, quota.Terms
 	}
 	var left int64
@@ -136,6 +149,17 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 	s.allowance = latest.Allowance(statement.Granted, statement.Repaid) + statement.Credited + left
 	s.hasAllowance = latest.Quota+statement.Granted+statement.Credited+left != 0
 	s.remaining = max(0, inForce.Allowance(statement.Granted, statement.Repaid)-(statement.Included-statement.Credited)) + left
+	if !current || !quota.Ceiling.Set && quota.Room == 0 {
+		return s
+	}
+	// Under an override, alerts are about its value. After a reset, they count the room that it gave.
+	if credit := statement.Credited + left; quota.Ceiling.Set {
+		s.allowance = quota.Ceiling.Over(inForce.Cap(statement.Granted, statement.Repaid) + credit)
+	} else {
+		planned, _ := f.History.Quota(f.Tenant, f.Limit, at)
+		s.allowance = planned.Terms.Allowance(statement.Granted, statement.Repaid) + credit + quota.Room
+	}
+	s.hasAllowance, s.included, s.remaining = s.hasAllowance || s.allowance > 0, min(s.used, s.allowance), max(0, s.allowance-s.used)
 	return s
 }
 

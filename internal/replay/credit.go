@@ -44,10 +44,10 @@ func (p *player) setCredit(ctx context.Context, account ledger.Account) error {
 	if len(windows) == 0 {
 		return nil
 	}
-	current, found := history.Quota(account.Tenant, account.Limit, p.now)
+	current, found := history.Account(account.Tenant, account.Limit, account.Subject, p.now)
 	quota := credit.Quota{
 		AccountWindow: ledger.AccountWindow{Account: account, Window: current.Window}, Terms: current.Terms,
-		Credit: history.Credit(account.Tenant, account.Limit, account.Subject, p.now),
+		Credit: current.Credit,
 	}
 	if !found || quota.History == nil {
 		return nil

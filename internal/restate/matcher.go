@@ -105,7 +105,7 @@ func (m *matcher) charges(e *Entry) ([]Charge, error) {
 		}
 		switch {
 		// An entry with no charge may have been passed over by an earlier form, which its facts tell if it has them.
-		case v.sameSelection && m.sameSum(e, quota) && m.carryOver(e, quota) && (len(m.result) > carried || v.unkept != "" || call.Ambiguous):
+		case v.sameSelection && m.sameSum(e, quota) && m.carryOver(e, quota, call.At) && (len(m.result) > carried || v.unkept != "" || call.Ambiguous):
 		case !counts(quota.Limit, e) && !counts(quota.Limit, call):
 		case v.unkept != "":
 			return nil, fmt.Errorf("lacks %s, and the quota %q of plan %q needs it", v.unkept, l.Name, now.Plan)
@@ -176,7 +176,7 @@ func (m *matcher) sameSum(e *Entry, quota policy.Applied) bool {
 
 // carryOver gives the entry's charges to a quota that quota's present window and terms. It adds nothing, and
 // returns false, if they were made to an earlier form of it.
-func (m *matcher) carryOver(e *Entry, quota policy.Applied) bool {
+func (m *matcher) carryOver(e *Entry, quota policy.Applied, at policy.Instant) bool {
 	before := len(m.result)
 	for _, c := range e.Charges {
 		if !c.billed(m.tenant) || c.Limit != quota.Limit.Name {
@@ -186,7 +186,8 @@ func (m *matcher) carryOver(e *Entry, quota policy.Applied) bool {
 			m.result = m.result[:before]
 			return false
 		}
-		c.Window, c.Day, c.Terms = quota.Window, quota.Day, quota.Terms
+		account, _ := m.history.Account(m.tenant, c.Limit, c.Subject, at)
+		c.Window, c.Day, c.Terms = account.Window, account.Day, account.Terms
 		m.result = append(m.result, c)
 	}
 	return true
@@ -198,7 +199,7 @@ func (m *matcher) adjustment(e *Entry) []Charge {
 		return nil
 	}
 	m.result = m.result[:0]
-	if quota, ok := m.history.Quota(m.tenant, e.Charges[0].Limit, e.At); ok && m.carryOver(e, quota) {
+	if quota, ok := m.history.Quota(m.tenant, e.Charges[0].Limit, e.At); ok && m.carryOver(e, quota, e.At) {
 		return m.result
 	}
 	m.unmoved++

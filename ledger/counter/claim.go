@@ -87,6 +87,8 @@ type Claim struct {
 
 	// Terms give a quota its cap.
 	Terms policy.Terms
+	// Ceiling lowers that cap, with its top-ups and its credit.
+	Ceiling policy.Ceiling
 	// Owed is what this enforcer admitted to a quota without Redis. The counter does not hold those
 	// units yet, so they are added to its usage until it is trued up past OwedAt.
 	Owed int64
@@ -288,7 +290,7 @@ func (c *Claim) validate() error {
 		return fmt.Errorf("the claim on %s has an unknown kind or mode", c.Account)
 	case c.Kind != Quota && c.Period < time.Microsecond:
 		return fmt.Errorf("the claim on %s has no period", c.Account)
-	case max(c.Need, -c.Need, c.Max, c.Burst) > policy.Unbounded || min(c.Wish, c.Owed, c.Max, c.Burst) < 0 || c.Share < 0 || c.Share > policy.Whole:
+	case max(c.Need, -c.Need, c.Max, c.Burst) > policy.Unbounded || min(c.Wish, c.Owed, c.Max, c.Burst, c.Ceiling.Units) < 0 || c.Share < 0 || c.Share > policy.Whole:
 		return fmt.Errorf("the claim on %s has a number out of range", c.Account)
 	}
 	return nil

@@ -45,7 +45,8 @@ func (c *Claim) hasCredit() bool { return c.Kind == Quota && c.Credit.History !=
 func (c *Claim) since() policy.Instant { return max(c.Window.Start, c.Terms.Since) }
 
 func (c *Claim) quota() credit.Quota {
-	return credit.Quota{AccountWindow: c.AccountWindow, Terms: c.Terms, Credit: c.Credit, Split: c.Split}
+	// Of a quota with unbounded overage, only a ceiling is split.
+	return credit.Quota{AccountWindow: c.AccountWindow, Terms: c.Terms, Credit: c.Credit, Split: c.Split && !c.Terms.UnboundedOverage()}
 }
 
 // outdated reports whether a boundary has passed, as far as a claim knows.

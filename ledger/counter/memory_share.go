@@ -76,7 +76,7 @@ func (m *Memory) put(p *Put, now policy.Instant) Holding {
 	before, version, stored := m.shareOf(key, c, now)
 	old := c.Under(before)
 	if c.Kind == Quota {
-		old.Split, old.Owed, old.Credit = false, 0, policy.Credit{}
+		old.Split, old.Owed, old.Credit, old.Ceiling = false, 0, policy.Credit{}, policy.Ceiling{}
 	}
 	r, _ := m.describe(key, &old, now)
 	h := Holding{Share: before, Whole: c.Max, Used: r.Used}
@@ -84,6 +84,9 @@ func (m *Memory) put(p *Put, now policy.Instant) Holding {
 		held := m.state(key, now).Credit
 		if h.Whole, h.Used = r.Cap, max(0, r.Used-held.Offset); !c.Terms.UnboundedOverage() {
 			h.Whole = max(0, h.Whole+held.Units)
+		}
+		if c.Ceiling.Over(h.Whole) < h.Whole {
+			h.Whole, h.Used = c.Ceiling.Units, r.Used
 		}
 	}
 	if p.Version < version {

@@ -89,7 +89,11 @@ func (s *State) result(c *Claim, inherited int64) Result {
 	if r.Cap = max(0, c.Terms.Cap(r.Granted, r.Repaid)+r.Credit); c.Split {
 		r.Cap = c.Share.Of(r.Cap)
 	}
-	r.Cap += r.Offset
+	ceiling := c.Ceiling
+	if c.Split {
+		ceiling.Units = c.Share.Of(ceiling.Units)
+	}
+	r.Cap = ceiling.Over(r.Cap + r.Offset)
 	return r
 }
 

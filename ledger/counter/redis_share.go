@@ -50,7 +50,7 @@ func (p *Put) describe() string {
 	}
 	text := appendNumbers([]byte{kindLetters[c.Kind]}, int64(c.Share), p.Version, share, int64(p.Lowest), p.Fresh, expiryMillis(p.expiry()))
 	if c.Kind == Quota {
-		return string(appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms)))
+		return string(appendCeiling(appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms)), c.Ceiling))
 	}
 	return string(appendNumbers(text, c.Max, int64(c.period()), c.Burst))
 }

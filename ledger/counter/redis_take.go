@@ -113,6 +113,7 @@ func (t *Take) describe(c *Claim) string {
 		if c.hasCredit() {
 			text = appendNumbers(append(text, '!'), int64(c.since()), int64(c.Credit.Version), c.Credit.Granted)
 		}
+		text = appendCeiling(text, c.Ceiling)
 	case Bucket:
 		text = appendNumbers(text, c.Max, int64(c.period()), c.Burst)
 	case Sliding, Fixed:
@@ -132,6 +133,14 @@ func beyond(terms policy.Terms) int64 {
 		return -terms.OverageMax
 	}
 	return terms.BorrowMax + terms.OverageMax
+}
+
+// appendCeiling ends a quota's numbers, as lua/cap.lua reads them.
+func appendCeiling(text []byte, c policy.Ceiling) []byte {
+	if !c.Set {
+		return text
+	}
+	return strconv.AppendInt(append(text, " ^"...), c.Units, 10)
 }
 
 // The bits of a take's status.

@@ -107,11 +107,15 @@ type Demands struct {
 
 // SplitAccountOf returns a claim's account and numbers as they are stored.
 func SplitAccountOf(c *Claim) *ledgerv1.SplitAccount {
-	return &ledgerv1.SplitAccount{
+	a := &ledgerv1.SplitAccount{
 		Tenant: c.Tenant, Limit: c.Limit, Subject: c.Subject, Shadow: c.Shadow, Kind: uint32(c.Kind),
 		WindowStartUs: int64(c.Window.Start), WindowEndUs: int64(c.Window.End), Max: c.Max, PeriodUs: c.Period.Microseconds(), Burst: c.Burst,
 		Quota: c.Terms.Quota, BorrowMax: c.Terms.BorrowMax, Repay: c.Terms.Repay, OverageMax: c.Terms.OverageMax,
 	}
+	if c.Ceiling.Set {
+		a.Ceiling = new(c.Ceiling.Units)
+	}
+	return a
 }
 
 // ClaimOf is the reverse of SplitAccountOf. It refuses what no counter could hold.
@@ -123,6 +127,7 @@ func ClaimOf(a *ledgerv1.SplitAccount) (Claim, error) {
 	}
 	c.Account = ledger.Account{Tenant: a.GetTenant(), Limit: a.GetLimit(), Subject: a.GetSubject(), Shadow: a.GetShadow()}
 	c.Window = policy.Window{Start: policy.Instant(a.GetWindowStartUs()), End: policy.Instant(a.GetWindowEndUs())}
+	c.Ceiling = policy.Ceiling{Units: a.GetCeiling(), Set: a != nil && a.Ceiling != nil}
 	return c, c.validate()
 }
 

@@ -65,6 +65,7 @@ type key struct {
 // numbers is the part of a claim that comes from the policy. A lease or a denial holds only while it is unchanged.
 type numbers struct {
 	terms      policy.Terms
+	ceiling    policy.Ceiling
 	max, burst int64
 	period     time.Duration
 	split      bool
@@ -73,7 +74,7 @@ type numbers struct {
 }
 
 func numbersOf(claim *counter.Claim) numbers {
-	return numbers{terms: claim.Terms, max: claim.Max, burst: claim.Burst, period: claim.Period, split: claim.Split, opening: claim.Share}
+	return numbers{terms: claim.Terms, ceiling: claim.Ceiling, max: claim.Max, burst: claim.Burst, period: claim.Period, split: claim.Split, opening: claim.Share}
 }
 
 // view is the counter as Redis last described it.
@@ -180,7 +181,7 @@ func (a *State) setNumbers(claim *counter.Claim) {
 	a.numbers, a.denial, a.view.outdated = n, denial{}, true
 	switch claim.Kind {
 	case counter.Quota:
-		a.view.cap = a.seen().Cap(claim.Terms)
+		a.view.cap = claim.Ceiling.Over(a.seen().Cap(claim.Terms))
 	case counter.Bucket:
 		a.view.cap = claim.Burst
 	default:

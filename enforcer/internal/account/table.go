@@ -17,7 +17,7 @@ import (
 const (
 	shardCount = 64
 	// stateBytes is the memory for an account and its place in a map, without its names.
-	stateBytes = 706
+	stateBytes = 722
 	// idleLife is how long an unused rate or concurrency is kept. A quota is kept for its window,
 	// since what it last held bounds an outage.
 	idleLife = time.Minute

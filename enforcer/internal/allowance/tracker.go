@@ -68,6 +68,7 @@ type Debt struct {
 type Request struct {
 	Account ledger.AccountWindow
 	Terms   policy.Terms
+	Ceiling policy.Ceiling
 	Seen    Seen
 	// Elsewhere is the part of the cap that is other regions' to spend.
 	Elsewhere policy.Share
@@ -96,7 +97,7 @@ func (t *Tracker) Spend(r Request) (left int64, fits bool, err error) {
 	}
 	// The share is of what the others left, and all that was ever spent in the window comes out of
 	// it, so seeing the counter again renews nothing.
-	left = max(0, Share(Part(s.seen.Cap(r.Terms), policy.Whole-r.Elsewhere)-s.seen.Used, max(t.configured, t.outage.enforcers)*max(1, r.Regions), r.Risk)-s.Spent)
+	left = max(0, Share(Part(r.Ceiling.Over(s.seen.Cap(r.Terms)), policy.Whole-r.Elsewhere)-s.seen.Used, max(t.configured, t.outage.enforcers)*max(1, r.Regions), r.Risk)-s.Spent)
 	fits = max(1, r.Units) <= left
 	if r.Units == 0 || !fits && !r.Force {
 		return left, fits, nil

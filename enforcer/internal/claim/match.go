@@ -99,6 +99,8 @@ func (m *Matcher) MatchQuotas(s *Set) {
 				continue
 			}
 			a = match.Limits[i]
+		} else if controlled, found := m.History.Account(a.Tenant, a.Limit.Name, "", s.Now); found {
+			a = controlled
 		}
 		a.Units = 0
 		m.add(s, 0, &a)
@@ -167,11 +169,15 @@ func fill(c *counter.Claim, a *policy.Applied) {
 	c.Need = a.Units
 	switch limit.Kind {
 	case policy.Quota:
-		c.Kind, c.Window, c.Terms, c.Credit = counter.Quota, a.Window, a.Terms, a.Credit
+		c.Kind, c.Window, c.Terms, c.Credit, c.Ceiling = counter.Quota, a.Window, a.Terms, a.Credit, a.Ceiling
 	case policy.Concurrency:
 		c.Kind, c.Need, c.Max, c.Period = counter.Slots, 1, limit.Units, cmp.Or(limit.Hold, defaultHold)
 	case policy.Rate:
 		c.Kind, c.Max, c.Period, c.Burst = rateKind(limit.Algorithm), limit.Units, limit.Every, limit.Burst
+	}
+	if a.Generation != "" {
+		// A reset leaves the old counter to expire. Open tickets still name it, and so free nothing in the new one.
+		c.Subject += "\n" + a.Generation
 	}
 	if limit.Pool != nil && limit.Kind != policy.Quota {
 		// With no tenant, the claim goes in the same take as its pool. So a tenant that is past its
@@ -215,7 +221,7 @@ func (m *Matcher) assignRegion(c *Claim, match *policy.Match) {
 	case a.Limit.Scope != policy.ScopeGlobal:
 	case c.Kind != counter.Quota:
 		c.Split, c.Share = true, match.Regions.Share(m.Region)
-	case !c.Terms.UnboundedOverage():
+	case !c.Terms.UnboundedOverage() || c.Ceiling.Set:
 		c.Split, c.Share = true, m.History.Opening(c.Window.Start).Share(m.Region)
 	}
 }

@@ -87,8 +87,8 @@ func (d *Decider) spendAllowance(s *claim.Set, c *claim.Claim, risk policy.Risk)
 		regions = len(s.Principal().Regions)
 	}
 	left, fits, err := d.Allowances.Spend(allowance.Request{
-		Account: c.AccountWindow, Terms: c.Terms, Seen: c.State.Snapshot().Seen, Elsewhere: policy.Whole - d.regionPart(s, c), Regions: regions,
-		Risk: risk, Units: c.Need, Force: force, Until: c.Grant.Expires,
+		Account: c.AccountWindow, Terms: c.Terms, Ceiling: c.Ceiling, Seen: c.State.Snapshot().Seen, Elsewhere: policy.Whole - d.regionPart(s, c),
+		Regions: regions, Risk: risk, Units: c.Need, Force: force, Until: c.Grant.Expires,
 	})
 	c.Remaining = left
 	switch {

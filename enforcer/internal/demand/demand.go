@@ -34,10 +34,10 @@ func (p *Pending) Note(s *claim.Set) {
 
 func (p *Pending) add(c *claim.Claim, second int64, priority int32) {
 	known, units := c.State.Snapshot(), max(1, c.Need)
-	known.Claim.Terms = c.Terms
+	known.Claim.Terms, known.Claim.Ceiling = c.Terms, c.Ceiling
 	whole := known.Claim.Max
 	if c.Kind == counter.Quota {
-		whole = known.Seen.Cap(c.Terms)
+		whole = c.Ceiling.Over(known.Seen.Cap(c.Terms))
 	}
 
 	p.mu.Lock()

@@ -1,6 +1,12 @@
 -- A quota's cap, as State.result works it out in Go. A claim has the quota as its limit, and its
 -- borrowing plus overage as beyond. Where overage has no max, beyond is the cap itself, negated.
 
+-- cutCeiling returns a quota's numbers without the ceiling that may end them, and that as text.
+local function cutCeiling(text)
+  local numbers, ceiling = match(text, '^(.*) %^(%d+)$')
+  return numbers or text, ceiling
+end
+
 -- creditOf returns the credit and the offset that a counter carries, or nothing if a claim's boundary
 -- is later. It leaves out the grants that the claim does not know of. rest starts at the counter's base.
 local function creditOf(rest, c)

@@ -5,6 +5,7 @@
 --       "KIND opening version share lowest fresh expiry limit a b", with a share of -1 for the
 --       opening one; or for each marker the version. For a quota, a and b are what cap.lua
 --       calls beyond, and the assumed repayment; otherwise they are the period and the burst.
+--       A quota's ceiling may follow.
 -- Reply, for each counter: whether it is current and proven, its share, the whole limit, what it
 --       holds as used, and the bucket's units that it gave up.
 
@@ -19,7 +20,11 @@ local function capAndUsed(key, c)
       repaid = c.cap > 0 and inherited(key, {assumed = c.cap}) or 0
     end
     local credit, offset = creditOf(rest)
-    return capOf({limit = c.limit, beyond = c.period}, granted, repaid, credit or 0), max(0, live + base - (offset or 0))
+    local cap = capOf({limit = c.limit, beyond = c.period}, granted, repaid, credit or 0)
+    if c.ceiling and tonumber(c.ceiling) < cap then
+      return tonumber(c.ceiling), max(0, live + base)
+    end
+    return cap, max(0, live + base - (offset or 0))
   elseif c.kind == 's' then
     return c.limit, call('ZCOUNT', key, format('(%d', now), '+inf')
   end
@@ -55,7 +60,7 @@ for i, key in ipairs(KEYS) do
     call('SET', bucket .. 'g', format('%d', max(tonumber(call('GET', bucket .. 'g') or 0), tonumber(ARGV[i + 1]))))
   else
     opening, version, logged, lowest = tonumber(opening), tonumber(version), tonumber(logged), tonumber(lowest)
-    local c = {kind = kind, limit = tonumber(limit), period = tonumber(a), cap = tonumber(b)}
+    local c = {kind = kind, limit = tonumber(limit), period = tonumber(a), cap = tonumber(b), ceiling = select(2, cutCeiling(ARGV[i + 1]))}
     local before, held, stored, place = shareOf(key, opening)
     local share, proven, freed = before, isProven(call('GET', bucket .. 'm')), 0
     local cap, used = capAndUsed(key, under(c, before))

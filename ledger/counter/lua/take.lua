@@ -28,9 +28,10 @@ local function describe(text)
   local kind, mode, need, wish, limit, a, b, rest, opening = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) ([^ @]+) ?([^@]*)@?(.*)')
   local c
   if kind == 'q' then
-    local expiry, owed, owedAt, previous, credit = match(rest, '^(%d+) ?(%d*) ?(%d*)<?([^!]*)(.*)')
+    local numbers, ceiling = cutCeiling(rest)
+    local expiry, owed, owedAt, previous, credit = match(numbers, '^(%d+) ?(%d*) ?(%d*)<?([^!]*)(.*)')
     c = {kind = kind, mode = mode, need = tonumber(need), wish = tonumber(wish), limit = tonumber(limit),
-      beyond = tonumber(a), assumed = tonumber(b), expiry = expiry, limitText = limit, beyondText = a}
+      beyond = tonumber(a), assumed = tonumber(b), expiry = expiry, limitText = limit, beyondText = a, ceiling = ceiling}
     if credit ~= '' then
       local since, version, granted = match(credit, '^! (%S+) (%S+) (%S+)')
       c.since, c.version, c.granted = tonumber(since), tonumber(version), granted
@@ -114,6 +115,9 @@ while a < #ARGV do
         else
           room = capOf(c, granted, repaid, credit)
           room = (c.share and unitsOf(c.share, room) or room) + offset - used
+        end
+        if c.ceiling then
+          room = min(room, c.share and unitsOf(c.share, tonumber(c.ceiling)) - used or difference({c.ceiling}, used > 0 and {live, base} or {}))
         end
         if c.owed and tonumber(truedUp, 36) <= c.owedAt then
           room = room - c.owed

@@ -296,14 +296,16 @@ type SplitAccount struct {
 	WindowStartUs int64                  `protobuf:"varint,5,opt,name=window_start_us,json=windowStartUs,proto3" json:"window_start_us,omitempty"`
 	WindowEndUs   int64                  `protobuf:"varint,6,opt,name=window_end_us,json=windowEndUs,proto3" json:"window_end_us,omitempty"`
 	// The kind of counter, as package counter numbers them.
-	Kind          uint32 `protobuf:"varint,7,opt,name=kind,proto3" json:"kind,omitempty"`
-	Max           int64  `protobuf:"varint,8,opt,name=max,proto3" json:"max,omitempty"`
-	PeriodUs      int64  `protobuf:"varint,9,opt,name=period_us,json=periodUs,proto3" json:"period_us,omitempty"`
-	Burst         int64  `protobuf:"varint,10,opt,name=burst,proto3" json:"burst,omitempty"`
-	Quota         int64  `protobuf:"varint,11,opt,name=quota,proto3" json:"quota,omitempty"`
-	BorrowMax     int64  `protobuf:"varint,12,opt,name=borrow_max,json=borrowMax,proto3" json:"borrow_max,omitempty"`
-	Repay         bool   `protobuf:"varint,13,opt,name=repay,proto3" json:"repay,omitempty"`
-	OverageMax    int64  `protobuf:"varint,14,opt,name=overage_max,json=overageMax,proto3" json:"overage_max,omitempty"`
+	Kind       uint32 `protobuf:"varint,7,opt,name=kind,proto3" json:"kind,omitempty"`
+	Max        int64  `protobuf:"varint,8,opt,name=max,proto3" json:"max,omitempty"`
+	PeriodUs   int64  `protobuf:"varint,9,opt,name=period_us,json=periodUs,proto3" json:"period_us,omitempty"`
+	Burst      int64  `protobuf:"varint,10,opt,name=burst,proto3" json:"burst,omitempty"`
+	Quota      int64  `protobuf:"varint,11,opt,name=quota,proto3" json:"quota,omitempty"`
+	BorrowMax  int64  `protobuf:"varint,12,opt,name=borrow_max,json=borrowMax,proto3" json:"borrow_max,omitempty"`
+	Repay      bool   `protobuf:"varint,13,opt,name=repay,proto3" json:"repay,omitempty"`
+	OverageMax int64  `protobuf:"varint,14,opt,name=overage_max,json=overageMax,proto3" json:"overage_max,omitempty"`
+	// The most that an override lets the quota admit.
+	Ceiling       *int64 `protobuf:"varint,15,opt,name=ceiling,proto3,oneof" json:"ceiling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *SplitAccount) GetRepay() bool {
 func (x *SplitAccount) GetOverageMax() int64 {
 	if x != nil {
 		return x.OverageMax
+	}
+	return 0
+}
+
+func (x *SplitAccount) GetCeiling() int64 {
+	if x != nil && x.Ceiling != nil {
+		return *x.Ceiling
 	}
 	return 0
 }
@@ -621,7 +630,7 @@ const file_quotaledger_ledger_v1_share_proto_rawDesc = "" +
 	"\x06region\x18\x01 \x01(\tR\x06region\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x03R\x06before\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\x03R\x05after\x12\x18\n" +
-	"\aopening\x18\x04 \x01(\x03R\aopening\"\xff\x02\n" +
+	"\aopening\x18\x04 \x01(\x03R\aopening\"\xaa\x03\n" +
 	"\fSplitAccount\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\tR\x05limit\x12\x18\n" +
@@ -639,7 +648,10 @@ const file_quotaledger_ledger_v1_share_proto_rawDesc = "" +
 	"borrow_max\x18\f \x01(\x03R\tborrowMax\x12\x14\n" +
 	"\x05repay\x18\r \x01(\bR\x05repay\x12\x1f\n" +
 	"\voverage_max\x18\x0e \x01(\x03R\n" +
-	"overageMax\"Z\n" +
+	"overageMax\x12\x1d\n" +
+	"\aceiling\x18\x0f \x01(\x03H\x00R\aceiling\x88\x01\x01B\n" +
+	"\n" +
+	"\b_ceiling\"Z\n" +
 	"\aDemands\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x127\n" +
 	"\ademands\x18\x02 \x03(\v2\x1d.quotaledger.ledger.v1.DemandR\ademands\"\xfb\x01\n" +
@@ -697,6 +709,7 @@ func file_quotaledger_ledger_v1_share_proto_init() {
 		(*ShareRecord_Division)(nil),
 		(*ShareRecord_Fence)(nil),
 	}
+	file_quotaledger_ledger_v1_share_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

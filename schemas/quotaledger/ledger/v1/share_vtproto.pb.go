@@ -276,6 +276,11 @@ func (m *SplitAccount) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Ceiling != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Ceiling))
+		i--
+		dAtA[i] = 0x78
+	}
 	if m.OverageMax != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.OverageMax))
 		i--
@@ -650,6 +655,9 @@ func (m *SplitAccount) SizeVT() (n int) {
 	}
 	if m.OverageMax != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.OverageMax))
+	}
+	if m.Ceiling != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Ceiling))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1570,6 +1578,26 @@ func (m *SplitAccount) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Ceiling", wireType)
+			}
+			var v int64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Ceiling = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1,0 +1,122 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"quotaledger/policy/internal/yamldoc"
+)
+
+// CheckControl checks a new override or reset against the tenant's limits at its At, and returns it as it is to be
+// signed, with Counts and Currency set. Its error is a *FieldError.
+//
+// For a quota's reset, Units must be what the account has used in its window, less what credit has covered.
+// It comes back as the room that the window then has beyond its cap, and Expires as the window's end.
+func (h *History) CheckControl(c Control) (Control, error) {
+	c.Tenant, c.Limit, c.Expires = Normalize(c.Tenant), Normalize(c.Limit), cmp.Or(c.Expires, Forever)
+	if err := c.Validate(); err != nil || c.Kind == Block {
+		return c, err
+	}
+	a, err := h.controllable(c)
+	if err != nil {
+		return c, err
+	}
+	l := a.Limit
+	c.Counts, c.Currency = l.counts, l.Currency
+	if err := l.checkSubject(c); err != nil {
+		return c, err
+	}
+	if a.Subject = c.Subject; l.Kind == Quota {
+		a.Credit = h.Credit(c.Tenant, c.Limit, c.Subject, c.At)
+	}
+	switch {
+	case c.Kind == Override:
+		return c, l.checkValue(c.Units, a.Credit)
+	case l.Kind != Quota:
+		c.Units, c.Expires = 0, Forever
+		return c, nil
+	}
+	// A quota's numbers stay within an int64, and those that are not money within what Lua counts exactly.
+	c.Units, c.Expires = min(c.Units, l.most()), a.Window.End
+	h.controlsOf(c.Tenant).apply(&a, c.At)
+	if a.Credit.History != nil && !a.Terms.UnboundedOverage() {
+		// Whatever was used beyond the terms may have been credit.
+		c.Units = min(c.Units, a.Terms.Cap(0, 0))
+	}
+	c.Units = max(c.Units, a.Room)
+	return c, nil
+}
+
+// controllable returns the limit that a control names.
+func (h *History) controllable(c Control) (Applied, error) {
+	v := h.ownerView(c.Tenant, c.At)
+	if v == nil || v.segment.plan == nil {
+		return Applied{}, &FieldError{"tenant", fmt.Sprintf("%q has no plan, and so no limits", c.Tenant)}
+	}
+	var problem string
+	switch l := v.segment.limits.find(c.Limit); {
+	case l == nil && h.ownerView("", c.At).segment.limits.find(c.Limit) != nil:
+		problem = "is a shared limit, which only a release can change"
+	case l == nil:
+		var names []string
+		for _, other := range v.segment.limits.all() {
+			names = append(names, other.Name)
+		}
+		problem = fmt.Sprintf("is not a limit of tenant %q%s", c.Tenant, yamldoc.Suggest(c.Limit, names))
+	case l.Unlimited:
+		problem = "is unlimited, and so counts nothing"
+	case l.Mode == Shadow:
+		problem = "is a shadow, which denies nothing"
+	default:
+		return h.account(v, l, c.Tenant, c.At), nil
+	}
+	return Applied{}, &FieldError{"limit", fmt.Sprintf("%q %s", c.Limit, problem)}
+}
+
+func (l *Limit) checkSubject(c Control) error {
+	if c.Subject == "" && (c.Kind == Override || len(l.Per) == 0) {
+		return nil
+	}
+	if len(l.Per) == 0 {
+		return &FieldError{"subject", fmt.Sprintf("must be empty, since limit %q has no `per` keys", l.Name)}
+	}
+	names := func(pair, key string) bool {
+		value, found := strings.CutPrefix(pair, string(appendEscaped(nil, key))+"=")
+		return found && value != ""
+	}
+	if !slices.EqualFunc(strings.Split(c.Subject, ","), l.Per, names) {
+		return &FieldError{"subject", fmt.Sprintf("must give %s and nothing else, since limit %q counts per that", strings.Join(l.Per, " and "), l.Name)}
+	}
+	return nil
+}
+
+// checkValue refuses an override that would raise the limit too far. A ceiling on an account's credit raises nothing.
+func (l *Limit) checkValue(units int64, credit Credit) error {
+	most := min(l.most(), max(l.Adjustable, l.planned()+credit.Granted))
+	switch {
+	case units <= most:
+		return nil
+	case l.Adjustable == 0:
+		return &FieldError{"value", fmt.Sprintf("is %s, and limit %q has no `adjustable`, so the most is %s", l.Format(units), l.Name, l.Format(most))}
+	}
+	return &FieldError{"value", fmt.Sprintf("is %s, and the policy lets limit %q go as far as %s", l.Format(units), l.Name, l.Format(most))}
+}
+
+// planned is the number that an override replaces: for a quota, its cap.
+func (l *Limit) planned() int64 {
+	if l.Kind == Quota {
+		return l.atOnce()
+	}
+	return l.Units
+}
+
+// describeCounts spells what the limit's number is a number of. Controls store it, so it must not change.
+func (l *Limit) describeCounts() string {
+	span := string(l.Window)
+	if l.Kind == Rate {
+		span = l.Every.String()
+	}
+	return braced(setting{string(l.Kind), l.Meter}, setting{"currency", l.Currency}, setting{"span", span}, setting{"per", bracketed(l.Per)})
+}
