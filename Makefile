@@ -1,6 +1,6 @@
 # Developer tools are built into bin/tools, at the versions in tools/go.mod.
 TOOLS := $(CURDIR)/bin/tools
-GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto protoc-gen-grpc-gateway)
+GENERATORS := $(addprefix $(TOOLS)/,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-go-vtproto protoc-gen-grpc-gateway protoc-gen-openapi)
 # What buf needs to read schemas/: itself, and the files that define the option google.api.http.
 BUF := $(TOOLS)/buf bin/protos
 # Extra flags for `go test`, such as -race or -run NAME.
@@ -114,6 +114,8 @@ lint: $(TOOLS)/golangci-lint $(BUF)
 
 generate: $(GENERATORS) $(BUF)
 	set -e; for template in buf.gen*.yaml; do PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate --template $$template; done
+	go run ./internal/api/openapi/finish <bin/openapi.yaml >bin/openapi.json
+	mv bin/openapi.json internal/api/openapi
 
 tools: $(TOOLS)/golangci-lint $(GENERATORS)
 
