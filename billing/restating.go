@@ -34,6 +34,45 @@ func (p *pass) restate(ctx context.Context) (err error) {
 	return p.write(ctx, func(add func(*ledgerv1.Entry) error) error { return p.restateAll(ctx, p.restated.Scopes, add) })
 }
 
+// recentRecords is how far back RestateRecords looks, and closeWait how long it may outlast its context.
+const (
+	recentRecords = time.Minute
+	closeWait     = 2 * time.Second
+)
+
+// RestateRecords makes the restatements that the next close would make for the tenants' records and grants of the
+// last minute, and returns once they are recorded. The ledger must have those records. It may run beside any biller,
+// which also finishes what a call that was cut short has left, and logs the hours that are refused.
+func (b *Biller) RestateRecords(ctx context.Context, tenants []string) error {
+	now, err := b.storeNow(ctx)
+	if err != nil || len(tenants) == 0 {
+		return err
+	}
+	records, err := b.entries.Records(ctx, now.Add(-recentRecords), tenants...)
+	if records = slices.DeleteFunc(records, func(r restate.Record) bool { return !r.Restates }); err != nil || len(records) == 0 {
+		return err
+	}
+	if err := b.config.CatchUp(ctx); err != nil {
+		return err
+	}
+	due, err := b.restater().DueFor(ctx, records)
+	if err != nil {
+		return err
+	}
+	// A stream that is not closed would be abandoned.
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeWait, cancel) })()
+	return b.write(writing, func(add func(*ledgerv1.Entry) error) error {
+		for _, tenant := range slices.Sorted(maps.Keys(due.Scopes)) {
+			if _, err := b.restater().Run(ctx, *due.Scopes[tenant], add); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
 // restateAll leaves an hour that it must refuse as it is, and logs why.
 func (b *Biller) restateAll(ctx context.Context, scopes map[string]*restate.Scope, add func(*ledgerv1.Entry) error) error {
 	for _, tenant := range slices.Sorted(maps.Keys(scopes)) {

@@ -151,6 +151,42 @@ func (c *positions) rewrite(ctx context.Context, p *pass, trueUps []counter.Repa
 	}), err
 }
 
+// fallFirst is rewrite for raises that lower their counters. Where a position cannot be written yet, it takes
+// the lowering out of the raise, and returns the account.
+func (c *positions) fallFirst(ctx context.Context, p *pass, repairs []counter.Repair) (waiting []ledger.AccountWindow, err error) {
+	if !c.inUse() {
+		return nil, nil
+	}
+	var lowering []*counter.Repair
+	var accounts []ledger.Account
+	for i := range repairs {
+		r := &repairs[i]
+		if _, hasCredit := c.quota(r.Read.Account, p.now); hasCredit && r.Kind == counter.Raise && r.WrittenChange() < 0 {
+			lowering, accounts = append(lowering, r), append(accounts, r.Read.Account)
+		}
+	}
+	left, err := c.overwrite(ctx, p, accounts)
+	for _, r := range lowering {
+		if _, waits := slices.BinarySearchFunc(left, r.Read.Account, balances.Compare); waits {
+			r.Written, waiting = r.Read.Written, append(waiting, r.Read.AccountWindow)
+		}
+	}
+	return waiting, err
+}
+
+// overwrite writes positions as a true up does, and returns those that it leaves due, sorted. Their counters may
+// still hold refunds that the credit no longer covers, so it asks for early seals.
+func (c *positions) overwrite(ctx context.Context, p *pass, accounts []ledger.Account) ([]ledger.Account, error) {
+	slices.SortFunc(accounts, balances.Compare)
+	accounts = slices.Compact(accounts)
+	for _, a := range accounts {
+		if q, has := c.quota(a, p.now); has {
+			c.early.ask(q.AccountWindow, p.now)
+		}
+	}
+	return c.write(ctx, p, accounts, counter.TrueUp)
+}
+
 // writeDue writes the positions whose time has come. A reconciler that has just begun to lead writes them all.
 func (c *positions) writeDue(ctx context.Context, p *pass) error {
 	if c == nil || c.listed && len(c.due) == 0 {

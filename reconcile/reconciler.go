@@ -1,8 +1,8 @@
 // Package reconcile keeps a region's Redis quota counters equal to the ledger.
 //
-// It raises a counter as soon as the ledger knows of more, and lowers one only once the watermark
-// shows that nothing is missing. Every repair names the epoch and version that it read, so any
-// number of reconcilers may run, and any of them may pause or die at any point.
+// It raises a counter as soon as the ledger knows of more, and follows a correction at once. Otherwise it
+// lowers one only once the watermark shows that nothing is missing. Every repair names the epoch and version
+// that it read, so any number of reconcilers may run, and any of them may pause or die at any point.
 package reconcile
 
 import (
@@ -198,7 +198,14 @@ func (r *Reconciler) Pass(ctx context.Context) error {
 
 func (r *Reconciler) repairAll(ctx context.Context) error {
 	var p pass
-	var err error
+	if err := r.begin(ctx, &p); err != nil {
+		return err
+	}
+	// Debts go first, so that a proof ends with them in place. Nothing else needs them.
+	return errors.Join(r.putDebts(ctx, &p), r.repairCounters(ctx, &p))
+}
+
+func (r *Reconciler) begin(ctx context.Context, p *pass) (err error) {
 	if p.markers, err = r.config.Counters.BeginProof(ctx, r.config.NewToken()); err != nil {
 		return err
 	}
@@ -212,11 +219,7 @@ func (r *Reconciler) repairAll(ctx context.Context) error {
 	if skew.Ahead(p.watermark, p.now) {
 		return fmt.Errorf("the watermark is %s Redis's clock, so it proves nothing until a recorder takes it back", skew.Describe(p.watermark, p.now))
 	}
-	if err := r.config.Homes.holdBack(ctx, &p); err != nil {
-		return err
-	}
-	// Debts go first, so that a proof ends with them in place. Nothing else needs them.
-	return errors.Join(r.putDebts(ctx, &p), r.repairCounters(ctx, &p))
+	return r.config.Homes.holdBack(ctx, p)
 }
 
 func (r *Reconciler) repairCounters(ctx context.Context, p *pass) error {

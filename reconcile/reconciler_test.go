@@ -194,7 +194,7 @@ func TestLeakedUnitsReturnAndThenAllIsQuiet(t *testing.T) {
 	r.wantOperations("REPAIR_KIND_TRUE_UP 12 to 7; REPAIR_KIND_TRUE_UP 10 to 7; ")
 }
 
-func TestRaisingNeverWaitsAndLoweringAlwaysDoes(t *testing.T) {
+func TestRaisingNeverWaitsAndFreeingUnspentUnitsAlwaysDoes(t *testing.T) {
 	r := newRegion(t)
 	r.stalled = true
 	r.record(acme, terms, 0, 30, 50)
@@ -207,8 +207,7 @@ func TestRaisingNeverWaitsAndLoweringAlwaysDoes(t *testing.T) {
 	if s := r.state(acme); s.Used() != 40 {
 		t.Errorf("units that are still on their way were freed: %+v", s)
 	}
-	r.record(acme, terms, got.Epoch, 10, 0)
-	r.record(acme, terms, 0, -4, 0)
+	r.record(acme, terms, got.Epoch, 6, 0)
 	r.stalled = false
 	r.healsTo(36)
 	r.wantOperations("REPAIR_KIND_RAISE 0 to 30; REPAIR_KIND_TRUE_UP 40 to 36; ")

@@ -21,34 +21,40 @@ func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
 		if err != nil || len(states) == 0 {
 			return err
 		}
-		var seals []counter.Repair
-		var sealed []counter.State
-		for _, s := range distinct(states, func(s counter.State) ledger.AccountWindow { return s.AccountWindow }) {
-			if s.Pending() {
-				sealed = append(sealed, s)
-			} else {
-				seals = append(seals, counter.Repair{Kind: counter.Seal, Read: s})
-			}
-		}
-		if _, err := r.apply(ctx, p, seals); err != nil {
-			return err
-		}
-		trueUps, err := r.plan(ctx, p, counter.TrueUp, sealed)
-		if err != nil {
-			return err
-		}
-		if trueUps, err = r.positions.rewrite(ctx, p, trueUps); err != nil {
-			return err
-		}
 		// True ups that wait for their credit stay due, and another round would find only those.
-		if _, err := r.apply(ctx, p, trueUps); err != nil || len(seals)+len(trueUps) == 0 {
+		if steps, err := r.sealOrTrueUp(ctx, p, states); err != nil || steps == 0 {
 			return err
 		}
 	}
 	return nil
 }
 
-// raise adds the usage that is new in the ledger to its counters, which also queues them for a true up.
+// sealOrTrueUp takes the next step of counters that are due for it, and returns how many it tried.
+func (r *Reconciler) sealOrTrueUp(ctx context.Context, p *pass, states []counter.State) (int, error) {
+	var seals []counter.Repair
+	var sealed []counter.State
+	for _, s := range distinct(states, func(s counter.State) ledger.AccountWindow { return s.AccountWindow }) {
+		if s.Pending() {
+			sealed = append(sealed, s)
+		} else {
+			seals = append(seals, counter.Repair{Kind: counter.Seal, Read: s})
+		}
+	}
+	if _, err := r.apply(ctx, p, seals); err != nil {
+		return 0, err
+	}
+	trueUps, err := r.plan(ctx, p, counter.TrueUp, sealed)
+	if err != nil {
+		return 0, err
+	}
+	if trueUps, err = r.positions.rewrite(ctx, p, trueUps); err != nil {
+		return 0, err
+	}
+	_, err = r.apply(ctx, p, trueUps)
+	return len(seals) + len(trueUps), err
+}
+
+// raise brings the usage and the writes that are new in the ledger to their counters, which also queues them for a true up.
 func (r *Reconciler) raise(ctx context.Context, p *pass) error {
 	if !slices.ContainsFunc(p.markers[:], func(m counter.Marker) bool { return m.Proven }) {
 		return nil
@@ -137,23 +143,33 @@ func (r *Reconciler) worthRaising(ctx context.Context, p *pass, touches []clickh
 
 func awaitsSeal(s counter.State) bool { return s.Stage == counter.Active || s.Stage == counter.Resumed }
 
-// readAndRepair returns the accounts whose counters were changed by someone else in the meantime.
 func (r *Reconciler) readAndRepair(ctx context.Context, p *pass, kind counter.RepairKind, accounts []ledger.AccountWindow) ([]ledger.AccountWindow, error) {
 	states, err := r.config.Counters.Read(ctx, accounts)
 	if err != nil {
 		return nil, err
 	}
+	return r.repair(ctx, p, kind, states)
+}
+
+// repair returns the accounts that must be tried again: someone else changed their counters in the
+// meantime, or their credit cannot fall yet.
+func (r *Reconciler) repair(ctx context.Context, p *pass, kind counter.RepairKind, states []counter.State) ([]ledger.AccountWindow, error) {
 	repairs, err := r.plan(ctx, p, kind, states)
 	if err != nil {
 		return nil, err
 	}
-	return r.apply(ctx, p, slices.DeleteFunc(repairs, changesNothing))
+	waiting, err := r.positions.fallFirst(ctx, p, repairs)
+	if err != nil {
+		return nil, err
+	}
+	missed, err := r.apply(ctx, p, slices.DeleteFunc(repairs, changesNothing))
+	return distinct(append(missed, waiting...), func(a ledger.AccountWindow) ledger.AccountWindow { return a }), err
 }
 
 // changesNothing reports a raise that would change no number of a counter that is going to be sealed anyway.
 func changesNothing(r counter.Repair) bool {
 	s := r.Read
-	return r.Kind == counter.Raise && awaitsSeal(s) && r.Total <= s.Base && r.Granted == s.Granted && r.RepaidKnown == s.RepaidKnown
+	return r.Kind == counter.Raise && awaitsSeal(s) && r.Total <= s.Base && r.WrittenChange() == 0 && r.Granted == s.Granted && r.RepaidKnown == s.RepaidKnown
 }
 
 // plan reads the ledger for counters that have just been read. The order matters: a total that was
@@ -170,14 +186,16 @@ func (r *Reconciler) plan(ctx context.Context, p *pass, kind counter.RepairKind,
 	for i, s := range states {
 		repairs[i] = counter.Repair{
 			Kind: kind, Read: s, Total: totals[i].Outside, Granted: totals[i].Granted, Repaid: s.Repaid, RepaidKnown: s.RepaidKnown,
-			Watermark: p.watermark, Token: p.markers[counter.BucketOf(s.Tenant)].Token,
+			Written: totals[i].Written, WrittenKnown: true, Watermark: p.watermark, Token: p.markers[counter.BucketOf(s.Tenant)].Token,
 		}
+		s.Base += repairs[i].WrittenChange()
 		if kind == counter.Raise && r.holdsBackMuch(&s, s.Base-totals[i].Outside, p.now) {
 			r.early.ask(s.AccountWindow, p.now)
 		}
 		if t := totals[i]; t.UnconfirmedUntil != 0 {
 			// They are not added, since the epoch may hold them; nor taken away, since the base may.
 			repairs[i].Total = max(t.Outside, min(s.Base, t.Outside+t.Unconfirmed))
+			repairs[i].WrittenKnown = !s.WrittenUnknown
 			r.early.ask(s.AccountWindow, t.UnconfirmedUntil)
 		}
 	}
@@ -207,7 +225,8 @@ func (r *Reconciler) lacking(ctx context.Context, p *pass, accounts []ledger.Acc
 	totals, err := r.totals(ctx, p, counter.Raise, states)
 	lacks := map[ledger.AccountWindow]int64{}
 	for i, t := range totals {
-		lacks[accounts[i]] = max(0, t.Outside+t.Unconfirmed-states[i].Base)
+		raise := counter.Repair{Read: states[i], Written: t.Written, WrittenKnown: true}
+		lacks[accounts[i]] = max(0, t.Outside+t.Unconfirmed-states[i].Base, raise.WrittenChange())
 	}
 	return lacks, err
 }

@@ -90,6 +90,8 @@ type Total struct {
 	Unconfirmed int64
 	// UnconfirmedUntil is the latest of those instants, and 0 if there is none.
 	UnconfirmedUntil policy.Instant
+	// Written is the part of Outside that no enforcer charged: imports, events, corrections, voids and restatements.
+	Written int64
 }
 
 // Add counts the net units that were charged with an epoch, in the total of a counter.
@@ -115,17 +117,18 @@ func (s *Store) Totals(ctx context.Context, region string, counters []CounterEpo
 	totals := make([]Total, len(counters))
 	var account ledger.AccountWindow
 	var epoch uint64
-	var used, granted int64
+	var used, written, granted int64
 	// The epochs that are certainly outside come back as one, epoch 0.
 	err := s.eachWanted(ctx, "read totals", counters, `
 		WITH epoch >= toUInt64($2) OR (tenant, limit_name, subject, shadow, window_start, window_end, epoch) IN (SELECT * FROM wanted) AS apart,
 			region = $1 OR $1 = '' AS there
-		SELECT `+chsql.AccountColumns+`, toUInt64(if(there AND apart, epoch, 0)), sumIf(used, there), sum(granted)
+		SELECT `+chsql.AccountColumns+`, toUInt64(if(there AND apart, epoch, 0)), sumIf(used, there), sumIf(written, there), sum(granted)
 		FROM usage_totals WHERE `+inWanted+` AND `+endingAfter(counters)+` GROUP BY ALL`,
-		[]any{region, uint64(ledger.UnconfirmedUntil(earliest))}, append(chsql.IntoAccount(&account), &epoch, &used, &granted),
+		[]any{region, uint64(ledger.UnconfirmedUntil(earliest))}, append(chsql.IntoAccount(&account), &epoch, &used, &written, &granted),
 		func() error {
 			i := places[account]
 			totals[i].Add(counters[i], ledger.Epoch(epoch), used)
+			totals[i].Written += written
 			totals[i].Granted += granted
 			return nil
 		})

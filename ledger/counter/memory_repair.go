@@ -93,7 +93,7 @@ func (m *Memory) Repair(_ context.Context, repairs []Repair) ([]Repaired, error)
 			m.create(key, r.Read.AccountWindow, now)
 		}
 		s := m.keys[key].quota
-		if m.repair(key, s, r, now); r.Kind != Seal && s.Base != before.Base {
+		if m.repair(key, s, r, now); r.Kind != Seal && s.Base != min(before.Base+r.WrittenChange(), policy.UnboundedMoney) {
 			m.keys[key].rebased = now
 		}
 		done[i] = Repaired{Applied: true, UsedBefore: before.Used(), After: *s}
@@ -125,11 +125,13 @@ func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
 		if r.RepaidKnown {
 			s.Repaid = r.Repaid
 		}
+		written, known := r.writtenAfter()
+		s.Written, s.WrittenUnknown = written, !known
 	}
 	total := min(r.Total, policy.UnboundedMoney)
 	switch r.Kind {
 	case Raise:
-		s.Base = max(s.Base, total)
+		s.Base = max(min(s.Base+r.WrittenChange(), policy.UnboundedMoney), total)
 		m.touch(key, s, now)
 	case Seal:
 		s.Base, s.Live, s.Epoch = min(s.Base+s.Live, policy.UnboundedMoney), 0, newEpoch(m.random)

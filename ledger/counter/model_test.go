@@ -243,6 +243,7 @@ func (w *twins) repair() {
 		repairs = append(repairs, counter.Repair{
 			Kind: counter.RepairKind(w.IntN(4)), Read: read, Total: w.Int64N(100) - 5, Granted: pick[int64](w, 0, 15),
 			Repaid: w.Int64N(30) - 5, RepaidKnown: w.IntN(3) > 0, Watermark: w.now - 5, Token: pick(w, "", "one", "two"),
+			Written: pick(w, 0, read.Written, w.Int64N(60)-30), WrittenKnown: w.IntN(8) > 0,
 		})
 	}
 	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
@@ -313,7 +314,11 @@ func (w *twins) drawCredit() {
 		take := counter.Take{Claims: []counter.Claim{c}, Balances: true}
 		o := w.both(c.AccountWindow, func(s store) (any, error) { return s.Take(w.Context(), take) }).(counter.Outcome)
 		w.grants = append(w.grants, counter.Change{Claim: c, Units: max(0, o.Results[0].Taken), Epoch: o.Results[0].Epoch, At: o.Now})
-		w.both(c.AccountWindow, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) })
+		read := w.both(c.AccountWindow, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) }).([]counter.State)
+		if w.IntN(4) == 0 {
+			repairs := []counter.Repair{{Read: read[0], Written: w.Int64N(9) - 4, WrittenKnown: w.IntN(8) > 0}}
+			w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+		}
 		w.both(c.AccountWindow, func(s store) (any, error) { return s.ReadPositions(w.Context(), []ledger.Account{c.Account}) })
 	}
 }
@@ -325,7 +330,7 @@ func (w *twins) spendMoney() {
 	read := w.both(c, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) }).([]counter.State)
 	granted := pick(w, 0, 2e16+1, -5e15-3)
 	total := c.Terms.Quota + int64(granted) + c.Terms.OverageMax%policy.UnboundedMoney - read[0].Live - w.Int64N(5)
-	repairs := []counter.Repair{{Kind: counter.RepairKind(w.IntN(3)), Read: read[0], Total: total, Granted: int64(granted), RepaidKnown: true}}
+	repairs := []counter.Repair{{Kind: counter.RepairKind(w.IntN(3)), Read: read[0], Total: total, Granted: int64(granted), RepaidKnown: true, Written: pick[int64](w, 0, 0, 3, -1e16-1), WrittenKnown: true}}
 	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
 	for range 7 {
 		c.Need, c.Mode = pick(w, 1, 2, policy.MaxMoneyAmount-1, -policy.MaxMoneyAmount), pick(w, counter.Enforce, counter.Force)

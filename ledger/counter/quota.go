@@ -45,6 +45,11 @@ type State struct {
 	Live int64
 	// Base is the units used outside this epoch. Only repairs change it, and settlements above an earlier epoch's estimate.
 	Base int64
+	// Written is the part of Base that no enforcer charged: imports, events, corrections, voids and restatements.
+	// The ledger has all of those before Redis does, so a raise can follow any change in them, up or down.
+	Written int64
+	// WrittenUnknown is set, and Written is 0, after a repair by the first release. A true up or a proof clears it.
+	WrittenUnknown bool
 	// TruedUp is the watermark of the last true up.
 	TruedUp policy.Instant
 	// Granted is the window's top-ups, as of the last repair.
@@ -125,7 +130,7 @@ type RepairKind uint8
 
 // The steps of healing.
 const (
-	// Raise lifts the base to Total, creates a missing counter, and makes the counter active.
+	// Raise moves the base by the change in Written, and then lifts it to Total. It creates a missing counter, and makes the counter active.
 	Raise RepairKind = iota
 	// Seal adds an active counter's live units to its base, and starts a new epoch.
 	Seal
@@ -144,10 +149,34 @@ type Repair struct {
 	Total           int64
 	Granted, Repaid int64
 	RepaidKnown     bool
+	// Written is the part of Total that no enforcer charged, and must come from the same read of the ledger.
+	// Unless WrittenKnown, the counter forgets its own. A seal ignores both.
+	Written      int64
+	WrittenKnown bool
 	// Watermark must have been read before Total, so that Total holds everything up to it.
 	Watermark policy.Instant
 	// Token is the proof that a Restore belongs to. It does nothing unless the bucket still holds it.
 	Token string
+}
+
+// WrittenChange is what writes have added to the counter's usage since its last repair, or 0 if that is not known.
+func (r *Repair) WrittenChange() int64 {
+	if r.Kind == Seal || !r.WrittenKnown || r.Read.WrittenUnknown {
+		return 0
+	}
+	return r.Written - r.Read.Written
+}
+
+// writtenAfter returns the counter's Written after the repair. A raise cannot make it known: a base that is
+// above Total may hold usage that the ledger lacks, in the place of writes that the ledger has.
+func (r *Repair) writtenAfter() (units int64, known bool) {
+	switch {
+	case r.Kind == Seal:
+		return r.Read.Written, !r.Read.WrittenUnknown
+	case !r.WrittenKnown, r.Kind == Raise && r.Read.WrittenUnknown:
+		return 0, false
+	}
+	return r.Written, true
 }
 
 // Repaired is what a repair did.

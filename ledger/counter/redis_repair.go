@@ -105,8 +105,12 @@ func (r *Redis) Repair(ctx context.Context, repairs []Repair) ([]Repaired, error
 		if p.RepaidKnown {
 			repaid = strconv.FormatInt(p.Repaid, 10)
 		}
+		written := "?"
+		if units, known := p.writtenAfter(); known {
+			written = strconv.FormatInt(units, 10)
+		}
 		b.add(i, r.group(BucketOf(p.Read.Tenant)), []string{r.keys.of(Quota, &p.Read.AccountWindow)},
-			fmt.Sprintf("%c %s %d %d %d %s %s %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version,
+			fmt.Sprintf("%c %s %d %d %s %d %d %s %s %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version, p.WrittenChange(), written,
 				min(p.Total, policy.UnboundedMoney), p.Granted, repaid, strconv.FormatInt(int64(p.Watermark), 36), expiryMillis(expiryOf(p.Read.Window)), p.Token))
 	}
 	done := make([]Repaired, len(repairs))

@@ -242,7 +242,11 @@ func (r *reply) state(of ledger.AccountWindow) State {
 	}
 	s.TruedUp, s.Version = policy.Instant(r.inBase(36, &fields)), r.number(&fields)
 	s.Epoch = ledger.Epoch(r.inBase(36, &fields)) //nolint:gosec // An epoch is written without a sign.
-	s.Credit = r.credit(fields)
+	fields, note, noted := strings.Cut(fields, "=")
+	s.Credit, s.WrittenUnknown = r.credit(fields), s.Version != 0
+	if noted && r.number(&note) == s.Version {
+		s.Written, s.WrittenUnknown = r.number(&note), false
+	}
 	return s
 }
 

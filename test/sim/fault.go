@@ -245,6 +245,6 @@ const (
 func Interleavings() []string {
 	return []string{
 		lostWithKafkaDown, settledTwice, takingWithoutKafka, lateTake, pausedAcrossSeal, staleRepair, failedBack, flushedDuringProof, restartedInAnOutage, startedAgain,
-		usedPastGoal, fencedMove, doubledMove, reportInBoth, inheritedDebt, inheritedNothing,
+		usedPastGoal, fencedMove, doubledMove, reportInBoth, inheritedDebt, inheritedNothing, loweredPastWatermark, besideFirstRelease,
 	}
 }

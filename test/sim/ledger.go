@@ -179,6 +179,9 @@ func (p *projection) totalOf(c clickhouse.CounterEpoch) (total clickhouse.Total)
 	for _, t := range p.talliesOf(c.AccountWindow).tallies {
 		total.Add(c, ledger.Epoch(t.charge.GetEpoch()), t.spent-t.refunded)
 		total.Granted += t.charge.GetGranted()
+		if t.entry.GetDecision() == nil && t.entry.GetSettlement() == nil {
+			total.Written += t.spent - t.refunded
+		}
 	}
 	return total
 }

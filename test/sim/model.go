@@ -35,6 +35,8 @@ type account struct {
 	// highest is the terms with the highest cap that the account has had.
 	highest policy.Terms
 	granted int64
+	// writes are those that returned with no warning.
+	writes []*write
 	// credit is the sum of the tenant's lasting grants so far, and the most that can roll over.
 	credit int64
 	// repairedFrom is when the totals of the counter's latest repair were read, and repairedTo what they were.

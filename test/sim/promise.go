@@ -18,6 +18,7 @@ const (
 	bounded     = "Bounded when not"
 	heals       = "Heals"
 	knows       = "Knows what it knows"
+	atOnce      = "A change holds at once"
 )
 
 // checkAnswer demands that an answer agrees with its entry. An answer may lack one only if the journal
@@ -45,6 +46,7 @@ func (w *world) checkAdmitted(u *use) {
 	}
 	if u.units > 0 {
 		w.site.checkTogether(a)
+		w.checkObeyed(u)
 	}
 	w.checkCounter(a.AccountWindow)
 }
@@ -53,8 +55,12 @@ func (w *world) checkAdmitted(u *use) {
 // that was admitted, or else the next checks could pass the cap.
 func (w *world) checkCounter(of ledger.AccountWindow) {
 	a := w.model.account(of)
-	if s := w.counter(of); s.Used() < a.admitted && of.Window.End.Add(counter.Linger/2) > w.now && w.proven() {
+	s := w.counter(of)
+	if s.Used() < a.admitted && of.Window.End.Add(counter.Linger/2) > w.now && w.proven() {
 		w.fail(neverOver, "%s has admitted %d, but a proven Redis holds %d", of, a.admitted, s.Used())
+	}
+	if units, granted := a.writtenBy(w.now); (s.Used() < a.admitted+units || s.Granted < granted) && of.Window.End > w.now && w.proven() {
+		w.fail(atOnce, "%s has admitted %d, and writes of %d and top-ups of %d have returned, but a proven Redis holds %d and %d", of, a.admitted, units, granted, s.Used(), s.Granted)
 	}
 }
 

@@ -69,7 +69,7 @@ func (w *world) checkReport(p *process, answer *enforcer.Answer) {
 }
 
 // checkCountedOnce demands that no repair adds a report to a counter whose live units hold it. The base
-// may rise to the sum of everything else that was charged in another epoch, or in none, and no further.
+// may rise by what was written, or to the sum of everything else that was charged in another epoch or in none, and no further.
 func (w *world) checkCountedOnce(r *counter.Repair, done *counter.Repaired) {
 	if !done.Applied || r.Kind != counter.Raise && r.Kind != counter.TrueUp {
 		return
@@ -98,7 +98,7 @@ func (w *world) checkCountedOnce(r *counter.Repair, done *counter.Repaired) {
 		return
 	}
 	w.reached(reportInBoth)
-	if done.After.Base > max(r.Read.Base, others) {
+	if done.After.Base > max(r.Read.Base+max(0, r.WrittenChange()), others) {
 		w.fail(countedOnce, "%s holds %d reported units in its epoch, and a repair takes its base from %d to %d, when all else is %d",
 			a, held, r.Read.Base, done.After.Base, others)
 	}

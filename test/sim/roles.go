@@ -159,6 +159,9 @@ func (w *world) startReconciler(i int) *process {
 		SealEvery: sealEvery, NewToken: func() string { return fmt.Sprint(w.Uint32()) },
 	}
 	config.History, config.CatchUp = w.follow(p)
+	if i == 0 && w.scenario.firstRelease {
+		config.Counters = firstReleaseCounters{believedCounters{redisLink{w, p}, w.believed(p)}}
+	}
 	w.site.joinReconciler(&config, p)
 	r := reconcile.New(config)
 	w.every(p, passEvery, func() { _ = r.Pass(context.Background()) }) // The next pass tries again.

@@ -26,6 +26,8 @@ type scenario struct {
 	touchOverlap time.Duration
 	// slowQuery is the longest that ClickHouse takes to answer a reconciler during the faults, so that passes overlap.
 	slowQuery time.Duration
+	// firstRelease makes the first reconciler repair as the first release does.
+	firstRelease bool
 	// prepaid is nil if there are no lasting grants.
 	prepaid *prepaid
 }
@@ -65,6 +67,7 @@ func (w *world) drawScenario() error {
 	demand := int(s.length/s.callGap) * s.enforcers
 	window, precision := pick(w, "day", "month", "lifetime"), pick(w, "leased", "exact")
 	tokens := w.drawTokens(demand, window, func() int { return 50 + w.IntN(30*demand) })
+	s.firstRelease = hasWrites(w.seed) && s.prepaid == nil && w.chance(0.25)
 	for version := range uint32(1 + w.IntN(2)) {
 		text := creditMeter + fmt.Sprintf(policyText, 5+w.IntN(demand), 1+w.IntN(20), 1+w.IntN(20), tokens(), precision)
 		p, err := policy.Parse("sim.yaml", []byte(text))

@@ -113,6 +113,7 @@ func Run(seed uint64, trace io.Writer) (Report, error) {
 	w.startProcesses()
 	w.spawn(nil, w.playFaults)
 	w.spawn(nil, w.sellCredit)
+	w.startWriters()
 	w.run()
 	if w.failure != nil {
 		return w.report, w.failure

@@ -71,10 +71,15 @@ type numbers struct {
 	split      bool
 	// opening is the region's share of a split account until Redis reports another.
 	opening policy.Share
+	// grants changes with each lasting grant and void. One that is dated in the past may leave the terms as they are.
+	grants uint32
 }
 
 func numbersOf(claim *counter.Claim) numbers {
-	return numbers{terms: claim.Terms, ceiling: claim.Ceiling, max: claim.Max, burst: claim.Burst, period: claim.Period, split: claim.Split, opening: claim.Share}
+	return numbers{
+		terms: claim.Terms, ceiling: claim.Ceiling, max: claim.Max, burst: claim.Burst, period: claim.Period, split: claim.Split, opening: claim.Share,
+		grants: claim.Credit.Version,
+	}
 }
 
 // view is the counter as Redis last described it.

@@ -21,14 +21,16 @@ for i = 1, #KEYS / 3 do
   reply[i] = 0
   if match(call('GET', position) or '0', '^%S+') == stamp and holds(old, used) then
     if old and oldKey ~= key then
-      create(oldKey, match(old, '^%S+ %S+ %S+ %S+ %S+ %S+ %S+ %S+'), oldExpiry)
+      create(oldKey, match(old, '^%S+ %S+ %S+ %S+ %S+ %S+ %S+ %S+') .. (match(old, ' =.*') or ''), oldExpiry)
     end
-    local stage, since, live, base, kept, version, epoch = match(call('GET', key) or ('i0 0 0 0 ? 0 0 ' .. ARGV[1]), counterFields)
+    local text = call('GET', key) or ('i0 0 0 0 ? 0 0 ' .. ARGV[1])
+    local stage, since, live, base, kept, version, epoch = match(text, counterFields)
+    local written = version == '0' and '0' or match(text, ' =' .. version .. ' (%S+)') or '?'
     if seals == 'true' then
       base, live, epoch, version = sum(base, live), 0, ARGV[1], format('%d', version + 1)
       stage, since = seal(key, stage)
     end
-    create(key, stage .. since .. ' ' .. live .. ' ' .. base .. kept .. version .. ' ' .. epoch .. credit, expiry)
+    create(key, stage .. since .. ' ' .. live .. ' ' .. base .. kept .. version .. ' ' .. epoch .. credit .. noteOf(version, written), expiry)
     create(position, ARGV[1] .. ' ' .. ARGV[2 * i + 1], expiry)
     reply[i] = 1
   end

@@ -3,6 +3,7 @@
 -- the first two fields and copy the rest, so a field can be added at the end. State in quota.go
 -- explains the fields. An account with a position has "since until version granted credit offset" at
 -- the end, as Credit in credit.go does. STAGE is i for idle, a for active, s for sealed or r for resumed.
+-- Last comes "=version written". The first release copies that as it raises the version, and so voids it.
 -- In a bucket, the key 'm' is the marker, 'a' the queue of active counters and 'p' that of sealed ones.
 
 -- queueOf returns the start of a key's bucket, and the key's name in the bucket's queues.
@@ -10,7 +11,12 @@ local function queueOf(key)
   return match(key, '^(.-})(.*)$')
 end
 
--- rebasedKey holds when a repair last changed a counter's base from the ledger, if that was lately.
+-- noteOf returns the end of a counter's string.
+local function noteOf(version, written)
+  return written == '?' and '' or format(' =%d %s', version, written)
+end
+
+-- rebasedKey holds when a repair last changed a counter's base by what enforcers charged, if that was lately.
 local function rebasedKey(key)
   local bucket, name = queueOf(key)
   return bucket .. 'r' .. name

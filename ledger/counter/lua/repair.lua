@@ -2,7 +2,8 @@
 --
 -- KEYS: the counters.
 -- ARGV: the epoch for counters that are created, sealed or restored; then for each counter
---       "KIND epoch version total granted repaid watermark expiry token".
+--       "KIND epoch version change written total granted repaid watermark expiry token", where change is
+--       Repair.WrittenChange, and written is "?" if the counter is not to know it.
 -- Reply, for each: its base plus live before, and its new string, or "" if nothing was done.
 
 local function underProof(bucket, token)
@@ -11,13 +12,13 @@ end
 
 local reply = {}
 for i, key in ipairs(KEYS) do
-  local kind, readEpoch, readVersion, total, newGranted, newRepaid, watermark, expiry, token =
-    match(ARGV[i + 1], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (.*)')
+  local kind, readEpoch, readVersion, change, written, total, newGranted, newRepaid, watermark, expiry, token =
+    match(ARGV[i + 1], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (.*)')
   local existed = call('GET', key)
   local stage, since, live, base, granted, repaid, truedUp, version, epoch, rest =
     match(existed or 'i0 0 0 0 ? 0 0 0', '^(.)(%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)(.*)')
   local bucket, name = queueOf(key)
-  local before, oldBase, text = sum(base, live), base, ''
+  local before, moved, text = sum(base, live), sum(base, change), ''
 
   if epoch == readEpoch and version == readVersion and (kind == 'r'
       or kind == 's' and stage == 'a'
@@ -27,7 +28,7 @@ for i, key in ipairs(KEYS) do
       granted, repaid = newGranted, newRepaid
     end
     if kind == 'r' then
-      base, epoch = difference({total}, {base}) > 0 and total or base, existed and epoch or ARGV[1]
+      base, epoch = difference({total}, {moved}) > 0 and total or moved, existed and epoch or ARGV[1]
       stage, since = touch(key, stage, since, now)
     elseif kind == 's' then
       base, live, epoch = before, '0', ARGV[1]
@@ -45,9 +46,10 @@ for i, key in ipairs(KEYS) do
         stage, since = touch(key, stage, since, now)
       end
     end
-    if kind ~= 's' and base ~= oldBase then
+    if kind ~= 's' and base ~= moved then
       call('SET', rebasedKey(key), format('%d', now), 'PXAT', millis(now + $LINGER))
     end
+    rest = string.gsub(rest, ' =.*', '') .. noteOf(version + 1, written)
     text = format('%s%s %s %s %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)
     if existed then
       call('SET', key, text, 'KEEPTTL')

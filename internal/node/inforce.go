@@ -1,0 +1,65 @@
+package node
+
+import (
+	"context"
+	"fmt"
+
+	"quotaledger/billing"
+	"quotaledger/internal/inforce"
+	"quotaledger/reconcile"
+)
+
+// InForce returns the step that makes enforcers obey a write. It does no I/O, and is nil unless the config names Redis and ClickHouse.
+func (s *Stores) InForce(context.Context) inforce.Hook {
+	r, err := s.repairer()
+	switch {
+	case err != nil:
+		return func(context.Context, inforce.Write) string {
+			return fmt.Sprintf("this is recorded, and left for the reconciler to put in force: %v", err)
+		}
+	case r == nil:
+		return nil
+	}
+	return r.Await
+}
+
+// repairSoon returns what to call after a write that does not wait to be in force, or nil.
+func (n *Node) repairSoon(context.Context) func() {
+	r, err := n.stores.repairer()
+	if err != nil {
+		n.log.Warn("events are left for the reconciler to put in force", "cause", err)
+	}
+	if r == nil {
+		return nil
+	}
+	soon := inforce.NewSoon(r)
+	n.tasks = append(n.tasks, soon.Run)
+	return soon.Written
+}
+
+func (s *Stores) repairer() (*inforce.Repairer, error) {
+	if s.Config.Redis == "" || s.optionalClickHouse() == nil {
+		return nil, nil
+	}
+	counters, err := s.countersUnchecked()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.follow(""); err != nil {
+		return nil, err
+	}
+	r := &inforce.Repairer{Kafka: s.log.Config(), Store: s.optional, Reconcile: reconcile.Config{
+		Region: s.Config.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: s.optional, Publish: s.log.PublishOperations,
+		Log: s.Logger, History: s.history, CatchUp: s.follower.CatchUp,
+	}}
+	if len(s.Config.Regions) > 0 {
+		r.Reconcile.Homes = &reconcile.Homes{History: s.history, CompleteUpTo: s.optional.CompleteUpTo}
+	}
+	r.Biller, err = billing.New(billing.Config{
+		Store: s.optional, Kafka: r.Kafka, History: s.history, CatchUp: s.follower.CatchUp, Log: s.Logger, Region: s.Config.Region,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
