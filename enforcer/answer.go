@@ -18,6 +18,7 @@ const (
 	ReasonQuota         Reason = "quota"
 	ReasonQueueTimeout  Reason = "queue_timeout"
 	ReasonSuspended     Reason = "suspended"
+	ReasonBlocked       Reason = "blocked"
 	ReasonUnknownTenant Reason = "unknown_tenant"
 	ReasonUnpriced      Reason = "unpriced"
 	ReasonNoPolicy      Reason = "no_policy"
@@ -28,7 +29,7 @@ const (
 type Answer struct {
 	Allowed bool
 	Reason  Reason
-	// DeniedBy names the limit that gave the reason, if one did.
+	// DeniedBy names the limit that gave the reason, if one did. For ReasonBlocked it is the block's id.
 	DeniedBy string
 	// Detail tells an operator what is wrong when the reason is ReasonUnavailable or ReasonUnpriced.
 	Detail string

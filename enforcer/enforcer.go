@@ -96,7 +96,7 @@ func New(config Config) (*Enforcer, error) {
 	}
 	e.pipeline = pipeline{
 		now:      e.time.Now,
-		matcher:  claim.Matcher{History: config.History, Region: config.Region, Digest: e.keys.Digest},
+		matcher:  claim.Matcher{History: config.History, Region: config.Region, Digest: e.keys.Digest, Blocks: true},
 		counters: e.taker,
 		lines:    queue.New(maxWaiting),
 		writer:   &entry.Writer{Journal: config.Journal, History: config.History, Time: e.time},

@@ -85,7 +85,7 @@ func statusOf(c *claim.Claim, now policy.Instant) LimitStatus {
 func (p *PartStatus) fill(s *claim.Set, part int, recorded bool) {
 	m := s.Matches[part]
 	*p = PartStatus{Reason: ReasonOK, Limit: -1, Limits: p.Limits[:0], Unlimited: append(p.Unlimited[:0], m.Unlimited...)}
-	if m.Outcome == s.Outcome || s.Unpriced != nil && s.Unpriced.Parts&(1<<part) != 0 {
+	if m.Outcome == s.Outcome || s.Block != "" && s.BlockedPart == part || s.Unpriced != nil && s.Unpriced.Parts&(1<<part) != 0 {
 		p.Reason = Reason(s.Outcome)
 	}
 	for i := range s.Claims {

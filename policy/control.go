@@ -37,6 +37,8 @@ type Control struct {
 
 	// Match is what a check must have, all of it, for a block to deny it.
 	Match []Attribute
+	// Hashed names the keys of Match whose values are the hashes of a private attribute.
+	Hashed []string
 
 	// At is when the control was signed, and starts.
 	At Instant
@@ -70,6 +72,10 @@ func (c Control) Validate() error {
 		return &FieldError{"tenant", "is empty"}
 	case c.Kind != Block && c.Limit == "":
 		return &FieldError{"limit", "is empty"}
+	case c.Kind == Block && c.Tenant == "" && len(c.Match) == 0:
+		return &FieldError{"match", "is empty, and with no tenant either the block would deny every check"}
+	case c.Ended < 0 || c.Ended >= Forever:
+		return &FieldError{"ended_at", fmt.Sprintf("is %s, and must be from 1970 to 2199", c.Ended)}
 	case c.Units < 0 || c.Units > UnboundedMoney:
 		return &FieldError{"value", fmt.Sprintf("is %d units, and must be from 0 to %d", c.Units, UnboundedMoney)}
 	case c.At <= 0 || c.At >= Forever:
@@ -88,6 +94,7 @@ type controls struct {
 	byID map[controlID]int
 	// accounts has the overrides and resets of each limit and subject.
 	accounts map[grantAccount]*accountControls
+	blocks   blockIndex
 }
 
 type controlID struct {
@@ -128,6 +135,9 @@ func (h *History) addControl(c Control) {
 	case c.Ended != 0 && cs.list[i].Ended == 0:
 		first := &cs.list[i]
 		first.Ended, first.EndedBy, first.EndReason = c.Ended, c.EndedBy, c.EndReason
+		if first.Kind == Block {
+			cs.blocks.root.remove(blockKeys(first), first.ID)
+		}
 	default:
 		return
 	}
@@ -138,6 +148,9 @@ func (cs *controls) append(c Control) {
 	i := len(cs.list)
 	cs.list, cs.byID[controlID{c.Kind, c.ID}] = append(cs.list, c), i
 	if c.Kind == Block {
+		if c.Ended == 0 {
+			cs.blocks.add(&c)
+		}
 		return
 	}
 	key := grantAccount{c.Limit, c.Subject}

@@ -80,7 +80,7 @@ static_resources:
                           matcher:
                             filter: envoy.filters.http.ratelimit
                             path: [{key: reason}]
-                            value: {string_match: {safe_regex: {regex: suspended|unknown_tenant|unpriced}}}
+                            value: {string_match: {safe_regex: {regex: suspended|blocked|unknown_tenant|unpriced}}}
 
                 access_log:
                   - name: envoy.access_loggers.stdout

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -80,7 +81,7 @@ func denial(decision *quotaledgerv1.CheckResponse) error {
 	denied, err := status.New(codeOfStatus[p.Status], p.Title+": "+p.Reason).WithDetails(&errdetails.ErrorInfo{
 		Domain:   "quotaledger",
 		Reason:   p.Reason,
-		Metadata: map[string]string{"decision_id": p.DecisionID, "denied_by": decision.GetDeniedBy()},
+		Metadata: map[string]string{"decision_id": p.DecisionID, "denied_by": strings.Join(p.ViolatedPolicies, ",")},
 	})
 	// The header's absence is the plan's wish to say nothing.
 	if err == nil && decision.GetHeaders()["Retry-After"] != "" {

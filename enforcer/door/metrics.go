@@ -71,7 +71,7 @@ func (m *metrics) door(name string) *doorCounts {
 	}
 	for _, reason := range []enforcer.Reason{
 		enforcer.ReasonOK, enforcer.ReasonRate, enforcer.ReasonConcurrency, enforcer.ReasonQuota, enforcer.ReasonQueueTimeout,
-		enforcer.ReasonSuspended, enforcer.ReasonUnknownTenant, enforcer.ReasonUnpriced, enforcer.ReasonNoPolicy, enforcer.ReasonUnavailable,
+		enforcer.ReasonSuspended, enforcer.ReasonBlocked, enforcer.ReasonUnknownTenant, enforcer.ReasonUnpriced, enforcer.ReasonNoPolicy, enforcer.ReasonUnavailable,
 	} {
 		counts.byReason[reason] = m.decisions.WithLabelValues(name, string(reason))
 	}

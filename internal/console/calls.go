@@ -121,7 +121,7 @@ func (c *console) decision(v *visit, text string) (explain.Story, error) {
 	if d.Refusal != nil && d.Refusal.Tenant != d.Tenant {
 		d.Refusal = nil
 	}
-	d.Release, d.ShadowDeniedBy = nil, nil
+	d.Release, d.ShadowDeniedBy, d.Controls = nil, nil, d.Controls.ForTenant()
 	return d, nil
 }
 
@@ -129,7 +129,7 @@ type callPage struct {
 	explain.Story
 	OwnOnly bool
 	Facts   []explain.Line
-	// Rule says what the limit that refused the call allowed then.
+	// Rule says what the limit that refused the call allowed then, unless a control had a say.
 	Rule string
 	// Statements are those that the call was charged to, or that of the quota that refused it.
 	Statements []statement
@@ -146,7 +146,7 @@ func (c *console) call(v *visit) (p callPage, err error) {
 	p.Facts = slices.DeleteFunc(p.Lines(), func(l explain.Line) bool {
 		return p.OwnOnly && slices.Contains([]string{"Decision", "Counts", "Degraded"}, l.Topic)
 	})
-	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" {
+	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" && len(p.Controls) == 0 && p.Reason != string(policy.Blocked) {
 		day, _ := c.History.Day(p.Tenant, policy.InstantOf(p.Time))
 		if l := r.Policy.On(day).Limit(p.Plan, p.Tenant, p.DeniedBy); l != nil && !l.Shared {
 			p.Rule = limitText(l)

@@ -24,6 +24,7 @@ var denials = map[string]string{
 	"quota":          "too little of the quota was left",
 	"queue_timeout":  "no slot came free while it waited",
 	"suspended":      "the tenant was suspended or closed",
+	"blocked":        "a block matched it",
 	"unknown_tenant": "the tenant had no plan",
 	"no_policy":      "the enforcer had no release in force",
 	"unpriced":       "its money meter had no price for some of the usage",
@@ -56,6 +57,8 @@ func (s Story) Lines() []Line {
 		say("Answer", "allowed, as a repeat of an idempotency key, which is charged once")
 	case d.Allowed:
 		say("Answer", "allowed")
+	case d.Reason == string(policy.Blocked):
+		say("Answer", "denied (%s) by block %q", d.Reason, d.DeniedBy)
 	case d.DeniedBy != "":
 		say("Answer", "denied (%s) by limit %q: %s", d.Reason, d.DeniedBy, denials[d.Reason])
 	default:
@@ -68,6 +71,7 @@ func (s Story) Lines() []Line {
 		say("Queued", "%d ms for limit %q", d.QueuedMillis, d.QueuedBy)
 	}
 	say("Limits", "%s", cmp.Or(strings.Join(d.Limits, ", "), "none applied"))
+	lines = append(lines, s.Controls.lines()...)
 	if len(d.ShadowDeniedBy) > 0 {
 		say("Shadow", "would have been denied by %s", strings.Join(d.ShadowDeniedBy, ", "))
 	}

@@ -13,17 +13,20 @@ type Story struct {
 	clickhouse.Decision
 	// Refusal is nil unless a quota denied the call, and the ledger has usage in that window.
 	Refusal *tables.Refusal `json:"refusal"`
+	// Controls name staff and their reasons. A tenant is shown only Controls.ForTenant.
+	Controls Controls `json:"controls,omitempty"`
 }
 
 // Read looks a decision up. For an id that the ledger lacks, the error is a clickhouse.ErrNotRecorded.
 func Read(ctx context.Context, store *clickhouse.Store, id ledger.EntryID) (Story, error) {
 	d, err := store.Decision(ctx, id)
-	if err != nil || d.DeniedBy == "" || d.Reason != "quota" && d.Reason != "unavailable" {
-		return Story{Decision: d}, err
-	}
-	refusal, err := tables.Of(store).RefusalOf(ctx, d)
 	if err != nil {
 		return Story{}, err
 	}
-	return Story{d, refusal}, nil
+	s, t := Story{Decision: d}, tables.Of(store)
+	s.Controls, err = t.ControlsOf(ctx, d)
+	if err == nil && d.DeniedBy != "" && (d.Reason == "quota" || d.Reason == "unavailable") {
+		s.Refusal, err = t.RefusalOf(ctx, d)
+	}
+	return s, err
 }

@@ -11,6 +11,7 @@ import (
 	"quotaledger/internal/api/convert"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/release"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 // apiServices holds what builds each service of the backend API. A command builds only those that it calls.
@@ -23,6 +24,7 @@ var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, err
 	// Writes that move money.
 
 	// Overrides, blocks and resets.
+	&quotaledgerv1.Controls_ServiceDesc: (*Stores).controls,
 
 	// Reads.
 

@@ -44,7 +44,7 @@ type call struct {
 	recorded outcome
 	version  uint32
 	plan     string
-	// unjudged marks an answer that no limit gave: a repeated key, or a refusal in an outage.
+	// unjudged marks an answer that no limit gave: a repeated key, a block, or a refusal in an outage.
 	unjudged, degraded bool
 }
 

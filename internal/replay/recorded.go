@@ -155,7 +155,7 @@ func (r *rerun) explain(o Options, live *policy.Policy) {
 		report.caveat("%d calls were answered without Redis, and are replayed as if it had been up", r.degraded)
 	}
 	if report.Skipped > 0 {
-		report.caveat("%d calls are left out: repeats of an idempotency key, refusals in an outage, or too large for the policy", report.Skipped)
+		report.caveat("%d calls are left out: repeats of an idempotency key, blocked calls, refusals in an outage, or too large for the policy", report.Skipped)
 	}
 	if len(o.Tenants) > 0 && len(o.Policy.Limits("", "")) > 0 {
 		report.caveat("limits across tenants see only the named tenants' calls")

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -114,7 +115,7 @@ func (s *source) decode(packed tables.PackedCall) (*call, error) {
 		settles: r.Settlement, degraded: r.Degraded, version: r.Version, count: r.Calls, plan: r.Plan,
 		recorded: outcome{r.Reason, r.DeniedBy}, setting: enforcer.Setting{Enforcer: r.Enforcer, Region: r.Region},
 	}
-	c.unjudged = r.Repeat || r.Reason == string(enforcer.ReasonUnavailable) || r.Reason == string(enforcer.ReasonNoPolicy)
+	c.unjudged = r.Repeat || slices.Contains([]enforcer.Reason{enforcer.ReasonUnavailable, enforcer.ReasonNoPolicy, enforcer.ReasonBlocked}, enforcer.Reason(r.Reason))
 	// The ledger says only whether the answer had a ticket. A denied call may have asked for one.
 	c.options.Reserve = r.Reserved || c.recorded.denied()
 	c.options.NeverSettles = !c.options.Reserve

@@ -23,6 +23,13 @@ const selectChanges = `
 			if({money:Bool} AND paid_currency != '', concat(', for ', toString(paid), ' ', paid_currency), ''))), reason
 	FROM adjustments AS a
 	UNION ALL
+	SELECT starts_at, c.kind, actor, '', tenant, 0, concat(id, if(c.kind = 'block', concat(', on ', toString(match)), concat(', of ', limit_name,
+			if(subject = '', '', concat(' for ', subject)), if(c.kind = 'reset', '', concat(' to ', ifNull(concat(toString(amount), ' ', currency), toString(units)))))),
+			ifNull(concat(', until ', toString(toDateTime(expires_at, 'UTC'))), '')), reason
+	FROM control_states AS c
+	UNION ALL
+	SELECT assumeNotNull(ended_at), concat('end of ', c.kind), ended_by, '', tenant, 0, id, end_reason FROM control_states AS c WHERE ended_at IS NOT NULL
+	UNION ALL
 	SELECT time, 'abandonment', actor, '', '', 0, concat('stream ', stream), reason FROM abandonments
 	UNION ALL
 	SELECT time, 'retirement', actor, '', '', 0, concat('region ', region), reason FROM retirement_records FINAL

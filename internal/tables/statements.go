@@ -2,6 +2,7 @@ package tables
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"quotaledger/internal/tables/chsql"
@@ -88,18 +89,23 @@ type Refusal struct {
 // It finds the account by the call's own fields, since a denial has no charge that names it.
 // The path is not among them, so an account that counts per path is not found.
 func (t Tables) RefusalOf(ctx context.Context, d clickhouse.Decision) (*Refusal, error) {
-	given := []string{"", "tenant=" + d.Tenant, "app=" + d.App, "endpoint=" + d.Endpoint, "method=" + d.Method}
-	for key, value := range d.Attributes {
-		given = append(given, key+"="+value)
-	}
 	at := chsql.Instant(policy.InstantOf(d.Time))
 	return first(chsql.All(ctx, t.db, "look up the quota that denied "+d.ID, `
 		SELECT `+figureColumns+`, tenant, limit_name, subject, window_start, window_end FROM statements
 		WHERE tenant IN ($1, '') AND limit_name = $2 AND window_start <= `+at+` AND window_end > `+at+`
 			AND hasAll($3, arrayMap(pair -> decodeURLComponent(pair), splitByChar(',', subject)))
-		ORDER BY tenant DESC, window_start DESC LIMIT 1`, []any{d.Tenant, d.DeniedBy, given}, func(r *Refusal) []any {
+		ORDER BY tenant DESC, window_start DESC LIMIT 1`, []any{d.Tenant, d.DeniedBy, subjectPairs(d)}, func(r *Refusal) []any {
 		return append(intoFigures(&r.Statement), &r.Tenant, &r.Limit, &r.Subject, &r.WindowStart, &r.WindowEnd)
 	}))
+}
+
+// subjectPairs returns each KEY=VALUE that the subject of one of a call's accounts may have, and "" for no subject.
+func subjectPairs(d clickhouse.Decision) []string {
+	pairs := []string{"", "tenant=" + d.Tenant, "app=" + d.App, "endpoint=" + d.Endpoint, "method=" + strings.ToUpper(d.Method)}
+	for key, value := range d.Attributes {
+		pairs = append(pairs, key+"="+value)
+	}
+	return pairs
 }
 
 // UsageEntry is a row of the view `usage_entries`: what one entry charged to one account.

@@ -23,6 +23,8 @@ type run struct {
 	recovered bool
 	// expired says that the run was restored from a checkpoint, so its entries have no rows.
 	expired bool
+	// features has the bits of ledgerv1.Feature that the run's markers have.
+	features uint32
 }
 
 var runColumns = []column[run]{
@@ -43,6 +45,7 @@ var runColumns = []column[run]{
 	field("recovered", func(r *run) bool { return r.recovered }),
 	field("policy_version", func(r *run) uint32 { return r.PolicyVersion }),
 	field("policy_stale", func(r *run) bool { return r.PolicyStale }),
+	field("features", func(r *run) uint32 { return r.features }),
 }
 
 var streamKinds = map[ledgerv1.StreamKind]ledger.StreamKind{
@@ -89,6 +92,7 @@ func (r *run) add(e *ledgerv1.Entry) {
 		r.Span.Start = max(r.Span.Start, policy.Instant(m.GetSpanStartUs()))
 		r.Span.End = max(r.Span.End, policy.Instant(m.GetSpanEndUs()))
 		r.PolicyVersion, r.PolicyStale = m.GetPolicyVersion(), m.GetPolicyStale()
+		r.features |= m.GetFeatures()
 		if m.GetKind() == ledgerv1.MarkerKind_MARKER_KIND_CLOSE {
 			r.closingSeq, r.recovered = e.GetSeq(), m.GetRecovered()
 		}

@@ -92,7 +92,7 @@ func (j *Journal) writeHeartbeat(now policy.Instant, policyStale bool) error {
 }
 
 func (j *Journal) mark(now policy.Instant, marker *ledgerv1.Marker) error {
-	marker.StreamKind = ledgerv1.StreamKind_STREAM_KIND_ENFORCER
+	marker.StreamKind, marker.Features = ledgerv1.StreamKind_STREAM_KIND_ENFORCER, uint32(ledgerv1.Feature_FEATURE_CONTROLS)
 	return j.write(&ledgerv1.Entry{Body: &ledgerv1.Entry_Marker{Marker: marker}}, max(now, j.lastTime))
 }
 

@@ -221,6 +221,11 @@ func (f *Follower) addRecords(signed *ledgerv1.SignedTenantBatch, batch TenantBa
 			f.options.Logger.Warn("ignoring a grant", "tenant", g.Tenant, "id", g.ID, "cause", err)
 		}
 	}
+	for _, c := range batch.Controls {
+		if err := f.history.AddControl(c); err != nil {
+			return err
+		}
+	}
 	f.seen[batchName(signed)] = struct{}{}
 	return nil
 }

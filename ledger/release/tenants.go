@@ -67,6 +67,12 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 		}
 		batches = append(batches, &ledgerv1.TenantBatch{Grants: []*ledgerv1.LastingGrant{encodeGrant(g)}})
 	}
+	for _, c := range b.Controls {
+		if err := c.Validate(); err != nil {
+			return err
+		}
+		batches = append(batches, &ledgerv1.TenantBatch{Control: encodeControl(c)})
+	}
 	var values [][]byte
 	for _, batch := range batches {
 		batch.SignedUs, batch.Actor, batch.Reason, batch.Restates = int64(b.Signed), b.Actor, b.Reason, true
@@ -103,6 +109,8 @@ type TenantBatch struct {
 	// Restates is false only for a batch of the first release, for which no biller restates anything.
 	Restates bool
 	Grants   []policy.Grant
+	// Controls have their own actors and reasons. Each is a record of the topic by itself.
+	Controls []policy.Control
 }
 
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
@@ -167,6 +175,13 @@ func decodeBatch(encoded []byte) (TenantBatch, error) {
 			return TenantBatch{}, err
 		}
 		batch.Grants = append(batch.Grants, grant)
+	}
+	if stored.GetControl() != nil {
+		control, err := decodeControl(stored.GetControl())
+		if err != nil {
+			return TenantBatch{}, err
+		}
+		batch.Controls = []policy.Control{control}
 	}
 	for i, r := range stored.GetRecords() {
 		batch.Records[i] = policy.TenantRecord{

@@ -23,6 +23,8 @@ type Matcher struct {
 	Region string
 	// Digest hides the request's fields in the subject of an Override, since they may be private.
 	Digest func(string) string
+	// Blocks is set where checks are decided as they come. The history knows only the present blocks.
+	Blocks bool
 }
 
 // Match forgets the Set's claims, and works them out at an instant. Its error is a *policy.FieldError.
@@ -55,6 +57,7 @@ func (m *Matcher) Match(s *Set, now policy.Instant) error {
 	if s.Options.Happened && slices.ContainsFunc(s.Matches, chargeable) {
 		s.Outcome = policy.OK
 	}
+	m.refuseBlocked(s)
 	for i, match := range s.Matches {
 		for j := 0; j < len(match.Limits) && s.Outcome == policy.OK; j++ {
 			if m.add(s, i, &match.Limits[j]) && i > 0 {
@@ -66,6 +69,19 @@ func (m *Matcher) Match(s *Set, now policy.Instant) error {
 	}
 	s.refuseUnpriced()
 	return s.checkSize()
+}
+
+// refuseBlocked refuses a check if a block matches one of its parts, unless its usage has happened.
+func (m *Matcher) refuseBlocked(s *Set) {
+	if s.Block = ""; !m.Blocks || s.Options.Happened {
+		return
+	}
+	for i, match := range s.Matches {
+		if s.Block = m.History.BlockOf(match, s.Now); s.Block != "" {
+			s.Outcome, s.BlockedPart = policy.Blocked, i
+			return
+		}
+	}
 }
 
 // refuseUnpriced refuses a check, before any counter is asked, if an enforced limit cannot price it.

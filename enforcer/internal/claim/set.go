@@ -54,6 +54,9 @@ type Set struct {
 	Outcome policy.Outcome
 	// Unpriced is the claim that gave the Outcome policy.Unpriced, and otherwise nil.
 	Unpriced *Claim
+	// Block is the id of the block that gave the Outcome policy.Blocked, and otherwise empty. It matched the part BlockedPart.
+	Block       string
+	BlockedPart int
 	// Claims name distinct accounts.
 	Claims []Claim
 	// Denied is the claim that refuses the check. It is set once all that matter are decided.
@@ -128,12 +131,12 @@ func (s *Set) Reason() string {
 	return s.Denied.Reason()
 }
 
-// DeniedBy names the limit that gave the reason, if one did.
+// DeniedBy names the limit or the block that gave the reason, if one did.
 func (s *Set) DeniedBy() string {
 	if c := cmp.Or(s.Denied, s.Unpriced); c != nil {
 		return c.Limit
 	}
-	return ""
+	return s.Block
 }
 
 // Priced is what a money meter's part of an allowed check's charge is made of, but for the claim's Sign.

@@ -33,6 +33,9 @@ func Denial(reason, deniedBy, decisionID string) Problem {
 		p = Problem{Type: registry + "quota-exceeded", Title: "A usage limit was reached", Status: http.StatusTooManyRequests}
 	case "suspended", "unknown_tenant":
 		p = Plain(http.StatusForbidden, "")
+	case "blocked":
+		// A block's id is staff's, and may say why it was made.
+		p, deniedBy = Plain(http.StatusForbidden, ""), ""
 	case "unpriced":
 		p = Plain(http.StatusForbidden, "The call uses something that has no price.")
 	default:

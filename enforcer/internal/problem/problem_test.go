@@ -5,7 +5,7 @@ import "testing"
 func TestOnlyTheCallersOwnDoingIsA4xx(t *testing.T) {
 	for reason, status := range map[string]int{
 		"rate": 429, "concurrency": 429, "quota": 429, "queue_timeout": 429,
-		"suspended": 403, "unknown_tenant": 403,
+		"suspended": 403, "blocked": 403, "unknown_tenant": 403,
 		"no_policy": 503, "unavailable": 503, "from a later release": 503,
 	} {
 		if got := Denial(reason, "", "").Status; got != status {

@@ -1,4 +1,4 @@
-// Package projection fills the releases and tenants views. It writes only what an enforcer with the
+// Package projection fills the views of releases, tenants and controls. It writes only what an enforcer with the
 // same trusted keys would accept, and may be given any record any number of times.
 package projection
 
@@ -34,6 +34,7 @@ type projector struct {
 
 func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
 	var rows []tables.TenantRecord
+	var controls []tables.ControlRecord
 	for _, record := range records {
 		batch, err := p.log.ReadTenants(record.Value, policy.InstantOf(record.Timestamp))
 		if errors.Is(err, release.ErrNewerFormat) {
@@ -47,6 +48,9 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 				Reason: batch.Reason, Restates: batch.Restates,
 			})
 		}
+		for _, c := range batch.Controls {
+			controls = append(controls, tables.ControlRecord{Control: c, Offset: record.Offset, SignedBy: batch.Signer.Name})
+		}
 		if err := p.tables.InsertPriceCorrections(ctx, batch); err != nil {
 			return err
 		}
@@ -59,6 +63,9 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 			}
 			rows = rows[:0]
 		}
+	}
+	if err := p.tables.InsertControls(ctx, controls); err != nil {
+		return err
 	}
 	return p.tables.InsertTenantRecords(ctx, rows)
 }

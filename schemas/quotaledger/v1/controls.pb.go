@@ -144,6 +144,7 @@ type Override struct {
 	EndedBy string                 `protobuf:"bytes,13,opt,name=ended_by,json=endedBy,proto3" json:"ended_by,omitempty"`
 	// Only in the answer to a write.
 	Outcome       *Outcome `protobuf:"bytes,14,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	EndReason     string   `protobuf:"bytes,15,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +277,13 @@ func (x *Override) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *Override) GetEndReason() string {
+	if x != nil {
+		return x.EndReason
+	}
+	return ""
+}
+
 type ListOverridesResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Overrides []*Override            `protobuf:"bytes,1,rep,name=overrides,proto3" json:"overrides,omitempty"`
@@ -330,10 +338,13 @@ func (x *ListOverridesResponse) GetNext() string {
 }
 
 type EndRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// May be left out if only one tenant has the id. A block for every tenant then comes first.
+	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// Optional.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	DryRun        bool   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +398,13 @@ func (x *EndRequest) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *EndRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
 }
 
 type BlockRequest struct {
@@ -492,6 +510,7 @@ type Block struct {
 	EndedBy string                 `protobuf:"bytes,10,opt,name=ended_by,json=endedBy,proto3" json:"ended_by,omitempty"`
 	// Only in the answer to a write.
 	Outcome       *Outcome `protobuf:"bytes,11,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	EndReason     string   `protobuf:"bytes,12,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -601,6 +620,13 @@ func (x *Block) GetOutcome() *Outcome {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Block) GetEndReason() string {
+	if x != nil {
+		return x.EndReason
+	}
+	return ""
 }
 
 type ListBlocksResponse struct {
@@ -929,7 +955,7 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\adry_run\x18\b \x01(\bR\x06dryRun\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x04\n" +
 	"\bOverride\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -946,18 +972,21 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\x06status\x18\v \x01(\tR\x06status\x125\n" +
 	"\bended_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x19\n" +
 	"\bended_by\x18\r \x01(\tR\aendedBy\x121\n" +
-	"\aoutcome\x18\x0e \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x1a:\n" +
+	"\aoutcome\x18\x0e \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12\x1d\n" +
+	"\n" +
+	"end_reason\x18\x0f \x01(\tR\tendReason\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x15ListOverridesResponse\x126\n" +
 	"\toverrides\x18\x01 \x03(\v2\x18.quotaledger.v1.OverrideR\toverrides\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"L\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"e\n" +
 	"\n" +
 	"EndRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xff\x01\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"\xff\x01\n" +
 	"\fBlockRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -969,7 +998,7 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\n" +
 	"MatchEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf2\x03\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -983,7 +1012,9 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\bended_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x19\n" +
 	"\bended_by\x18\n" +
 	" \x01(\tR\aendedBy\x121\n" +
-	"\aoutcome\x18\v \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x1a8\n" +
+	"\aoutcome\x18\v \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12\x1d\n" +
+	"\n" +
+	"end_reason\x18\f \x01(\tR\tendReason\x1a8\n" +
 	"\n" +
 	"MatchEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

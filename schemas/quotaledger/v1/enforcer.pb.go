@@ -165,7 +165,7 @@ func (x *CheckRequest) GetTraceId() string {
 type CheckResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
-	// One of: ok, rate, concurrency, quota, queue_timeout, suspended, unknown_tenant, unpriced,
+	// One of: ok, rate, concurrency, quota, queue_timeout, suspended, blocked, unknown_tenant, unpriced,
 	// no_policy, unavailable.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Names the decision in the ledger. Empty if the enforcer refused because it could not record.
@@ -182,7 +182,7 @@ type CheckResponse struct {
 	Limits []*LimitStatus `protobuf:"bytes,8,rep,name=limits,proto3" json:"limits,omitempty"`
 	// Response headers for the gateway's client, as the plan's `headers` setting allows.
 	Headers map[string]string `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The limit that gave the reason.
+	// The limit that gave the reason, or the id of the block.
 	DeniedBy string `protobuf:"bytes,10,opt,name=denied_by,json=deniedBy,proto3" json:"denied_by,omitempty"`
 	// For `unavailable` and `unpriced`: what is wrong, in words for an operator.
 	Detail        string `protobuf:"bytes,11,opt,name=detail,proto3" json:"detail,omitempty"`

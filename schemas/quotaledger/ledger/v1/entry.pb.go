@@ -24,6 +24,54 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Feature is something that an enforcer of an earlier release lacks. Each value is one bit.
+type Feature int32
+
+const (
+	Feature_FEATURE_UNSPECIFIED Feature = 0
+	// It obeys overrides, blocks and resets.
+	Feature_FEATURE_CONTROLS Feature = 1
+)
+
+// Enum value maps for Feature.
+var (
+	Feature_name = map[int32]string{
+		0: "FEATURE_UNSPECIFIED",
+		1: "FEATURE_CONTROLS",
+	}
+	Feature_value = map[string]int32{
+		"FEATURE_UNSPECIFIED": 0,
+		"FEATURE_CONTROLS":    1,
+	}
+)
+
+func (x Feature) Enum() *Feature {
+	p := new(Feature)
+	*p = x
+	return p
+}
+
+func (x Feature) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Feature) Descriptor() protoreflect.EnumDescriptor {
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[0].Descriptor()
+}
+
+func (Feature) Type() protoreflect.EnumType {
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[0]
+}
+
+func (x Feature) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Feature.Descriptor instead.
+func (Feature) EnumDescriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{0}
+}
+
 type MarkerKind int32
 
 const (
@@ -60,11 +108,11 @@ func (x MarkerKind) String() string {
 }
 
 func (MarkerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_quotaledger_ledger_v1_entry_proto_enumTypes[0].Descriptor()
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[1].Descriptor()
 }
 
 func (MarkerKind) Type() protoreflect.EnumType {
-	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[0]
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[1]
 }
 
 func (x MarkerKind) Number() protoreflect.EnumNumber {
@@ -73,7 +121,7 @@ func (x MarkerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MarkerKind.Descriptor instead.
 func (MarkerKind) EnumDescriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{0}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{1}
 }
 
 // Only an enforcer's stream holds the watermark.
@@ -113,11 +161,11 @@ func (x StreamKind) String() string {
 }
 
 func (StreamKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_quotaledger_ledger_v1_entry_proto_enumTypes[1].Descriptor()
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[2].Descriptor()
 }
 
 func (StreamKind) Type() protoreflect.EnumType {
-	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[1]
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[2]
 }
 
 func (x StreamKind) Number() protoreflect.EnumNumber {
@@ -126,7 +174,7 @@ func (x StreamKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StreamKind.Descriptor instead.
 func (StreamKind) EnumDescriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{1}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{2}
 }
 
 // CounterSource is where the counts behind a decision came from. With several, it is the highest.
@@ -176,11 +224,11 @@ func (x CounterSource) String() string {
 }
 
 func (CounterSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_quotaledger_ledger_v1_entry_proto_enumTypes[2].Descriptor()
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[3].Descriptor()
 }
 
 func (CounterSource) Type() protoreflect.EnumType {
-	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[2]
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[3]
 }
 
 func (x CounterSource) Number() protoreflect.EnumNumber {
@@ -189,7 +237,7 @@ func (x CounterSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CounterSource.Descriptor instead.
 func (CounterSource) EnumDescriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{2}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{3}
 }
 
 // Entry is one record of the entries topic, keyed by its stream.
@@ -428,9 +476,11 @@ type Marker struct {
 	// The enforcer has heard nothing from the releases topic within the release's TTL.
 	PolicyStale bool `protobuf:"varint,8,opt,name=policy_stale,json=policyStale,proto3" json:"policy_stale,omitempty"`
 	// For an import: the SHA-256 digest of the file's bytes, who imports it, and why. The first release wrote none of them.
-	SourceSha256  []byte `protobuf:"bytes,9,opt,name=source_sha256,json=sourceSha256,proto3" json:"source_sha256,omitempty"`
-	Actor         string `protobuf:"bytes,10,opt,name=actor,proto3" json:"actor,omitempty"`
-	Reason        string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
+	SourceSha256 []byte `protobuf:"bytes,9,opt,name=source_sha256,json=sourceSha256,proto3" json:"source_sha256,omitempty"`
+	Actor        string `protobuf:"bytes,10,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason       string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
+	// For an enforcer: the sum of each Feature that it has.
+	Features      uint32 `protobuf:"varint,12,opt,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -542,13 +592,20 @@ func (x *Marker) GetReason() string {
 	return ""
 }
 
+func (x *Marker) GetFeatures() uint32 {
+	if x != nil {
+		return x.Features
+	}
+	return 0
+}
+
 // Decision is one answer to a check. Its id is the entry's stream and sequence number.
 type Decision struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
 	// One of the reasons of the check API, such as "ok" or "quota".
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The limit that gave the reason.
+	// The limit that gave the reason, or the id of the block.
 	DeniedBy string `protobuf:"bytes,3,opt,name=denied_by,json=deniedBy,proto3" json:"denied_by,omitempty"`
 	// The shadow limits that would have denied the call.
 	ShadowDeniedBy []string      `protobuf:"bytes,4,rep,name=shadow_denied_by,json=shadowDeniedBy,proto3" json:"shadow_denied_by,omitempty"`
@@ -1724,7 +1781,7 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"adjustment\x12\x12\n" +
 	"\x04name\x18\x0e \x01(\tR\x04name\x12\x14\n" +
 	"\x05basis\x18\x0f \x01(\x06R\x05basisB\x06\n" +
-	"\x04body\"\x9a\x03\n" +
+	"\x04body\"\xb6\x03\n" +
 	"\x06Marker\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.quotaledger.ledger.v1.MarkerKindR\x04kind\x12B\n" +
 	"\vstream_kind\x18\x02 \x01(\x0e2!.quotaledger.ledger.v1.StreamKindR\n" +
@@ -1738,7 +1795,8 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\rsource_sha256\x18\t \x01(\fR\fsourceSha256\x12\x14\n" +
 	"\x05actor\x18\n" +
 	" \x01(\tR\x05actor\x12\x16\n" +
-	"\x06reason\x18\v \x01(\tR\x06reason\"\xfa\x05\n" +
+	"\x06reason\x18\v \x01(\tR\x06reason\x12\x1a\n" +
+	"\bfeatures\x18\f \x01(\rR\bfeatures\"\xfa\x05\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1b\n" +
@@ -1851,7 +1909,10 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"borrow_max\x18\x05 \x01(\x03R\tborrowMax\x12\x14\n" +
 	"\x05repay\x18\x06 \x01(\bR\x05repay\x12\x1f\n" +
 	"\voverage_max\x18\a \x01(\x03R\n" +
-	"overageMax*q\n" +
+	"overageMax*8\n" +
+	"\aFeature\x12\x17\n" +
+	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10FEATURE_CONTROLS\x10\x01*q\n" +
 	"\n" +
 	"MarkerKind\x12\x1b\n" +
 	"\x17MARKER_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -1884,46 +1945,47 @@ func file_quotaledger_ledger_v1_entry_proto_rawDescGZIP() []byte {
 	return file_quotaledger_ledger_v1_entry_proto_rawDescData
 }
 
-var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
-	(MarkerKind)(0),       // 0: quotaledger.ledger.v1.MarkerKind
-	(StreamKind)(0),       // 1: quotaledger.ledger.v1.StreamKind
-	(CounterSource)(0),    // 2: quotaledger.ledger.v1.CounterSource
-	(*Entry)(nil),         // 3: quotaledger.ledger.v1.Entry
-	(*Marker)(nil),        // 4: quotaledger.ledger.v1.Marker
-	(*Decision)(nil),      // 5: quotaledger.ledger.v1.Decision
-	(*Amount)(nil),        // 6: quotaledger.ledger.v1.Amount
-	(*Attribute)(nil),     // 7: quotaledger.ledger.v1.Attribute
-	(*Settlement)(nil),    // 8: quotaledger.ledger.v1.Settlement
-	(*ImportedUsage)(nil), // 9: quotaledger.ledger.v1.ImportedUsage
-	(*Adjustment)(nil),    // 10: quotaledger.ledger.v1.Adjustment
-	(*GrantExpiry)(nil),   // 11: quotaledger.ledger.v1.GrantExpiry
-	(*Charge)(nil),        // 12: quotaledger.ledger.v1.Charge
-	(*PricedUsage)(nil),   // 13: quotaledger.ledger.v1.PricedUsage
-	(*Tally)(nil),         // 14: quotaledger.ledger.v1.Tally
-	(*Terms)(nil),         // 15: quotaledger.ledger.v1.Terms
+	(Feature)(0),          // 0: quotaledger.ledger.v1.Feature
+	(MarkerKind)(0),       // 1: quotaledger.ledger.v1.MarkerKind
+	(StreamKind)(0),       // 2: quotaledger.ledger.v1.StreamKind
+	(CounterSource)(0),    // 3: quotaledger.ledger.v1.CounterSource
+	(*Entry)(nil),         // 4: quotaledger.ledger.v1.Entry
+	(*Marker)(nil),        // 5: quotaledger.ledger.v1.Marker
+	(*Decision)(nil),      // 6: quotaledger.ledger.v1.Decision
+	(*Amount)(nil),        // 7: quotaledger.ledger.v1.Amount
+	(*Attribute)(nil),     // 8: quotaledger.ledger.v1.Attribute
+	(*Settlement)(nil),    // 9: quotaledger.ledger.v1.Settlement
+	(*ImportedUsage)(nil), // 10: quotaledger.ledger.v1.ImportedUsage
+	(*Adjustment)(nil),    // 11: quotaledger.ledger.v1.Adjustment
+	(*GrantExpiry)(nil),   // 12: quotaledger.ledger.v1.GrantExpiry
+	(*Charge)(nil),        // 13: quotaledger.ledger.v1.Charge
+	(*PricedUsage)(nil),   // 14: quotaledger.ledger.v1.PricedUsage
+	(*Tally)(nil),         // 15: quotaledger.ledger.v1.Tally
+	(*Terms)(nil),         // 16: quotaledger.ledger.v1.Terms
 }
 var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
-	12, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
-	4,  // 1: quotaledger.ledger.v1.Entry.marker:type_name -> quotaledger.ledger.v1.Marker
-	5,  // 2: quotaledger.ledger.v1.Entry.decision:type_name -> quotaledger.ledger.v1.Decision
-	8,  // 3: quotaledger.ledger.v1.Entry.settlement:type_name -> quotaledger.ledger.v1.Settlement
-	9,  // 4: quotaledger.ledger.v1.Entry.imported:type_name -> quotaledger.ledger.v1.ImportedUsage
-	10, // 5: quotaledger.ledger.v1.Entry.adjustment:type_name -> quotaledger.ledger.v1.Adjustment
-	0,  // 6: quotaledger.ledger.v1.Marker.kind:type_name -> quotaledger.ledger.v1.MarkerKind
-	1,  // 7: quotaledger.ledger.v1.Marker.stream_kind:type_name -> quotaledger.ledger.v1.StreamKind
-	2,  // 8: quotaledger.ledger.v1.Decision.counter_source:type_name -> quotaledger.ledger.v1.CounterSource
-	6,  // 9: quotaledger.ledger.v1.Decision.usage:type_name -> quotaledger.ledger.v1.Amount
-	7,  // 10: quotaledger.ledger.v1.Decision.attributes:type_name -> quotaledger.ledger.v1.Attribute
-	6,  // 11: quotaledger.ledger.v1.Settlement.usage:type_name -> quotaledger.ledger.v1.Amount
-	6,  // 12: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
-	7,  // 13: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
-	9,  // 14: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
-	11, // 15: quotaledger.ledger.v1.Adjustment.expires:type_name -> quotaledger.ledger.v1.GrantExpiry
-	14, // 16: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
-	15, // 17: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
-	13, // 18: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
+	13, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
+	5,  // 1: quotaledger.ledger.v1.Entry.marker:type_name -> quotaledger.ledger.v1.Marker
+	6,  // 2: quotaledger.ledger.v1.Entry.decision:type_name -> quotaledger.ledger.v1.Decision
+	9,  // 3: quotaledger.ledger.v1.Entry.settlement:type_name -> quotaledger.ledger.v1.Settlement
+	10, // 4: quotaledger.ledger.v1.Entry.imported:type_name -> quotaledger.ledger.v1.ImportedUsage
+	11, // 5: quotaledger.ledger.v1.Entry.adjustment:type_name -> quotaledger.ledger.v1.Adjustment
+	1,  // 6: quotaledger.ledger.v1.Marker.kind:type_name -> quotaledger.ledger.v1.MarkerKind
+	2,  // 7: quotaledger.ledger.v1.Marker.stream_kind:type_name -> quotaledger.ledger.v1.StreamKind
+	3,  // 8: quotaledger.ledger.v1.Decision.counter_source:type_name -> quotaledger.ledger.v1.CounterSource
+	7,  // 9: quotaledger.ledger.v1.Decision.usage:type_name -> quotaledger.ledger.v1.Amount
+	8,  // 10: quotaledger.ledger.v1.Decision.attributes:type_name -> quotaledger.ledger.v1.Attribute
+	7,  // 11: quotaledger.ledger.v1.Settlement.usage:type_name -> quotaledger.ledger.v1.Amount
+	7,  // 12: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
+	8,  // 13: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
+	10, // 14: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
+	12, // 15: quotaledger.ledger.v1.Adjustment.expires:type_name -> quotaledger.ledger.v1.GrantExpiry
+	15, // 16: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
+	16, // 17: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
+	14, // 18: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
@@ -1948,7 +2010,7 @@ func file_quotaledger_ledger_v1_entry_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_entry_proto_rawDesc), len(file_quotaledger_ledger_v1_entry_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

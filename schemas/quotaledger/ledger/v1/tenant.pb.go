@@ -95,8 +95,10 @@ type TenantBatch struct {
 	Restates    bool               `protobuf:"varint,4,opt,name=restates,proto3" json:"restates,omitempty"`
 	Corrections []*PriceCorrection `protobuf:"bytes,5,rep,name=corrections,proto3" json:"corrections,omitempty"`
 	// Why the records were entered.
-	Reason        string          `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
-	Grants        []*LastingGrant `protobuf:"bytes,7,rep,name=grants,proto3" json:"grants,omitempty"`
+	Reason string          `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Grants []*LastingGrant `protobuf:"bytes,7,rep,name=grants,proto3" json:"grants,omitempty"`
+	// The first release reads past it.
+	Control       *Control `protobuf:"bytes,8,opt,name=control,proto3" json:"control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +182,196 @@ func (x *TenantBatch) GetGrants() []*LastingGrant {
 	return nil
 }
 
+func (x *TenantBatch) GetControl() *Control {
+	if x != nil {
+		return x.Control
+	}
+	return nil
+}
+
+// Control is an override, a block or a reset. Of a tenant's controls with one kind and id the first counts, and a
+// later one counts only if it has an end.
+type Control struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "override", "block" or "reset".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty in a block for every tenant.
+	Tenant  string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Id      string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	Limit   string `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Subject string `protobuf:"bytes,5,opt,name=subject,proto3" json:"subject,omitempty"`
+	// What the limit counted when the control was made.
+	Counts string `protobuf:"bytes,6,opt,name=counts,proto3" json:"counts,omitempty"`
+	// An override's value, or what a quota's account had used when it was reset.
+	Units int64 `protobuf:"varint,7,opt,name=units,proto3" json:"units,omitempty"`
+	// Empty unless the units are those of a money meter.
+	Currency string `protobuf:"bytes,8,opt,name=currency,proto3" json:"currency,omitempty"`
+	// What a check must have for a block to deny it, sorted by key.
+	Match []*Attribute `protobuf:"bytes,9,rep,name=match,proto3" json:"match,omitempty"`
+	// The keys of the match whose values are hashes.
+	Hashed []string `protobuf:"bytes,10,rep,name=hashed,proto3" json:"hashed,omitempty"`
+	AtUs   int64    `protobuf:"varint,11,opt,name=at_us,json=atUs,proto3" json:"at_us,omitempty"`
+	// The first instant that it does not cover. The start of the year 2200 stands for never.
+	ExpiresUs int64  `protobuf:"varint,12,opt,name=expires_us,json=expiresUs,proto3" json:"expires_us,omitempty"`
+	Actor     string `protobuf:"bytes,13,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason    string `protobuf:"bytes,14,opt,name=reason,proto3" json:"reason,omitempty"`
+	// 0 unless the record ends the control.
+	EndedUs       int64  `protobuf:"varint,15,opt,name=ended_us,json=endedUs,proto3" json:"ended_us,omitempty"`
+	EndedBy       string `protobuf:"bytes,16,opt,name=ended_by,json=endedBy,proto3" json:"ended_by,omitempty"`
+	EndReason     string `protobuf:"bytes,17,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Control) Reset() {
+	*x = Control{}
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Control) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Control) ProtoMessage() {}
+
+func (x *Control) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Control.ProtoReflect.Descriptor instead.
+func (*Control) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Control) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Control) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Control) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Control) GetLimit() string {
+	if x != nil {
+		return x.Limit
+	}
+	return ""
+}
+
+func (x *Control) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Control) GetCounts() string {
+	if x != nil {
+		return x.Counts
+	}
+	return ""
+}
+
+func (x *Control) GetUnits() int64 {
+	if x != nil {
+		return x.Units
+	}
+	return 0
+}
+
+func (x *Control) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
+func (x *Control) GetMatch() []*Attribute {
+	if x != nil {
+		return x.Match
+	}
+	return nil
+}
+
+func (x *Control) GetHashed() []string {
+	if x != nil {
+		return x.Hashed
+	}
+	return nil
+}
+
+func (x *Control) GetAtUs() int64 {
+	if x != nil {
+		return x.AtUs
+	}
+	return 0
+}
+
+func (x *Control) GetExpiresUs() int64 {
+	if x != nil {
+		return x.ExpiresUs
+	}
+	return 0
+}
+
+func (x *Control) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Control) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Control) GetEndedUs() int64 {
+	if x != nil {
+		return x.EndedUs
+	}
+	return 0
+}
+
+func (x *Control) GetEndedBy() string {
+	if x != nil {
+		return x.EndedBy
+	}
+	return ""
+}
+
+func (x *Control) GetEndReason() string {
+	if x != nil {
+		return x.EndReason
+	}
+	return ""
+}
+
 // LastingGrant is units that one account may use beyond its windows' allowances. Of a tenant's grants with one id
 // the first counts, and a later one counts only if it is voided. Its actor and reason are the batch's.
 type LastingGrant struct {
@@ -205,7 +397,7 @@ type LastingGrant struct {
 
 func (x *LastingGrant) Reset() {
 	*x = LastingGrant{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -217,7 +409,7 @@ func (x *LastingGrant) String() string {
 func (*LastingGrant) ProtoMessage() {}
 
 func (x *LastingGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[2]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -230,7 +422,7 @@ func (x *LastingGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastingGrant.ProtoReflect.Descriptor instead.
 func (*LastingGrant) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{2}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LastingGrant) GetTenant() string {
@@ -332,7 +524,7 @@ type PriceCorrection struct {
 
 func (x *PriceCorrection) Reset() {
 	*x = PriceCorrection{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -344,7 +536,7 @@ func (x *PriceCorrection) String() string {
 func (*PriceCorrection) ProtoMessage() {}
 
 func (x *PriceCorrection) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -357,7 +549,7 @@ func (x *PriceCorrection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriceCorrection.ProtoReflect.Descriptor instead.
 func (*PriceCorrection) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PriceCorrection) GetTenant() string {
@@ -422,7 +614,7 @@ type TenantRecord struct {
 
 func (x *TenantRecord) Reset() {
 	*x = TenantRecord{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +626,7 @@ func (x *TenantRecord) String() string {
 func (*TenantRecord) ProtoMessage() {}
 
 func (x *TenantRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +639,7 @@ func (x *TenantRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantRecord.ProtoReflect.Descriptor instead.
 func (*TenantRecord) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{4}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TenantRecord) GetTenant() string {
@@ -546,7 +738,7 @@ type StoredTenantBatch struct {
 
 func (x *StoredTenantBatch) Reset() {
 	*x = StoredTenantBatch{}
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +750,7 @@ func (x *StoredTenantBatch) String() string {
 func (*StoredTenantBatch) ProtoMessage() {}
 
 func (x *StoredTenantBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[5]
+	mi := &file_quotaledger_ledger_v1_tenant_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +763,7 @@ func (x *StoredTenantBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredTenantBatch.ProtoReflect.Descriptor instead.
 func (*StoredTenantBatch) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{5}
+	return file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StoredTenantBatch) GetSigned() *SignedTenantBatch {
@@ -592,11 +784,11 @@ var File_quotaledger_ledger_v1_tenant_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\n" +
-	"\"quotaledger/ledger/v1/tenant.proto\x12\x15quotaledger.ledger.v1\x1a#quotaledger/ledger/v1/release.proto\"\x81\x01\n" +
+	"\"quotaledger/ledger/v1/tenant.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\x1a#quotaledger/ledger/v1/release.proto\"\x81\x01\n" +
 	"\x11SignedTenantBatch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05batch\x18\x02 \x01(\fR\x05batch\x12>\n" +
-	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xba\x02\n" +
+	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xf4\x02\n" +
 	"\vTenantBatch\x12\x1b\n" +
 	"\tsigned_us\x18\x01 \x01(\x03R\bsignedUs\x12=\n" +
 	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\x12\x14\n" +
@@ -604,7 +796,29 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\brestates\x18\x04 \x01(\bR\brestates\x12H\n" +
 	"\vcorrections\x18\x05 \x03(\v2&.quotaledger.ledger.v1.PriceCorrectionR\vcorrections\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12;\n" +
-	"\x06grants\x18\a \x03(\v2#.quotaledger.ledger.v1.LastingGrantR\x06grants\"\xb3\x02\n" +
+	"\x06grants\x18\a \x03(\v2#.quotaledger.ledger.v1.LastingGrantR\x06grants\x128\n" +
+	"\acontrol\x18\b \x01(\v2\x1e.quotaledger.ledger.v1.ControlR\acontrol\"\xc6\x03\n" +
+	"\aControl\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\tR\x05limit\x12\x18\n" +
+	"\asubject\x18\x05 \x01(\tR\asubject\x12\x16\n" +
+	"\x06counts\x18\x06 \x01(\tR\x06counts\x12\x14\n" +
+	"\x05units\x18\a \x01(\x03R\x05units\x12\x1a\n" +
+	"\bcurrency\x18\b \x01(\tR\bcurrency\x126\n" +
+	"\x05match\x18\t \x03(\v2 .quotaledger.ledger.v1.AttributeR\x05match\x12\x16\n" +
+	"\x06hashed\x18\n" +
+	" \x03(\tR\x06hashed\x12\x13\n" +
+	"\x05at_us\x18\v \x01(\x03R\x04atUs\x12\x1d\n" +
+	"\n" +
+	"expires_us\x18\f \x01(\x03R\texpiresUs\x12\x14\n" +
+	"\x05actor\x18\r \x01(\tR\x05actor\x12\x16\n" +
+	"\x06reason\x18\x0e \x01(\tR\x06reason\x12\x19\n" +
+	"\bended_us\x18\x0f \x01(\x03R\aendedUs\x12\x19\n" +
+	"\bended_by\x18\x10 \x01(\tR\aendedBy\x12\x1d\n" +
+	"\n" +
+	"end_reason\x18\x11 \x01(\tR\tendReason\"\xb3\x02\n" +
 	"\fLastingGrant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -658,27 +872,31 @@ func file_quotaledger_ledger_v1_tenant_proto_rawDescGZIP() []byte {
 	return file_quotaledger_ledger_v1_tenant_proto_rawDescData
 }
 
-var file_quotaledger_ledger_v1_tenant_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_quotaledger_ledger_v1_tenant_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_quotaledger_ledger_v1_tenant_proto_goTypes = []any{
 	(*SignedTenantBatch)(nil), // 0: quotaledger.ledger.v1.SignedTenantBatch
 	(*TenantBatch)(nil),       // 1: quotaledger.ledger.v1.TenantBatch
-	(*LastingGrant)(nil),      // 2: quotaledger.ledger.v1.LastingGrant
-	(*PriceCorrection)(nil),   // 3: quotaledger.ledger.v1.PriceCorrection
-	(*TenantRecord)(nil),      // 4: quotaledger.ledger.v1.TenantRecord
-	(*StoredTenantBatch)(nil), // 5: quotaledger.ledger.v1.StoredTenantBatch
-	(*Signature)(nil),         // 6: quotaledger.ledger.v1.Signature
+	(*Control)(nil),           // 2: quotaledger.ledger.v1.Control
+	(*LastingGrant)(nil),      // 3: quotaledger.ledger.v1.LastingGrant
+	(*PriceCorrection)(nil),   // 4: quotaledger.ledger.v1.PriceCorrection
+	(*TenantRecord)(nil),      // 5: quotaledger.ledger.v1.TenantRecord
+	(*StoredTenantBatch)(nil), // 6: quotaledger.ledger.v1.StoredTenantBatch
+	(*Signature)(nil),         // 7: quotaledger.ledger.v1.Signature
+	(*Attribute)(nil),         // 8: quotaledger.ledger.v1.Attribute
 }
 var file_quotaledger_ledger_v1_tenant_proto_depIdxs = []int32{
-	6, // 0: quotaledger.ledger.v1.SignedTenantBatch.signature:type_name -> quotaledger.ledger.v1.Signature
-	4, // 1: quotaledger.ledger.v1.TenantBatch.records:type_name -> quotaledger.ledger.v1.TenantRecord
-	3, // 2: quotaledger.ledger.v1.TenantBatch.corrections:type_name -> quotaledger.ledger.v1.PriceCorrection
-	2, // 3: quotaledger.ledger.v1.TenantBatch.grants:type_name -> quotaledger.ledger.v1.LastingGrant
-	0, // 4: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7, // 0: quotaledger.ledger.v1.SignedTenantBatch.signature:type_name -> quotaledger.ledger.v1.Signature
+	5, // 1: quotaledger.ledger.v1.TenantBatch.records:type_name -> quotaledger.ledger.v1.TenantRecord
+	4, // 2: quotaledger.ledger.v1.TenantBatch.corrections:type_name -> quotaledger.ledger.v1.PriceCorrection
+	3, // 3: quotaledger.ledger.v1.TenantBatch.grants:type_name -> quotaledger.ledger.v1.LastingGrant
+	2, // 4: quotaledger.ledger.v1.TenantBatch.control:type_name -> quotaledger.ledger.v1.Control
+	8, // 5: quotaledger.ledger.v1.Control.match:type_name -> quotaledger.ledger.v1.Attribute
+	0, // 6: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_tenant_proto_init() }
@@ -686,6 +904,7 @@ func file_quotaledger_ledger_v1_tenant_proto_init() {
 	if File_quotaledger_ledger_v1_tenant_proto != nil {
 		return
 	}
+	file_quotaledger_ledger_v1_entry_proto_init()
 	file_quotaledger_ledger_v1_release_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -693,7 +912,7 @@ func file_quotaledger_ledger_v1_tenant_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_tenant_proto_rawDesc), len(file_quotaledger_ledger_v1_tenant_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"quotaledger/internal/api/convert"
+	"quotaledger/internal/output"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+func newOverrideCommand(s *settings) *cobra.Command {
+	var f controlFlags
+	cmd := &cobra.Command{
+		Use:   "override TENANT (--limit L --value N --reason TEXT | --end ID | --list)",
+		Short: "Give one of a tenant's limits another number, without a release",
+		Long: `Lower a limit, or raise it as far as its adjustable allows. An override changes what is admitted,
+and never shrinks the allowance that is billed against. It replaces an earlier one for the same account.`,
+		Example: `  quotaledger override acme --limit budget --subject app=web --value 250.00 --reason "the customer's own budget"
+  quotaledger override acme --limit burst --value 10 --expires 2027-03-01 --id case-81 --reason "a retry storm"
+  quotaledger override acme --end case-81
+  quotaledger override acme --list`,
+		Args: cobra.ExactArgs(1),
+	}
+	flags := cmd.Flags()
+	limit := flags.String("limit", "", "the limit's `NAME`")
+	subject := flags.String("subject", "", "one account of a limit with per keys, as `KEY=VALUE,...` (default: each of them)")
+	value := flags.String("value", "", "the limit's new number: `N` units, or money on a money meter")
+	expires := flags.String("expires", "", "the `TIME` at which it stops; without a zone it is the tenant's (default never)")
+	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
+		ctx, client := cmd.Context(), quotaledgerv1.NewControlsClient(conn)
+		return controlCalls[*quotaledgerv1.Override]{
+			create: func() (*quotaledgerv1.Override, error) {
+				return client.SetOverride(ctx, &quotaledgerv1.OverrideRequest{
+					Id: f.id, Reason: f.reason, Tenant: f.tenant, Limit: *limit, Subject: convert.SubjectMap(*subject),
+					Value: *value, ExpiresAt: *expires, DryRun: f.dryRun,
+				})
+			},
+			end: func() (*quotaledgerv1.Override, error) { return client.EndOverride(ctx, f.ending()) },
+			list: func(after string) ([]*quotaledgerv1.Override, string, error) {
+				page, err := client.ListOverrides(ctx, f.page(after))
+				return page.GetOverrides(), page.GetNext(), err
+			},
+			columns: []string{"tenant", "id", "limit_name", "subject", "value", "currency", "status", "starts_at", "expires_at", "actor", "reason", "ended_at", "ended_by"},
+			cells: func(o *quotaledgerv1.Override) []output.Cell {
+				return []output.Cell{
+					output.Text(o.GetTenant()), output.Text(o.GetId()), output.Text(o.GetLimit()), output.Text(convert.SubjectText(o.GetSubject())),
+					limitAmountCell(o.GetValue(), o.GetCurrency()), textOrNull(o.GetCurrency()), output.Text(o.GetStatus()),
+					timestampOrNull(o.GetAt()), timestampOrNull(o.GetExpiresAt()), output.Text(o.GetActor()), output.Text(o.GetReason()),
+					timestampOrNull(o.GetEndedAt()), textOrNull(o.GetEndedBy()),
+				}
+			},
+		}.run(cmd, &f)
+	})
+	f.add(cmd, true, []string{"limit", "subject", "value", "expires"}, []string{"limit", "value"})
+	return cmd
+}

@@ -1,0 +1,148 @@
+package controls
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"quotaledger/internal/access"
+	"quotaledger/internal/api/convert"
+	"quotaledger/internal/tables"
+	"quotaledger/ledger"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+const (
+	// recorderWait is how long a reset waits for the ledger to have the calls that came before it.
+	recorderWait = 4 * time.Second
+	recorderPoll = 100 * time.Millisecond
+)
+
+// ResetLimit implements quotaledgerv1.ControlsServer.
+func (s *Service) ResetLimit(ctx context.Context, r *quotaledgerv1.ResetRequest) (*quotaledgerv1.Reset, error) {
+	c, outcome, err := s.create(ctx, r, recipe{
+		kind:    policy.Reset,
+		repeats: func(c policy.Control) bool { return s.sameAccount(r, c) },
+		fill: func(d *draft) error {
+			a, err := s.readAccount(r, d)
+			if err != nil {
+				return err
+			}
+			if a.Limit.Kind == policy.Quota {
+				if err := access.NeedMovesMoney(ctx, "the reset of a quota"); err != nil {
+					return err
+				}
+				if d.Units, err = s.used(ctx, d, a); err != nil {
+					return err
+				}
+				if d.Units == 0 {
+					d.warn("the account has used nothing in this window, so it gets nothing back")
+				}
+			}
+			d.Control, err = s.History.CheckControl(d.Control)
+			return err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.reset(c, outcome), nil
+}
+
+// used returns what a quota's account has used in its window, less what lasting grants covered. The ledger is asked
+// first, since a counter also holds leases that are not spent yet, and only one region's usage.
+func (s *Service) used(ctx context.Context, d *draft, a policy.Applied) (int64, error) {
+	account := ledger.AccountWindow{Account: ledger.Account{Tenant: d.Tenant, Limit: d.Limit, Subject: d.Subject}, Window: a.Window}
+	recorded, complete, noLedger := s.recorded(ctx, account, d.At)
+	if complete {
+		return recorded, nil
+	}
+	counted, noRedis := s.counted(ctx, account, a.Limit, d.At)
+	switch {
+	case noRedis == nil:
+		d.warn("the ledger is behind or away, so what was used is Redis's count, which includes units that enforcers hold in leases")
+		return counted, nil
+	case noLedger == nil:
+		d.warn("the ledger is behind, so the latest usage gets no room back")
+		return recorded, nil
+	}
+	return 0, fmt.Errorf("cannot learn what the account has used: %w", errors.Join(noLedger, noRedis))
+}
+
+// recorded returns an account's usage in the ledger, and whether that has all calls up to an instant.
+func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, upTo policy.Instant) (used int64, complete bool, err error) {
+	if s.Ledger == nil {
+		return 0, false, errNoLedger
+	}
+	ctx, cancel := context.WithTimeout(ctx, recorderWait+ledgerWait)
+	defer cancel()
+	for range recorderWait / recorderPoll {
+		mark, err := s.Ledger.CompleteUpTo(ctx)
+		if err != nil {
+			return 0, false, err
+		}
+		// With no watermark, no recorder has ever run.
+		if complete = mark >= upTo; complete || mark == 0 {
+			break
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(recorderPoll):
+		}
+	}
+	usage, err := s.Ledger.Usage(ctx, []ledger.AccountWindow{account})
+	if err != nil {
+		return 0, false, err
+	}
+	var credited int64
+	if s.History.HasCredit() {
+		if credited, err = tables.Of(s.Ledger).Credited(ctx, account); err != nil {
+			return 0, false, err
+		}
+	}
+	for _, u := range usage[0] {
+		used += u.Used
+	}
+	return max(0, used-credited), complete, nil
+}
+
+// counted returns an account's usage in Redis, if this region's has all of it.
+func (s *Service) counted(ctx context.Context, account ledger.AccountWindow, l *policy.Limit, at policy.Instant) (int64, error) {
+	if s.Counters == nil {
+		return 0, errors.New("no Redis is configured")
+	}
+	if l.Scope == policy.ScopeLocal || len(s.History.At(at).Policy.Regions) > 1 {
+		return 0, errors.New("no one Redis has all the usage of this quota")
+	}
+	ctx, cancel := context.WithTimeout(ctx, ledgerWait)
+	defer cancel()
+	if proven, err := s.Counters.Proven(ctx); err != nil {
+		return 0, err
+	} else if !proven {
+		return 0, errors.New("the counts in Redis are not proven")
+	}
+	states, err := s.Counters.Read(ctx, []ledger.AccountWindow{account})
+	if err != nil {
+		return 0, err
+	}
+	return states[0].Used(), nil
+}
+
+// ListResets implements quotaledgerv1.ControlsServer.
+func (s *Service) ListResets(ctx context.Context, r *quotaledgerv1.ListRequest) (*quotaledgerv1.ListResetsResponse, error) {
+	page, next, err := list(ctx, s, r, policy.Reset, s.reset)
+	return &quotaledgerv1.ListResetsResponse{Resets: page, Next: next}, err
+}
+
+func (s *Service) reset(c policy.Control, outcome *quotaledgerv1.Outcome) *quotaledgerv1.Reset {
+	reset := &quotaledgerv1.Reset{
+		Id: c.ID, Reason: c.Reason, Tenant: c.Tenant, Limit: c.Limit, Subject: convert.SubjectMap(c.Subject),
+		At: convert.Timestamp(c.At), Actor: c.Actor, Outcome: outcome,
+	}
+	if _, isQuota := s.History.Quota(c.Tenant, c.Limit, c.At); isQuota {
+		reset.Room, reset.Currency = convert.Amount(c.Units, c.Currency), c.Currency
+	}
+	return reset
+}

@@ -1,0 +1,99 @@
+package tables
+
+import (
+	"context"
+	"time"
+
+	"quotaledger/internal/tables/chsql"
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+// ControlRecord is a control or its end, and where it came from.
+type ControlRecord struct {
+	policy.Control
+	// Offset is that of its batch in the tenants topic, which holds no other control.
+	Offset   int64
+	SignedBy string
+}
+
+// InsertControls stores rows of the views `overrides`, `blocks` and `resets`. No biller reads them, so they need no receipt.
+func (t Tables) InsertControls(ctx context.Context, records []ControlRecord) error {
+	rows := make([][]any, len(records))
+	for i, c := range records {
+		keys, values := []string{}, []string{}
+		for _, a := range c.Match {
+			keys, values = append(keys, a.Key), append(values, a.Value)
+		}
+		var ended *time.Time
+		if c.Ended != 0 {
+			ended = new(c.Ended.Time())
+		}
+		rows[i] = []any{
+			policy.Normalize(c.Tenant), string(c.Kind), c.ID, c.Offset, policy.Normalize(c.Limit), c.Subject, c.Units, c.Currency, keys, values,
+			c.At.Time(), c.Expires.Time(), c.SignedBy, c.Actor, c.Reason, ended, c.EndedBy, c.EndReason,
+		}
+	}
+	return t.db.Insert(ctx, `control_records (tenant, kind, id, log_offset, limit_name, subject, units, currency, match_keys, match_values,
+		starts_at, expires_at, signed_by, actor, reason, ended_at, ended_by, end_reason)`, rows)
+}
+
+// Control is a row of the view `overrides`, `blocks` or `resets`.
+type Control struct {
+	Kind    string `json:"kind"`
+	Tenant  string `json:"tenant"`
+	ID      string `json:"id"`
+	Limit   string `json:"limit_name,omitempty"`
+	Subject string `json:"subject,omitempty"`
+	// Units is an override's value, or the room that a reset gave a quota. With a Currency it is billionths of its unit.
+	Units    int64             `json:"units"`
+	Currency string            `json:"currency,omitempty"`
+	Match    map[string]string `json:"match,omitempty"`
+	StartsAt time.Time         `json:"starts_at"`
+	// ExpiresAt is nil for never.
+	ExpiresAt *time.Time `json:"expires_at"`
+	Status    string     `json:"status"`
+	Actor     string     `json:"actor,omitempty"`
+	Reason    string     `json:"reason,omitempty"`
+}
+
+// ControlsOf returns the block that denied a call, or else the overrides and the latest resets that were in force for
+// its accounts. As in RefusalOf, one for an account that counts per path is not found.
+func (t Tables) ControlsOf(ctx context.Context, d clickhouse.Decision) ([]Control, error) {
+	at := chsql.Instant(policy.InstantOf(d.Time))
+	where := `tenant = $1 AND kind != 'block' AND has($2, limit_name) AND starts_at <= ` + at + ` AND until > ` + at + `
+		AND hasAll($3, arrayMap(pair -> decodeURLComponent(pair), splitByChar(',', subject)))
+		ORDER BY limit_name, kind, subject, starts_at DESC LIMIT 1 BY limit_name, kind, subject`
+	args := []any{d.Tenant, d.Limits, subjectPairs(d)}
+	if d.Reason == string(policy.Blocked) {
+		// The tenant's own block may share its id with one for every tenant.
+		where = `tenant IN ($1, '') AND kind = 'block' AND id = $2 ORDER BY starts_at <= ` + at + ` AND until > ` + at + ` DESC, tenant DESC LIMIT 1`
+		args = []any{d.Tenant, d.DeniedBy}
+	} else if len(d.Limits) == 0 {
+		return nil, nil
+	}
+	return chsql.All(ctx, t.db, "look up the controls behind "+d.ID, `
+		SELECT kind, tenant, id, limit_name, subject, units, currency, match, starts_at, expires_at, status, actor, reason
+		FROM control_states WHERE `+where, args, func(c *Control) []any {
+		return []any{&c.Kind, &c.Tenant, &c.ID, &c.Limit, &c.Subject, &c.Units, &c.Currency, &c.Match, &c.StartsAt, &c.ExpiresAt, &c.Status, &c.Actor, &c.Reason}
+	})
+}
+
+// Credited returns how much of an account's usage in a window its lasting grants have covered, as a biller last worked out.
+func (t Tables) Credited(ctx context.Context, a ledger.AccountWindow) (units int64, err error) {
+	err = t.db.One(ctx, "read what grants have covered", `SELECT toInt64(sum(credited)) FROM statements
+		WHERE tenant = $1 AND limit_name = $2 AND subject = $3 AND window_end = `+chsql.Instant(a.Window.End), []any{a.Tenant, a.Limit, a.Subject}, &units)
+	return units, err
+}
+
+// StreamsWith returns those of the streams whose markers say that their enforcer has a feature.
+func (t Tables) StreamsWith(ctx context.Context, feature ledgerv1.Feature, streams []string) ([]string, error) {
+	if len(streams) == 0 {
+		return nil, nil
+	}
+	return chsql.All(ctx, t.db, "read what the enforcers support",
+		`SELECT DISTINCT toString(stream) FROM stream_runs WHERE has($1, stream) AND bitAnd(features, $2) != 0`,
+		[]any{streams, int32(feature)}, func(name *string) []any { return []any{name} })
+}
