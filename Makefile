@@ -10,19 +10,19 @@ TESTFLAGS ?=
 export CGO_ENABLED = $(if $(findstring -race,$(TESTFLAGS) $(GOFLAGS)),1,0)
 
 # The packages whose tests have a part that is real only, or reach Redis or Kafka themselves.
-REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
+REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --exclude-dir bin --exclude-dir sdk --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
 # The packages whose tests are mostly of rules and wording, which `make test` runs on the embedded stores.
 RULE_PACKAGES = ./billing/ ./billing/export/ ./billing/sink/ ./reconcile/importer/ ./test/billingsim/ ./test/e2e/
 # The tests of billing and importing in which Kafka or concurrency plays a part.
 BILLER_TESTS = Biller|Kafka|EveryWay|Rac(e|ing)|RecorderLags|PageOfEvents|RunCloses|BackDatedPlan|OnClickHouse|Courier|SentAgain|CutShort
 # Those, the end-to-end tests in which a store fails or processes race, and every test that is real only.
 STORE_TESTS = $(BILLER_TESTS)|EachDurability|Redis|ForeignRecords|ThreeEnforcers|KilledEnforcer|EachReleaseStored|CloseIsDelivered|$(REAL_ONLY)
-REAL_ONLY = $(shell grep -rl --include '*_test.go' '^//go:build real' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd '|' -)
+REAL_ONLY = $(shell grep -rl --exclude-dir bin --exclude-dir sdk --include '*_test.go' '^//go:build real' . | xargs sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' | paste -sd '|' -)
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: build install dist run test test-real test-redis test-old-clickhouse test-race compat baseline sim sim-billing sim-guards faults bench regions lint generate tools
+.PHONY: build install dist run test test-real test-redis test-old-clickhouse test-race test-sdks compat baseline sim sim-billing sim-guards faults bench regions lint generate generate-sdks tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -75,6 +75,10 @@ test-race:
 		./ledger/journal ./ledger/counter ./ledger/recorder ./billing/sink
 	go test -race -run '$(BILLER_TESTS)' $(TESTFLAGS) ./billing
 
+# Needs Python 3.11 and Node.js 20, or later ones. Checks the clients in sdk/, and runs docs/backend-guide.md.
+test-sdks: build
+	$(MAKE) -C sdk check
+
 # Fails if something released is broken. `make test` does too, but for protobuf, which needs buf.
 compat: $(BUF)
 	go test -tags buf -count 1 -timeout 30m $(TESTFLAGS) ./test/compat
@@ -116,6 +120,10 @@ generate: $(GENERATORS) $(BUF)
 	set -e; for template in buf.gen*.yaml; do PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate --template $$template; done
 	go run ./internal/api/openapi/finish <bin/openapi.yaml >bin/openapi.json
 	mv bin/openapi.json internal/api/openapi
+
+# The clients' types follow the OpenAPI file, which `generate` writes.
+generate-sdks:
+	$(MAKE) -C sdk generate
 
 tools: $(TOOLS)/golangci-lint $(GENERATORS)
 

@@ -2,6 +2,9 @@ module quotaledger
 
 go 1.26.0
 
+// The other languages' clients, whose node_modules may hold Go files.
+ignore ./sdk
+
 require (
 	github.com/ClickHouse/clickhouse-go/v2 v2.51.0
 	github.com/Shopify/toxiproxy/v2 v2.12.0

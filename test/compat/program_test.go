@@ -96,7 +96,7 @@ func productSources(t *testing.T, tree string) (paths []string) {
 		switch {
 		case err != nil || path == tree:
 			return err
-		case entry.IsDir() && (entry.Name()[0] == '.' || entry.Name() == "bin" || entry.Name() == "testdata" || path == filepath.Join(tree, "test")):
+		case entry.IsDir() && (entry.Name()[0] == '.' || entry.Name() == "bin" || entry.Name() == "sdk" || entry.Name() == "testdata" || path == filepath.Join(tree, "test")):
 			return fs.SkipDir
 		case strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go"):
 			paths = append(paths, path)

@@ -36,7 +36,7 @@ var build = sync.OnceValues(func() (string, error) {
 	const root = "../.."
 	// go test caches a result until a file that the test read changes, and cannot see into go build.
 	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && path != root && entry.IsDir() && (entry.Name() == "bin" || entry.Name()[0] == '.') {
+		if err == nil && path != root && entry.IsDir() && (entry.Name() == "bin" || entry.Name() == "sdk" || entry.Name()[0] == '.') {
 			return fs.SkipDir
 		}
 		return err
