@@ -21,7 +21,7 @@ func (g *Guard) ServerOptions() []grpc.ServerOption {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
 	if g.open() {
-		return options
+		return append(options, grpc.ChainUnaryInterceptor(g.unaryWhileOpen))
 	}
 	return append(options, grpc.ChainUnaryInterceptor(g.unary), grpc.ChainStreamInterceptor(g.stream))
 }
@@ -47,6 +47,20 @@ func (g *Guard) unary(ctx context.Context, request any, info *grpc.UnaryServerIn
 	return handler(ctx, request)
 }
 
+func (g *Guard) unaryWhileOpen(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if rpcs[info.FullMethod].heedsMinted() && isMinted(tokenIn(ctx)) {
+		return g.unary(ctx, request, info, handler)
+	}
+	return handler(ctx, request)
+}
+
+func tokenIn(ctx context.Context) string {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+		return bearer(values[0])
+	}
+	return ""
+}
+
 func (g *Guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if _, err := g.admitRPC(stream.Context(), info.FullMethod, ""); err != nil {
 		return err
@@ -55,11 +69,8 @@ func (g *Guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamSe
 }
 
 func (g *Guard) admitRPC(ctx context.Context, method, tenant string) (context.Context, error) {
-	var token string
+	token := tokenIn(ctx)
 	var connection *tls.ConnectionState
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
-		token = bearer(values[0])
-	}
 	if p, ok := peer.FromContext(ctx); ok && token == "" {
 		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
 			connection = &info.State

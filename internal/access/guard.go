@@ -16,10 +16,15 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"quotaledger/ledger/release"
 )
 
 // Guard applies one Config to a gRPC server and an HTTP server.
 type Guard struct {
+	// Trusted are the keys whose minted tokens count.
+	Trusted release.Trust
+
 	config Config
 	log    *slog.Logger
 	// Looking up a digest takes a time that says nothing useful about any token.
@@ -93,10 +98,13 @@ func (g *Guard) permit(address string) (*net.TCPAddr, error) {
 	return resolved, nil
 }
 
-var errAnonymous = errors.New("send a known token as `Authorization: Bearer TOKEN`, or a known client certificate")
+var errAnonymous = errors.New("send a known token that has not expired as `Authorization: Bearer TOKEN`, or a known client certificate")
 
 // identify returns the caller, or nil. A token, right or wrong, outranks a certificate.
 func (g *Guard) identify(token string, connection *tls.ConnectionState) *Caller {
+	if isMinted(token) {
+		return g.mintedCaller(token, time.Now())
+	}
 	if token != "" {
 		return g.byToken[sha256.Sum256([]byte(token))]
 	}
@@ -115,6 +123,21 @@ func (g *Guard) identify(token string, connection *tls.ConnectionState) *Caller 
 	}
 	return nil
 }
+
+func isMinted(token string) bool { return strings.HasPrefix(token, release.TokenPrefix) }
+
+// mintedCaller returns nil for a token that is forged or has expired.
+func (g *Guard) mintedCaller(token string, now time.Time) *Caller {
+	tenant, err := g.Trusted.TenantOfToken(token, now)
+	if err != nil {
+		return nil
+	}
+	return &Caller{Name: tenant, Role: Tenant, Tenant: tenant}
+}
+
+// heedsMinted reports whether a server that asks for no credentials still holds a minted token to its tenant here,
+// so that what is built against `dev` meets the refusals of production. Checks are spared the cost of looking.
+func (r rule) heedsMinted() bool { return r.named || r.ownTenant || r.page }
 
 func bearer(authorization string) string {
 	scheme, token, _ := strings.Cut(authorization, " ")

@@ -18,6 +18,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"quotaledger/enforcer/door"
@@ -57,12 +61,17 @@ func newSite(t *testing.T, g *Guard) *site {
 	probes.Mount(s)
 	quotaledgerv1.RegisterTenantsServer(s.server, quotaledgerv1.UnimplementedTenantsServer{})
 	door.MountTenants(s, quotaledgerv1.UnimplementedTenantsServer{})
-	// The console imports this package, so its routes come from the rules, without which they would not start.
-	for pattern, rule := range routes {
-		if rule.page {
+	// The console and the backend API import this package, so their routes come from the rules, without which they would not start.
+	for pattern := range routes {
+		if !slices.Contains(s.patterns, pattern) {
 			s.Handle(pattern, nil)
 		}
 	}
+	quotaledgerv1.RegisterEventsServer(s.server, quotaledgerv1.UnimplementedEventsServer{})
+	quotaledgerv1.RegisterAdjustmentsServer(s.server, quotaledgerv1.UnimplementedAdjustmentsServer{})
+	quotaledgerv1.RegisterControlsServer(s.server, quotaledgerv1.UnimplementedControlsServer{})
+	quotaledgerv1.RegisterReportsServer(s.server, quotaledgerv1.UnimplementedReportsServer{})
+	quotaledgerv1.RegisterTokensServer(s.server, quotaledgerv1.UnimplementedTokensServer{})
 
 	var err error
 	s.handler, err = s.mux.Handler()
@@ -118,15 +127,21 @@ func everyRole(t *testing.T) (Config, map[string]string) {
 
 func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 	const (
-		everyone = "anonymous finance forged gateway operator signup tenant viewer"
-		anyRole  = "finance gateway operator signup tenant viewer"
-		users    = "finance gateway operator tenant viewer"
-		listers  = "finance operator signup viewer"
+		everyone = "anonymous backend cashier finance forged gateway operator signup support tenant viewer"
+		anyRole  = "backend cashier finance gateway operator signup support tenant viewer"
+		users    = "backend cashier finance gateway operator support tenant viewer"
+		listers  = "backend cashier finance operator signup support viewer"
+		setters  = "backend cashier operator signup support"
 		checkers = "gateway operator"
-		staff    = "finance operator viewer"
-		readers  = "finance operator tenant viewer"
+		staff    = "cashier finance operator support viewer"
+		readers  = "cashier finance operator support tenant viewer"
+
+		reporting   = "backend cashier finance operator support tenant viewer"
+		billed      = "backend cashier finance operator tenant"
+		controllers = "backend cashier operator support"
 	)
 	want := map[string]string{
+		"GET /openapi.json":       everyone,
 		"GET /healthz":            everyone,
 		"GET /readyz":             everyone,
 		"GET /healthcheck":        everyone,
@@ -138,7 +153,7 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"POST /json":              checkers,
 		"/v1/auth":                checkers,
 		"GET /v1/usage":           users,
-		"POST /v1/tenants":        "operator signup",
+		"POST /v1/tenants":        setters,
 		"GET /v1/tenant":          listers,
 		"GET /v1/tenants":         listers,
 
@@ -177,12 +192,44 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"/quotaledger.v1.Enforcer/CheckStream":                           checkers,
 		"/quotaledger.v1.Enforcer/Settle":                                checkers,
 		"/quotaledger.v1.Enforcer/Usage":                                 users,
-		"/quotaledger.v1.Tenants/Set":                                    "operator signup",
+		"/quotaledger.v1.Tenants/Set":                                    setters,
 		"/quotaledger.v1.Tenants/Get":                                    listers,
 		"/quotaledger.v1.Tenants/List":                                   listers,
 	}
+	for _, r := range []struct{ route, rpc, who string }{
+		{"POST /v1/events", "Events/Send", "backend gateway operator"},
+		{"POST /v1/adjustments", "Adjustments/Adjust", "cashier"},
+		{"GET /v1/adjustments", "Adjustments/ListAdjustments", billed},
+		{"POST /v1/discounts", "Adjustments/GiveDiscount", "cashier"},
+		{"POST /v1/voids", "Adjustments/Void", "cashier"},
+		{"POST /v1/restatements", "Adjustments/Restate", "cashier"},
+		{"GET /v1/approvals", "Adjustments/ListApprovals", "backend cashier finance operator"},
+		{"POST /v1/approvals", "Adjustments/Approve", "cashier"},
+		{"POST /v1/overrides", "Controls/SetOverride", controllers},
+		{"GET /v1/overrides", "Controls/ListOverrides", reporting},
+		{"DELETE /v1/overrides/{id...}", "Controls/EndOverride", controllers},
+		{"POST /v1/blocks", "Controls/SetBlock", controllers},
+		{"GET /v1/blocks", "Controls/ListBlocks", reporting},
+		{"DELETE /v1/blocks/{id...}", "Controls/EndBlock", controllers},
+		{"POST /v1/resets", "Controls/ResetLimit", controllers},
+		{"GET /v1/resets", "Controls/ListResets", reporting},
+		{"GET /v1/usage/history", "Reports/UsageHistory", reporting},
+		{"GET /v1/accounts", "Reports/ListAccounts", reporting},
+		{"GET /v1/grants", "Reports/ListGrants", reporting},
+		{"GET /v1/statements", "Reports/ListStatements", reporting},
+		{"GET /v1/periods", "Reports/ListPeriods", billed},
+		{"GET /v1/preview", "Reports/Preview", billed},
+		{"GET /v1/decisions/{id...}", "Reports/GetDecision", reporting},
+		{"POST /v1/tokens", "Tokens/Mint", "backend operator"},
+	} {
+		want[r.route], want["/quotaledger.v1."+r.rpc] = r.who, r.who
+	}
 
 	config, tokens := everyRole(t)
+	cashier := Caller{Name: "cashier", Role: Support, MovesMoney: true}
+	token, err := cashier.NewToken()
+	must(t, err)
+	config.Callers, tokens["cashier"] = append(config.Callers, cashier), token
 	tokens["anonymous"], tokens["forged"] = "", config.Callers[0].TokenSHA256
 	s := newSite(t, newGuard(t, config))
 	conn, err := grpc.NewClient(s.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
@@ -216,9 +263,14 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+tokens[who])
 		for service, info := range s.server.GetServiceInfo() {
 			for _, method := range info.Methods {
-				name, request := "/"+service+"/"+method.Name, new(quotaledgerv1.UsageRequest)
-				if method.Name == "Usage" || name == quotaledgerv1.Enforcer_Check_FullMethodName {
-					request.Tenant = "acme"
+				name := "/" + service + "/" + method.Name
+				var request proto.Message = new(emptypb.Empty)
+				if described, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service + "." + method.Name)); err == nil {
+					message := dynamicpb.NewMessage(described.(protoreflect.MethodDescriptor).Input())
+					if field := message.Descriptor().Fields().ByName("tenant"); field != nil {
+						message.Set(field, protoreflect.ValueOfString("acme"))
+					}
+					request = message
 				}
 				code := status.Code(conn.Invoke(ctx, name, request, new(emptypb.Empty)))
 				note(name, code == codes.Aborted, code == refusedRPC)
@@ -321,6 +373,7 @@ func TestAWrongConfigSaysWhy(t *testing.T) {
 		`"off" is not a choice`:     {Auth: "off"},
 		"remove one":                {Auth: "none", Callers: []Caller{edge}},
 		`role "admin" is not one`:   {Callers: []Caller{{Name: "a", Role: "admin", TokenSHA256: digest}}},
+		"moves_money is only for":   {Callers: []Caller{{Name: "a", Role: Viewer, MovesMoney: true, TokenSHA256: digest}}},
 		"needs a tenant":            {Callers: []Caller{{Name: "a", Role: Tenant, TokenSHA256: digest}}},
 		"either token_sha256 or":    {Callers: []Caller{{Name: "a", Role: Viewer}}},
 		"not 64 hex digits":         {Callers: []Caller{{Name: "a", Role: Viewer, TokenSHA256: "qlt_SECRET"}}},

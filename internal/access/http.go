@@ -78,7 +78,9 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 		if err := g.checkHost(r); err != nil {
 			return nil, err
 		}
-		return &anyone, nil
+		if !rule.heedsMinted() || !isMinted(tokenOf(r)) {
+			return &anyone, nil
+		}
 	}
 	token := tokenOf(r)
 	caller := g.identify(token, r.TLS)

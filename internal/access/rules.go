@@ -60,7 +60,7 @@ var (
 	monitoring = rule{roles: []Role{Viewer, Operator}}
 	profiling  = rule{roles: []Role{Operator}}
 	signingUp  = rule{roles: []Role{Signup, Support, Backend, Operator}, named: true}
-	listing    = rule{roles: []Role{Signup, Viewer, Support, Backend, Finance, Operator}}
+	listing    = rule{roles: []Role{Signup, Viewer, Support, Backend, Finance, Operator}, named: true}
 	describing = rule{roles: Roles}
 
 	sending      = rule{named: true, roles: []Role{Gateway, Backend, Operator}}

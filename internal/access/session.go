@@ -25,6 +25,8 @@ const (
 // session names the token or the grant that a person signed in with, so that removing that from the config ends it.
 type session struct {
 	TokenSHA256 []byte `json:"token_sha256,omitempty"`
+	// Minted is checked again on each page, so the session ends with the token.
+	Minted string `json:"minted,omitempty"`
 
 	Grant  Grant  `json:"grant,omitzero"`
 	Name   string `json:"name,omitempty"`
@@ -37,10 +39,10 @@ type Ways struct{ Token, OIDC bool }
 // Ways returns the ways that the config allows.
 func (g *Guard) Ways() Ways { return Ways{Token: len(g.byToken) > 0, OIDC: g.provider != nil} }
 
-// SignIn starts a session for the holder of a token. The token itself is not kept in the browser.
+// SignIn starts a session for the holder of a token. A token of the config is not kept in the browser.
 func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) error {
-	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	switch caller := g.byToken[digest]; {
+	token = strings.TrimSpace(token)
+	switch caller := g.identify(token, nil); {
 	case caller == nil:
 		return g.refuseSignIn(r, unauthenticated, errors.New("that token is not known here"))
 	case !slices.Contains(people, caller.Role):
@@ -48,6 +50,10 @@ func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) err
 	default:
 		g.log.Info("signed in to the console", "name", caller.Name, "role", caller.Role)
 	}
+	if isMinted(token) {
+		return setCookie(g, w, r, sessionCookie, session{Minted: token}, sessionLife)
+	}
+	digest := sha256.Sum256([]byte(token))
 	return setCookie(g, w, r, sessionCookie, session{TokenSHA256: digest[:]}, sessionLife)
 }
 
@@ -69,6 +75,8 @@ func (g *Guard) signedIn(r *http.Request, now time.Time) *Caller {
 	switch {
 	case !ok:
 		return nil
+	case s.Minted != "":
+		return g.mintedCaller(s.Minted, now)
 	case len(s.TokenSHA256) == sha256.Size:
 		return g.byToken[[sha256.Size]byte(s.TokenSHA256)]
 	case slices.Contains(g.config.OIDC.Grants, s.Grant):

@@ -35,6 +35,7 @@ func listen(o Options) (*ports, error) {
 	if err != nil {
 		return nil, err
 	}
+	guard.Trusted = o.Config.Keys.Trusted
 	open := func(flag, address string, anyPort bool) (net.Listener, error) {
 		listener, err := guard.Listen(address)
 		if host, _, _ := net.SplitHostPort(address); anyPort && errors.Is(err, syscall.EADDRINUSE) {

@@ -1,0 +1,53 @@
+// Package tokens mints short-lived tokens with the role tenant.
+package tokens
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"quotaledger/internal/api/convert"
+	"quotaledger/ledger/release"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+const (
+	defaultLife = time.Hour
+	// maxLife is short, because one token cannot be revoked by itself.
+	maxLife = 24 * time.Hour
+)
+
+// Service is quotaledger.v1.Tokens.
+type Service struct {
+	quotaledgerv1.UnimplementedTokensServer
+
+	// Key has the role tenants in Trusted.
+	Key     release.Key
+	Trusted release.Trust
+	Now     func() time.Time
+}
+
+// Mint implements the RPC.
+func (s *Service) Mint(_ context.Context, request *quotaledgerv1.MintTokenRequest) (*quotaledgerv1.Token, error) {
+	tenant, err := convert.Name("tenant", request.GetTenant())
+	if err != nil {
+		return nil, err
+	}
+	life, now := defaultLife, s.Now()
+	if ttl := request.GetTtl(); ttl != nil {
+		if life = ttl.AsDuration(); !ttl.IsValid() || life < time.Second || life > maxLife {
+			return nil, convert.Invalid("ttl", "must be from 1s to %.0fs", maxLife.Seconds())
+		}
+	}
+	if _, err := s.Trusted.Signer(s.Key, release.Tenants, policy.InstantOf(now)); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	// A token holds whole seconds, and lasts for no less than was asked.
+	expires := now.Add(life + time.Second - 1).Truncate(time.Second)
+	token, err := s.Key.MintToken(tenant, expires)
+	return &quotaledgerv1.Token{Token: token, Tenant: tenant, ExpiresAt: timestamppb.New(expires)}, err
+}
