@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"quotaledger/enforcer/internal/problem"
+	"quotaledger/internal/problem"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 

@@ -17,13 +17,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"quotaledger/enforcer"
-	"quotaledger/enforcer/internal/problem"
+	"quotaledger/internal/httpjson"
+	"quotaledger/internal/problem"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 // maxMessage is the most bytes in one gRPC message or HTTP body.
-const maxMessage = 1 << 20
+const maxMessage = httpjson.MaxBody
 
 // Options are the doors' settings. The zero value works.
 type Options struct {
@@ -115,24 +116,6 @@ func (f failure) GRPCStatus() *status.Status {
 		return status.New(codes.Unavailable, f.Error())
 	}
 	return status.FromContextError(f.error)
-}
-
-func problemOf(err error) problem.Problem {
-	if field, ok := errors.AsType[*policy.FieldError](err); ok {
-		p := problem.Plain(http.StatusBadRequest, err.Error())
-		p.Field = field.Field
-		return p
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return problem.Plain(http.StatusRequestEntityTooLarge, "body: is larger than 1 MiB; send smaller batches")
-	}
-	switch {
-	case status.Code(err) == codes.NotFound:
-		return problem.Plain(http.StatusNotFound, status.Convert(err).Message())
-	case status.Code(err) == codes.Unavailable, errors.Is(err, context.Canceled):
-		return problem.Plain(http.StatusServiceUnavailable, err.Error())
-	}
-	return problem.Plain(http.StatusInternalServerError, err.Error())
 }
 
 // decisionID is empty for a decision that has no entry of its own.

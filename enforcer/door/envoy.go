@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"quotaledger/enforcer"
+	"quotaledger/internal/httpjson"
 )
 
 // envoyService is envoy.service.ratelimit.v3.RateLimitService.
@@ -81,19 +82,19 @@ func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) 
 func (s *envoyService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	response, err := s.decideJSON(w, r)
 	if err != nil {
-		problemOf(err).Write(w)
+		httpjson.Problem(err).Write(w)
 		return
 	}
 	status := http.StatusOK
 	if response.GetOverallCode() == rlsv3.RateLimitResponse_OVER_LIMIT {
 		status = http.StatusTooManyRequests
 	}
-	writeJSON(w, status, protojson.MarshalOptions{}, response)
+	httpjson.Write(w, status, protojson.MarshalOptions{}, response)
 }
 
 func (s *envoyService) decideJSON(w http.ResponseWriter, r *http.Request) (*rlsv3.RateLimitResponse, error) {
 	request := new(rlsv3.RateLimitRequest)
-	if err := readJSON(w, r, request); err != nil {
+	if err := httpjson.Read(w, r, request); err != nil {
 		return nil, err
 	}
 	return inMessages[*rlsv3.RateLimitRequest, *rlsv3.RateLimitResponse](s.ShouldRateLimit)(r.Context(), request)

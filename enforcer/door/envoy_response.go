@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"quotaledger/enforcer"
-	"quotaledger/enforcer/internal/problem"
+	"quotaledger/internal/problem"
 	"quotaledger/policy"
 )
 

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"quotaledger/enforcer"
-	"quotaledger/enforcer/internal/problem"
+	"quotaledger/internal/httpjson"
+	"quotaledger/internal/problem"
 	"quotaledger/policy"
 )
 
@@ -32,7 +33,7 @@ func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = f.decide(r.Context(), &s.checks[0], answer)
 	}
 	if err != nil {
-		refuse(w, r, problemOf(f.counts.failed(err)))
+		refuse(w, r, httpjson.Problem(f.counts.failed(err)))
 		return
 	}
 	f.counts.decided(&s.checks[0].Request, answer)

@@ -1,40 +1,34 @@
 package door
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"quotaledger/internal/httpjson"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
-
-var apiJSON = protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}
 
 // post serves a unary RPC as JSON.
 func post[Request, Response proto.Message](rpc func(context.Context, Request) (Response, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var none Request
 		request := none.ProtoReflect().New().Interface().(Request)
-		if err := readJSON(w, r, request); err != nil {
-			problemOf(err).Write(w)
+		if err := httpjson.Read(w, r, request); err != nil {
+			httpjson.Problem(err).Write(w)
 			return
 		}
 		response, err := rpc(r.Context(), request)
 		if err != nil {
-			problemOf(err).Write(w)
+			httpjson.Problem(err).Write(w)
 			return
 		}
-		writeJSON(w, http.StatusOK, apiJSON, response)
+		httpjson.Write(w, http.StatusOK, httpjson.Style, response)
 	})
 }
 
@@ -57,15 +51,15 @@ func inMessages[Request, Response proto.Message](rpc func(context.Context, *unde
 func (api *checkAPI) serveUsage(w http.ResponseWriter, r *http.Request) {
 	request, err := usageRequest(r.URL.RawQuery)
 	if err != nil {
-		problemOf(err).Write(w)
+		httpjson.Problem(err).Write(w)
 		return
 	}
 	response, err := api.Usage(r.Context(), request)
 	if err != nil {
-		problemOf(err).Write(w)
+		httpjson.Problem(err).Write(w)
 		return
 	}
-	writeJSON(w, http.StatusOK, apiJSON, response)
+	httpjson.Write(w, http.StatusOK, httpjson.Style, response)
 }
 
 func usageRequest(rawQuery string) (*quotaledgerv1.UsageRequest, error) {
@@ -88,55 +82,4 @@ func usageRequest(rawQuery string) (*quotaledgerv1.UsageRequest, error) {
 		}
 	}
 	return request, nil
-}
-
-func readJSON(w http.ResponseWriter, r *http.Request, into proto.Message) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessage))
-	if err != nil {
-		return fmt.Errorf("reading the body: %w", err)
-	}
-	// A file that was saved on Windows and sent as it is starts with a byte order mark.
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	if len(bytes.TrimSpace(body)) == 0 {
-		return invalid("body", `is empty; send a JSON object, such as {"tenant": "acme"}`)
-	}
-	if err := protojson.Unmarshal(body, into); err != nil {
-		// protojson puts one of two kinds of space after its prefix.
-		return invalid(faultyField(body, into), strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
-	}
-	return nil
-}
-
-// faultyField finds the member of a JSON object that does not read as m, which protojson's error
-// leaves unnamed when the fault is inside a map.
-func faultyField(body []byte, m proto.Message) string {
-	var members map[string]json.RawMessage
-	if json.Unmarshal(body, &members) != nil {
-		return "body"
-	}
-	for _, name := range slices.Sorted(maps.Keys(members)) {
-		alone, err := json.Marshal(map[string]json.RawMessage{name: members[name]})
-		if err != nil || protojson.Unmarshal(alone, m) != nil {
-			return name
-		}
-	}
-	return "body"
-}
-
-func writeJSON(w http.ResponseWriter, status int, style protojson.MarshalOptions, m proto.Message) {
-	var body bytes.Buffer
-	spaced, err := style.Marshal(m)
-	if err == nil {
-		// protojson varies its spaces from build to build, which would break scripts that grep.
-		err = json.Compact(&body, spaced)
-	}
-	if err != nil {
-		problemOf(err).Write(w)
-		return
-	}
-	body.WriteByte('\n')
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	_, _ = body.WriteTo(w) // A client that has gone needs no answer.
 }

@@ -7,6 +7,7 @@ import (
 
 	"quotaledger/enforcer"
 	"quotaledger/enforcer/internal/fixture"
+	"quotaledger/internal/httpjson"
 	"quotaledger/policy"
 )
 
@@ -63,5 +64,5 @@ func TestSheddingDoesNotRenumberAMalformedCheck(t *testing.T) {
 	e, _ := fixture.Enforcer(t, plans)
 	checks := []enforcer.Check{{}, {Request: policy.Request{Tenant: "a\n"}, Options: enforcer.Options{Priority: 5}}}
 	err := New(e, Options{}).decideBatch(t.Context(), 1.5, checks, make([]enforcer.Answer, len(checks)))
-	equal(t, "the field", problemOf(err).Field, "checks[1].tenant")
+	equal(t, "the field", httpjson.Problem(err).Field, "checks[1].tenant")
 }

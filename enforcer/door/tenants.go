@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"quotaledger/internal/httpjson"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -25,14 +26,14 @@ func get(parameter string, rpc func(context.Context, string) (proto.Message, err
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		if len(query[parameter]) > 1 || len(query) > len(query[parameter]) {
-			problemOf(invalid("query", "takes one parameter, "+parameter)).Write(w)
+			httpjson.Problem(invalid("query", "takes one parameter, "+parameter)).Write(w)
 			return
 		}
 		response, err := rpc(r.Context(), query.Get(parameter))
 		if err != nil {
-			problemOf(err).Write(w)
+			httpjson.Problem(err).Write(w)
 			return
 		}
-		writeJSON(w, http.StatusOK, apiJSON, response)
+		httpjson.Write(w, http.StatusOK, httpjson.Style, response)
 	})
 }

@@ -2,13 +2,17 @@ package node
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 
 	"quotaledger/internal/api"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/api/openapi"
+	"quotaledger/internal/tokens"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/release"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -29,6 +33,7 @@ var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, err
 	// Reads.
 
 	// Tenants' tokens.
+	&quotaledgerv1.Tokens_ServiceDesc: (*Stores).tokens,
 }
 
 // API returns the backend API on these stores.
@@ -48,7 +53,16 @@ func (n *Node) addAPI(ctx context.Context) error {
 	}
 	set := n.stores.API()
 	n.metrics.MustRegister(set.Metrics()...)
-	return set.Register(ctx, n.ports.grpc)
+	n.ports.mux.Handle("GET /openapi.json", http.HandlerFunc(openapi.Serve))
+	if err := set.Register(ctx, n.ports.grpc); err != nil {
+		return err
+	}
+	return set.Mount(ctx, n.ports.mux)
+}
+
+func (s *Stores) tokens(context.Context) (any, error) {
+	key, err := s.tenantsKey()()
+	return &tokens.Service{Key: key, Trusted: s.Config.Keys.Trusted, Now: time.Now}, err
 }
 
 // apiClickHouse returns the ledger's database. A command learns at once if it does not answer, and a server at each call.
