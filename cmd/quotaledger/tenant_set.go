@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"quotaledger/internal/node"
 	"quotaledger/internal/tenants"
 	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newTenantSetCommand(s *settings) *cobra.Command {
@@ -38,7 +42,10 @@ are listed on standard error. A past date restates the usage since then.`,
 	writer.add(cmd)
 	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home", "discount")
 	format := formatFlag(cmd)
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		if err := cmd.ValidateFlagGroups(); err != nil {
+			return err
+		}
 		if flags.Changed("billing-day") && record.BillingDay == 0 {
 			return usagef("--billing-day must be from 1 to 31")
 		}
@@ -46,6 +53,22 @@ are listed on standard error. A past date restates the usage since then.`,
 			return usagef("give --discount a percentage, such as 10%%; --expires and --id belong to it")
 		}
 		record.Tenant = args[0]
+		return nil
+	}
+	throughAPI := func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) (err error) {
+		var answer *quotaledgerv1.Tenant
+		if discount.Percent == "" {
+			answer, err = setThroughAPI(cmd, conn, record, at, writer)
+		} else {
+			answer, err = discountThroughAPI(cmd, conn, record, at, discount, writer)
+		}
+		state, unreadable := recordsOf(answer)
+		if err := cmp.Or(err, unreadable); err != nil {
+			return err
+		}
+		return printTenants(cmd.OutOrStdout(), *format, state, false)
+	}
+	cmd.RunE = s.withAPIOr(throughAPI, func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
 		changes, err := writer.write(cmd, stores, func(c *tenants.Changes) (err error) {
 			record, err = c.Try(record, at, discount)
 			return err

@@ -5,9 +5,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"quotaledger/internal/node"
 	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newTenantShowCommand(s *settings) *cobra.Command {
@@ -21,7 +23,25 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&all, "history", false, "list each record, future ones too, with only what it changed")
 	format := formatFlag(cmd)
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+	throughAPI := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
+		known, err := quotaledgerv1.NewTenantsClient(conn).Get(cmd.Context(), &quotaledgerv1.GetTenantRequest{Tenant: args[0]})
+		if err != nil {
+			return err
+		}
+		shown := known.GetRecords()
+		if !all {
+			if last := shown[len(shown)-1].GetAt().AsTime(); last.After(time.Now()) {
+				cmd.PrintErrf("A change is due at %s; --history shows it.\n", policy.InstantOf(last))
+			}
+			shown = []*quotaledgerv1.Tenant{known.GetCurrent()}
+		}
+		records, err := recordsOf(shown...)
+		if err != nil {
+			return err
+		}
+		return printTenants(cmd.OutOrStdout(), *format, records, all)
+	}
+	cmd.RunE = s.withAPIOr(throughAPI, func(cmd *cobra.Command, args []string, stores *node.Stores) error {
 		history, _, err := stores.History(cmd.Context())
 		if err != nil {
 			return err

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"quotaledger/internal/api/convert"
+	"quotaledger/internal/tenants"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+// recordsOf reads the API's tenants, and passes over nil.
+func recordsOf(messages ...*quotaledgerv1.Tenant) (records []policy.TenantRecord, err error) {
+	for _, m := range messages {
+		if m == nil {
+			continue
+		}
+		r := policy.TenantRecord{
+			Tenant: m.GetTenant(), Plan: m.GetPlan(), Status: policy.Status(m.GetStatus()), Timezone: m.GetTimezone(),
+			BillingDay: int(m.GetBillingDay()), Home: m.GetHome(), At: convert.InstantOr(m.GetAt(), 0),
+		}
+		if r.Discount.ID = m.GetDiscountId(); r.Discount.ID != "" {
+			if r.Discount.Percent, err = policy.ParsePercent(m.GetDiscount()); err != nil {
+				return nil, err
+			}
+			r.Discount.Expires = convert.InstantOr(m.GetDiscountExpiresAt(), 0)
+		}
+		records = append(records, r)
+	}
+	return records, nil
+}
+
+// setThroughAPI is `tenant set` without a discount. It returns the tenant as of the record's time.
+func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.TenantRecord, at string, w tenantWriter) (*quotaledgerv1.Tenant, error) {
+	if w.dryRun {
+		return nil, usagef("--dry-run needs the stores, except for a discount")
+	}
+	client := quotaledgerv1.NewTenantsClient(conn)
+	change := &quotaledgerv1.Tenant{
+		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone, Home: r.Home, Reason: w.reason,
+		BillingDay: int32(min(max(r.BillingDay, -1), 32)),
+	}
+	if at != "" {
+		zone, err := zoneThroughAPI(cmd.Context(), client, r)
+		if err != nil {
+			return nil, err
+		}
+		instant, err := convert.Calendar{Zone: zone}.Time("at", at, 0)
+		if err != nil {
+			return nil, err
+		}
+		change.At = convert.Timestamp(instant)
+	}
+	state, err := client.Set(cmd.Context(), change)
+	for _, warning := range state.GetWarnings() {
+		cmd.PrintErrln("warning:", warning)
+	}
+	return state, err
+}
+
+// zoneThroughAPI returns the record's zone, or else the last that the tenant has been given.
+func zoneThroughAPI(ctx context.Context, client quotaledgerv1.TenantsClient, r policy.TenantRecord) (*time.Location, error) {
+	known, err := client.Get(ctx, &quotaledgerv1.GetTenantRequest{Tenant: r.Tenant})
+	if err != nil && status.Code(err) != codes.NotFound {
+		return nil, err
+	}
+	var last string
+	for _, earlier := range known.GetRecords() {
+		last = cmp.Or(earlier.GetTimezone(), last)
+	}
+	zone, err := time.LoadLocation(cmp.Or(r.Timezone, last))
+	if err != nil {
+		return nil, convert.Invalid("timezone", "%v", err)
+	}
+	return zone, nil
+}
+
+// discountThroughAPI is `tenant set --discount`. It returns the tenant as it is now, if it has a record.
+func discountThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.TenantRecord, at string, d tenants.Discount, w tenantWriter) (*quotaledgerv1.Tenant, error) {
+	if r != (policy.TenantRecord{Tenant: r.Tenant}) {
+		return nil, usagef("through the API, give --discount in a command of its own")
+	}
+	done, err := quotaledgerv1.NewAdjustmentsClient(conn).GiveDiscount(cmd.Context(), &quotaledgerv1.DiscountRequest{
+		Id: d.ID, Reason: w.reason, Tenant: r.Tenant, Discount: d.Percent, At: at, ExpiresAt: d.Expires, DryRun: w.dryRun,
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range done.GetOutcome().GetWarnings() {
+		cmd.PrintErrln("warning:", warning)
+	}
+	effects, credits, err := convert.Effects(done.GetOutcome())
+	switch {
+	case err != nil:
+		return nil, err
+	case done.GetOutcome().GetRepeat():
+		cmd.PrintErrln("This discount was entered before; nothing was written.")
+	default:
+		if err := noteEffects(cmd, effects, credits); err != nil {
+			return nil, err
+		}
+	}
+	if w.dryRun {
+		cmd.PrintErrln("This was a dry run, and nothing was written.")
+	} else if done.GetStatus() == "pending" {
+		cmd.PrintErrln("The discount waits for a second person's approval.")
+	}
+	known, err := quotaledgerv1.NewTenantsClient(conn).Get(cmd.Context(), &quotaledgerv1.GetTenantRequest{Tenant: r.Tenant})
+	if status.Code(err) == codes.NotFound {
+		return nil, nil
+	}
+	return known.GetCurrent(), err
+}
