@@ -119,7 +119,7 @@ func TestJSONRoutes(t *testing.T) {
 		{"shop", "POST /v1/events", "\ufeff[1]", 200, "urlencoded[1]", ""},
 
 		{"shop", "DELETE /v1/blocks/case/7.a?tenant=acme", "", 200, `"id":"case/7.a","reason":"","tenant":"acme"`, ""},
-		{"shop", "DELETE /v1/blocks/a%2F..%2Fb:c%25%3F%20é", "", 200, `"id":"a/../b:c%? é"`, ""},
+		{"shop", "DELETE /v1/blocks/a%2F..%2Fb:c%25%3F%20%C3%A9", "", 200, `"id":"a/../b:c%? é"`, ""},
 		{"shop", "DELETE /v1/blocks/%2E%2E", "", 200, `"id":".."`, ""},
 		{"shop", "DELETE /v1/blocks/%FF", "", 400, `"field":"id"`, ""},
 		{"shop", "DELETE /v1/blocks/", "", 400, `"field":"id"`, ""},

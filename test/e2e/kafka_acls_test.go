@@ -85,7 +85,7 @@ func TestEachRoleWorksWithTheManualsACLsAndAnOAuthToken(t *testing.T) {
 	admin, acls := kadm.NewClient(client), manualACLs(t)
 	_, err = admin.DeleteTopic(t.Context(), "ql.deliveries")
 	must(t, err)
-	roles := []string{"recorder", "reconciler", "biller", "signup", "console", "enforcer"}
+	roles := []string{"recorder", "reconciler", "biller", "signup", "api", "console", "enforcer"}
 	grant(t, admin, "ql", "nobody", acls["every one"])
 	for _, who := range append(roles, "commands") {
 		grant(t, admin, "ql", who, slices.Concat(acls["every one"], acls[who]))
