@@ -68,6 +68,14 @@ func newPositions(r *Reconciler) *positions {
 
 func (c *positions) inUse() bool { return c != nil && c.history.HasCredit() }
 
+func (c *positions) has(a ledger.Account, now policy.Instant) bool {
+	if !c.inUse() {
+		return false
+	}
+	_, has := c.quota(a, now)
+	return has
+}
+
 // forget is for a reconciler that stands by.
 func (c *positions) forget() {
 	if c != nil {
@@ -154,16 +162,15 @@ func (c *positions) rewrite(ctx context.Context, p *pass, trueUps []counter.Repa
 // fallFirst is rewrite for raises that lower their counters. Where a position cannot be written yet, it takes
 // the lowering out of the raise, and returns the account.
 func (c *positions) fallFirst(ctx context.Context, p *pass, repairs []counter.Repair) (waiting []ledger.AccountWindow, err error) {
-	if !c.inUse() {
-		return nil, nil
-	}
 	var lowering []*counter.Repair
 	var accounts []ledger.Account
 	for i := range repairs {
-		r := &repairs[i]
-		if _, hasCredit := c.quota(r.Read.Account, p.now); hasCredit && r.Kind == counter.Raise && r.WrittenChange() < 0 {
+		if r := &repairs[i]; r.Kind == counter.Raise && r.WrittenChange() < 0 && c.has(r.Read.Account, p.now) {
 			lowering, accounts = append(lowering, r), append(accounts, r.Read.Account)
 		}
+	}
+	if len(lowering) == 0 {
+		return nil, nil
 	}
 	left, err := c.overwrite(ctx, p, accounts)
 	for _, r := range lowering {

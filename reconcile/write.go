@@ -61,6 +61,7 @@ func (w *WriteRepair) repair(ctx context.Context, p *pass, accounts []ledger.Acc
 	var proven, open []ledger.AccountWindow
 	for _, a := range accounts {
 		switch {
+		case a.Window.End <= p.now && !w.r.positions.has(a.Account, p.now):
 		case !p.markers[counter.BucketOf(a.Tenant)].Proven:
 			behind = append(behind, a)
 		case a.Window.End > p.now:

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/billing"
+	"quotaledger/internal/inforce"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/reconcile/importer"
@@ -97,6 +98,8 @@ nothing, and a row that is known already adds nothing.`,
 		}
 		if !im.AwaitRecorded(cmd.Context(), result, f.wait) {
 			result.Warnings = append(result.Warnings, "the rows are safe in Kafka, and will show in SQL once a recorder has read them")
+		} else if !f.DryRun && result.Imported+int64(change.Rows) > 0 {
+			result.Warnings = append(result.Warnings, stores.InForce(cmd.Context()).Await(cmd.Context(), inforce.Write{Backdated: true})...)
 		}
 		return showImport(cmd, *format, result, change, f.DryRun)
 	})

@@ -57,6 +57,7 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 		if err := log.PublishBatch(ctx, key, batch); err != nil {
 			return nil, err
 		}
+		changes.AwaitInForce(ctx, stores.InForce(ctx))
 	}
 	for _, warning := range changes.Warnings {
 		cmd.PrintErrln("warning:", warning)

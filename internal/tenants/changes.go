@@ -4,12 +4,14 @@ package tenants
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"quotaledger/internal/inforce"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
 )
@@ -180,6 +182,23 @@ func (c *Changes) MayMoveMoney() bool {
 		return r.At < c.Now || r.Plan != "" || r.Timezone != "" || r.BillingDay != 0 || r.Discount.ID != "" ||
 			closes(r) || slices.ContainsFunc(c.History.Records(r.Tenant), closes)
 	})
+}
+
+// AwaitInForce is for records that have been published. If any of them may move earlier usage to another plan or
+// window, it waits until enforcers count that usage there, and adds a warning if they do not yet.
+func (c *Changes) AwaitInForce(ctx context.Context, hook inforce.Hook) {
+	var tenants []string
+	for _, r := range c.Records {
+		first, known := c.History.FirstRecord(r.Tenant)
+		calendar := r.Timezone != "" || r.BillingDay != 0
+		reshapes := known && first < r.At && (calendar || r.Plan != "" && c.History.Prorates())
+		if reshapes || r.At < c.Now && (calendar || r.Plan != "") {
+			tenants = append(tenants, r.Tenant)
+		}
+	}
+	if len(tenants) > 0 {
+		c.Warnings = append(c.Warnings, hook.Await(ctx, inforce.Write{Tenants: tenants, Backdated: true})...)
+	}
 }
 
 // said returns a record as a person gave it.

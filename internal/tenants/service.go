@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"quotaledger/internal/access"
+	"quotaledger/internal/inforce"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -35,6 +36,8 @@ type Service struct {
 	Follower *release.Follower
 	// Ledger is nil for a process without ClickHouse.
 	Ledger *Ledger
+	// InForce follows a record that moves earlier usage. It may be nil.
+	InForce inforce.Hook
 }
 
 // Set implements the RPC.
@@ -70,6 +73,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
+	changes.AwaitInForce(ctx, s.InForce)
 	state, _ := s.History.Tenant(record.Tenant, record.At)
 	answer := message(state)
 	answer.Warnings = changes.Warnings
