@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -64,7 +65,11 @@ func (w *world) startWriters() {
 	})
 	w.spawn(nil, func() {
 		for n, p := 0, (&process{name: "prober"}); w.faulty && w.scenario.prepaid == nil; n++ {
-			w.probeWrites(p, fmt.Sprint("quiet", n))
+			if tenant := fmt.Sprint("quiet", n); w.chance(0.2) {
+				w.probeControl(tenant)
+			} else {
+				w.probeWrites(p, tenant)
+			}
 			w.sleep(w.between(0, 3*time.Second))
 		}
 	})
@@ -176,7 +181,7 @@ func (w *world) probeWrites(p *process, tenant string) {
 		}
 		return units
 	}
-	if _, healthy := w.probe(tenant, 1+w.Int64N(quota.Terms.Quota)); !healthy {
+	if w.probe(tenant, 1+w.Int64N(quota.Terms.Quota)) == nil {
 		return
 	}
 	for n := 0; n < 4 && w.faulty; n++ {
@@ -189,36 +194,69 @@ func (w *world) probeWrites(p *process, tenant string) {
 		w.sleep(time.Second)
 		room := quota.Terms.Quota + a.granted - used()
 		if room > unspent {
-			refused, healthy := w.probe(tenant, room-unspent)
-			if later := w.tokensAt(tenant, w.now.Add(time.Second)); !healthy || later.Window != quota.Window || later.Terms != quota.Terms {
+			d := w.probe(tenant, room-unspent)
+			if later := w.tokensAt(tenant, w.now.Add(time.Second)); d == nil || later.Window != quota.Window || later.Terms != quota.Terms {
 				return
 			}
-			if w.reached("checks for all that a write left"); refused {
+			if w.reached("checks for all that a write left"); d.GetDeniedBy() == "tokens" {
 				w.fail(atOnce, "%s has %d left a second after a write, with %d leased or leaked, and is refused the rest", a, room, unspent)
 			}
 		}
-		if _, healthy := w.probe(tenant, 1+max(0, quota.Terms.Quota+a.granted-used())); !healthy {
+		if w.probe(tenant, 1+max(0, quota.Terms.Quota+a.granted-used())) == nil {
 			return
 		}
 	}
 }
 
-// probe makes a check at any enforcer. It reports whether `tokens` refused it, and whether it was answered promptly and not degraded.
-func (w *world) probe(tenant string, tokens int64) (refused, healthy bool) {
+// probeControl blocks a tenant that nobody else calls for, or overrides its `tokens` to 0, and then ends that.
+func (w *world) probeControl(tenant string) {
+	h := w.scenario.history
+	for range 3 { // These bring a lease.
+		if w.probe(tenant, 1) == nil {
+			return
+		}
+	}
+	c := policy.Control{Kind: policy.Block, Tenant: tenant, ID: "control", At: w.now}
+	if w.chance(0.5) {
+		c.Kind, c.Limit = policy.Override, "tokens"
+	}
+	c, err := h.CheckControl(c)
+	for _, ended := range []bool{false, true} {
+		if ended {
+			c.Ended = w.now
+		}
+		if err = cmp.Or(err, h.AddControl(c)); err != nil {
+			w.fail(recorded, "a sound control is refused: %v", err)
+		}
+		w.sleep(time.Second)
+		d := w.probe(tenant, 1)
+		if d == nil {
+			return
+		}
+		// The limit `calls` may have too little for these few checks.
+		if w.reached("checks after a control: " + string(c.Kind)); d.GetAllowed() != ended && d.GetDeniedBy() != "calls" {
+			w.fail(atOnce, "%s is answered %q a second after %+v", tenant, d.GetReason(), c)
+		}
+	}
+}
+
+// probe makes a check at any enforcer. It returns nil unless that is healthy: it answers promptly, is not degraded, and knows the time.
+func (w *world) probe(tenant string, tokens int64) (d *ledgerv1.Decision) {
 	const prompt = 20 * time.Millisecond
 	p, asked := w.anEnforcer(), w.now
 	w.spawn(p, func() {
 		p.enforcer.work(func() {
 			answer := w.check(p, &request{tenant: tenant, tokens: tokens}, false)
-			if w.disturb(w.now); answer.ID.Seq != 0 {
-				entry := p.enforcer.stream.entries[answer.ID.Seq-1]
-				refused = entry.GetDecision().GetDeniedBy() == "tokens"
-				healthy = !answer.Degraded && policy.Instant(entry.GetTimeUs()).Sub(asked).Abs() < time.Second
+			if w.disturb(w.now); answer.ID.Seq == 0 || answer.Degraded {
+				return
+			}
+			if entry := p.enforcer.stream.entries[answer.ID.Seq-1]; policy.Instant(entry.GetTimeUs()).Sub(asked).Abs() < time.Second {
+				d = entry.GetDecision()
 			}
 		})
 	})
 	w.sleep(prompt)
-	return refused, healthy
+	return d
 }
 
 // firstReleaseCounters is Redis as a reconciler of the first release uses it: its repairs say nothing of writes.
