@@ -16,25 +16,26 @@ type entryRow struct {
 	entry *Delivery
 	*ledgerv1.Decision
 	reference string
+	charged   charged
 }
 
 func newEntryRow(d *Delivery) entryRow {
 	if s := d.GetSettlement(); s != nil {
-		row := entryRow{d, &ledgerv1.Decision{Usage: s.GetUsage()}, s.GetDecisionId()}
+		row := entryRow{d, &ledgerv1.Decision{Usage: s.GetUsage()}, s.GetDecisionId(), chargedBy(d.Entry)}
 		if s.GetExpired() {
 			row.Reason = "expired"
 		}
 		return row
 	}
 	if d.GetDecision() != nil {
-		return entryRow{d, d.GetDecision(), ""}
+		return entryRow{d, d.GetDecision(), "", chargedBy(d.Entry)}
 	}
 	a := d.GetAdjustment()
 	u := cmp.Or(d.GetImported(), a.GetVoids())
 	return entryRow{d, &ledgerv1.Decision{
 		App: u.GetApp(), Endpoint: u.GetEndpoint(), Method: u.GetMethod(), Usage: u.GetUsage(), Attributes: u.GetAttributes(),
 		TraceId: u.GetTraceId(), Plan: u.GetPlan(), PolicyVersion: u.GetPolicyVersion(),
-	}, cmp.Or(u.GetId(), a.GetId(), a.GetExpires().GetGrantId())}
+	}, cmp.Or(u.GetId(), a.GetId(), a.GetExpires().GetGrantId()), chargedBy(d.Entry)}
 }
 
 var counterSources = map[ledgerv1.CounterSource]string{
@@ -112,6 +113,11 @@ var entryColumns = []column[entryRow]{
 	list("usage_units", (*entryRow).GetUsage, (*ledgerv1.Amount).GetUnits),
 	list("attribute_keys", (*entryRow).GetAttributes, (*ledgerv1.Attribute).GetKey),
 	list("attribute_values", (*entryRow).GetAttributes, (*ledgerv1.Attribute).GetValue),
+	list("charged_meters", (*entryRow).chargedMeters, (*ledgerv1.Charge).GetMeter),
+	list("charged_units", (*entryRow).chargedMeters, (*ledgerv1.Charge).GetUnits),
+	field("charged_version", (*entryRow).chargedVersion),
+	field("charged_day", (*entryRow).chargedDay),
+	field("charged_until", (*entryRow).chargedUntil),
 }
 
 // chargeRow is a row of `entry_charges` or of `tallies`.

@@ -16,11 +16,11 @@ import (
 // shardSuffix makes the name of each shard's database from that of the ledger's.
 const shardSuffix = "_shard"
 
-// shardedChange finds a statement's verb, if it is about one of the two tables that grow with every call.
+// shardedChange finds a statement's verb, if it is about one of the three tables that grow with every call.
 // All other tables stay in the ledger's database.
 var shardedChange = regexp.MustCompile(
 	`(?i)^(CREATE|ALTER|OPTIMIZE|TRUNCATE|DROP|RENAME|EXCHANGE|DELETE|UPDATE)\s+(?:TABLES?\s+|FROM\s+|INDEX\s.*?\sON\s+)?` +
-		`(?:IF\s+(?:NOT\s+)?EXISTS\s+)?["\x60]?(entries|entry_charges)\b`)
+		`(?:IF\s+(?:NOT\s+)?EXISTS\s+)?["\x60]?(entries|entry_charges|tenant_entries)\b`)
 
 // shards is the cluster that holds a ledger's raw entries.
 type shards struct {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quotaledger/internal/kafkameta"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/kafka"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -25,14 +26,19 @@ const (
 	recordsPerWrite         = 5000
 )
 
-// Upkeep folds past days into daily totals and, if the entries topic has a retention, writes
-// checkpoints, until ctx ends. It runs beside Run, in any number of recorders.
+// Upkeep folds past days into daily totals, copies new entries by tenant and, if the entries topic has a retention,
+// writes checkpoints, until ctx ends. It runs beside Run, in any number of recorders.
 func (r *Recorder) Upkeep(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		return r.repeat(ctx, upkeepEvery, "cannot fold past days; reads are right, but slower", func() error {
 			_, err := r.store.Fold(ctx, upkeepEvery)
 			return err
+		})
+	})
+	group.Go(func() error {
+		return r.repeat(ctx, upkeepEvery/4, "cannot copy new entries by tenant; usage histories are right, but slower", func() error {
+			return tables.Of(r.store).CopyByTenant(ctx, upkeepEvery)
 		})
 	})
 	if pause := min(longestCheckpointPause, r.kafka.Retention/checkpointsPerRetention); pause > 0 {

@@ -5,8 +5,8 @@
 // qualified: they belong to the database in the URL. Table engines are of the plain MergeTree
 // family, which the migrator swaps for their replicated forms in a Replicated database.
 //
-// Write a change to `entries` or `entry_charges` as for one server. On a sharded ledger the migrator
-// runs it on each shard, and gives the Distributed table the same columns.
+// Write a change to `entries`, `entry_charges` or `tenant_entries` as for one server. On a sharded ledger the
+// migrator runs it on each shard, and gives the Distributed table the same columns.
 package clickhouse
 
 import "embed"

@@ -17,6 +17,7 @@ const (
 	TimeoutExceeded = 159
 	MemoryExceeded  = 241
 
+	alreadyRunning     = 216
 	unsatisfiedQuorum  = 286
 	replicaNotInQuorum = 289
 )

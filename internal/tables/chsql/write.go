@@ -71,6 +71,17 @@ func (db *DB) InsertSelect(ctx context.Context, action, statement string, args .
 	return db.insert(ctx, action, func(ctx context.Context) error { return db.conn.Exec(ctx, statement, args...) })
 }
 
+// InsertSelectAlone is InsertSelect, unless the server is running the same action in this database already.
+func (db *DB) InsertSelectAlone(ctx context.Context, action, statement string) (ran bool, err error) {
+	err = db.insert(ctx, action, func(ctx context.Context) error {
+		return db.conn.Exec(ch.Context(ctx, ch.WithQueryID(db.Name()+": "+action)), statement)
+	})
+	if HasCode(err, alreadyRunning) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Define runs a statement that changes the schema. It returns the driver's error, for the migration to explain.
 func (db *DB) Define(ctx context.Context, statement string, args ...any) error {
 	return db.conn.Exec(ctx, statement, args...)
