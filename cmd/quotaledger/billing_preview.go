@@ -5,9 +5,11 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
-	"quotaledger/internal/node"
 	"quotaledger/internal/output"
+	"quotaledger/internal/reports"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newBillingPreviewCommand(s *settings) *cobra.Command {
@@ -23,20 +25,15 @@ func newBillingPreviewCommand(s *settings) *cobra.Command {
 	format := formatFlag(cmd)
 	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant, in place of the argument")
 	cmd.Flags().Var(&at, "at", "show the period that holds this time; without a zone it is the tenant's (default now)")
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+	cmd.RunE = s.withAPI(func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
 		if (len(args) == 0) == (tenant == "") {
 			return usagef("name one tenant")
 		}
-		tenant = append(args, tenant)[0]
-		within, err := at.of(cmd.Context(), stores, tenant)
+		period, err := quotaledgerv1.NewReportsClient(conn).Preview(cmd.Context(), &quotaledgerv1.PreviewRequest{Tenant: append(args, tenant)[0], At: string(at)})
 		if err != nil {
 			return err
 		}
-		biller, err := stores.Biller(cmd.Context())
-		if err != nil {
-			return err
-		}
-		preview, err := biller.Preview(cmd.Context(), tenant, within)
+		preview, err := reports.PreviewOf(period)
 		if err != nil {
 			return err
 		}

@@ -2,18 +2,19 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"quotaledger/internal/explain"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/ledger"
-	"quotaledger/ledger/clickhouse"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newExplainCommand(s *settings) *cobra.Command {
@@ -24,40 +25,46 @@ func newExplainCommand(s *settings) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	format := formatFlag(cmd)
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
-		id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(args[0])))
+	tenant := cmd.Flags().String("tenant", "", "only an entry of this tenant; a tenant's token must name its own")
+	tell := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
+		d, err := quotaledgerv1.NewReportsClient(conn).GetDecision(cmd.Context(), &quotaledgerv1.GetDecisionRequest{Id: args[0], Tenant: *tenant})
+		if status.Code(err) == codes.NotFound {
+			return fmt.Errorf("%w, and `quotaledger streams` shows how far its stream has come", err)
+		}
 		if err != nil {
+			return err
+		}
+		return printExplanation(cmd.OutOrStdout(), *format, d)
+	}
+	run := s.withAPIOr(tell, func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		conn, err := stores.DecisionsAPI(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return tell(cmd, args, conn)
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(args[0]))); err != nil {
 			return usagef("%v", err)
 		}
-		store, err := stores.ClickHouse(cmd.Context())
-		if err != nil {
-			return err
-		}
-		story, err := explain.Entry(cmd.Context(), store, id)
-		if errors.Is(err, clickhouse.ErrNotRecorded) {
-			return fmt.Errorf("%w; a new one takes a second or two to arrive, and `quotaledger streams` shows how far its stream has come", err)
-		}
-		if err != nil {
-			return err
-		}
-		switch *format {
-		case output.Table:
-			for _, line := range story.Lines() {
-				fmt.Fprintf(cmd.OutOrStdout(), "%-11s%s\n", line.Topic, line.Text)
-			}
-			return nil
-		case output.CSV:
-			return printExplanation(cmd.OutOrStdout(), story.Lines())
-		}
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(story)
-	})
+		return run(cmd, args)
+	}
 	return cmd
 }
 
-func printExplanation(out io.Writer, lines []explain.Line) error {
-	rows := output.New(out, output.CSV, "topic", "text")
-	for _, line := range lines {
-		rows.Add(output.Text(line.Topic), output.Text(line.Text))
+func printExplanation(out io.Writer, format output.Format, d *quotaledgerv1.Decision) error {
+	switch {
+	case format == output.Table:
+		for _, line := range d.GetExplanation() {
+			fmt.Fprintf(out, "%-11s%s\n", line.GetTopic(), line.GetText())
+		}
+		return nil
+	case format == output.JSONLines && d.GetRecord() != "":
+		return json.NewEncoder(out).Encode(json.RawMessage(d.GetRecord()))
+	}
+	rows := output.New(out, format, "topic", "text")
+	for _, line := range d.GetExplanation() {
+		rows.Add(output.Text(line.GetTopic()), output.Text(line.GetText()))
 	}
 	return rows.Close()
 }

@@ -1,15 +1,15 @@
 package main
 
 import (
-	"time"
-
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
+	"quotaledger/internal/api/convert"
 	"quotaledger/internal/balances"
-	"quotaledger/internal/credit"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newGrantsCommand(s *settings) *cobra.Command {
@@ -26,56 +26,52 @@ where there is a currency, and otherwise units.`,
 	limit := cmd.Flags().String("limit", "", "only the grants to this quota")
 	all := cmd.Flags().Bool("all", false, "also list the grants that are voided or have not begun")
 	format := formatFlag(cmd)
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, args []string, stores *node.Stores) error {
-		if _, err := recordedBiller(cmd, stores); err != nil {
-			return err
-		}
-		reader, err := stores.Balances(cmd.Context())
+	list := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
+		grants, err := convert.All(func(after string) ([]*quotaledgerv1.Grant, string, error) {
+			page, err := quotaledgerv1.NewReportsClient(conn).ListGrants(cmd.Context(), &quotaledgerv1.ListRequest{Tenant: args[0], After: after, PageSize: convert.MaxPageSize})
+			return page.GetGrants(), page.GetNext(), err
+		})
 		if err != nil {
-			return err
-		}
-		if err := balances.CheckTenant(reader.History, args[0]); err != nil {
 			return err
 		}
 		rows := output.New(cmd.OutOrStdout(), *format, "tenant", "limit_name", "subject", "id", "status", "starts_at", "expires_at",
 			"granted", "used", "expired", "left", "currency", "paid", "paid_currency")
 		unlisted := 0
-		err = reader.Grants(cmd.Context(), policy.Normalize(args[0]), policy.InstantOf(time.Now()), func(g credit.Grant, status balances.Status) {
-			switch {
-			case *limit != "" && g.Limit != policy.Normalize(*limit):
+		for _, g := range grants {
+			switch status := balances.Status(g.GetStatus()); {
+			case *limit != "" && g.GetLimit() != policy.Normalize(*limit):
 			case !*all && (status == balances.Future || status == balances.Voided):
 				unlisted++
 			default:
-				rows.Add(grantCells(g, status)...)
+				rows.Add(grantCells(policy.Normalize(args[0]), g)...)
 			}
-		})
-		if err != nil {
-			return err
 		}
 		if unlisted > 0 {
 			defer cmd.PrintErrf("Grants that are voided or have not begun: %d. --all lists them.\n", unlisted)
 		}
 		return rows.Close()
+	}
+	cmd.RunE = s.withAPIOr(list, func(cmd *cobra.Command, args []string, stores *node.Stores) error {
+		if _, err := recordedBiller(cmd, stores); err != nil {
+			return err
+		}
+		return list(cmd, args, stores.API())
 	})
 	return cmd
 }
 
-func grantCells(g credit.Grant, status balances.Status) []output.Cell {
-	amount := func(units int64) output.Cell {
-		if g.Currency == "" {
-			return output.Int(units)
-		}
-		return output.Money(balances.Amount(units, g.Currency).String())
-	}
+func grantCells(tenant string, g *quotaledgerv1.Grant) []output.Cell {
+	amount := func(text string) output.Cell { return unitsCell(text, g.GetCurrency()) }
 	var expires, paid output.Cell
-	if g.Expires != policy.Forever {
-		expires = output.Time(g.Expires.Time())
+	if g.GetExpiresAt() != nil {
+		expires = output.Time(g.GetExpiresAt().AsTime())
 	}
-	if g.Paid != "" {
-		paid = output.Money(g.Paid)
+	if g.GetPaid() != "" {
+		paid = output.Money(g.GetPaid())
 	}
 	return []output.Cell{
-		output.Text(g.Tenant), output.Text(g.Limit), output.Text(g.Subject), output.Text(g.ID), output.Text(string(status)), output.Time(g.At.Time()), expires,
-		amount(g.Units), amount(g.Used), amount(g.Expired), amount(g.Left), textOrNull(g.Currency), paid, textOrNull(g.PaidCurrency),
+		output.Text(tenant), output.Text(g.GetLimit()), output.Text(convert.SubjectText(g.GetSubject())), output.Text(g.GetId()), output.Text(g.GetStatus()),
+		output.Time(g.GetStartsAt().AsTime()), expires, amount(g.GetGranted()), amount(g.GetUsed()), amount(g.GetExpired()), amount(g.GetLeft()),
+		textOrNull(g.GetCurrency()), paid, textOrNull(g.GetPaidCurrency()),
 	}
 }

@@ -51,6 +51,7 @@ func newRoot() *cobra.Command {
 		newCheckCommand(s),
 		newSettleCommand(s),
 		newUsageCommand(s),
+		newHistoryCommand(s),
 		newSQLCommand(s),
 		newImportCommand(s),
 		newStatusCommand(s),

@@ -109,20 +109,11 @@ func (c *console) decision(v *visit, text string) (explain.Story, error) {
 	if err != nil {
 		return explain.Story{}, clickhouse.ErrNotRecorded
 	}
-	d, err := explain.Read(v.ctx, c.Store, id)
-	if err != nil || !v.isTenant() {
-		return d, err
+	if !v.isTenant() {
+		return explain.Read(v.ctx, c.Store, id)
 	}
-	if d.Tenant != v.tenant() {
-		return explain.Story{}, clickhouse.ErrNotRecorded
-	}
-	// A shared limit's statement holds other tenants' usage.
-	d.Charges = slices.DeleteFunc(d.Charges, func(c clickhouse.Charge) bool { return c.Tenant != d.Tenant })
-	if d.Refusal != nil && d.Refusal.Tenant != d.Tenant {
-		d.Refusal = nil
-	}
-	d.Release, d.ShadowDeniedBy, d.Controls = nil, nil, d.Controls.ForTenant()
-	return d, nil
+	own, err := explain.ReadForTenant(v.ctx, c.Store, id, v.tenant())
+	return own.Story, err
 }
 
 type callPage struct {
@@ -142,10 +133,9 @@ func (c *console) call(v *visit) (p callPage, err error) {
 	} else if err != nil {
 		return p, err
 	}
-	p.OwnOnly = v.isTenant()
-	p.Facts = slices.DeleteFunc(p.Lines(), func(l explain.Line) bool {
-		return p.OwnOnly && slices.Contains([]string{"Decision", "Counts", "Degraded"}, l.Topic)
-	})
+	if p.OwnOnly, p.Facts = v.isTenant(), p.Lines(); p.OwnOnly {
+		p.Facts = explain.TenantStory{Story: p.Story}.Lines()
+	}
 	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" && len(p.Controls) == 0 && p.Reason != string(policy.Blocked) {
 		day, _ := c.History.Day(p.Tenant, policy.InstantOf(p.Time))
 		if l := r.Policy.On(day).Limit(p.Plan, p.Tenant, p.DeniedBy); l != nil && !l.Shared {

@@ -14,7 +14,14 @@ import (
 )
 
 // Explanation is what the ledger knows of an entry of any kind. It is also meant to be written as JSON.
-type Explanation interface{ Lines() []Line }
+type Explanation interface {
+	Lines() []Line
+	// Call returns what the entry has of a decision's fields.
+	Call() clickhouse.Decision
+}
+
+// Call is Explanation's.
+func (s Story) Call() clickhouse.Decision { return s.Decision }
 
 // Entry looks up a decision, an imported row, a void, a restatement or an adjustment. Its answer names staff
 // and their reasons, so it is not for tenants. For an id that the ledger lacks, the error is a clickhouse.ErrNotRecorded.
@@ -99,15 +106,21 @@ func readEntered(ctx context.Context, t tables.Tables, source tables.Source) (e 
 	return e, err
 }
 
+func (e entered) Call() clickhouse.Decision {
+	d := clickhouse.Decision{ID: e.EntryID, Time: e.Time, Tenant: e.Tenant}
+	if r := e.Row; r != nil {
+		d.Plan, d.App, d.Method, d.Endpoint, d.TraceID, d.Attributes, d.Usage = r.Plan, r.App, r.Method, r.Endpoint, r.TraceID, r.Attributes, r.Usage
+	}
+	return d
+}
+
 func (e entered) Lines() []Line {
 	lines := sourceLines(e.Source)
 	if e.Other != nil {
 		lines = append(lines, sourceLines(*e.Other)...)
 	}
-	if r := e.Row; r != nil {
-		lines = append(lines, Line{"Usage", describeCall(clickhouse.Decision{
-			Tenant: e.Tenant, Plan: r.Plan, App: r.App, Method: r.Method, Endpoint: r.Endpoint, TraceID: r.TraceID, Attributes: r.Attributes, Usage: r.Usage,
-		})})
+	if e.Row != nil {
+		lines = append(lines, Line{"Usage", describeCall(e.Call())})
 	}
 	if len(e.Charges) == 0 {
 		lines = append(lines, Line{"Charged", "no units"})

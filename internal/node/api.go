@@ -31,6 +31,7 @@ var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, err
 	&quotaledgerv1.Controls_ServiceDesc: (*Stores).controls,
 
 	// Reads.
+	&quotaledgerv1.Reports_ServiceDesc: (*Stores).reports,
 
 	// Tenants' tokens.
 	&quotaledgerv1.Tokens_ServiceDesc: (*Stores).tokens,

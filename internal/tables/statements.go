@@ -15,7 +15,7 @@ import (
 type Statement struct {
 	Tenant, Limit, Subject string
 	Start, End             time.Time
-	Meter                  string
+	Meter, Plan            string
 	clickhouse.Statement
 	Approximate int64
 	// Abandoned are the streams that were lost during the window, so that some usage may be missing.
@@ -32,9 +32,9 @@ func intoFigures(s *clickhouse.Statement) []any {
 // parameters `limit` and `subject`, and must end with an order.
 func (t Tables) statements(ctx context.Context, of ledger.Account, where string, p chsql.Params, page Page) ([]Statement, error) {
 	return list(ctx, t, "read statements", `
-		SELECT `+figureColumns+`, tenant, limit_name, subject, window_start, window_end, meter, approximate, abandoned_streams
+		SELECT `+figureColumns+`, tenant, limit_name, subject, window_start, window_end, meter, plan, approximate, abandoned_streams
 		FROM statements WHERE tenant = {tenant:String} AND `+where, withAccount(p, of), page, func(s *Statement) []any {
-		return append(intoFigures(&s.Statement), &s.Tenant, &s.Limit, &s.Subject, &s.Start, &s.End, &s.Meter, &s.Approximate, &s.Abandoned)
+		return append(intoFigures(&s.Statement), &s.Tenant, &s.Limit, &s.Subject, &s.Start, &s.End, &s.Meter, &s.Plan, &s.Approximate, &s.Abandoned)
 	})
 }
 

@@ -26,12 +26,13 @@ const (
 type UsageHistoryRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	From   string                 `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
-	// The default is now.
+	// The default is the start of the tenant's month.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// Not included, and at most 400 days after `from`. The default is the end of the tenant's day.
 	To string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
 	// "hour", "day" (the default) or "month", on the tenant's calendar.
 	Step string `protobuf:"bytes,4,opt,name=step,proto3" json:"step,omitempty"`
-	// "app", "endpoint", or attributes that the policy keeps. Repeat it, or separate the names with commas.
+	// Up to 3 of "app", "endpoint", "method" and the attributes that the policy keeps. Repeat it, or separate the names with commas.
 	GroupBy []string `protobuf:"bytes,5,rep,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
 	// The previous page's `next`.
 	After         string `protobuf:"bytes,6,opt,name=after,proto3" json:"after,omitempty"`
@@ -1182,17 +1183,26 @@ func (x *Period) GetLines() []*Line {
 
 // Line has the columns of the view `charges`.
 type Line struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Subkind       string                 `protobuf:"bytes,2,opt,name=subkind,proto3" json:"subkind,omitempty"`
-	Plan          string                 `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
-	Limit         string                 `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
-	Price         string                 `protobuf:"bytes,5,opt,name=price,proto3" json:"price,omitempty"`
-	Reference     string                 `protobuf:"bytes,6,opt,name=reference,proto3" json:"reference,omitempty"`
-	Units         string                 `protobuf:"bytes,7,opt,name=units,proto3" json:"units,omitempty"`
-	UnitPrice     string                 `protobuf:"bytes,8,opt,name=unit_price,json=unitPrice,proto3" json:"unit_price,omitempty"`
-	Amount        string                 `protobuf:"bytes,9,opt,name=amount,proto3" json:"amount,omitempty"`
-	Currency      string                 `protobuf:"bytes,10,opt,name=currency,proto3" json:"currency,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Kind      string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Subkind   string                 `protobuf:"bytes,2,opt,name=subkind,proto3" json:"subkind,omitempty"`
+	Plan      string                 `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
+	Limit     string                 `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Price     string                 `protobuf:"bytes,5,opt,name=price,proto3" json:"price,omitempty"`
+	Reference string                 `protobuf:"bytes,6,opt,name=reference,proto3" json:"reference,omitempty"`
+	Units     string                 `protobuf:"bytes,7,opt,name=units,proto3" json:"units,omitempty"`
+	UnitPrice string                 `protobuf:"bytes,8,opt,name=unit_price,json=unitPrice,proto3" json:"unit_price,omitempty"`
+	Amount    string                 `protobuf:"bytes,9,opt,name=amount,proto3" json:"amount,omitempty"`
+	Currency  string                 `protobuf:"bytes,10,opt,name=currency,proto3" json:"currency,omitempty"`
+	// The same as `kind`, unless that is "adjustment". Then it is the kind of line that is adjusted.
+	Item string `protobuf:"bytes,11,opt,name=item,proto3" json:"item,omitempty"`
+	// The part of a grant's price that becomes revenue with this line. It is in no total.
+	Earned        string `protobuf:"bytes,12,opt,name=earned,proto3" json:"earned,omitempty"`
+	PolicyVersion uint32 `protobuf:"varint,13,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	// These three are set on the lines of a close or of an adjustment.
+	Id            string                 `protobuf:"bytes,14,opt,name=id,proto3" json:"id,omitempty"`
+	Adjusts       string                 `protobuf:"bytes,15,opt,name=adjusts,proto3" json:"adjusts,omitempty"`
+	PostedAt      *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=posted_at,json=postedAt,proto3" json:"posted_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1297,10 +1307,54 @@ func (x *Line) GetCurrency() string {
 	return ""
 }
 
+func (x *Line) GetItem() string {
+	if x != nil {
+		return x.Item
+	}
+	return ""
+}
+
+func (x *Line) GetEarned() string {
+	if x != nil {
+		return x.Earned
+	}
+	return ""
+}
+
+func (x *Line) GetPolicyVersion() uint32 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
+func (x *Line) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Line) GetAdjusts() string {
+	if x != nil {
+		return x.Adjusts
+	}
+	return ""
+}
+
+func (x *Line) GetPostedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PostedAt
+	}
+	return nil
+}
+
 type GetDecisionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Any caller but a tenant may also give the id of an imported row, a void, a restatement or an adjustment.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// If it is given, another tenant's decision is not found. A tenant's token must give it.
+	Tenant        string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1362,7 +1416,9 @@ type Decision struct {
 	Attributes map[string]string      `protobuf:"bytes,9,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Usage      map[string]int64       `protobuf:"bytes,10,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// What `quotaledger explain` says.
-	Explanation   []*Explanation `protobuf:"bytes,11,rep,name=explanation,proto3" json:"explanation,omitempty"`
+	Explanation []*Explanation `protobuf:"bytes,11,rep,name=explanation,proto3" json:"explanation,omitempty"`
+	// All that the ledger has of it, as `quotaledger explain --format json` prints it. Empty for a tenant's token.
+	Record        string `protobuf:"bytes,12,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1472,6 +1528,13 @@ func (x *Decision) GetExplanation() []*Explanation {
 		return x.Explanation
 	}
 	return nil
+}
+
+func (x *Decision) GetRecord() string {
+	if x != nil {
+		return x.Record
+	}
+	return ""
 }
 
 type Explanation struct {
@@ -1645,7 +1708,7 @@ const file_quotaledger_v1_reports_proto_rawDesc = "" +
 	"\x06closed\x18\x04 \x01(\bR\x06closed\x12\x1a\n" +
 	"\bcurrency\x18\x05 \x01(\tR\bcurrency\x12\x14\n" +
 	"\x05total\x18\x06 \x01(\tR\x05total\x12*\n" +
-	"\x05lines\x18\a \x03(\v2\x14.quotaledger.v1.LineR\x05lines\"\xfb\x01\n" +
+	"\x05lines\x18\a \x03(\v2\x14.quotaledger.v1.LineR\x05lines\"\xb1\x03\n" +
 	"\x04Line\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\asubkind\x18\x02 \x01(\tR\asubkind\x12\x12\n" +
@@ -1658,10 +1721,16 @@ const file_quotaledger_v1_reports_proto_rawDesc = "" +
 	"unit_price\x18\b \x01(\tR\tunitPrice\x12\x16\n" +
 	"\x06amount\x18\t \x01(\tR\x06amount\x12\x1a\n" +
 	"\bcurrency\x18\n" +
-	" \x01(\tR\bcurrency\"<\n" +
+	" \x01(\tR\bcurrency\x12\x12\n" +
+	"\x04item\x18\v \x01(\tR\x04item\x12\x16\n" +
+	"\x06earned\x18\f \x01(\tR\x06earned\x12%\n" +
+	"\x0epolicy_version\x18\r \x01(\rR\rpolicyVersion\x12\x0e\n" +
+	"\x02id\x18\x0e \x01(\tR\x02id\x12\x18\n" +
+	"\aadjusts\x18\x0f \x01(\tR\aadjusts\x127\n" +
+	"\tposted_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\bpostedAt\"<\n" +
 	"\x12GetDecisionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06tenant\x18\x02 \x01(\tR\x06tenant\"\x9c\x04\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\"\xb4\x04\n" +
 	"\bDecision\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12.\n" +
@@ -1676,7 +1745,8 @@ const file_quotaledger_v1_reports_proto_rawDesc = "" +
 	"attributes\x129\n" +
 	"\x05usage\x18\n" +
 	" \x03(\v2#.quotaledger.v1.Decision.UsageEntryR\x05usage\x12=\n" +
-	"\vexplanation\x18\v \x03(\v2\x1b.quotaledger.v1.ExplanationR\vexplanation\x1a=\n" +
+	"\vexplanation\x18\v \x03(\v2\x1b.quotaledger.v1.ExplanationR\vexplanation\x12\x16\n" +
+	"\x06record\x18\f \x01(\tR\x06record\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1761,29 +1831,30 @@ var file_quotaledger_v1_reports_proto_depIdxs = []int32{
 	24, // 18: quotaledger.v1.Period.period_start:type_name -> google.protobuf.Timestamp
 	24, // 19: quotaledger.v1.Period.period_end:type_name -> google.protobuf.Timestamp
 	14, // 20: quotaledger.v1.Period.lines:type_name -> quotaledger.v1.Line
-	24, // 21: quotaledger.v1.Decision.time:type_name -> google.protobuf.Timestamp
-	22, // 22: quotaledger.v1.Decision.attributes:type_name -> quotaledger.v1.Decision.AttributesEntry
-	23, // 23: quotaledger.v1.Decision.usage:type_name -> quotaledger.v1.Decision.UsageEntry
-	17, // 24: quotaledger.v1.Decision.explanation:type_name -> quotaledger.v1.Explanation
-	0,  // 25: quotaledger.v1.Reports.UsageHistory:input_type -> quotaledger.v1.UsageHistoryRequest
-	3,  // 26: quotaledger.v1.Reports.ListAccounts:input_type -> quotaledger.v1.ListAccountsRequest
-	25, // 27: quotaledger.v1.Reports.ListGrants:input_type -> quotaledger.v1.ListRequest
-	8,  // 28: quotaledger.v1.Reports.ListStatements:input_type -> quotaledger.v1.ListStatementsRequest
-	25, // 29: quotaledger.v1.Reports.ListPeriods:input_type -> quotaledger.v1.ListRequest
-	12, // 30: quotaledger.v1.Reports.Preview:input_type -> quotaledger.v1.PreviewRequest
-	15, // 31: quotaledger.v1.Reports.GetDecision:input_type -> quotaledger.v1.GetDecisionRequest
-	1,  // 32: quotaledger.v1.Reports.UsageHistory:output_type -> quotaledger.v1.UsageHistoryResponse
-	4,  // 33: quotaledger.v1.Reports.ListAccounts:output_type -> quotaledger.v1.ListAccountsResponse
-	6,  // 34: quotaledger.v1.Reports.ListGrants:output_type -> quotaledger.v1.ListGrantsResponse
-	9,  // 35: quotaledger.v1.Reports.ListStatements:output_type -> quotaledger.v1.ListStatementsResponse
-	11, // 36: quotaledger.v1.Reports.ListPeriods:output_type -> quotaledger.v1.ListPeriodsResponse
-	13, // 37: quotaledger.v1.Reports.Preview:output_type -> quotaledger.v1.Period
-	16, // 38: quotaledger.v1.Reports.GetDecision:output_type -> quotaledger.v1.Decision
-	32, // [32:39] is the sub-list for method output_type
-	25, // [25:32] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	24, // 21: quotaledger.v1.Line.posted_at:type_name -> google.protobuf.Timestamp
+	24, // 22: quotaledger.v1.Decision.time:type_name -> google.protobuf.Timestamp
+	22, // 23: quotaledger.v1.Decision.attributes:type_name -> quotaledger.v1.Decision.AttributesEntry
+	23, // 24: quotaledger.v1.Decision.usage:type_name -> quotaledger.v1.Decision.UsageEntry
+	17, // 25: quotaledger.v1.Decision.explanation:type_name -> quotaledger.v1.Explanation
+	0,  // 26: quotaledger.v1.Reports.UsageHistory:input_type -> quotaledger.v1.UsageHistoryRequest
+	3,  // 27: quotaledger.v1.Reports.ListAccounts:input_type -> quotaledger.v1.ListAccountsRequest
+	25, // 28: quotaledger.v1.Reports.ListGrants:input_type -> quotaledger.v1.ListRequest
+	8,  // 29: quotaledger.v1.Reports.ListStatements:input_type -> quotaledger.v1.ListStatementsRequest
+	25, // 30: quotaledger.v1.Reports.ListPeriods:input_type -> quotaledger.v1.ListRequest
+	12, // 31: quotaledger.v1.Reports.Preview:input_type -> quotaledger.v1.PreviewRequest
+	15, // 32: quotaledger.v1.Reports.GetDecision:input_type -> quotaledger.v1.GetDecisionRequest
+	1,  // 33: quotaledger.v1.Reports.UsageHistory:output_type -> quotaledger.v1.UsageHistoryResponse
+	4,  // 34: quotaledger.v1.Reports.ListAccounts:output_type -> quotaledger.v1.ListAccountsResponse
+	6,  // 35: quotaledger.v1.Reports.ListGrants:output_type -> quotaledger.v1.ListGrantsResponse
+	9,  // 36: quotaledger.v1.Reports.ListStatements:output_type -> quotaledger.v1.ListStatementsResponse
+	11, // 37: quotaledger.v1.Reports.ListPeriods:output_type -> quotaledger.v1.ListPeriodsResponse
+	13, // 38: quotaledger.v1.Reports.Preview:output_type -> quotaledger.v1.Period
+	16, // 39: quotaledger.v1.Reports.GetDecision:output_type -> quotaledger.v1.Decision
+	33, // [33:40] is the sub-list for method output_type
+	26, // [26:33] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_reports_proto_init() }

@@ -1,0 +1,67 @@
+package reports
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"quotaledger/internal/access"
+	"quotaledger/internal/api/convert"
+	"quotaledger/internal/explain"
+	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+)
+
+// GetDecision implements quotaledgerv1.ReportsServer. Another tenant's decision is one that does not exist.
+func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionRequest) (*quotaledgerv1.Decision, error) {
+	if err := cmp.Or(policy.ValidateField("id", r.GetId()), policy.ValidateField("tenant", r.GetTenant())); err != nil {
+		return nil, err
+	}
+	id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(r.GetId())))
+	if err != nil {
+		return nil, convert.Invalid("id", "%v", err)
+	}
+	tenant, isTenant := access.OwnTenant(ctx)
+	if !isTenant {
+		tenant = policy.Normalize(r.GetTenant())
+	}
+	return bounded(ctx, s.Bounds, tenant, func(ctx context.Context) (*quotaledgerv1.Decision, error) {
+		var told explain.Explanation
+		var err error
+		if isTenant {
+			told, err = explain.ReadForTenant(ctx, s.Store, id, tenant)
+		} else {
+			told, err = explain.Entry(ctx, s.Store, id)
+		}
+		if errors.Is(err, clickhouse.ErrNotRecorded) || err == nil && tenant != "" && told.Call().Tenant != tenant {
+			return nil, status.Errorf(codes.NotFound, "%s: %v; a new one takes a second or two to arrive", id, clickhouse.ErrNotRecorded)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c := told.Call()
+		d := &quotaledgerv1.Decision{
+			Id: c.ID, Tenant: c.Tenant, Time: timestamppb.New(c.Time), Allowed: c.Allowed, Reason: c.Reason, DeniedBy: c.DeniedBy,
+			App: c.App, Endpoint: c.Endpoint, Attributes: c.Attributes, Usage: c.Usage,
+		}
+		for _, line := range told.Lines() {
+			d.Explanation = append(d.Explanation, &quotaledgerv1.Explanation{Topic: line.Topic, Text: line.Text})
+		}
+		if !isTenant {
+			record, err := json.Marshal(told)
+			if err != nil {
+				return nil, err
+			}
+			d.Record = string(record)
+		}
+		return d, nil
+	})
+}
