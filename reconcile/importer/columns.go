@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"quotaledger/ledger/sheet"
-	"quotaledger/policy"
 )
 
 // Field is something that a row can say.
@@ -191,11 +190,4 @@ func columnOf(names ...string) sheet.Column {
 		column.EventNames = append(column.EventNames, "data."+name)
 	}
 	return column
-}
-
-// keeps reports whether the latest policy reads or keeps an attribute.
-func keeps(history *policy.History, key string) bool {
-	var match policy.Match
-	err := history.Match(&policy.Request{Attributes: map[string]string{key: "any"}, Hashed: true}, history.Latest().Effective, &match)
-	return err == nil && len(match.Attributes) > 0
 }

@@ -2,49 +2,38 @@ package importer
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
-	"time"
 
 	"quotaledger/internal/spreadsheet"
+	"quotaledger/internal/usagerow"
 	"quotaledger/ledger"
-	"quotaledger/ledger/money"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
-	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
-)
-
-// A time outside these bounds was misread, or comes from a wrong clock.
-const (
-	earliestYear = 2000
-	maxAhead     = 5 * time.Minute
 )
 
 var withExponent = regexp.MustCompile(`^\d+(\.\d+)?[eE][-+]?\d\d?$`)
 
 // row makes the entry of one of the file's rows.
-func (j *job) row(from sheet.Row) (r row, err error) {
+func (j *job) row(from sheet.Row) (r usagerow.Row, err error) {
 	for cell, value := range j.layout.constants {
 		from.Cells[cell] = value
 	}
 	if !j.AccessLog {
 		if err := j.tidy(from); err != nil {
-			return row{}, err
+			return usagerow.Row{}, err
 		}
 		r, err = j.charged(from)
-		if imported := r.entry.GetImported(); imported.GetId() != "" && from.Cells[sourceCell] != "" {
-			// A source is a URI, which has no space.
-			r.formerID, imported.Id = imported.GetId(), from.Cells[sourceCell]+" "+imported.GetId()
+		if imported := r.Entry.GetImported(); imported.GetId() != "" && from.Cells[sourceCell] != "" {
+			r.FormerID, imported.Id = imported.GetId(), usagerow.CloudEventID(from.Cells[sourceCell], imported.GetId())
 		}
 		return r, err
 	}
 	// An access log has each name as an enforcer would have got it, so it is not tidied.
 	if err := j.unbilledCall(from); err != nil {
-		return row{}, err
+		return usagerow.Row{}, err
 	}
 	filled := withLaterHeaders(from.Cells)
 	if filled == nil {
@@ -54,7 +43,7 @@ func (j *job) row(from sheet.Row) (r row, err error) {
 		return r, err
 	}
 	former, err := j.charged(from)
-	r.formerID = contentID(former.content)
+	r.FormerID = contentID(former.Content)
 	return r, err
 }
 
@@ -83,58 +72,36 @@ func (j *job) tidy(r sheet.Row) error {
 }
 
 // charged matches a row against the policy of its time.
-func (j *job) charged(r sheet.Row) (row, error) {
+func (j *job) charged(r sheet.Row) (usagerow.Row, error) {
 	cells, match := r.Cells, &j.match
 	request, err := j.request(cells)
 	if err != nil {
-		return row{}, err
+		return usagerow.Row{}, err
 	}
 	at, err := j.instant(cells[timeCell])
 	if err != nil {
-		return row{}, fmt.Errorf("time: %w", err)
+		return usagerow.Row{}, fmt.Errorf("time: %w", err)
 	}
 	err = errors.Join(
 		policy.ValidateField("id", cells[idCell]), policy.ValidateField("source", cells[sourceCell]), policy.ValidateField("trace_id", cells[traceCell]),
 		j.History.Match(request, at, match))
 	switch {
 	case err != nil:
-		return row{}, err
+		return usagerow.Row{}, err
 	case match.Plan == "" && j.AccessLog:
 		j.planless.add(r.Line)
 		j.firstPlanless = cmp.Or(j.firstPlanless, match.Tenant)
-		return row{}, errSkipped
+		return usagerow.Row{}, errSkipped
 	case match.Plan == "":
-		return row{}, fmt.Errorf("tenant %q had no plan at %s; give it one with `tenant set --at`, or set default_plan", request.Tenant, at)
+		return usagerow.Row{}, fmt.Errorf("tenant %q had no plan at %s; give it one with `tenant set --at`, or set default_plan", request.Tenant, at)
 	}
 
 	if len(j.layout.meters) == 0 && !j.AccessLog && needsOtherMeters(match, policy.Normalize(cmp.Or(cells[meterCell], policy.Requests))) {
 		j.partial.add(r.Line)
 	}
-	imported := &ledgerv1.ImportedUsage{
-		Id: cells[idCell], App: match.App, Endpoint: match.Endpoint, Method: strings.ToUpper(request.Method), TraceId: cells[traceCell],
-		Plan: match.Plan, PolicyVersion: match.Version, Line: uint64(r.Line), //nolint:gosec // Lines count from 1.
-	}
-	for _, a := range match.Attributes {
-		imported.Attributes = append(imported.Attributes, &ledgerv1.Attribute{Key: a.Key, Value: a.Value})
-	}
-	for _, amount := range match.Usage {
-		if amount.Units > 0 {
-			imported.Usage = append(imported.Usage, &ledgerv1.Amount{Meter: amount.Meter, Units: amount.Units})
-		}
-	}
-	entry := &ledgerv1.Entry{TimeUs: int64(at), Tenant: match.Tenant, Basis: match.Basis, Body: &ledgerv1.Entry_Imported{Imported: imported}}
-	for _, applied := range match.Limits {
-		if limit := applied.Limit; limit.Kind == policy.Quota && (applied.Units > 0 || len(applied.Priced) > 0) {
-			account := ledger.Account{Tenant: applied.Tenant, Limit: limit.Name, Subject: applied.Subject, Shadow: limit.Mode == policy.Shadow}
-			charge := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: applied.Window}, applied.Day, limit.Meter, applied.Terms)
-			charge.Units, charge.Priced = applied.Units, ledger.PricedOf(applied.Priced)
-			entry.Charges = append(entry.Charges, charge)
-		}
-	}
-	made := row{entry: entry}
-	made.content = contentOf(made, match)
-	// A row of the first release has 0.
-	imported.Content = binary.BigEndian.Uint64(made.content[:]) | 1
+	made := usagerow.New(cells[idCell], at, request, match)
+	imported := made.Entry.GetImported()
+	imported.TraceId, imported.Line = cells[traceCell], uint64(r.Line) //nolint:gosec // Lines count from 1.
 	return made, nil
 }
 
@@ -152,9 +119,9 @@ func (j *job) instant(text string) (policy.Instant, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case at.Year() < earliestYear:
-		return 0, fmt.Errorf("%q is before the year %d", text, earliestYear)
-	case at.Sub(j.started) > maxAhead:
+	case at.Year() < usagerow.EarliestYear:
+		return 0, fmt.Errorf("%q is before the year %d", text, usagerow.EarliestYear)
+	case at.Sub(j.started) > usagerow.MaxAhead:
 		return 0, fmt.Errorf("%q is in the future", text)
 	}
 	return policy.InstantOf(at), nil
@@ -229,8 +196,7 @@ func (j *job) money(name, text string) (int64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
 	}
-	amount, err := money.Parse(digits)
-	if units, exact := amount.Billionths(); err == nil && exact && 0 <= units && units <= policy.MaxAmount {
+	if units, ok := usagerow.Billionths(digits); ok {
 		return units, nil
 	}
 	return 0, fmt.Errorf("%s: is %s, and money must be from 0 to %d with at most 9 decimals; `adjust --usage` takes more, or gives some back",

@@ -18,6 +18,7 @@ import (
 	"slices"
 	"time"
 
+	"quotaledger/internal/usagerow"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/sheet"
@@ -95,7 +96,7 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 	j := &job{Importer: im, Options: options, name: name, started: im.Now(), layout: options.layout()}
 	j.free, j.matched = map[string]*oddUnits{}, map[string]bool{}
 	j.tenants, j.meters = spellingsOf(im.History.Tenants()), spellingsOf(metersOf(im.History.Latest().Policy))
-	j.moneyMeters, j.unpriced = moneyMetersOf(im.History.Latest().Policy), map[string]*oddUnits{}
+	j.moneyMeters, j.unpriced = usagerow.MoneyMeters(im.History.Latest().Policy), map[string]*oddUnits{}
 	for i := range j.layout.meters {
 		if _, err := j.meters.respell(&j.layout.meters[i]); err != nil {
 			return Result{}, fmt.Errorf("--meter: %w", err)
@@ -208,7 +209,7 @@ func (j *job) send(ctx context.Context, rows *spool) error {
 		if err != nil {
 			return err
 		}
-		if err := stream.Append(ctx, r.entry); err != nil {
+		if err := stream.Append(ctx, r.Entry); err != nil {
 			return err
 		}
 		sent++

@@ -3,10 +3,9 @@ package importer
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"quotaledger/internal/tables"
-	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/internal/usagerow"
 )
 
 // dropKnown names every row, and keeps those that are new to the ledger.
@@ -28,7 +27,7 @@ func (j *job) dropKnown(ctx context.Context, rows, fresh *spool) error {
 		return err
 	}
 	defer names.close()
-	var batch []row
+	var batch []usagerow.Row
 	var done int64
 	for r, err := range rows.all() {
 		if err != nil {
@@ -53,7 +52,7 @@ func (j *job) dropKnown(ctx context.Context, rows, fresh *spool) error {
 	return nil
 }
 
-func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
+func (j *job) keepNew(ctx context.Context, batch []usagerow.Row, fresh *spool) error {
 	if len(batch) == 0 {
 		return nil
 	}
@@ -66,13 +65,13 @@ func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
 		return fmt.Errorf("look up recorded calls: %w", err)
 	}
 	for _, r := range batch {
-		earlier := r.earlier(imported)
+		earlier := r.Earlier(imported)
 		rest, err := j.withoutReplaced(earlier)
 		if err != nil {
 			return err
 		}
-		if allowed[tables.TracedCall{Tenant: r.tenant(), TraceID: r.traceID()}] {
-			j.matched[r.tenant()] = true
+		if allowed[tables.TracedCall{Tenant: r.Tenant(), TraceID: r.TraceID()}] {
+			j.matched[r.Tenant()] = true
 			j.result.Known++
 			continue
 		}
@@ -84,14 +83,10 @@ func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
 			j.result.Known++
 			continue
 		}
-		generation := uint32(1)
-		for _, e := range earlier {
-			generation = max(generation, e.Generation+1)
-		}
-		r.name(generation)
+		r.Name(usagerow.NextGeneration(earlier))
 		j.noteNew(r)
 		j.result.Imported++
-		for _, amount := range r.amounts() {
+		for _, amount := range r.Amounts() {
 			if !j.moneyMeters[amount.GetMeter()] {
 				j.result.Units += amount.GetUnits()
 			}
@@ -103,32 +98,11 @@ func (j *job) keepNew(ctx context.Context, batch []row, fresh *spool) error {
 	return nil
 }
 
-// earlier returns the ledger's rows that this one may repeat: those with its id and one of its meters, and one
-// that the first release imported at its time, under its former id.
-func (r row) earlier(imported map[rowID][]tables.ImportedRow) (earlier []tables.ImportedRow) {
-	for _, e := range imported[rowID{r.tenant(), r.id()}] {
-		if slices.ContainsFunc(r.amounts(), func(a *ledgerv1.Amount) bool { return slices.Contains(e.Meters, a.GetMeter()) }) {
-			earlier = append(earlier, e)
-		}
-	}
-	for _, e := range imported[rowID{r.tenant(), r.formerID}] {
-		if e.Content == 0 && e.At == r.at() {
-			earlier = append(earlier, e)
-		}
-	}
-	return earlier
-}
-
 // isVoided reports whether the latest of the earlier rows that said the same was voided.
-func (j *job) isVoided(r row, earlier []tables.ImportedRow) bool {
-	var latest tables.ImportedRow
-	for _, e := range earlier {
-		if e.Generation > latest.Generation && j.saysTheSame(r, e) {
-			latest = e
-		}
-	}
+func (j *job) isVoided(r usagerow.Row, earlier []tables.ImportedRow) bool {
+	latest := usagerow.LatestOf(earlier, func(e tables.ImportedRow) bool { return j.saysTheSame(r, e) })
 	if latest.Voided {
-		if j.voided.add(r.line()); j.voided.count == 1 {
+		if j.voided.add(r.Line()); j.voided.count == 1 {
 			j.firstVoided = latest
 		}
 	}
@@ -136,36 +110,20 @@ func (j *job) isVoided(r row, earlier []tables.ImportedRow) bool {
 }
 
 // isKnown reports whether one of the earlier rows stands.
-func (j *job) isKnown(r row, earlier []tables.ImportedRow) bool {
-	standing := slices.DeleteFunc(slices.Clone(earlier), func(e tables.ImportedRow) bool { return e.Voided })
+func (j *job) isKnown(r usagerow.Row, earlier []tables.ImportedRow) bool {
+	standing := usagerow.Standing(earlier)
 	switch {
 	case len(standing) == 0:
 		return false
-	case !r.hasAmountsOf(standing...):
-		j.differing.add(r.line())
-	case len(standing) == 1 && len(standing[0].Meters) == len(r.amounts()) && !j.saysTheSame(r, standing[0]):
-		j.redescribed.add(r.line())
+	case !r.HasAmountsOf(standing...):
+		j.differing.add(r.Line())
+	case len(standing) == 1 && len(standing[0].Meters) == len(r.Amounts()) && !j.saysTheSame(r, standing[0]):
+		j.redescribed.add(r.Line())
 	}
 	return true
 }
 
-func (j *job) saysTheSame(r row, e tables.ImportedRow) bool {
-	if e.Content != 0 {
-		return e.Content == r.entry.GetImported().GetContent()
-	}
+func (j *job) saysTheSame(r usagerow.Row, e tables.ImportedRow) bool {
 	// The first release kept no digest of the content, but for the id that it made from one.
-	return j.AccessLog && e.ID == r.formerID || r.hasAmountsOf(e)
-}
-
-// hasAmountsOf reports whether one of the earlier rows has each of this one's amounts, at its time.
-func (r row) hasAmountsOf(earlier ...tables.ImportedRow) bool {
-	for _, amount := range r.amounts() {
-		if !slices.ContainsFunc(earlier, func(e tables.ImportedRow) bool {
-			i := slices.Index(e.Meters, amount.GetMeter())
-			return e.At == r.at() && i >= 0 && e.Units[i] == amount.GetUnits()
-		}) {
-			return false
-		}
-	}
-	return true
+	return r.SaysTheSame(e) || j.AccessLog && e.Content == 0 && e.ID == r.FormerID
 }

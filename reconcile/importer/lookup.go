@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quotaledger/internal/tables"
+	"quotaledger/internal/usagerow"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 )
@@ -17,22 +18,15 @@ const callSlack = 10 * time.Minute
 // lateAnswer is how long after the gateway gave up on a call an enforcer can still decide it.
 const lateAnswer = 2 * time.Second
 
-type rowID struct{ tenant, id string }
-
 // importedBefore returns the ledger's rows that have the id, or the former id, of one in the batch.
-func (j *job) importedBefore(ctx context.Context, batch []row) (map[rowID][]tables.ImportedRow, error) {
-	ids := append(distinct(batch, row.id), distinct(batch, func(r row) string { return r.formerID })...)
-	rows, err := tables.Of(j.Ledger).ImportedRows(ctx, distinct(batch, row.tenant), ids)
-	byID := make(map[rowID][]tables.ImportedRow, len(rows))
-	for _, r := range rows {
-		id := rowID{r.Tenant, r.ID}
-		byID[id] = append(byID[id], r)
-	}
-	return byID, err
+func (j *job) importedBefore(ctx context.Context, batch []usagerow.Row) (usagerow.Known, error) {
+	tenants, ids := usagerow.Names(batch)
+	rows, err := tables.Of(j.Ledger).ImportedRows(ctx, tenants, ids)
+	return usagerow.KnownOf(rows), err
 }
 
 // distinct lists each value that a field has in the batch, once.
-func distinct(batch []row, of func(row) string) []string {
+func distinct(batch []usagerow.Row, of func(usagerow.Row) string) []string {
 	values := make([]string, len(batch))
 	for i, r := range batch {
 		values[i] = of(r)
@@ -42,15 +36,15 @@ func distinct(batch []row, of func(row) string) []string {
 }
 
 // allowedCalls finds the calls of an access log that an enforcer charged after the gateway had stopped waiting for it.
-func (j *job) allowedCalls(ctx context.Context, batch []row) (map[tables.TracedCall]bool, error) {
+func (j *job) allowedCalls(ctx context.Context, batch []usagerow.Row) (map[tables.TracedCall]bool, error) {
 	if !j.AccessLog {
 		return nil, nil
 	}
 	from, to := policy.Forever, policy.Instant(0)
 	for _, r := range batch {
-		from, to = min(from, r.at()), max(to, r.at())
+		from, to = min(from, r.At()), max(to, r.At())
 	}
-	return tables.Of(j.Ledger).AllowedCalls(ctx, from.Add(-callSlack), to.Add(callSlack), distinct(batch, row.tenant), distinct(batch, row.traceID))
+	return tables.Of(j.Ledger).AllowedCalls(ctx, from.Add(-callSlack), to.Add(callSlack), distinct(batch, usagerow.Row.Tenant), distinct(batch, usagerow.Row.TraceID))
 }
 
 // lookUpOddities reads what the warnings need from the ledger, once every row has been compared.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"quotaledger/internal/tables"
+	"quotaledger/internal/usagerow"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 )
@@ -119,7 +120,7 @@ func (j *job) readReplaced(ctx context.Context) error {
 	}
 	for _, s := range imports {
 		err := tables.Of(j.Ledger).RowsOfImport(ctx, s, func(e tables.ImportedRow) error {
-			_, _, err := j.replaced.add(keyOf(e), digest{})
+			_, _, err := j.replaced.add(keyOf(e), usagerow.Digest{})
 			return err
 		})
 		if err != nil {
@@ -129,8 +130,8 @@ func (j *job) readReplaced(ctx context.Context) error {
 	return nil
 }
 
-func keyOf(e tables.ImportedRow) digest {
-	return digestOf(e.Tenant, e.ID, e.Meters[0], fmt.Sprint(int64(e.At), e.Generation))
+func keyOf(e tables.ImportedRow) usagerow.Digest {
+	return usagerow.DigestOf(e.Tenant, e.ID, e.Meters[0], fmt.Sprint(int64(e.At), e.Generation))
 }
 
 // withoutReplaced leaves out an id's rows that are being replaced, and the voided ones before them.

@@ -30,14 +30,6 @@ func metersOf(p *policy.Policy) []string {
 	return meters
 }
 
-func moneyMetersOf(p *policy.Policy) map[string]bool {
-	meters := map[string]bool{}
-	for _, limit := range p.AllLimits() {
-		meters[limit.Meter] = limit.Currency != ""
-	}
-	return meters
-}
-
 // respell replaces a cell that differs from one known name only in letter case, and reports whether it did.
 func (s spellings) respell(cell *string) (bool, error) {
 	name := policy.Normalize(*cell)

@@ -11,27 +11,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
+	"quotaledger/internal/usagerow"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
-
-// row is a line of the file as an entry.
-type row struct {
-	entry   *ledgerv1.Entry
-	content digest
-	// formerID is the id that the first release gave the row, if that was another.
-	formerID string
-}
-
-func (r row) tenant() string { return r.entry.GetTenant() }
-
-func (r row) id() string { return r.entry.GetImported().GetId() }
-
-func (r row) traceID() string { return r.entry.GetImported().GetTraceId() }
-
-func (r row) at() policy.Instant { return policy.Instant(r.entry.GetTimeUs()) }
-
-func (r row) line() int { return int(r.entry.GetImported().GetLine()) } //nolint:gosec // It was an int.
 
 // scratchFile returns a temporary file that has no name, so it is gone however the process ends.
 func scratchFile() (*os.File, error) {
@@ -57,32 +40,32 @@ func newSpool() (*spool, error) {
 
 func (s *spool) close() { _ = s.file.Close() }
 
-func (s *spool) add(r row) error {
-	s.count, s.earliest, s.latest = s.count+1, min(s.earliest, r.at()), max(s.latest, r.at())
+func (s *spool) add(r usagerow.Row) error {
+	s.count, s.earliest, s.latest = s.count+1, min(s.earliest, r.At()), max(s.latest, r.At())
 	// A failed write sticks, and shows in the next one. An id holds no control character.
-	_, _ = s.writer.WriteString(r.formerID + "\n" + string(r.content[:]))
-	_, err := protodelim.MarshalTo(s.writer, r.entry)
+	_, _ = s.writer.WriteString(r.FormerID + "\n" + string(r.Content[:]))
+	_, err := protodelim.MarshalTo(s.writer, r.Entry)
 	return err
 }
 
 func (s *spool) entries(yield func(*ledgerv1.Entry, error) bool) {
-	s.all()(func(r row, err error) bool { return yield(r.entry, err) })
+	s.all()(func(r usagerow.Row, err error) bool { return yield(r.Entry, err) })
 }
 
-func (s *spool) all() iter.Seq2[row, error] {
-	return func(yield func(row, error) bool) {
+func (s *spool) all() iter.Seq2[usagerow.Row, error] {
+	return func(yield func(usagerow.Row, error) bool) {
 		err := s.writer.Flush()
 		_, seekErr := s.file.Seek(0, io.SeekStart)
 		if err = errors.Join(err, seekErr); err != nil {
-			yield(row{}, err)
+			yield(usagerow.Row{}, err)
 			return
 		}
 		reader := bufio.NewReader(s.file)
 		for range s.count {
 			formerID, err := reader.ReadString('\n')
-			r := row{formerID: strings.TrimSuffix(formerID, "\n"), entry: &ledgerv1.Entry{}}
-			_, contentErr := io.ReadFull(reader, r.content[:])
-			if err = errors.Join(err, contentErr, protodelim.UnmarshalFrom(reader, r.entry)); !yield(r, err) || err != nil {
+			r := usagerow.Row{FormerID: strings.TrimSuffix(formerID, "\n"), Entry: &ledgerv1.Entry{}}
+			_, contentErr := io.ReadFull(reader, r.Content[:])
+			if err = errors.Join(err, contentErr, protodelim.UnmarshalFrom(reader, r.Entry)); !yield(r, err) || err != nil {
 				return
 			}
 		}

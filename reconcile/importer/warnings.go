@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"quotaledger/internal/tables"
+	"quotaledger/internal/usagerow"
 	"quotaledger/policy"
-	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // oddRows counts the rows that share a warning.
@@ -72,46 +72,38 @@ type oddities struct {
 }
 
 // noteNew notes what is odd about a row that is to be imported.
-func (j *job) noteNew(r row) {
-	if j.AccessLog && !j.matched[r.tenant()] {
-		j.matched[r.tenant()] = false
+func (j *job) noteNew(r usagerow.Row) {
+	if j.AccessLog && !j.matched[r.Tenant()] {
+		j.matched[r.Tenant()] = false
 	}
-	charges, imported := r.entry.GetCharges(), r.entry.GetImported()
+	charges, imported := r.Entry.GetCharges(), r.Entry.GetImported()
 	if len(charges) == 0 {
-		if r.amounts()[0].GetUnits() > 0 {
-			j.uncharged.add(r.line())
+		if r.Amounts()[0].GetUnits() > 0 {
+			j.uncharged.add(r.Line())
 		}
 		return
 	}
-	limits := j.History.Release(imported.GetPolicyVersion()).Policy.On(policy.Day(charges[0].GetDay())).Limits(imported.GetPlan(), r.tenant())
+	limits := r.Limits(j.History)
 	for _, amount := range imported.GetUsage() {
-		if meter := amount.GetMeter(); isUnpriced(meter, charges) {
-			j.unpriced.add(meter, r.line(), amount.GetUnits())
+		if meter := amount.GetMeter(); usagerow.IsUnpriced(meter, charges) {
+			j.unpriced.add(meter, r.Line(), amount.GetUnits())
 			if rows := j.unpriced[meter]; rows.count == 1 {
 				rows.attributes = j.publicAttributes(r)
 			}
-		} else if missesItsPrice(meter, limits, charges) {
-			j.free.add(meter, r.line(), amount.GetUnits())
+		} else if usagerow.MissesItsPrice(meter, limits, charges) {
+			j.free.add(meter, r.Line(), amount.GetUnits())
 		}
 	}
 }
 
 // publicAttributes leaves out those that were private at the row's time, or are in the latest release.
-func (j *job) publicAttributes(r row) (public []string) {
-	for _, a := range r.entry.GetImported().GetAttributes() {
-		if !isPrivate(j.History, a.GetKey(), policy.Instant(r.entry.GetTimeUs())) && !isPrivate(j.History, a.GetKey(), j.History.Latest().Effective) {
+func (j *job) publicAttributes(r usagerow.Row) (public []string) {
+	for _, a := range r.Entry.GetImported().GetAttributes() {
+		if !usagerow.IsPrivate(j.History, a.GetKey(), policy.Instant(r.Entry.GetTimeUs())) && !usagerow.IsPrivate(j.History, a.GetKey(), j.History.Latest().Effective) {
 			public = append(public, a.GetKey()+"="+a.GetValue())
 		}
 	}
 	return public
-}
-
-// isPrivate reports whether the policy of an instant hashes an attribute, or cannot tell.
-func isPrivate(history *policy.History, key string, at policy.Instant) bool {
-	const value = "any"
-	var match policy.Match
-	err := history.Match(&policy.Request{Attributes: map[string]string{key: value}}, at, &match)
-	return err != nil || len(match.Attributes) > 0 && match.Attributes[0].Value != value
 }
 
 // needsOtherMeters reports whether a quota's term for one of a call's meters depends on another.
@@ -121,30 +113,6 @@ func needsOtherMeters(m *policy.Match, meter string) bool {
 			return a.Meter == meter && (a.Less != nil || slices.ContainsFunc(a.When, func(r policy.Range) bool { return r.Meter != meter }))
 		})
 	})
-}
-
-// isUnpriced reports whether a charge that counts flags a meter as having no price.
-func isUnpriced(meter string, charges []*ledgerv1.Charge) bool {
-	return slices.ContainsFunc(charges, func(c *ledgerv1.Charge) bool {
-		return !c.GetShadow() && slices.ContainsFunc(c.GetPriced(), func(p *ledgerv1.PricedUsage) bool { return p.GetTerm() == policy.UnpricedPrefix+meter })
-	})
-}
-
-// missesItsPrice reports whether some limits put a price on a meter, and no charge is to one of them or to one that replaces it.
-func missesItsPrice(meter string, limits []*policy.Limit, charges []*ledgerv1.Charge) (misses bool) {
-	for _, priced := range limits {
-		if priced.OveragePrice == nil && priced.BorrowPrice == nil || priced.Mode == policy.Shadow || !priced.Counts(meter) {
-			continue
-		}
-		for _, l := range limits {
-			if (l == priced || slices.Contains(l.Replaces, priced.Name)) &&
-				slices.ContainsFunc(charges, func(c *ledgerv1.Charge) bool { return c.GetLimit() == l.Name }) {
-				return false
-			}
-		}
-		misses = true
-	}
-	return misses
 }
 
 // warnings is called once every row has been read and compared.
@@ -196,7 +164,7 @@ func (j *job) fileWarnings() (warnings []string) {
 	}
 	for _, header := range ignored {
 		key := strings.Join(strings.Fields(strings.ToLower(header[strings.LastIndex(header, ".")+1:])), "_")
-		if !slices.Contains(j.layout.attributes, key) && keeps(j.History, key) {
+		if !slices.Contains(j.layout.attributes, key) && usagerow.Keeps(j.History, key) {
 			warn("the policy reads the attribute %q, and these rows go without it; pass --attribute %q", key, key+"="+header)
 		}
 		if known := j.meters[key]; len(known) > 0 && !slices.Contains(j.layout.meters, known[0]) {
@@ -207,7 +175,7 @@ func (j *job) fileWarnings() (warnings []string) {
 		warn("the import %s read this same file, so rows that other flags make new count twice; --replaces %[1]s puts this reading in its place", stream)
 	}
 	for _, key := range j.layout.attributes {
-		if !keeps(j.History, key) {
+		if !usagerow.Keeps(j.History, key) {
 			warn("the policy neither reads nor keeps the attribute %q, so it only tells rows apart", key)
 		}
 	}
