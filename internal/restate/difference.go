@@ -23,6 +23,8 @@ type difference struct {
 	recorded, matched map[namedCharge]bool
 	// restated is recorded for the hour's restatements, whose names no other hour has.
 	restated map[namedCharge]bool
+	// rows holds the names of the imported rows so far that have copies. It outlasts the hour.
+	rows map[string]bool
 }
 
 type balance struct {
@@ -40,7 +42,10 @@ type namedCharge struct {
 }
 
 func newDifference() *difference {
-	return &difference{places: map[Place]*balance{}, recorded: map[namedCharge]bool{}, matched: map[namedCharge]bool{}, restated: map[namedCharge]bool{}}
+	return &difference{
+		places: map[Place]*balance{}, recorded: map[namedCharge]bool{}, matched: map[namedCharge]bool{}, restated: map[namedCharge]bool{},
+		rows: map[string]bool{},
+	}
 }
 
 func (d *difference) beginHour() {
@@ -79,6 +84,17 @@ func (d *difference) addMatched(e *Entry, charges []Charge) {
 			d.add(c, 1)
 		}
 	}
+}
+
+// isLaterCopy reports whether an imported row has the name of an earlier one. Unlike a retried call, which counts
+// once in each window, a row counts once in all.
+func (d *difference) isLaterCopy(e *Entry) bool {
+	if e.Kind != Import || !e.Repeated {
+		return false
+	}
+	later := d.rows[e.Name]
+	d.rows[e.Name] = true
+	return later
 }
 
 func isFirst(seen map[namedCharge]bool, c *Charge, name string) bool {

@@ -32,7 +32,7 @@ type Due struct {
 }
 
 // DueSince finds what follows from the rows stored after an instant: new records, entries that arrived under
-// a stale basis or that repeat a restated one, and restatements, which another may have raced. Nothing that the
+// a stale basis or that repeat a restated one, copies of a row that differ, and restatements, which another may have raced. Nothing that the
 // first release wrote starts one. catchUp must bring the history up to date.
 func (r Restater) DueSince(ctx context.Context, since policy.Instant, catchUp func(context.Context) error) (Due, error) {
 	due := Due{Scopes: map[string]*Scope{}, Rerate: map[string]policy.Instant{}}
@@ -49,10 +49,11 @@ func (r Restater) DueSince(ctx context.Context, since policy.Instant, catchUp fu
 	if err := r.addRecords(ctx, due, due.Records); err != nil {
 		return due, err
 	}
-	var corrected, used bool
+	var corrected, used, imported bool
 	err = r.Ledger.Groups(ctx, Groups{StoredAfter: max(1, since)}, func(g Group) {
 		corrected = corrected || g.Kind == Restatement || g.Kind == Void
 		used = used || g.Kind == Decision || g.Kind == Settlement || g.Kind == Import
+		imported = imported || g.Kind == Import
 		if earliest, ok := due.Rerate[g.Tenant]; g.Kind == Restatement && (!ok || g.First < earliest) {
 			due.Rerate[g.Tenant] = g.First
 		}
@@ -65,6 +66,9 @@ func (r Restater) DueSince(ctx context.Context, since policy.Instant, catchUp fu
 	}
 	if err == nil && used {
 		err = r.Ledger.RepeatedHours(ctx, since, due.addHour("restated usage was repeated"))
+	}
+	if err == nil && imported {
+		err = r.Ledger.DisputedHours(ctx, since, due.addHour("one id arrived twice, with different content"))
 	}
 	return due, err
 }

@@ -37,6 +37,9 @@ type Ledger interface {
 	// RepeatedHours visits the hours of the entries that share a name, where one was stored after an instant and another
 	// is in an hour that was restated in one of its windows. The ledger cannot tell by itself which of those counts.
 	RepeatedHours(ctx context.Context, since policy.Instant, visit func(tenant string, hour policy.Instant)) error
+	// DisputedHours visits the hours of the imported rows that share a name and differ in content, where one was stored after
+	// an instant. They may be charged to different accounts or windows, in which the ledger counts each.
+	DisputedHours(ctx context.Context, since policy.Instant, visit func(tenant string, hour policy.Instant)) error
 }
 
 // Log takes new entries.

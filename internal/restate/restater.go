@@ -96,6 +96,9 @@ func (r Restater) Run(ctx context.Context, scope Scope, emit func(*ledgerv1.Entr
 			return nil
 		}
 		d.subtractRecorded(e)
+		if d.isLaterCopy(e) {
+			return nil
+		}
 		if e.Voided || scope.Voiding != nil && scope.Voiding(e) {
 			return nil
 		}

@@ -109,6 +109,20 @@ func (t Restating) RepeatedHours(ctx context.Context, since policy.Instant, visi
 		nil, []any{&tenant, (*int64)(&hour)}, func() error { visit(tenant, hour); return nil })
 }
 
+// DisputedHours is restate.Ledger's.
+func (t Restating) DisputedHours(ctx context.Context, since policy.Instant, visit func(tenant string, hour policy.Instant)) error {
+	// After a large import, the ids are held only as hashes.
+	ctx = chsql.WithSettings(ctx, chsql.Settings{"max_bytes_before_external_group_by": 256 << 20, "use_index_for_in_with_subqueries_max_values": 1_000_000})
+	var tenant string
+	var hour policy.Instant
+	return t.db.Each(ctx, "look for copies of a row that differ", `
+		SELECT DISTINCT tenant, toInt64(arrayJoin(hours)) * 1000000 FROM (
+			SELECT tenant, groupUniqArray(toUnixTimestamp(toStartOfHour(time))) AS hours FROM imported_generations
+			WHERE (tenant, id) IN (SELECT tenant, reference FROM entries WHERE kind = 'import' AND `+storedAfter(since)+`)
+			GROUP BY tenant, id, generation, usage_meters[1] HAVING min(content) != max(content))`,
+		nil, []any{&tenant, (*int64)(&hour)}, func() error { visit(tenant, hour); return nil })
+}
+
 // ExpiredUntil is restate.Ledger's. Any tenant may have had a call in what an enforcer's stream has lost.
 // What other streams have lost is known from the tallies.
 func (t Restating) ExpiredUntil(ctx context.Context, tenant string, span policy.Window) (until policy.Instant, err error) {

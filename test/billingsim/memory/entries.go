@@ -151,3 +151,18 @@ func (t entryTables) RepeatedHours(_ context.Context, since policy.Instant, visi
 	}
 	return nil
 }
+
+func (t entryTables) DisputedHours(_ context.Context, since policy.Instant, visit func(string, policy.Instant)) error {
+	for _, r := range t.rows {
+		if r.stamp <= since || r.Kind != restate.Import {
+			continue
+		}
+		for _, other := range t.rows {
+			if other.Name == r.Name && other.Tenant == r.Tenant && (other.At != r.At || !slices.Equal(other.Units, r.Units) || !slices.Equal(other.Values, r.Values)) {
+				visit(r.Tenant, restate.HourOf(r.At))
+				visit(r.Tenant, restate.HourOf(other.At))
+			}
+		}
+	}
+	return nil
+}
