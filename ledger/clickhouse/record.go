@@ -63,7 +63,8 @@ func (s *Store) record(ctx context.Context, deliveries []Delivery, stamp time.Ti
 	for i := range deliveries {
 		d := &deliveries[i]
 		if m := d.GetMarker(); m != nil {
-			if len(m.GetSourceSha256()) > 0 {
+			// A stream of events has an actor, and no file to take a digest of.
+			if len(m.GetSourceSha256()) > 0 || m.GetActor() != "" && m.GetKind() == ledgerv1.MarkerKind_MARKER_KIND_OPEN {
 				files = append(files, []any{d.GetStream(), micros(d.GetTimeUs()), m.GetSource(), hex.EncodeToString(m.GetSourceSha256()), m.GetActor(), m.GetReason()})
 			}
 			continue
@@ -139,9 +140,10 @@ var repairKinds = map[ledgerv1.RepairKind]string{
 	ledgerv1.RepairKind_REPAIR_KIND_TRUE_UP: "true_up",
 }
 
-// RecordOperations stores repairs, abandonments, retirements, actions and proofs.
+// RecordOperations stores repairs, abandonments, retirements, actions, proofs and the events that were set aside.
 func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Operation) error {
 	var repairs, abandonments, actions, proofs [][]any
+	var setAside []Unreadable
 	for _, op := range operations {
 		row := []any{op.GetId(), micros(op.GetTimeUs()), op.GetRegion()}
 		if r := op.GetRepair(); r != nil {
@@ -156,6 +158,12 @@ func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Ope
 		if a := op.GetAction(); a != nil {
 			actions = append(actions, append(row, a.GetKind(), a.GetActor(), a.GetTenant(), a.GetDetail(), a.GetReason()))
 		}
+		if s := op.GetSetAside(); s != nil {
+			setAside = append(setAside, Unreadable{
+				Topic: s.GetTopic(), Partition: s.GetPartition(), Offset: s.GetOffset(), Time: micros(op.GetTimeUs()),
+				Key: s.GetKey(), Value: s.GetValue(), Cause: s.GetCause(),
+			})
+		}
 		if p := op.GetProof(); p != nil {
 			proofs = append(proofs, append(row, p.GetToken(), micros(p.GetStartedUs()), p.GetBuckets(), p.GetCounters()))
 		}
@@ -167,6 +175,9 @@ func (s *Store) RecordOperations(ctx context.Context, operations []*ledgerv1.Ope
 		return err
 	}
 	if err := s.Insert(ctx, "action_records", actions); err != nil {
+		return err
+	}
+	if err := s.SetAside(ctx, setAside); err != nil {
 		return err
 	}
 	if err := s.recordRetirements(ctx, operations); err != nil {

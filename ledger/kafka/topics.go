@@ -30,11 +30,16 @@ const (
 	Checkpoints Topic = "checkpoints"
 	// Deliveries has one partition too, and says what each sink has done with the billing events.
 	Deliveries Topic = "deliveries"
+	// Events is the one topic that users write to. The ledger is not rebuilt from it, and CreateTopics leaves it out.
+	Events Topic = "events"
 )
 
 var allTopics = []Topic{Entries, Releases, Tenants, Billing, Operations, Shares, Checkpoints, Deliveries}
 
 const defaultPartitions = 6
+
+// eventsRetention is how long an event can wait for a process that reads it.
+const eventsRetention = 30 * 24 * time.Hour
 
 func (c Config) topics() []Topic {
 	if c.EntriesOnly {
@@ -61,11 +66,16 @@ func (c Config) layout(t Topic) (partitions int32, settings map[string]*string) 
 		"retention.ms":    new("-1"),
 		"retention.bytes": new("-1"),
 	}
-	if t == Entries || t == Billing {
+	if t == Entries || t == Billing || t == Events {
 		partitions = cmp.Or(c.Partitions, defaultPartitions)
 	}
 	if t == Entries && c.Retention > 0 {
 		settings["retention.ms"] = new(strconv.FormatInt(c.Retention.Milliseconds(), 10))
+	}
+	if t == Events {
+		settings["retention.ms"] = new(strconv.FormatInt(eventsRetention.Milliseconds(), 10))
+		// A producer may date a record by its usage, and a late one would then expire early.
+		settings["message.timestamp.type"] = new("LogAppendTime")
 	}
 	if t == Checkpoints {
 		settings["cleanup.policy"] = new("compact")
@@ -140,6 +150,18 @@ func (l *Log) createMissing(ctx context.Context) (ready bool, err error) {
 		return false, fmt.Errorf("missing topics: %s; check topics.prefix, or start a recorder, which creates them", strings.Join(missing, ", "))
 	}
 	return ready, nil
+}
+
+// CreateTopic creates one topic if it is missing. It needs no right to create if the topic exists.
+func (l *Log) CreateTopic(ctx context.Context, t Topic) error {
+	found, err := kafkameta.Topics(ctx, l.client, l.config.Topic(t))
+	if err == nil && len(found) == 0 {
+		err = l.create(ctx, kadm.NewClient(l.client), t)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", l.config, err)
+	}
+	return nil
 }
 
 // create adds to a topic's layout the settings that keep acknowledged records when a broker fails. A

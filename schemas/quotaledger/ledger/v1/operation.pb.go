@@ -86,6 +86,7 @@ type Operation struct {
 	//	*Operation_Proof
 	//	*Operation_Retirement
 	//	*Operation_Action
+	//	*Operation_SetAside
 	Body          isOperation_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -201,6 +202,15 @@ func (x *Operation) GetAction() *Action {
 	return nil
 }
 
+func (x *Operation) GetSetAside() *SetAside {
+	if x != nil {
+		if x, ok := x.Body.(*Operation_SetAside); ok {
+			return x.SetAside
+		}
+	}
+	return nil
+}
+
 type isOperation_Body interface {
 	isOperation_Body()
 }
@@ -225,6 +235,10 @@ type Operation_Action struct {
 	Action *Action `protobuf:"bytes,21,opt,name=action,proto3,oneof"`
 }
 
+type Operation_SetAside struct {
+	SetAside *SetAside `protobuf:"bytes,30,opt,name=set_aside,json=setAside,proto3,oneof"`
+}
+
 func (*Operation_Repair) isOperation_Body() {}
 
 func (*Operation_Abandonment) isOperation_Body() {}
@@ -234,6 +248,8 @@ func (*Operation_Proof) isOperation_Body() {}
 func (*Operation_Retirement) isOperation_Body() {}
 
 func (*Operation_Action) isOperation_Body() {}
+
+func (*Operation_SetAside) isOperation_Body() {}
 
 // Repair is a raise or a true up that changed what a Redis counter holds as used.
 type Repair struct {
@@ -659,11 +675,96 @@ func (x *Proof) GetCounters() uint64 {
 	return 0
 }
 
+// SetAside keeps a record of the events topic of which some or all counts for nothing. The operation has the record's time.
+type SetAside struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Key           []byte                 `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	Cause         string                 `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetAside) Reset() {
+	*x = SetAside{}
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetAside) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetAside) ProtoMessage() {}
+
+func (x *SetAside) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_operation_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
+func (*SetAside) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_operation_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SetAside) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SetAside) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *SetAside) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *SetAside) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *SetAside) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *SetAside) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
 var File_quotaledger_ledger_v1_operation_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xa1\x03\n" +
+	"%quotaledger/ledger/v1/operation.proto\x12\x15quotaledger.ledger.v1\"\xe1\x03\n" +
 	"\tOperation\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x17\n" +
@@ -675,7 +776,8 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
 	"retirement\x18\x14 \x01(\v2!.quotaledger.ledger.v1.RetirementH\x00R\n" +
 	"retirement\x127\n" +
-	"\x06action\x18\x15 \x01(\v2\x1d.quotaledger.ledger.v1.ActionH\x00R\x06actionB\x06\n" +
+	"\x06action\x18\x15 \x01(\v2\x1d.quotaledger.ledger.v1.ActionH\x00R\x06action\x12>\n" +
+	"\tset_aside\x18\x1e \x01(\v2\x1f.quotaledger.ledger.v1.SetAsideH\x00R\bsetAsideB\x06\n" +
 	"\x04body\"\xfa\x02\n" +
 	"\x06Repair\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.quotaledger.ledger.v1.RepairKindR\x04kind\x12\x16\n" +
@@ -717,7 +819,14 @@ const file_quotaledger_ledger_v1_operation_proto_rawDesc = "" +
 	"\n" +
 	"started_us\x18\x02 \x01(\x03R\tstartedUs\x12\x18\n" +
 	"\abuckets\x18\x03 \x01(\rR\abuckets\x12\x1a\n" +
-	"\bcounters\x18\x04 \x01(\x04R\bcounters*Y\n" +
+	"\bcounters\x18\x04 \x01(\x04R\bcounters\"\x94\x01\n" +
+	"\bSetAside\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\fR\x03key\x12\x14\n" +
+	"\x05value\x18\x05 \x01(\fR\x05value\x12\x14\n" +
+	"\x05cause\x18\x06 \x01(\tR\x05cause*Y\n" +
 	"\n" +
 	"RepairKind\x12\x1b\n" +
 	"\x17REPAIR_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -737,7 +846,7 @@ func file_quotaledger_ledger_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_quotaledger_ledger_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_quotaledger_ledger_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_quotaledger_ledger_v1_operation_proto_goTypes = []any{
 	(RepairKind)(0),     // 0: quotaledger.ledger.v1.RepairKind
 	(*Operation)(nil),   // 1: quotaledger.ledger.v1.Operation
@@ -746,6 +855,7 @@ var file_quotaledger_ledger_v1_operation_proto_goTypes = []any{
 	(*Retirement)(nil),  // 4: quotaledger.ledger.v1.Retirement
 	(*Action)(nil),      // 5: quotaledger.ledger.v1.Action
 	(*Proof)(nil),       // 6: quotaledger.ledger.v1.Proof
+	(*SetAside)(nil),    // 7: quotaledger.ledger.v1.SetAside
 }
 var file_quotaledger_ledger_v1_operation_proto_depIdxs = []int32{
 	2, // 0: quotaledger.ledger.v1.Operation.repair:type_name -> quotaledger.ledger.v1.Repair
@@ -753,12 +863,13 @@ var file_quotaledger_ledger_v1_operation_proto_depIdxs = []int32{
 	6, // 2: quotaledger.ledger.v1.Operation.proof:type_name -> quotaledger.ledger.v1.Proof
 	4, // 3: quotaledger.ledger.v1.Operation.retirement:type_name -> quotaledger.ledger.v1.Retirement
 	5, // 4: quotaledger.ledger.v1.Operation.action:type_name -> quotaledger.ledger.v1.Action
-	0, // 5: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	7, // 5: quotaledger.ledger.v1.Operation.set_aside:type_name -> quotaledger.ledger.v1.SetAside
+	0, // 6: quotaledger.ledger.v1.Repair.kind:type_name -> quotaledger.ledger.v1.RepairKind
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_operation_proto_init() }
@@ -772,6 +883,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 		(*Operation_Proof)(nil),
 		(*Operation_Retirement)(nil),
 		(*Operation_Action)(nil),
+		(*Operation_SetAside)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -779,7 +891,7 @@ func file_quotaledger_ledger_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_operation_proto_rawDesc), len(file_quotaledger_ledger_v1_operation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
