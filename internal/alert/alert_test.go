@@ -57,7 +57,7 @@ func (s *story) take(step string) {
 	var units, days int64
 	_, _ = fmt.Sscan(step, &verb, &units, &days) // A step may leave out its numbers.
 	s.now = s.now.Add(time.Hour)
-	quota, _ := s.history.Quota(account.Tenant, account.Limit, s.now)
+	quota, _ := s.history.Account(account.Tenant, account.Limit, "", s.now)
 	switch w := quota.Window; verb {
 	case "use":
 		s.used[w] = append(s.used[w], ledger.Usage{Terms: quota.Terms, Used: units})
@@ -71,6 +71,12 @@ func (s *story) take(step string) {
 			g.Expires = opened.Add(time.Duration(days) * 24 * time.Hour)
 		}
 		s.must(s.history.AddGrant(g))
+	case "override", "reset":
+		c, err := s.history.CheckControl(policy.Control{
+			Kind: policy.ControlKind(verb), Tenant: account.Tenant, ID: s.now.String(), Limit: account.Limit, Units: units, At: s.now,
+		})
+		s.must(err)
+		s.must(s.history.AddControl(c))
 	case "upgrade":
 		s.must(s.history.AddRecord(policy.TenantRecord{Tenant: account.Tenant, Plan: "big", At: s.now}))
 	case "days":
@@ -122,6 +128,11 @@ func TestAlertsFollowTheFacts(t *testing.T) {
 		"a new window":                         {"quota: 20/month, alerts_below: [10]", "use 15: <10; days 32; use 10; use 1: <10"},
 		"a new window that is still under":     {"quota: 0/month, alerts_below: [10]", "grant 20; use 15: <10; days 32; use 1"},
 		"rollover":                             {"quota: 20/month, rollover: {max: 15, windows: 1}, alerts_below: [10]", "use 1; days 32; use 25; use 1: <10"},
+		"a lower override":                     {"quota: 100/month, alerts: [80], alerts_below: [5]", "override 50; use 39; use 1: 80%; use 6: <5; override 100; use 33; use 1: 80%"},
+		"a higher override":                    {"quota: 100/month, adjustable: {max: 500}, alerts: [80]", "use 80: 80%; override 200; use 79; use 1: 80%"},
+		"an override within the overage":       {"quota: 5/month, overage: {max: 500}, alerts: [80]", "override 50; use 39; use 1: 80%"},
+		"a reset":                              {"quota: 100/month, alerts: [100]", "use 100: 100%; reset 100; use 99; use 1: 100%"},
+		"a reset of a quota that lends":        {"quota: 100/month, borrow: {max: 5}, alerts: [100]", "use 100: 100%; reset 100; use 99; use 1: 100%"},
 		"an upgrade":                           {"quota: 100/month, alerts: [80], alerts_below: [10]", "use 95: 80% <10; upgrade; use 150; use 50: <10"},
 	} {
 		t.Run(name, func(t *testing.T) {
