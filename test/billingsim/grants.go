@@ -24,7 +24,7 @@ func (w *world) grant() {
 			return nil, nil
 		}
 		q := books.QuotaAt(pick(w, books.TermsAt(at).Plan.Quotas...).Name, at)
-		if q.Window == "hour" {
+		if q.Window == "hour" || w.mayHaveIncludedMore(t, q.Name) && r.At < w.now {
 			return nil, nil
 		}
 		g := model.Grant{

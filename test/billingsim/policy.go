@@ -170,7 +170,10 @@ func (w *world) newQuota(name string) model.Quota {
 	if w.chance(w.rolling) && q.Window != "hour" && q.Window != "lifetime" && (!short || !w.long && w.chance(0.1)) {
 		q.RolloverMax, q.RolloverWindows = w.upTo(30), pick(w, 1, 1, 2, 3)
 	}
-	for _, units := range []*int64{&q.Units, &q.BorrowMax, &q.OverageMax, &q.RolloverMax} {
+	if w.controlling() && q.Units%5 != 1 {
+		q.Adjustable = 60 + 2*q.Units
+	}
+	for _, units := range []*int64{&q.Units, &q.BorrowMax, &q.OverageMax, &q.RolloverMax, &q.Adjustable} {
 		*units = w.scaled(q.Meter, *units)
 	}
 	return q
@@ -258,6 +261,9 @@ func (w *world) quotaKeys(q model.Quota) string {
 		keys += ", overage: {" + optional("price: %s", priceKeys(q.Price)) + "}"
 	} else if q.OverageMax > 0 {
 		keys += ", overage: {max: " + amount(q.OverageMax) + optional(", price: %s", priceKeys(q.Price)) + "}"
+	}
+	if q.Adjustable > 0 {
+		keys += ", adjustable: {max: " + amount(q.Adjustable) + "}"
 	}
 	if q.BillExcess {
 		keys += ", excess: bill"

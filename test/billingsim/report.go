@@ -18,6 +18,7 @@ var Kinds = []string{
 	"call refused for want of a price", "row without a price", "window past 2^53", "bill with money price",
 	"grant", "grant dated into a closed period", "grant dated into the future", "grant voided", "amounts shown by grant", "amounts shown by void of a grant",
 	"grant used up", "grant partly used that expired", "grant past 2^53", "expiry corrected", "rollover used", "bill with a purchase", "bill that earns of a grant's price",
+	"override", "override refused", "override ended", "reset",
 	"restatement", "price correction", "row voided", "row voided with its import",
 	"amounts shown by adjust", "amounts shown by restate", "amounts shown by tenant set", "amounts shown by void",
 	"prorated window", "window that outlasts its quota's shape", "bill with a dated change",

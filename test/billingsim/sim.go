@@ -128,6 +128,7 @@ func Run(ctx context.Context, seed uint64, options Options) (report Report, err 
 	w.begin()
 	for _, do := range w.chooseEvents() {
 		w.tick()
+		w.control()
 		do()
 	}
 	w.end()

@@ -7,6 +7,7 @@
 //	terms.go      releases, records   -> the plan in force, and each quota's windows
 //	periods.go    months, terms       -> periods, and where quarters and years start
 //	meter.go      a call              -> its units, or what it costs by the price table
+//	control.go    overrides, resets   -> an account's room beyond its plan's cap
 //	statement.go  usage, adjustments  -> each window's units, split by what allowed them
 //	credit.go     grants, rollover    -> what each window draws, and what becomes of each grant
 //	price.go      a period's units    -> lines of money
@@ -114,6 +115,8 @@ type Quota struct {
 	// A window passes on up to RolloverMax of its allowance, to the next RolloverWindows.
 	RolloverMax     int64
 	RolloverWindows int
+	// Adjustable is how far an override may raise the cap.
+	Adjustable int64
 }
 
 // Shape is what a quota can change only at a boundary.
@@ -146,6 +149,7 @@ type Tenant struct {
 	Adjustments []Adjustment
 	Amounts     []Amount
 	Grants      []Grant
+	Controls    []Control
 	// Repaid is what each window gives up for earlier ones. That depends on when usage became known, so it is a fact.
 	Repaid map[Opening]int64
 }

@@ -31,7 +31,10 @@ type charge struct {
 
 // Adjust adds a top-up or a usage correction, to an account that the tenant has at its time.
 func (t *Tenant) Adjust(span Span, a Adjustment) {
-	a.entered, _ = t.Work(span).placeOf(a.Quota, a.At)
+	b := t.Work(span)
+	if p, found := b.placeOf(a.Quota, a.At); found {
+		a.entered = b.controlled(p, a.Account)
+	}
 	t.Adjustments = append(slices.Clip(t.Adjustments), a)
 }
 
@@ -53,7 +56,7 @@ func (b *Books) listCharges() {
 			if p.PerApp {
 				w.App = u.App
 			}
-			c, metered := b.measure(u, p)
+			c, metered := b.measure(u, b.controlled(p, w.Account))
 			if u.Void || !metered || !p.matches(u) || counted[repeat{w, u.Name}] {
 				continue
 			}
@@ -68,6 +71,8 @@ func (b *Books) listCharges() {
 			if p = a.entered; !p.waiting {
 				p.drawsAt = max(p.window.Start, p.terms.Start)
 			}
+		} else {
+			p = b.controlled(p, a.Account)
 		}
 		w := Window{a.Account, p.window}
 		b.windows[w] = append(b.windows[w], charge{place: p, used: a.Used, granted: a.Granted})
@@ -121,7 +126,7 @@ func (b *Books) statement(w Window, lastPeriod int, grants []*Balance) Statement
 			continue
 		}
 		i := slices.IndexFunc(s.parts, func(p part) bool {
-			return p.period == period && p.terms.compare(c.terms) == 0 && b.grantChanges(p.drawsAt) == b.grantChanges(c.drawsAt)
+			return p.period == period && p.terms.compare(c.terms) == 0 && p.since == c.since && b.grantChanges(p.drawsAt) == b.grantChanges(c.drawsAt)
 		})
 		if i < 0 {
 			i, s.parts = len(s.parts), append(s.parts, part{charge: charge{place: c.place}, period: period})
@@ -132,7 +137,9 @@ func (b *Books) statement(w Window, lastPeriod int, grants []*Balance) Statement
 		s.Outlasted = s.Outlasted || c.waiting
 	}
 	s.parts = slices.DeleteFunc(s.parts, func(p part) bool { return p.used == 0 && p.granted == 0 })
-	slices.SortFunc(s.parts, func(a, b part) int { return cmp.Or(a.terms.compare(b.terms), cmp.Compare(a.at, b.at)) })
+	slices.SortFunc(s.parts, func(a, b part) int {
+		return cmp.Or(cmp.Compare(max(a.terms.Start, a.since), max(b.terms.Start, b.since)), a.terms.compare(b.terms), cmp.Compare(a.at, b.at))
+	})
 	s.takeBack()
 	for i := range s.parts {
 		p := &s.parts[i]

@@ -162,6 +162,8 @@ type place struct {
 	at     Time
 	// drawsAt is the time whose grants cover it.
 	drawsAt Time
+	// since is when a control, or a grant, last began or ended under these terms in this window, or else Beginning.
+	since Time
 	// split marks a part of a window, and waiting a form that stays in force only until its window ends.
 	split, waiting bool
 }
