@@ -46,11 +46,7 @@ func (f Facts) stretches(rises []policy.Instant, present standing) []stretch {
 
 // topUpTimes returns when the window's own top-ups and the account's lasting grants began, and when a control gave it more room.
 func (f Facts) topUpTimes() (times []policy.Instant) {
-	for _, at := range f.History.ControlTimes(f.Tenant, f.Limit, f.Subject, policy.Window{Start: f.Window.Start, End: f.Now + 1}) {
-		if f.mostAt(at) > f.mostAt(at-1) {
-			times = append(times, at)
-		}
-	}
+	times = f.raises(policy.Window{Start: f.Window.Start, End: f.Now + 1}, MaxRises+1)
 	for _, t := range f.TopUps {
 		if t.Units > 0 {
 			times = append(times, t.At)
@@ -59,6 +55,16 @@ func (f Facts) topUpTimes() (times []policy.Instant) {
 	for _, g := range f.History.Grants(f.Tenant) {
 		if g.Limit == f.Limit && g.Subject == f.Subject && !g.Voided && g.At <= f.Now {
 			times = append(times, g.At)
+		}
+	}
+	return times
+}
+
+// raises returns the latest few instants within a span at which a control gave the account more room, latest first.
+func (f Facts) raises(span policy.Window, most int) (times []policy.Instant) {
+	for _, at := range slices.Backward(f.History.ControlTimes(f.Tenant, f.Limit, f.Subject, span)) {
+		if len(times) < most && f.mostAt(at) > f.mostAt(at-1) {
+			times = append(times, at)
 		}
 	}
 	return times
@@ -138,8 +144,7 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 	}
 	inForce := latest
 	s.limit = s.usedUnder
-	quota, current := f.History.Account(f.Tenant, f.Limit, f.Subject, at)
-	if current = current && quota.Window == w && quota.Terms.Since >= latest.Since; current {
+	if quota, found := f.History.Account(f.Tenant, f.Limit, f.Subject, at); found && quota.Window == w && quota.Terms.Since >= latest.Since {
 		s.limit, inForce = quota.Limit, quota.Terms
 	}
 	var left int64
@@ -149,18 +154,28 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 	s.allowance = latest.Allowance(statement.Granted, statement.Repaid) + statement.Credited + left
 	s.hasAllowance = latest.Quota+statement.Granted+statement.Credited+left != 0
 	s.remaining = max(0, inForce.Allowance(statement.Granted, statement.Repaid)-(statement.Included-statement.Credited)) + left
-	if !current || !quota.Ceiling.Set && quota.Room == 0 {
-		return s
-	}
-	// Under an override, alerts are about its value. After a reset, they count the room that it gave.
-	if credit := statement.Credited + left; quota.Ceiling.Set {
-		s.allowance = quota.Ceiling.Over(inForce.Cap(statement.Granted, statement.Repaid) + credit)
-	} else {
+	f.applyControls(&s, &statement, left, policy.Window{Start: max(w.Start, latest.Since), End: at + 1})
+	return s
+}
+
+// applyControls makes a standing about an override's value, or has it count the room that a reset gave. idle is the time
+// since the window's latest usage began its terms. A control that took room away in that time counts only from the next
+// usage, since nothing makes a biller look sooner.
+func (f Facts) applyControls(s *standing, statement *ledger.Statement, left int64, idle policy.Window) {
+	at := slices.Max(append(f.raises(idle, 1), idle.Start))
+	quota, found := f.History.Account(f.Tenant, f.Limit, f.Subject, at)
+	switch credit := statement.Credited + left; {
+	case !found || quota.Window != statement.Window:
+		return
+	case quota.Ceiling.Set:
+		s.allowance = quota.Ceiling.Over(quota.Terms.Cap(statement.Granted, statement.Repaid) + credit)
+	case quota.Room > 0:
 		planned, _ := f.History.Quota(f.Tenant, f.Limit, at)
 		s.allowance = planned.Terms.Allowance(statement.Granted, statement.Repaid) + credit + quota.Room
+	default:
+		return
 	}
 	s.hasAllowance, s.included, s.remaining = s.hasAllowance || s.allowance > 0, min(s.used, s.allowance), max(0, s.allowance-s.used)
-	return s
 }
 
 // LimitUnder returns an account's limit under some terms, or nil if the history lacks it.

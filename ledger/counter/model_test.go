@@ -165,6 +165,7 @@ func (w *twins) newTake() counter.Take {
 		switch c.Kind {
 		case counter.Quota:
 			c.Terms = policy.Terms{Quota: w.Int64N(200) * scale, BorrowMax: w.Int64N(20), Repay: w.IntN(2) == 0, OverageMax: pick(w, 0, 0, 0, 9, policy.Unbounded)}
+			c.Ceiling = pick(w, policy.Ceiling{}, policy.Ceiling{}, policy.Ceiling{Units: w.Int64N(100) * scale, Set: true})
 			c.Owed, c.OwedAt = pick[int64](w, 0, 0, 30), pick(w, future, w.now)
 		case counter.Slots:
 			c.Max, c.Period = w.Int64N(4), pick(w, time.Second, time.Minute)
@@ -307,6 +308,7 @@ func (w *twins) drawCredit() {
 	for _, h := range []*policy.History{w.history, lagging} {
 		c := claimAt(h, pick(w, w.now, w.now, w.now.Add(-time.Second)), w.Int64N(30))
 		c.Subject, c.Credit = subject, h.Credit(c.Tenant, c.Limit, subject, max(c.Window.Start, c.Terms.Since))
+		c.Ceiling = pick(w, policy.Ceiling{}, policy.Ceiling{Units: w.Int64N(80), Set: true})
 		if c.Wish, c.Split = 3, subject != ""; c.Split {
 			c.Share = policy.Whole / 2
 			w.split = append(w.split, c)
@@ -330,6 +332,7 @@ func (w *twins) spendMoney() {
 	read := w.both(c, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{c.AccountWindow}) }).([]counter.State)
 	granted := pick(w, 0, 2e16+1, -5e15-3)
 	total := c.Terms.Quota + int64(granted) + c.Terms.OverageMax%policy.UnboundedMoney - read[0].Live - w.Int64N(5)
+	c.Ceiling = pick(w, policy.Ceiling{}, policy.Ceiling{Units: total + read[0].Live + w.Int64N(3), Set: true})
 	repairs := []counter.Repair{{Kind: counter.RepairKind(w.IntN(3)), Read: read[0], Total: total, Granted: int64(granted), RepaidKnown: true, Written: pick[int64](w, 0, 0, 3, -1e16-1), WrittenKnown: true}}
 	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
 	for range 7 {

@@ -36,7 +36,7 @@ func TestSeeds(t *testing.T) {
 
 // TestSeedsThatFoundFaults runs those that are past the usual ones.
 func TestSeedsThatFoundFaults(t *testing.T) {
-	for _, seed := range []uint64{303, 381, 620, 755, 794, 1079, 1193, 1336, 1368, 1460} {
+	for _, seed := range []uint64{303, 381, 620, 755, 794, 1079, 1193, 1336, 1368, 1460, 1872} {
 		if _, err := billingsim.Run(t.Context(), seed, billingsim.Options{}); err != nil {
 			t.Error(err)
 		}
