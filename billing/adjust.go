@@ -3,7 +3,6 @@ package billing
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/big"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"quotaledger/billing/books"
 	"quotaledger/internal/balances"
 	"quotaledger/internal/billingstore"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/money"
@@ -45,6 +45,17 @@ type Adjusted struct {
 	Repeat  bool
 	Effects []Effect
 	Credits []CreditEffect
+	// Room is as a Correction's.
+	Room map[ledger.Account]int64
+}
+
+// Conditions are a caller's own checks of an adjustment. Either may be nil, and neither is asked about a repeat.
+type Conditions struct {
+	// Taken returns an error if something that the biller does not know of has the id. It is asked before
+	// the write, and again after it, when an error undoes the adjustment.
+	Taken func() error
+	// Admit is shown the amounts before anything is written. Unless it returns true, the call is a dry run.
+	Admit func(Adjusted) (bool, error)
 }
 
 // Adjust is MakeAdjustment without the amounts.
@@ -56,6 +67,11 @@ func (b *Biller) Adjust(ctx context.Context, log *kafka.Log, a Adjustment) (reco
 // MakeAdjustment appends an adjustment to the log. If the log already has the same one under its id, stored
 // by a recorder or not, it reports a repeat; a different one is an error. So is one that takes back more than there is.
 func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustment) (Adjusted, error) {
+	return b.MakeAdjustmentIf(ctx, log, a, Conditions{})
+}
+
+// MakeAdjustmentIf is MakeAdjustment with more checks.
+func (b *Biller) MakeAdjustmentIf(ctx context.Context, log *kafka.Log, a Adjustment, conditions Conditions) (Adjusted, error) {
 	a.Tenant, a.Limit = policy.Normalize(a.Tenant), policy.Normalize(a.Limit)
 	if err := a.check(b.now()); err != nil {
 		return Adjusted{}, err
@@ -82,27 +98,30 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 		return Adjusted{}, err
 	}
 	entry, err := a.entry(b.config.History)
-	if err = cmp.Or(a.checkGrants(b.config.History), err); err != nil {
+	if err = cmp.Or(a.checkID(b.config.History, conditions), err); err != nil {
 		return Adjusted{}, err
 	}
 	change.unrecorded = logged
 	if err := change.AddEntry(entry); err != nil {
 		return Adjusted{}, err
 	}
-	done := Adjusted{Adjustment: a.Adjustment}
+	done := Adjusted{Adjustment: a.Adjustment, Room: change.room()}
 	if done.Effects, err = change.Effects(ctx); err != nil {
 		return Adjusted{}, err
 	}
 	if len(change.overdraws) > 0 {
-		return Adjusted{}, fmt.Errorf("%s. Nothing was recorded: check --at and the views statements and adjustments, or give a credit with --amount", change.overdraws[0])
+		return Adjusted{}, refusal.Conflict("%s. Nothing was recorded: check its time and the views statements and adjustments, or give a credit as an amount of money", change.overdraws[0])
 	}
-	if done.Credits, err = change.Credits(ctx); err != nil || a.DryRun {
+	if done.Credits, err = change.Credits(ctx); err != nil {
+		return done, err
+	}
+	if admitted, err := admits(conditions.Admit, done); err != nil || !admitted || a.DryRun {
 		return done, err
 	}
 	if err := tail.Append(ctx, a.Region, entry); err != nil {
 		return Adjusted{}, err
 	}
-	if err := b.undoIfGranted(ctx, tail, a, entry); err != nil {
+	if err := b.undoIfTaken(ctx, tail, a, entry, conditions); err != nil {
 		return Adjusted{}, err
 	}
 	// Of two commands that did not find each other above, at least one now finds the other's entry.
@@ -125,27 +144,37 @@ func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustmen
 	return a.repeats(first)
 }
 
-// checkGrants refuses an id that a lasting grant has.
-func (a *Adjustment) checkGrants(history *policy.History) error {
-	for _, g := range history.Grants(a.Tenant) {
-		if g.ID == a.ID {
-			return fmt.Errorf("tenant %q already has a different adjustment %q (a lasting grant to %q, by %s): give this one another --id", a.Tenant, a.ID, g.Limit, g.Actor)
-		}
+func admits[Amounts any](admit func(Amounts) (bool, error), amounts Amounts) (bool, error) {
+	if admit == nil {
+		return true, nil
 	}
-	return nil
+	return admit(amounts)
 }
 
-// undoIfGranted takes back an adjustment that is now in the log, if a lasting grant got its id meanwhile.
-func (b *Biller) undoIfGranted(ctx context.Context, tail billingstore.Adjusting, a Adjustment, entry *ledgerv1.Entry) error {
+// checkID refuses an id that a lasting grant has, or that the caller knows to be taken.
+func (a *Adjustment) checkID(history *policy.History, conditions Conditions) error {
+	for _, g := range history.Grants(a.Tenant) {
+		if g.ID == a.ID {
+			return refusal.IDTaken("tenant %q already has a different adjustment %q (a lasting grant to %q, by %s)", a.Tenant, a.ID, g.Limit, g.Actor)
+		}
+	}
+	if conditions.Taken == nil {
+		return nil
+	}
+	return conditions.Taken()
+}
+
+// undoIfTaken takes back an adjustment that is now in the log, if a write of another kind got its id meanwhile.
+func (b *Biller) undoIfTaken(ctx context.Context, tail billingstore.Adjusting, a Adjustment, entry *ledgerv1.Entry, conditions Conditions) error {
 	if err := b.config.CatchUp(ctx); err != nil {
 		return err
 	}
-	taken := a.checkGrants(b.config.History)
+	taken := a.checkID(b.config.History, conditions)
 	if taken == nil {
 		return nil
 	}
-	if err := tail.Append(ctx, a.Region, oppositeOf(entry, fmt.Sprintf("undoes %q, whose id a grant took at the same time", a.ID))); err != nil {
-		return fmt.Errorf("%w. This one was recorded too and could not be undone, so enter its opposite: %w", taken, err)
+	if err := tail.Append(ctx, a.Region, oppositeOf(entry, fmt.Sprintf("undoes %q, whose id another write took at the same time", a.ID))); err != nil {
+		return refusal.Conflict("%w. This one was recorded too and could not be undone, so enter its opposite: %w", taken, err)
 	}
 	return taken
 }
@@ -183,9 +212,9 @@ func (c *Change) undoIfOverdrawn(ctx context.Context, tail billingstore.Adjustin
 	}
 	reason := fmt.Sprintf("undoes %q, which took back the same units as another correction at the same time", body.GetId())
 	if err := tail.Append(ctx, region, oppositeOf(entry, reason)); err != nil {
-		return fmt.Errorf("%s. This one could not be undone, so enter its opposite: %w", overdraws[0], err)
+		return refusal.Conflict("%s. This one could not be undone, so enter its opposite: %w", overdraws[0], err)
 	}
-	return fmt.Errorf("%s. Another was entered at the same time, and this one has been undone: if it is still due, enter it with another --id", overdraws[0])
+	return refusal.Conflict("%s. Another was entered at the same time, and this one has been undone: if it is still due, enter it with another id", overdraws[0])
 }
 
 // earlierAdjustment returns the one that has a's id, or nil. It takes the unrecorded entries with that id.
@@ -219,7 +248,22 @@ func (a *Adjustment) repeats(earlier Adjustment) (Adjusted, error) {
 	if earlier.Limit != "" && earlier.Subject != a.Subject {
 		what = fmt.Sprintf("%s for the subject %q", what, earlier.Subject)
 	}
-	return Adjusted{}, fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): give this one another --id", a.Tenant, a.ID, what, earlier.Actor)
+	return Adjusted{}, refusal.IDTaken("tenant %q already has a different adjustment %q (%s, by %s)", a.Tenant, a.ID, what, earlier.Actor)
+}
+
+func invalid(field, format string, args ...any) error {
+	return &policy.FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
+}
+
+// field names what the adjustment gives.
+func (a *Adjustment) field() string {
+	switch {
+	case a.Usage != 0:
+		return "usage"
+	case a.Limit == "" && a.Grant == 0:
+		return "amount"
+	}
+	return "grant"
 }
 
 func checkActor(actor, reason string) error {
@@ -228,7 +272,7 @@ func checkActor(actor, reason string) error {
 
 func checkText(name, text string, most int) error {
 	if strings.TrimSpace(text) == "" || len(text) > most || !utf8.ValidString(text) {
-		return fmt.Errorf("the %s must be text of 1 to %d bytes", name, most)
+		return invalid(name, "must be text of 1 to %d bytes", most)
 	}
 	return nil
 }
@@ -241,15 +285,15 @@ func (a *Adjustment) check(now policy.Instant) error {
 	units, isMoney := a.Grant+a.Usage, a.Amount.Sign() != 0
 	switch {
 	case a.Grant != 0 && a.Usage != 0, isMoney == (units != 0):
-		return errors.New("give exactly one of a grant, a usage and an amount, and not 0")
+		return invalid(a.field(), "give exactly one of a grant, a usage and an amount, and not 0")
 	case isMoney != (a.Limit == ""):
-		return errors.New("a grant or a usage needs a limit, and an amount takes none")
+		return invalid("limit", "a grant or a usage needs a limit, and an amount takes none")
 	case isMoney && a.Subject != "":
-		return errors.New("an amount takes no subject")
+		return invalid("subject", "an amount takes no subject")
 	case new(big.Rat).Abs(a.Amount.Rat()).Cmp(big.NewRat(maxMoney, 1)) >= 0:
-		return fmt.Errorf("%s has more than the 18 digits that an amount may have before its point", a.Amount)
+		return invalid("amount", "%s has more than the 18 digits that an amount may have before its point", a.Amount)
 	case a.At > now || a.At <= 0:
-		return fmt.Errorf("%s is not a time between 1970 and now", a.At)
+		return invalid("at", "%s is not a time between 1970 and now", a.At)
 	}
 	return nil
 }
@@ -275,11 +319,11 @@ func (a *Adjustment) entry(history *policy.History) (*ledgerv1.Entry, error) {
 	}
 	switch {
 	case currency == "":
-		return nil, fmt.Errorf("tenant %q has no plan with a currency at %s", a.Tenant, a.At)
+		return nil, invalid("tenant", "tenant %q has no plan with a currency at %s", a.Tenant, a.At)
 	case a.Currency != "" && a.Currency != currency:
-		return nil, fmt.Errorf("tenant %q is billed in %s, not %s", a.Tenant, currency, a.Currency)
+		return nil, invalid("amount", "tenant %q is billed in %s, not %s", a.Tenant, currency, a.Currency)
 	case !money.Round(a.Amount.Rat(), currency).Equal(a.Amount):
-		return nil, fmt.Errorf("%s has more decimals than the %d of %s", a.Amount, money.Digits(currency), currency)
+		return nil, invalid("amount", "%s has more decimals than the %d of %s", a.Amount, money.Digits(currency), currency)
 	}
 	a.Amount, a.Currency = a.Amount.In(currency), currency
 	body.Amount, body.Currency = a.Amount.String(), currency
@@ -290,21 +334,21 @@ func (a *Adjustment) charge(history *policy.History) (*ledgerv1.Charge, error) {
 	quota, ok := history.Account(a.Tenant, a.Limit, a.Subject, a.At)
 	switch {
 	case !ok || quota.Tenant != a.Tenant:
-		return nil, errors.New(balances.NoQuota(history, a.Tenant, a.Limit, a.At))
+		return nil, balances.RefuseQuota(history, a.Tenant, a.Limit, a.At)
 	case quota.Limit.Mode == policy.Shadow:
-		return nil, fmt.Errorf("quota %q is a shadow, which has no statement to adjust", a.Limit)
+		return nil, invalid("limit", "quota %q is a shadow, which has no statement to adjust", a.Limit)
 	case len(quota.Limit.Per) > 0 && a.Subject == "":
-		return nil, fmt.Errorf("quota %q counts per %s: name the account with --subject, as the statements view shows it",
+		return nil, invalid("subject", "quota %q counts per %s: name the account as the statements view shows it",
 			a.Limit, strings.Join(quota.Limit.Per, " and "))
 	case len(quota.Limit.Per) == 0 && a.Subject != "":
-		return nil, fmt.Errorf("quota %q has no `per` keys, so it takes no --subject", a.Limit)
+		return nil, invalid("subject", "quota %q has no `per` keys, so it takes none", a.Limit)
 	}
 	most := policy.MaxAmount
 	if a.Currency = quota.Limit.Currency; a.Currency != "" {
 		most = policy.MaxMoneyAmount
 	}
 	if units := a.Grant + a.Usage; units > most || units < -most {
-		return nil, fmt.Errorf("%s are more than the %s that one adjustment may have", balances.Words(units, a.Currency), balances.Amount(most, a.Currency))
+		return nil, invalid(a.field(), "%s are more than the %s that one adjustment may have", balances.Words(units, a.Currency), balances.Amount(most, a.Currency))
 	}
 	account := ledger.Account{Tenant: a.Tenant, Limit: quota.Limit.Name, Subject: a.Subject}
 	charge := ledger.NewCharge(ledger.AccountWindow{Account: account, Window: quota.Window}, quota.Day, quota.Limit.Meter, quota.Terms)

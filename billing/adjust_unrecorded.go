@@ -39,7 +39,7 @@ type unrecorded struct {
 }
 
 func (b *Biller) openUnrecorded(ctx context.Context, log *kafka.Log, tenant, id string) (billingstore.Adjusting, error) {
-	offsets, err := recorder.NewOffsets(ctx, log.Config(), b.config.Store)
+	offsets, err := recorder.OffsetsOn(ctx, log, b.config.Store)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (u *unrecorded) Unrecorded(ctx context.Context) (found []*ledgerv1.Entry, e
 		fetches := client.PollFetches(waiting)
 		cancel()
 		if err := fetches.Err(); err != nil {
-			return nil, fmt.Errorf("%s: cannot look for adjustment %q among the entries that are not recorded yet: %w; repeat the command", u.kafka, u.id, err)
+			return nil, fmt.Errorf("%s: cannot look for adjustment %q among the entries that are not recorded yet: %w; try again", u.kafka, u.id, err)
 		}
 		for r := range fetches.RecordsAll() {
 			p := watermark.Partition{Topic: topic, Number: r.Partition}

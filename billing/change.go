@@ -136,6 +136,19 @@ func (c *Change) AddEntry(e *ledgerv1.Entry) error {
 	return nil
 }
 
+// room returns what the change's entries add to what each account has left, in windows that have not ended.
+func (c *Change) room() map[ledger.Account]int64 {
+	room, now := map[ledger.Account]int64{}, c.biller.now()
+	for _, windows := range c.usage {
+		for w, days := range windows {
+			for i := 0; i < len(days) && w.Window.End > now; i++ {
+				room[w.Account] += days[i].Granted - days[i].Used
+			}
+		}
+	}
+	return room
+}
+
 func dayUsageOf(charge *ledgerv1.Charge) books.DayUsage {
 	return books.DayUsage{
 		AccountWindow: ledger.AccountWindowOf(charge), Day: policy.Day(charge.GetDay()),

@@ -5,11 +5,12 @@ import (
 	"errors"
 
 	"quotaledger/billing/rating"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
 
-var errNoRelease = errors.New("no policy has been published yet")
+var errNoRelease = refusal.Conflict("no policy has been published yet")
 
 // ErrNothingToBill is Preview's answer for a tenant that is unknown in the period.
 var ErrNothingToBill = errors.New("the tenant has no plan and no usage in that period; `tenant list` shows the known tenants")

@@ -13,7 +13,7 @@ import (
 func (c *Change) addCorrections(r Restatement, tenants []string) ([]policy.PriceCorrection, error) {
 	release := c.history.Release(r.Release)
 	if release == nil {
-		return nil, fmt.Errorf("there is no release %d; `policy log` lists them", r.Release)
+		return nil, invalid("release", "there is no release %d; `policy log` lists them", r.Release)
 	}
 	var earlier []policy.PriceCorrection
 	for _, tenant := range tenants {
@@ -35,7 +35,7 @@ func (c *Change) addCorrections(r Restatement, tenants []string) ([]policy.Price
 		}
 	}
 	if len(corrections) == 0 {
-		return nil, fmt.Errorf("release %d governs nothing from %s to %s: it must have been live, and have the plan that the tenant was on",
+		return nil, invalid("release", "release %d governs nothing from %s to %s: it must have been live, and have the plan that the tenant was on",
 			r.Release, correction.Span.Start, correction.Span.End)
 	}
 	if correction.Tenant = ""; r.Tenant == "" {

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/restate"
+	"quotaledger/ledger"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -26,7 +28,9 @@ type Restatement struct {
 	// no further than that release did, unless it starts later than that.
 	Release uint32
 	Publish func(context.Context, ...policy.PriceCorrection) error
-	DryRun  bool
+	// Admit, unless it is nil, is shown the amounts before anything is written. Unless it returns true, the call is a dry run.
+	Admit  func(Correction) (bool, error)
+	DryRun bool
 }
 
 // Correction is what a restatement or a void does.
@@ -35,6 +39,8 @@ type Correction struct {
 	Effects []Effect
 	// Credits are the accounts whose credit changes.
 	Credits []CreditEffect
+	// Room is what each account may use beyond what it could before, in windows that have not ended. It may be negative.
+	Room map[ledger.Account]int64
 	// Entries is how many restatements were written, or Rows how many rows were voided. A dry run counts only Rows.
 	Entries, Rows int
 	// Span is what a restatement's release governs.
@@ -49,8 +55,11 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 	if err := checkActor(r.Actor, r.Reason); err != nil {
 		return Correction{}, err
 	}
-	if now := b.now(); r.Span.Start >= now || r.Span.End > now && r.Release != 0 || r.Span.End != 0 && r.Span.End <= r.Span.Start {
-		return Correction{}, errors.New("the span must start in the past, and end after it starts; corrected prices must also end by now")
+	switch now := b.now(); {
+	case r.Span.Start >= now:
+		return Correction{}, invalid("from", "the span must start in the past")
+	case r.Span.End > now && r.Release != 0, r.Span.End != 0 && r.Span.End <= r.Span.Start:
+		return Correction{}, invalid("to", "the span must end after it starts; corrected prices must also end by now")
 	}
 	change, err := b.NewChange(ctx)
 	if err != nil {
@@ -65,7 +74,10 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 	if len(corrections) > 0 {
 		done.Span = corrections[0].Span
 	}
-	if err != nil || r.DryRun {
+	if err != nil {
+		return done, err
+	}
+	if admitted, err := admits(r.Admit, done); err != nil || !admitted || r.DryRun {
 		return done, err
 	}
 	if corrections = slices.DeleteFunc(corrections, b.isLatest); len(corrections) > 0 {
@@ -92,12 +104,12 @@ func (c *Change) conclude(ctx context.Context, scopes map[string]*restate.Scope)
 		return done, nil, err
 	}
 	if len(c.Refusals) > 0 {
-		return done, nil, fmt.Errorf("%w\nNothing was written. Later hours can be restated, and `adjust` can correct the earlier ones",
+		return done, nil, refusal.Conflict("%w\nNothing was written. Later hours can be restated, and `adjust` can correct the earlier ones",
 			errors.Join(c.Refusals[:min(len(c.Refusals), maxRefusals)]...))
 	}
-	done.Warnings = c.Warnings
+	done.Warnings, done.Room = c.Warnings, c.room()
 	if done.Effects, err = c.Effects(ctx); err == nil && len(c.overdraws) > 0 {
-		err = fmt.Errorf("%s\nNothing was written. Undo the correction first: %s", strings.Join(c.overdraws[:min(len(c.overdraws), maxRefusals)], "\n"), undoTheCorrection)
+		err = refusal.Conflict("%s\nNothing was written. Undo the correction first: %s", strings.Join(c.overdraws[:min(len(c.overdraws), maxRefusals)], "\n"), undoTheCorrection)
 	}
 	if err == nil {
 		done.Credits, err = c.Credits(ctx)
@@ -167,7 +179,7 @@ func (c *Change) firstTimes(ctx context.Context, only string) (map[string]policy
 		}
 	})
 	if err == nil && only != "" && len(firsts) == 0 {
-		err = fmt.Errorf("tenant %q has no record and no usage; `tenant list` shows the known tenants", only)
+		err = refusal.NotFound("tenant %q has no record and no usage; `tenant list` shows the known tenants", only)
 	}
 	return firsts, err
 }
@@ -190,8 +202,8 @@ func (b *Biller) Outdated(ctx context.Context) ([]string, error) {
 	if _, err := change.addRestatements(ctx, suspects.Scopes); err != nil {
 		return nil, err
 	}
-	for _, refusal := range change.Refusals[:min(len(change.Refusals), maxRefusals)] {
-		b.config.Log.Warn("verify: cannot tell whether a restatement would change a bill", "cause", refusal)
+	for _, cause := range change.Refusals[:min(len(change.Refusals), maxRefusals)] {
+		b.config.Log.Warn("verify: cannot tell whether a restatement would change a bill", "cause", cause)
 	}
 	effects, err := change.Effects(ctx)
 	if err != nil || len(effects) == 0 {

@@ -2,11 +2,11 @@ package billing
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/restate"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -45,7 +45,7 @@ func (c *Change) AddVoid(ctx context.Context, v Void) (done Correction, write fu
 		return done, nil, err
 	}
 	if len(v.IDs) > maxVoidedIDs {
-		return done, nil, fmt.Errorf("there are %d ids, and the most is %d at a time", len(v.IDs), maxVoidedIDs)
+		return done, nil, invalid("ids", "there are %d ids, and the most is %d at a time", len(v.IDs), maxVoidedIDs)
 	}
 	v.Tenant = policy.Normalize(v.Tenant)
 	scopes, rows, err := c.addVoids(ctx, v)
@@ -124,11 +124,11 @@ func (c *Change) addVoids(ctx context.Context, v Void) (scopes map[string]*resta
 	switch {
 	case err != nil:
 	case len(unknown) > 0:
-		err = fmt.Errorf("tenant %q has no imported row with the id %q, so nothing was voided; `grants` lists the lasting grants, which can be voided too, "+
-			"and `adjust --usage` corrects calls that an enforcer decided",
+		err = refusal.NotFound("tenant %q has no imported row with the id %q, so nothing was voided; `grants` lists the lasting grants, which can be voided too, "+
+			"and an adjustment of usage corrects calls that an enforcer decided",
 			v.Tenant, slices.Sorted(maps.Keys(unknown)))
 	case !found:
-		err = fmt.Errorf("the ledger has no rows of an import %q; `streams` lists the imports", strings.Join(v.Imports, ", "))
+		err = refusal.NotFound("the ledger has no rows of an import %q; `streams` lists the imports", strings.Join(v.Imports, ", "))
 	}
 	return scopes, rows, err
 }

@@ -1,28 +1,26 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
 
-	"quotaledger/billing"
-	"quotaledger/billing/books"
-	"quotaledger/internal/balances"
-	"quotaledger/internal/grants"
-	"quotaledger/internal/node"
+	"quotaledger/internal/adjustments"
+	"quotaledger/internal/api/convert"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newAdjustCommand(s *settings) *cobra.Command {
-	var a billing.Adjustment
-	var amount, paid, keyPath string
+	r := new(quotaledgerv1.AdjustRequest)
+	var subject string
 	var grant, usage unitsValue
 	var at tenantTimeValue
 	var expires expiryValue
@@ -42,25 +40,25 @@ record is. For a quota on a money meter, --grant and --usage are money.`,
 		Args: cobra.ExactArgs(1),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&a.ID, "id", "", "names the adjustment among the tenant's")
-	flags.StringVar(&a.Reason, "reason", "", "why it is made")
-	flags.StringVar(&a.Limit, "limit", "", "the quota to top up or correct")
-	flags.StringVar(&a.Subject, "subject", "", "the account of a quota with per keys, as the statements view shows it")
+	flags.StringVar(&r.Id, "id", "", "names the adjustment among the tenant's")
+	flags.StringVar(&r.Reason, "reason", "", "why it is made")
+	flags.StringVar(&r.Limit, "limit", "", "the quota to top up or correct")
+	flags.StringVar(&subject, "subject", "", "the account of a quota with per keys, as the statements view shows it")
 	flags.Var(&grant, "grant", "`N` units or money to add to the window's allowance, or to grant until --expires")
 	flags.Var(&expires, "expires", "makes the grant a lasting one, which covers usage before this; without a zone it is the tenant's")
-	flags.StringVar(&paid, "paid", "", "`MONEY` to charge for a lasting grant, in the plan's currency")
-	flags.StringVar(&keyPath, "key", "", "for --expires: key `FILE` with the role tenants (default keys.tenants in the config)")
+	flags.StringVar(&r.Paid, "paid", "", "`MONEY` to charge for a lasting grant, in the plan's currency")
+	flags.String("key", "", "for --expires: key `FILE` with the role tenants (default keys.tenants in the config)")
 	flags.Var(&usage, "usage", "`N` units or money to add to what was used; negative takes back")
-	flags.StringVar(&amount, "amount", "", "`MONEY` to add to the period, in the plan's currency; negative is a credit")
+	flags.StringVar(&r.Amount, "amount", "", "`MONEY` to add to the period, in the plan's currency; negative is a credit")
 	flags.Var(&at, "at", "picks the window or the period, or starts a lasting grant; without a zone it is the tenant's (default now)")
-	flags.BoolVar(&a.DryRun, "dry-run", false, "list the amounts, and record nothing")
-	wait := flags.Duration("wait", 30*time.Second, "how long to wait for the ledger to show it")
+	flags.BoolVar(&r.DryRun, "dry-run", false, "list the amounts, and record nothing")
+	wait := flags.Duration("wait", 30*time.Second, "how long to wait for the ledger to show it, up to a minute")
 	cmd.MarkFlagsOneRequired("grant", "usage", "amount")
 	cmd.MarkFlagsMutuallyExclusive("grant", "usage", "amount")
 	cmd.MarkFlagsMutuallyExclusive("limit", "amount")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		a.Tenant = args[0]
-		if a.ID == "" || a.Reason == "" || amount == "" && a.Limit == "" {
+		r.Tenant = args[0]
+		if r.GetId() == "" || r.GetReason() == "" || r.GetAmount() == "" && r.GetLimit() == "" {
 			return usagef("give --id and --reason, and --limit with a grant or a usage")
 		}
 		switch lasting := flags.Changed("expires"); {
@@ -68,43 +66,80 @@ record is. For a quota on a money meter, --grant and --usage are money.`,
 			return usagef("--expires is only for a --grant")
 		case !lasting && flags.Changed("paid"):
 			return usagef("--paid is for a lasting grant: add --expires TIME, or --expires never")
-		case flags.Changed("paid") && paid == "":
+		case flags.Changed("paid") && r.GetPaid() == "":
 			return usagef("--paid is empty; leave it out for a gift")
-		case amount == "":
+		case r.GetAmount() == "":
 			return nil
 		}
-		number, currency, _ := strings.Cut(amount, " ")
-		a.Currency = strings.ToUpper(currency)
-		if a.Amount, err = money.Parse(number); err != nil {
+		number, _, _ := strings.Cut(r.GetAmount(), " ")
+		if _, err = money.Parse(number); err != nil {
 			return usagef("--amount: %w", err)
 		}
 		return nil
 	}
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) (err error) {
-		if a.At, err = at.of(cmd.Context(), stores, a.Tenant); err != nil {
-			return err
+	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
+		r.Grant, r.Usage, r.At, r.ExpiresAt = string(grant), string(usage), string(at), expires.String()
+		r.Subject, r.Wait = convert.SubjectMap(subject), durationpb.New(min(max(*wait, 0), adjustments.LongestWait))
+		done, err := quotaledgerv1.NewAdjustmentsClient(conn).Adjust(cmd.Context(), r)
+		if err != nil {
+			return asReleased(r, err)
 		}
-		if flags.Changed("expires") {
-			r := grants.Request{
-				Tenant: a.Tenant, ID: a.ID, Limit: a.Limit, Subject: a.Subject, Amount: string(grant), Paid: paid,
-				Actor: a.Actor, Reason: a.Reason, DryRun: a.DryRun,
-			}
-			if flags.Changed("at") {
-				r.At = cmp.Or(a.At, -1) // The start of 1970 must be refused, and not read as now.
-			}
-			return makeGrant(cmd, stores, r, expires.tenantTimeValue, keyPath)
-		}
-		if a.Grant, err = grant.of(cmd, stores, "grant", a); err != nil {
-			return err
-		}
-		if a.Usage, err = usage.of(cmd, stores, "usage", a); err != nil {
-			return err
-		}
-		a.Region = stores.Config.Region
-		return recordAdjustment(cmd, stores, a, *wait)
+		return showAdjustment(cmd, done)
 	})
-	actorFlag(cmd, &a.Actor)
+	actorFlag(cmd, new(string))
 	return cmd
+}
+
+// asReleased keeps the first release's exit status. That called it wrong usage only if a number could not be read.
+func asReleased(r *quotaledgerv1.AdjustRequest, err error) error {
+	fault, ok := errors.AsType[*policy.FieldError](err)
+	if !ok || r.GetExpiresAt() != "" {
+		return err
+	}
+	if _, notWhole := strconv.ParseInt(r.GetGrant()+r.GetUsage(), 0, 64); notWhole != nil && (fault.Field == "grant" || fault.Field == "usage") {
+		return err
+	}
+	if fault.Field == "tenant" {
+		return errors.New(fault.Problem)
+	}
+	return fmt.Errorf("--%s: %s", fault.Field, fault.Problem)
+}
+
+func showAdjustment(cmd *cobra.Command, a *quotaledgerv1.Adjustment) error {
+	outcome := a.GetOutcome()
+	effects, credits, err := convert.Effects(outcome)
+	if err != nil {
+		return err
+	}
+	for _, warning := range outcome.GetWarnings() {
+		cmd.PrintErrln("warning:", warning)
+	}
+	verb, lasting, waits := "Recorded", a.GetKind() == "lasting grant", a.GetStatus() == "pending"
+	switch {
+	case outcome.GetRepeat() && !waits:
+		verb = "Already recorded"
+	case outcome.GetDryRun():
+		verb = "Would record"
+	case waits:
+		verb = "Asked for"
+	}
+	if !lasting || !outcome.GetRepeat() || waits {
+		if err := noteEffects(cmd, effects, credits); err != nil {
+			return err
+		}
+	}
+	for _, note := range a.GetNotes() {
+		cmd.PrintErrln(note)
+	}
+	what := a.GetDescription()
+	if !lasting {
+		what += fmt.Sprintf(", at %s", convert.InstantOr(a.GetAt(), 0))
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s %q for %q: %s.\n", verb, a.GetId(), a.GetTenant(), what)
+	if waits && !outcome.GetDryRun() {
+		cmd.PrintErrln(howToApprove(a.GetTenant(), a.GetId()))
+	}
+	return nil
 }
 
 // unitsValue is a flag that takes units, or money if its quota turns out to count that.
@@ -127,91 +162,15 @@ func (v *unitsValue) String() string { return string(*v) }
 // Type is the released one, every value of which the flag still takes.
 func (*unitsValue) Type() string { return "int64" }
 
-// of returns the units for an adjustment's quota, or 0 if the flag was not given. It warns of what may not be meant.
-func (v *unitsValue) of(cmd *cobra.Command, stores *node.Stores, flag string, a billing.Adjustment) (int64, error) {
-	if *v == "" {
-		return 0, nil
-	}
-	history, _, err := stores.History(cmd.Context())
-	if err != nil {
-		return 0, err
-	}
-	var currency string
-	quota, found := history.Quota(a.Tenant, a.Limit, a.At)
-	if found {
-		currency = quota.Limit.Currency
-	}
-	units, err := grants.ParseAmount(flag, string(*v), currency)
-	if err != nil && !found {
-		return 0, errors.New(balances.NoQuota(history, a.Tenant, a.Limit, a.At))
-	}
-	for _, doubt := range grants.Doubts(flag, string(*v), currency) {
-		cmd.PrintErrln("warning:", doubt)
-	}
-	lasting := func(g policy.Grant) bool { return g.Limit == quota.Limit.Name && g.Subject == a.Subject }
-	if flag == "grant" && units > 0 && found && (quota.Limit.Window == policy.Lifetime || slices.ContainsFunc(history.Grants(a.Tenant), lasting)) {
-		cmd.PrintErrln("warning: this is a top-up of the quota's window, which `grants` does not list and `void` cannot undo; for a lasting grant, add --expires TIME or --expires never")
-	}
-	return units, namingFlag(err)
-}
+// expiryValue is a tenantTimeValue that also takes "never".
+type expiryValue struct{ tenantTimeValue }
 
-func recordAdjustment(cmd *cobra.Command, stores *node.Stores, a billing.Adjustment, wait time.Duration) error {
-	ctx := cmd.Context()
-	biller, err := recordedBiller(cmd, stores)
-	if err != nil {
-		return err
-	}
-	log, err := stores.Kafka(ctx)
-	if err != nil {
-		return err
-	}
-	store, err := stores.ClickHouse(ctx)
-	if err != nil {
-		return err
-	}
-	done, err := biller.MakeAdjustment(ctx, log, a)
-	if err != nil {
-		return err
-	}
-	recorded, repeat := done.Adjustment, done.Repeat
-	if repeat && cmd.Flags().Changed("at") && recorded.At != a.At {
-		return fmt.Errorf("tenant %q already has the adjustment %q, at %s: to move it, enter its opposite and then this one, each with another --id", recorded.Tenant, recorded.ID, recorded.At)
-	}
-	if a.Grant > 0 && !repeat {
-		history, _, err := stores.History(ctx)
-		if err != nil {
-			return err
-		}
-		// A top-up is for the window at its own time, so only the status then matters.
-		for _, warning := range grants.WarnOfClosed(history, recorded.Tenant, recorded.At) {
-			cmd.PrintErrln("warning:", warning)
-		}
-	}
-	if err := noteEffects(cmd, done.Effects, done.Credits); err != nil {
-		return err
-	}
-	if a.DryRun && !repeat {
-		fmt.Fprintf(cmd.OutOrStdout(), "Would record %q for %q: %s, at %s.\n", recorded.ID, recorded.Tenant, recorded, recorded.At)
+func (v *expiryValue) Set(text string) error {
+	if strings.EqualFold(text, convert.Never) {
+		v.tenantTimeValue = convert.Never
 		return nil
 	}
-	shown, err := pollFor(ctx, wait, pollEvery, func() (bool, error) {
-		found, err := books.New(store).Adjustment(ctx, recorded.Tenant, recorded.ID)
-		if found != nil && found.String() != recorded.String() {
-			return false, fmt.Errorf("tenant %q got a different adjustment %q at the same time (%s, by %s), and that one counts: give this one another --id",
-				found.Tenant, found.ID, found, found.Actor)
-		}
-		return found != nil, err
-	})
-	if err != nil {
-		return err
-	}
-	verb := "Recorded"
-	if repeat {
-		verb = "Already recorded"
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s %q for %q: %s, at %s.\n", verb, recorded.ID, recorded.Tenant, recorded, recorded.At)
-	if !shown {
-		fmt.Fprintln(cmd.ErrOrStderr(), "It is safe in Kafka, but no recorder has stored it yet.")
-	}
-	return nil
+	return v.tenantTimeValue.Set(text)
 }
+
+func (*expiryValue) Type() string { return "TIME|never" }

@@ -91,6 +91,8 @@ func newRoot() *cobra.Command {
 		newGrantsCommand(s),
 		newRestateCommand(s),
 		newVoidCommand(s),
+		newApprovalsCommand(s),
+		newApproveCommand(s),
 		group("billing", "Close periods, and export what they came to",
 			newBillingQuoteCommand(),
 			newBillingPreviewCommand(s),

@@ -4,15 +4,15 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
-	"quotaledger/billing"
 	"quotaledger/internal/node"
 	"quotaledger/reconcile/importer"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func newVoidCommand(s *settings) *cobra.Command {
-	var v billing.Void
-	var only, keyPath string
+	v := new(quotaledgerv1.VoidRequest)
 	cmd := &cobra.Command{
 		Use:   "void (TENANT ID... | --import STREAM) --reason TEXT",
 		Short: "Take imported rows or lasting grants out",
@@ -28,52 +28,32 @@ grants, then to overage, and then is excess, which is free unless the quota has 
 	flags.StringArrayVar(&v.Imports, "import", nil, "void every row of the import that wrote this `STREAM`")
 	flags.StringVar(&v.Reason, "reason", "", "why, as `TEXT`")
 	flags.BoolVar(&v.DryRun, "dry-run", false, "list the amounts, and record nothing")
-	flags.StringVar(&only, "only", "", "what the ids name, `rows|grants`, where they could name either")
-	flags.StringVar(&keyPath, "key", "", "for a grant: key `FILE` with the role tenants (default keys.tenants in the config)")
+	flags.StringVar(&v.Only, "only", "", "what the ids name, `rows|grants`, where they could name either")
+	flags.StringVar(&v.Id, "id", "", "an `ID` for the void itself; the same id twice is one void")
+	flags.String("key", "", "for a grant, or with --id: key `FILE` with the role tenants (default keys.tenants in the config)")
 	format := formatFlag(cmd)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(v.Imports) == 0 && len(args) < 2, len(v.Imports) > 0 && len(args) > 0:
 			return usagef("name a tenant and the ids of its rows or grants, or give --import")
-		case only != "" && only != "rows" && (only != "grants" || len(v.Imports) > 0):
+		case v.Only != "" && v.Only != "rows" && (v.Only != "grants" || len(v.Imports) > 0):
 			return usagef("--only takes rows, or grants if there is no --import")
 		case v.Reason == "":
 			return usagef("give --reason")
 		case len(v.Imports) == 0:
-			v.Tenant, v.IDs = args[0], args[1:]
+			v.Tenant, v.Ids = args[0], args[1:]
 		}
 		return nil
 	}
-	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) (err error) {
-		ofGrants := only == "grants"
-		if only == "" && len(v.IDs) > 0 {
-			if ofGrants, err = namesGrants(cmd, stores, v); err != nil {
-				return err
-			}
-		}
-		if ofGrants {
-			return voidGrants(cmd, stores, v, keyPath, *format)
-		}
-		biller, err := recordedBiller(cmd, stores)
+	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
+		v.Id = correctionID(cmd, conn, v.GetId(), v.GetDryRun())
+		done, err := quotaledgerv1.NewAdjustmentsClient(conn).Void(cmd.Context(), v)
 		if err != nil {
 			return err
 		}
-		if v.Imports, err = wholeImports(cmd, stores, v.Imports); err != nil {
-			return err
-		}
-		done, err := biller.Void(cmd.Context(), v)
-		if err != nil {
-			return explainIDs(cmd, stores, biller, v, err)
-		}
-		if done.Rows == 0 {
-			return showCorrection(cmd, *format, done, v.DryRun, "The rows were void already.")
-		}
-		if v.DryRun {
-			fmt.Fprintf(cmd.ErrOrStderr(), "Rows to void: %d.\n", done.Rows)
-		}
-		return showCorrection(cmd, *format, done, v.DryRun, fmt.Sprintf("Rows voided: %d.", done.Rows))
+		return showCorrection(cmd, *format, done)
 	})
-	actorFlag(cmd, &v.Actor)
+	actorFlag(cmd, new(string))
 	return cmd
 }
 

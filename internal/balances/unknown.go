@@ -15,6 +15,15 @@ func CheckTenant(h *policy.History, tenant string) error {
 	return fmt.Errorf("there is no tenant %q; `tenant list` shows the known ones, and `tenant set` signs one up", tenant)
 }
 
+// RefuseQuota is NoQuota as the fault of a request's tenant, or else of its limit.
+func RefuseQuota(h *policy.History, tenant, limit string, at policy.Instant) error {
+	field := "limit"
+	if CheckTenant(h, tenant) != nil {
+		field = "tenant"
+	}
+	return &policy.FieldError{Field: field, Problem: NoQuota(h, tenant, limit, at)}
+}
+
 // NoQuota says that a tenant lacks a quota at an instant, and what it has instead.
 func NoQuota(h *policy.History, tenant, limit string, at policy.Instant) string {
 	if err := CheckTenant(h, tenant); err != nil {

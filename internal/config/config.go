@@ -51,6 +51,7 @@ type Config struct {
 	Recorder   Recorder   `yaml:"recorder" envPrefix:"RECORDER_"`
 	Reconciler Reconciler `yaml:"reconciler" envPrefix:"RECONCILER_"`
 	Billing    Billing    `yaml:"billing" envPrefix:"BILLING_"`
+	Approvals  Approvals  `yaml:"approvals" envPrefix:"APPROVALS_"`
 	Tracing    Tracing    `yaml:"tracing" envPrefix:"TRACING_"`
 	Log        Log        `yaml:"log" envPrefix:"LOG_"`
 }
@@ -149,6 +150,15 @@ type Billing struct {
 	Sinks sink.Config `yaml:",inline"`
 }
 
+// Approvals says which writes through the API need a second person.
+type Approvals struct {
+	// Above is the most that one person may give away in a write, by currency, or under "units" for quotas with no price.
+	// While it is empty nobody needs approval. Otherwise what it leaves out is 0.
+	Above map[string]string `yaml:"above,omitempty" env:"ABOVE"`
+	// ExpireAfter is how long a write waits.
+	ExpireAfter time.Duration `yaml:"expire_after" env:"EXPIRE_AFTER"`
+}
+
 // Tracing sends an OpenTelemetry span for each sampled check.
 type Tracing struct {
 	// URL is where a collector takes OTLP over HTTP, such as http://127.0.0.1:4318/v1/traces. Without one, tracing is off.
@@ -178,6 +188,7 @@ func Default() Config {
 		},
 		Recorder:   Recorder{AbandonAfter: defaults.RecorderAbandonAfter, Linger: defaults.RecorderLinger, BackupSpan: defaults.RecorderBackupSpan},
 		Reconciler: Reconciler{RaiseEvery: defaults.ReconcilerRaiseEvery, SealEvery: defaults.ReconcilerSealEvery},
+		Approvals:  Approvals{ExpireAfter: 7 * 24 * time.Hour},
 		Tracing:    Tracing{Sample: 0.01},
 		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
 	}

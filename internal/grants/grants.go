@@ -1,5 +1,5 @@
 // Package grants makes and voids lasting grants: it checks each against the history, works out what it does to
-// the bills, and appends it to the tenants topic. A fault of a request is a *policy.FieldError, or an ErrIDTaken.
+// the bills, and appends it to the tenants topic. A fault of a request is a *policy.FieldError, or one of package refusal.
 package grants
 
 import (
@@ -11,12 +11,13 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/internal/balances"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
 )
 
 // ErrIDTaken marks a request whose id the tenant has used for something else.
-var ErrIDTaken = errors.New("give this one another id")
+var ErrIDTaken = refusal.ErrIDTaken
 
 // Service makes and voids grants. It is safe for concurrent use.
 type Service struct {
@@ -41,6 +42,16 @@ type Done struct {
 	Effects  []billing.Effect
 	Credits  []billing.CreditEffect
 	Warnings []string
+}
+
+// Admit is shown a request's amounts before anything is written. If it returns false, nothing is. It may be nil.
+type Admit func(Done) (bool, error)
+
+func (admit Admit) asks(done Done) (bool, error) {
+	if admit == nil {
+		return true, nil
+	}
+	return admit(done)
 }
 
 // Find returns a tenant's grant with an id, which may be voided.
@@ -79,14 +90,17 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 	}
 	g, err := r.grant(s.History, s.Now())
 	if err == nil {
-		err = s.checkAdjustments(ctx, g)
+		err = s.checkID(ctx, g, r.Taken)
 	}
 	if err != nil {
 		return Done{}, err
 	}
 	done, err := amounts(ctx, change, g)
 	done.Warnings = slices.Concat(done.Warnings, warningsOf(s.History, g), Doubts("grant", r.Amount, g.Currency), Doubts("paid", r.Paid, g.PaidCurrency))
-	if err != nil || r.DryRun {
+	if err != nil {
+		return done, err
+	}
+	if admitted, err := r.Admit.asks(done); err != nil || !admitted || r.DryRun {
 		return done, err
 	}
 	if err := s.publish(ctx, g); err != nil {
@@ -98,20 +112,30 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 	case first != g:
 		return r.repeats(first)
 	}
-	// Of a grant and an adjustment that did not find each other before, at least one now finds the other.
-	if err = s.checkAdjustments(ctx, g); errors.Is(err, ErrIDTaken) {
-		g.Voided, g.Reason, g.Made = true, "an adjustment took its id at the same time", s.Now()
+	// Of a grant and another write that did not find each other before, at least one now finds the other.
+	if err = s.checkID(ctx, g, r.Taken); errors.Is(err, ErrIDTaken) {
+		g.Voided, g.Reason, g.Made = true, "another write took its id at the same time", s.Now()
 		if failed := s.publish(ctx, g); failed != nil {
-			return Done{}, fmt.Errorf("%w. The grant was made as well, and could not be voided: %w", err, failed)
+			return Done{}, refusal.Conflict("%w. The grant was made as well, and could not be voided: %w", err, failed)
 		}
 	}
 	return done, err
 }
 
-func (s *Service) checkAdjustments(ctx context.Context, g policy.Grant) error {
-	other, err := s.Biller.FindAdjustment(ctx, s.Log, g.Tenant, g.ID)
+func (s *Service) checkID(ctx context.Context, g policy.Grant, taken func() error) error {
+	if taken != nil {
+		if err := taken(); err != nil {
+			return err
+		}
+	}
+	return s.CheckAdjustments(ctx, g.Tenant, g.ID)
+}
+
+// CheckAdjustments refuses an id that a top-up, a usage correction, a credit or a debit has.
+func (s *Service) CheckAdjustments(ctx context.Context, tenant, id string) error {
+	other, err := s.Biller.FindAdjustment(ctx, s.Log, tenant, id)
 	if err == nil && other != nil {
-		err = fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): %w", g.Tenant, g.ID, other, other.Actor, ErrIDTaken)
+		err = refusal.IDTaken("tenant %q already has a different adjustment %q (%s, by %s)", tenant, id, other, other.Actor)
 	}
 	return err
 }
@@ -132,8 +156,8 @@ func amounts(ctx context.Context, change *billing.Change, grants ...policy.Grant
 	if done.Effects, err = change.Effects(ctx); err != nil {
 		return done, err
 	}
-	for _, refusal := range change.Refusals {
-		done.Warnings = append(done.Warnings, fmt.Sprintf("a restatement is refused, so the grant may not cover this usage: %v", refusal))
+	for _, cause := range change.Refusals {
+		done.Warnings = append(done.Warnings, fmt.Sprintf("a restatement is refused, so the grant may not cover this usage: %v", cause))
 	}
 	done.Warnings = append(done.Warnings, change.Warnings...)
 	done.Grants = grants
@@ -147,6 +171,7 @@ type Void struct {
 	IDs           []string
 	Actor, Reason string
 	DryRun        bool
+	Admit         Admit
 }
 
 // Void passes over a grant that is void already. If an id is unknown, it writes nothing.
@@ -163,8 +188,8 @@ func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(v.IDs))) {
 		g, found := Find(s.History, v.Tenant, id)
 		if !found {
-			return Done{}, &policy.FieldError{Field: "id", Problem: fmt.Sprintf("tenant %q has no grant %q, so nothing was voided; %s", v.Tenant, id,
-				cmp.Or(s.Unvoidable(ctx, v.Tenant, id), "`grants` lists those that it has"))}
+			return Done{}, refusal.NotFound("tenant %q has no grant %q, so nothing was voided; %s", v.Tenant, id,
+				cmp.Or(s.Unvoidable(ctx, v.Tenant, id), "`grants` lists those that it has"))
 		}
 		if !g.Voided {
 			g.Voided, g.Actor, g.Reason, g.Made = true, v.Actor, v.Reason, now
@@ -172,10 +197,14 @@ func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
 		}
 	}
 	if len(voids) == 0 {
-		return Done{Repeat: true}, nil
+		_, err := v.Admit.asks(Done{Repeat: true})
+		return Done{Repeat: true}, err
 	}
 	done, err := amounts(ctx, change, voids...)
-	if err != nil || v.DryRun {
+	if err != nil {
+		return done, err
+	}
+	if admitted, err := v.Admit.asks(done); err != nil || !admitted || v.DryRun {
 		return done, err
 	}
 	return done, s.publish(ctx, voids...)

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"quotaledger/internal/balances"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
@@ -36,6 +37,10 @@ type Request struct {
 	Paid          string
 	Actor, Reason string
 	DryRun        bool
+	// Taken, unless it is nil, returns an error if a write that is no grant and no adjustment has the id. It is asked before the grant
+	// is made, and after.
+	Taken func() error
+	Admit Admit
 }
 
 func refuse(field, format string, args ...any) error {
@@ -115,7 +120,7 @@ func (r *Request) repeats(g policy.Grant) (Done, error) {
 	paid, _, badPrice := r.paidIn(cmp.Or(g.PaidCurrency, "USD"))
 	if badAmount != nil || badPrice != nil || units != g.Units || paid != g.Paid ||
 		r.Limit != g.Limit || r.Subject != g.Subject || r.Expires != g.Expires || r.At != 0 && r.At != g.At {
-		return Done{}, fmt.Errorf("tenant %q already has a different adjustment %q (%s, by %s): %w", r.Tenant, r.ID, Describe(g), g.Actor, ErrIDTaken)
+		return Done{}, refusal.IDTaken("tenant %q already has a different adjustment %q (%s, by %s)", r.Tenant, r.ID, Describe(g), g.Actor)
 	}
 	done := Done{Grants: []policy.Grant{g}, Repeat: true}
 	if g.Voided {
@@ -159,7 +164,7 @@ func warningsOf(h *policy.History, g policy.Grant) []string {
 	warnings := WarnOfClosed(h, g.Tenant, max(g.At, g.Made))
 	paid, err := money.Parse(g.Paid)
 	if err == nil && g.Currency == g.PaidCurrency && paid.Sub(money.OfBillionths(g.Units, g.Currency)).Sign() > 0 {
-		warnings = append(warnings, fmt.Sprintf("the tenant pays %s %s for only %s of credit; check that --grant and --paid are not swapped",
+		warnings = append(warnings, fmt.Sprintf("the tenant pays %s %s for only %s of credit; check that `grant` and `paid` are not swapped",
 			g.Paid, g.PaidCurrency, balances.Words(g.Units, g.Currency)))
 	}
 	return warnings

@@ -68,6 +68,9 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 // Config returns what the Log was made from.
 func (l *Log) Config() Config { return l.config }
 
+// Client returns the log's own client, for questions about offsets and topics. The caller must not close it.
+func (l *Log) Client() *kgo.Client { return l.client }
+
 // Ping reports whether a broker answers.
 func (l *Log) Ping(ctx context.Context) error {
 	if err := l.client.Ping(ctx); err != nil {

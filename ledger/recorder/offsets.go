@@ -23,6 +23,8 @@ type Offsets struct {
 	tables        tables.Tables
 	ledger, group string
 	topics        []string
+	// borrowed marks a client that is a Log's.
+	borrowed bool
 }
 
 // NewOffsets returns the offsets of every topic of a cluster, for a process that does not record. It must be closed.
@@ -30,20 +32,38 @@ func NewOffsets(ctx context.Context, config kafka.Config, store *clickhouse.Stor
 	return newOffsets(ctx, config, store, config.TopicNames())
 }
 
-func newOffsets(ctx context.Context, config kafka.Config, store *clickhouse.Store, topics []string) (*Offsets, error) {
-	ledger, err := store.ID(ctx)
+// OffsetsOn is NewOffsets on the connections of a log, for a caller that needs offsets often.
+func OffsetsOn(ctx context.Context, log *kafka.Log, store *clickhouse.Store) (*Offsets, error) {
+	o, err := unconnectedOffsets(ctx, log.Config(), store, log.Config().TopicNames())
 	if err != nil {
 		return nil, err
 	}
-	client, err := config.NewClient(kgo.DisableIdempotentWrite())
-	if err != nil {
-		return nil, err
-	}
-	return &Offsets{kafka: config, client: client, tables: tables.Of(store), ledger: ledger, group: config.Topic("recorder") + "." + ledger, topics: topics}, nil
+	o.client, o.borrowed = log.Client(), true
+	return o, nil
 }
 
-// Close drops the connections to Kafka.
-func (o *Offsets) Close() { o.client.Close() }
+func newOffsets(ctx context.Context, config kafka.Config, store *clickhouse.Store, topics []string) (*Offsets, error) {
+	o, err := unconnectedOffsets(ctx, config, store, topics)
+	if err != nil {
+		return nil, err
+	}
+	if o.client, err = config.NewClient(kgo.DisableIdempotentWrite()); err != nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+func unconnectedOffsets(ctx context.Context, config kafka.Config, store *clickhouse.Store, topics []string) (*Offsets, error) {
+	ledger, err := store.ID(ctx)
+	return &Offsets{kafka: config, tables: tables.Of(store), ledger: ledger, group: config.Topic("recorder") + "." + ledger, topics: topics}, err
+}
+
+// Close drops the connections to Kafka, unless they are a log's.
+func (o *Offsets) Close() {
+	if !o.borrowed {
+		o.client.Close()
+	}
+}
 
 // Ends returns where each partition ends now, leaving out transactions that are still open.
 func (o *Offsets) Ends(ctx context.Context) (watermark.Position, error) {

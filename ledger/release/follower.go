@@ -38,7 +38,8 @@ type Follower struct {
 	// newest is the highest version in known.
 	newest uint32
 	// seen names the tenant batches taken so far. Each start reads the topic from its beginning, and passes over these.
-	seen map[[16]byte]struct{}
+	seen   map[[16]byte]struct{}
+	writes writes
 
 	mu sync.Mutex
 	// caughtUpAt is when the History last had all that the log had. It never goes back.
@@ -225,6 +226,9 @@ func (f *Follower) addRecords(signed *ledgerv1.SignedTenantBatch, batch TenantBa
 		if err := f.history.AddControl(c); err != nil {
 			return err
 		}
+	}
+	if batch.Write != nil {
+		f.writes.add(batch.Write)
 	}
 	f.seen[batchName(signed)] = struct{}{}
 	return nil

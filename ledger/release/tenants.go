@@ -73,6 +73,12 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 		}
 		batches = append(batches, &ledgerv1.TenantBatch{Control: encodeControl(c)})
 	}
+	if b.Write != nil {
+		if err := checkWrite(b.Write); err != nil {
+			return err
+		}
+		batches = append(batches, &ledgerv1.TenantBatch{Write: b.Write})
+	}
 	var values [][]byte
 	for _, batch := range batches {
 		batch.SignedUs, batch.Actor, batch.Reason, batch.Restates = int64(b.Signed), b.Actor, b.Reason, true
@@ -111,6 +117,8 @@ type TenantBatch struct {
 	Grants   []policy.Grant
 	// Controls have their own actors and reasons. Each is a record of the topic by itself.
 	Controls []policy.Control
+	// Write is a step of a write that takes its id here, or nil. It is a record of the topic by itself.
+	Write *ledgerv1.Write
 }
 
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
@@ -182,6 +190,11 @@ func decodeBatch(encoded []byte) (TenantBatch, error) {
 			return TenantBatch{}, err
 		}
 		batch.Controls = []policy.Control{control}
+	}
+	if batch.Write = stored.GetWrite(); batch.Write != nil {
+		if err := checkWrite(batch.Write); err != nil {
+			return TenantBatch{}, err
+		}
 	}
 	for i, r := range stored.GetRecords() {
 		batch.Records[i] = policy.TenantRecord{

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/tables"
 	"quotaledger/internal/usagerow"
 	"quotaledger/ledger"
@@ -40,7 +41,7 @@ func WholeImports(ctx context.Context, store *clickhouse.Store, named []string) 
 	}
 	for _, s := range taken {
 		if !s.Ended() {
-			return nil, nil, fmt.Errorf("the import %s is still running, or was cut short; try again once it has ended, or `streams abandon %[1]s` has given it up", s.Name)
+			return nil, nil, refusal.Conflict("the import %s is still running, or was cut short; try again once it has ended, or `streams abandon %[1]s` has given it up", s.Name)
 		}
 	}
 	staying, err := standing(ctx, store, others, streams)
@@ -69,7 +70,7 @@ func importsNamed(ctx context.Context, store *clickhouse.Store, names []string) 
 	for _, name := range names {
 		i := slices.IndexFunc(streams, func(s ledger.Stream) bool { return s.Name == name && s.Kind == ledger.ImportStream })
 		if i < 0 {
-			return nil, fmt.Errorf("the ledger has no rows of an import %q; `streams` lists the imports", name)
+			return nil, refusal.NotFound("the ledger has no rows of an import %q; `streams` lists the imports", name)
 		}
 		imports = append(imports, streams[i])
 	}
@@ -111,7 +112,7 @@ func (j *job) readReplaced(ctx context.Context) error {
 	var rows int64
 	for _, s := range imports {
 		if !s.Ended() {
-			return fmt.Errorf("the import %s is still running", s.Name)
+			return refusal.Conflict("the import %s is still running", s.Name)
 		}
 		rows += int64(s.HighestSeq) //nolint:gosec // It counts entries.
 	}

@@ -35,6 +35,7 @@ type projector struct {
 func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside func(*kgo.Record, error)) error {
 	var rows []tables.TenantRecord
 	var controls []tables.ControlRecord
+	var writes []tables.WriteRecord
 	for _, record := range records {
 		batch, err := p.log.ReadTenants(record.Value, policy.InstantOf(record.Timestamp))
 		if errors.Is(err, release.ErrNewerFormat) {
@@ -51,6 +52,9 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 		for _, c := range batch.Controls {
 			controls = append(controls, tables.ControlRecord{Control: c, Offset: record.Offset, SignedBy: batch.Signer.Name})
 		}
+		if batch.Write != nil {
+			writes = append(writes, tables.WriteRecord{Write: batch.Write, Offset: record.Offset, SignedBy: batch.Signer.Name})
+		}
 		if err := p.tables.InsertPriceCorrections(ctx, batch); err != nil {
 			return err
 		}
@@ -63,6 +67,9 @@ func (p projector) tenants(ctx context.Context, records []*kgo.Record, setAside 
 			}
 			rows = rows[:0]
 		}
+	}
+	if err := p.tables.InsertWrites(ctx, writes); err != nil {
+		return err
 	}
 	if err := p.tables.InsertControls(ctx, controls); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	_ "google.golang.org/genproto/googleapis/api/annotations"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -44,8 +45,10 @@ type AdjustRequest struct {
 	// A time or "never" makes the grant a lasting one. Without it, the grant is a top-up of one window.
 	ExpiresAt string `protobuf:"bytes,10,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// What the tenant is charged for a lasting grant.
-	Paid          string `protobuf:"bytes,11,opt,name=paid,proto3" json:"paid,omitempty"`
-	DryRun        bool   `protobuf:"varint,12,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Paid   string `protobuf:"bytes,11,opt,name=paid,proto3" json:"paid,omitempty"`
+	DryRun bool   `protobuf:"varint,12,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s.
+	Wait          *durationpb.Duration `protobuf:"bytes,13,opt,name=wait,proto3" json:"wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +167,13 @@ func (x *AdjustRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *AdjustRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
 type Adjustment struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -185,7 +195,12 @@ type Adjustment struct {
 	// "recorded", or "pending" while it waits for a second person.
 	Status string `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
 	// Only in the answer to a write.
-	Outcome       *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// The adjustment, in words.
+	Description string `protobuf:"bytes,17,opt,name=description,proto3" json:"description,omitempty"`
+	// Only in the answer to a write: more about it, for a person to read.
+	Notes         []string `protobuf:"bytes,18,rep,name=notes,proto3" json:"notes,omitempty"`
+	PaidCurrency  string   `protobuf:"bytes,19,opt,name=paid_currency,json=paidCurrency,proto3" json:"paid_currency,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +345,27 @@ func (x *Adjustment) GetOutcome() *Outcome {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Adjustment) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Adjustment) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *Adjustment) GetPaidCurrency() string {
+	if x != nil {
+		return x.PaidCurrency
+	}
+	return ""
 }
 
 type ListAdjustmentsResponse struct {
@@ -686,8 +722,12 @@ type Correction struct {
 	Tenant string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Actor  string                 `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
 	// "recorded", or "pending" while it waits for a second person.
-	Status        string   `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
-	Outcome       *Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Status  string   `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// The write, in words.
+	Description string `protobuf:"bytes,7,opt,name=description,proto3" json:"description,omitempty"`
+	// What it found or did, for a person to read.
+	Notes         []string `protobuf:"bytes,8,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -764,13 +804,29 @@ func (x *Correction) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *Correction) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Correction) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type ApproveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Those of the pending write.
-	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tenant        string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
-	Reject        bool   `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
+	// Those of the pending write. A void of imports and a restatement of all have no tenant.
+	Id     string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reject bool   `protobuf:"varint,4,opt,name=reject,proto3" json:"reject,omitempty"`
+	// Answers with what the write would do now, and decides nothing.
+	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -833,6 +889,13 @@ func (x *ApproveRequest) GetReject() bool {
 	return false
 }
 
+func (x *ApproveRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 type Approval struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -842,12 +905,18 @@ type Approval struct {
 	Actor       string                 `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
 	Reason      string                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	AskedAt     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=asked_at,json=askedAt,proto3" json:"asked_at,omitempty"`
-	// "pending", "recorded" or "rejected".
-	Status        string   `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
-	Approver      string   `protobuf:"bytes,8,opt,name=approver,proto3" json:"approver,omitempty"`
-	Outcome       *Outcome `protobuf:"bytes,9,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// "pending", "recorded", "rejected", "expired", or "begun" for an approved write that was cut short.
+	Status   string `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
+	Approver string `protobuf:"bytes,8,opt,name=approver,proto3" json:"approver,omitempty"`
+	// Only in the answer to Approve.
+	Outcome *Outcome `protobuf:"bytes,9,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// What the write gave away when it was asked for, such as "600.00 USD".
+	Worth          string                 `protobuf:"bytes,10,opt,name=worth,proto3" json:"worth,omitempty"`
+	ExpiresAt      *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	ApproverReason string                 `protobuf:"bytes,12,opt,name=approver_reason,json=approverReason,proto3" json:"approver_reason,omitempty"`
+	DecidedAt      *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=decided_at,json=decidedAt,proto3" json:"decided_at,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Approval) Reset() {
@@ -943,6 +1012,34 @@ func (x *Approval) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *Approval) GetWorth() string {
+	if x != nil {
+		return x.Worth
+	}
+	return ""
+}
+
+func (x *Approval) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *Approval) GetApproverReason() string {
+	if x != nil {
+		return x.ApproverReason
+	}
+	return ""
+}
+
+func (x *Approval) GetDecidedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DecidedAt
+	}
+	return nil
+}
+
 type ListApprovalsResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Approvals []*Approval            `protobuf:"bytes,1,rep,name=approvals,proto3" json:"approvals,omitempty"`
@@ -1000,7 +1097,7 @@ var File_quotaledger_v1_adjustments_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\n" +
-	" quotaledger/v1/adjustments.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\x87\x03\n" +
+	" quotaledger/v1/adjustments.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xb6\x03\n" +
 	"\rAdjustRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -1015,10 +1112,11 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"expires_at\x18\n" +
 	" \x01(\tR\texpiresAt\x12\x12\n" +
 	"\x04paid\x18\v \x01(\tR\x04paid\x12\x17\n" +
-	"\adry_run\x18\f \x01(\bR\x06dryRun\x1a:\n" +
+	"\adry_run\x18\f \x01(\bR\x06dryRun\x12-\n" +
+	"\x04wait\x18\r \x01(\v2\x19.google.protobuf.DurationR\x04wait\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x05\n" +
 	"\n" +
 	"Adjustment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -1038,7 +1136,10 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\x04kind\x18\r \x01(\tR\x04kind\x12\x14\n" +
 	"\x05actor\x18\x0e \x01(\tR\x05actor\x12\x16\n" +
 	"\x06status\x18\x0f \x01(\tR\x06status\x121\n" +
-	"\aoutcome\x18\x10 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x1a:\n" +
+	"\aoutcome\x18\x10 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12 \n" +
+	"\vdescription\x18\x11 \x01(\tR\vdescription\x12\x14\n" +
+	"\x05notes\x18\x12 \x03(\tR\x05notes\x12#\n" +
+	"\rpaid_currency\x18\x13 \x01(\tR\fpaidCurrency\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
@@ -1070,7 +1171,7 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\x04from\x18\x05 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x06 \x01(\tR\x02to\x12\x18\n" +
 	"\arelease\x18\a \x01(\rR\arelease\x12\x17\n" +
-	"\adry_run\x18\b \x01(\bR\x06dryRun\"\xad\x01\n" +
+	"\adry_run\x18\b \x01(\bR\x06dryRun\"\xe5\x01\n" +
 	"\n" +
 	"Correction\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -1078,12 +1179,15 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x12\x14\n" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x16\n" +
 	"\x06status\x18\x05 \x01(\tR\x06status\x121\n" +
-	"\aoutcome\x18\x06 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\"h\n" +
+	"\aoutcome\x18\x06 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12 \n" +
+	"\vdescription\x18\a \x01(\tR\vdescription\x12\x14\n" +
+	"\x05notes\x18\b \x03(\tR\x05notes\"\x81\x01\n" +
 	"\x0eApproveRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06reject\x18\x04 \x01(\bR\x06reject\"\xa0\x02\n" +
+	"\x06reject\x18\x04 \x01(\bR\x06reject\x12\x17\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\xd5\x03\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12 \n" +
@@ -1093,7 +1197,14 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\basked_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aaskedAt\x12\x16\n" +
 	"\x06status\x18\a \x01(\tR\x06status\x12\x1a\n" +
 	"\bapprover\x18\b \x01(\tR\bapprover\x121\n" +
-	"\aoutcome\x18\t \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\"c\n" +
+	"\aoutcome\x18\t \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12\x14\n" +
+	"\x05worth\x18\n" +
+	" \x01(\tR\x05worth\x129\n" +
+	"\n" +
+	"expires_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12'\n" +
+	"\x0fapprover_reason\x18\f \x01(\tR\x0eapproverReason\x129\n" +
+	"\n" +
+	"decided_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tdecidedAt\"c\n" +
 	"\x15ListApprovalsResponse\x126\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x18.quotaledger.v1.ApprovalR\tapprovals\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next2\xcd\x05\n" +
@@ -1132,40 +1243,44 @@ var file_quotaledger_v1_adjustments_proto_goTypes = []any{
 	(*ListApprovalsResponse)(nil),   // 9: quotaledger.v1.ListApprovalsResponse
 	nil,                             // 10: quotaledger.v1.AdjustRequest.SubjectEntry
 	nil,                             // 11: quotaledger.v1.Adjustment.SubjectEntry
-	(*timestamppb.Timestamp)(nil),   // 12: google.protobuf.Timestamp
-	(*Outcome)(nil),                 // 13: quotaledger.v1.Outcome
-	(*ListRequest)(nil),             // 14: quotaledger.v1.ListRequest
+	(*durationpb.Duration)(nil),     // 12: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 13: google.protobuf.Timestamp
+	(*Outcome)(nil),                 // 14: quotaledger.v1.Outcome
+	(*ListRequest)(nil),             // 15: quotaledger.v1.ListRequest
 }
 var file_quotaledger_v1_adjustments_proto_depIdxs = []int32{
 	10, // 0: quotaledger.v1.AdjustRequest.subject:type_name -> quotaledger.v1.AdjustRequest.SubjectEntry
-	11, // 1: quotaledger.v1.Adjustment.subject:type_name -> quotaledger.v1.Adjustment.SubjectEntry
-	12, // 2: quotaledger.v1.Adjustment.at:type_name -> google.protobuf.Timestamp
-	12, // 3: quotaledger.v1.Adjustment.expires_at:type_name -> google.protobuf.Timestamp
-	13, // 4: quotaledger.v1.Adjustment.outcome:type_name -> quotaledger.v1.Outcome
-	1,  // 5: quotaledger.v1.ListAdjustmentsResponse.adjustments:type_name -> quotaledger.v1.Adjustment
-	13, // 6: quotaledger.v1.Correction.outcome:type_name -> quotaledger.v1.Outcome
-	12, // 7: quotaledger.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
-	13, // 8: quotaledger.v1.Approval.outcome:type_name -> quotaledger.v1.Outcome
-	8,  // 9: quotaledger.v1.ListApprovalsResponse.approvals:type_name -> quotaledger.v1.Approval
-	0,  // 10: quotaledger.v1.Adjustments.Adjust:input_type -> quotaledger.v1.AdjustRequest
-	14, // 11: quotaledger.v1.Adjustments.ListAdjustments:input_type -> quotaledger.v1.ListRequest
-	3,  // 12: quotaledger.v1.Adjustments.GiveDiscount:input_type -> quotaledger.v1.DiscountRequest
-	4,  // 13: quotaledger.v1.Adjustments.Void:input_type -> quotaledger.v1.VoidRequest
-	5,  // 14: quotaledger.v1.Adjustments.Restate:input_type -> quotaledger.v1.RestateRequest
-	14, // 15: quotaledger.v1.Adjustments.ListApprovals:input_type -> quotaledger.v1.ListRequest
-	7,  // 16: quotaledger.v1.Adjustments.Approve:input_type -> quotaledger.v1.ApproveRequest
-	1,  // 17: quotaledger.v1.Adjustments.Adjust:output_type -> quotaledger.v1.Adjustment
-	2,  // 18: quotaledger.v1.Adjustments.ListAdjustments:output_type -> quotaledger.v1.ListAdjustmentsResponse
-	6,  // 19: quotaledger.v1.Adjustments.GiveDiscount:output_type -> quotaledger.v1.Correction
-	6,  // 20: quotaledger.v1.Adjustments.Void:output_type -> quotaledger.v1.Correction
-	6,  // 21: quotaledger.v1.Adjustments.Restate:output_type -> quotaledger.v1.Correction
-	9,  // 22: quotaledger.v1.Adjustments.ListApprovals:output_type -> quotaledger.v1.ListApprovalsResponse
-	8,  // 23: quotaledger.v1.Adjustments.Approve:output_type -> quotaledger.v1.Approval
-	17, // [17:24] is the sub-list for method output_type
-	10, // [10:17] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	12, // 1: quotaledger.v1.AdjustRequest.wait:type_name -> google.protobuf.Duration
+	11, // 2: quotaledger.v1.Adjustment.subject:type_name -> quotaledger.v1.Adjustment.SubjectEntry
+	13, // 3: quotaledger.v1.Adjustment.at:type_name -> google.protobuf.Timestamp
+	13, // 4: quotaledger.v1.Adjustment.expires_at:type_name -> google.protobuf.Timestamp
+	14, // 5: quotaledger.v1.Adjustment.outcome:type_name -> quotaledger.v1.Outcome
+	1,  // 6: quotaledger.v1.ListAdjustmentsResponse.adjustments:type_name -> quotaledger.v1.Adjustment
+	14, // 7: quotaledger.v1.Correction.outcome:type_name -> quotaledger.v1.Outcome
+	13, // 8: quotaledger.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
+	14, // 9: quotaledger.v1.Approval.outcome:type_name -> quotaledger.v1.Outcome
+	13, // 10: quotaledger.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	13, // 11: quotaledger.v1.Approval.decided_at:type_name -> google.protobuf.Timestamp
+	8,  // 12: quotaledger.v1.ListApprovalsResponse.approvals:type_name -> quotaledger.v1.Approval
+	0,  // 13: quotaledger.v1.Adjustments.Adjust:input_type -> quotaledger.v1.AdjustRequest
+	15, // 14: quotaledger.v1.Adjustments.ListAdjustments:input_type -> quotaledger.v1.ListRequest
+	3,  // 15: quotaledger.v1.Adjustments.GiveDiscount:input_type -> quotaledger.v1.DiscountRequest
+	4,  // 16: quotaledger.v1.Adjustments.Void:input_type -> quotaledger.v1.VoidRequest
+	5,  // 17: quotaledger.v1.Adjustments.Restate:input_type -> quotaledger.v1.RestateRequest
+	15, // 18: quotaledger.v1.Adjustments.ListApprovals:input_type -> quotaledger.v1.ListRequest
+	7,  // 19: quotaledger.v1.Adjustments.Approve:input_type -> quotaledger.v1.ApproveRequest
+	1,  // 20: quotaledger.v1.Adjustments.Adjust:output_type -> quotaledger.v1.Adjustment
+	2,  // 21: quotaledger.v1.Adjustments.ListAdjustments:output_type -> quotaledger.v1.ListAdjustmentsResponse
+	6,  // 22: quotaledger.v1.Adjustments.GiveDiscount:output_type -> quotaledger.v1.Correction
+	6,  // 23: quotaledger.v1.Adjustments.Void:output_type -> quotaledger.v1.Correction
+	6,  // 24: quotaledger.v1.Adjustments.Restate:output_type -> quotaledger.v1.Correction
+	9,  // 25: quotaledger.v1.Adjustments.ListApprovals:output_type -> quotaledger.v1.ListApprovalsResponse
+	8,  // 26: quotaledger.v1.Adjustments.Approve:output_type -> quotaledger.v1.Approval
+	20, // [20:27] is the sub-list for method output_type
+	13, // [13:20] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_adjustments_proto_init() }

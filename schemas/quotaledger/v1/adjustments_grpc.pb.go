@@ -44,7 +44,7 @@ type AdjustmentsClient interface {
 	Void(ctx context.Context, in *VoidRequest, opts ...grpc.CallOption) (*Correction, error)
 	// Restate rates past usage again, under the history as it stands.
 	Restate(ctx context.Context, in *RestateRequest, opts ...grpc.CallOption) (*Correction, error)
-	// ListApprovals returns the writes that needed a second person.
+	// ListApprovals returns the writes that needed a second person: one tenant's, or with no tenant all.
 	ListApprovals(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
 	// Approve makes a pending write, or rejects it. The caller must not be the one who asked for it.
 	Approve(ctx context.Context, in *ApproveRequest, opts ...grpc.CallOption) (*Approval, error)
@@ -144,7 +144,7 @@ type AdjustmentsServer interface {
 	Void(context.Context, *VoidRequest) (*Correction, error)
 	// Restate rates past usage again, under the history as it stands.
 	Restate(context.Context, *RestateRequest) (*Correction, error)
-	// ListApprovals returns the writes that needed a second person.
+	// ListApprovals returns the writes that needed a second person: one tenant's, or with no tenant all.
 	ListApprovals(context.Context, *ListRequest) (*ListApprovalsResponse, error)
 	// Approve makes a pending write, or rejects it. The caller must not be the one who asked for it.
 	Approve(context.Context, *ApproveRequest) (*Approval, error)

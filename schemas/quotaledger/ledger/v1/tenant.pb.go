@@ -98,7 +98,9 @@ type TenantBatch struct {
 	Reason string          `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	Grants []*LastingGrant `protobuf:"bytes,7,rep,name=grants,proto3" json:"grants,omitempty"`
 	// The first release reads past it.
-	Control       *Control `protobuf:"bytes,8,opt,name=control,proto3" json:"control,omitempty"`
+	Control *Control `protobuf:"bytes,8,opt,name=control,proto3" json:"control,omitempty"`
+	// The first release reads past this too.
+	Write         *Write `protobuf:"bytes,9,opt,name=write,proto3" json:"write,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +187,13 @@ func (x *TenantBatch) GetGrants() []*LastingGrant {
 func (x *TenantBatch) GetControl() *Control {
 	if x != nil {
 		return x.Control
+	}
+	return nil
+}
+
+func (x *TenantBatch) GetWrite() *Write {
+	if x != nil {
+		return x.Write
 	}
 	return nil
 }
@@ -784,11 +793,11 @@ var File_quotaledger_ledger_v1_tenant_proto protoreflect.FileDescriptor
 
 const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\n" +
-	"\"quotaledger/ledger/v1/tenant.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\x1a#quotaledger/ledger/v1/release.proto\"\x81\x01\n" +
+	"\"quotaledger/ledger/v1/tenant.proto\x12\x15quotaledger.ledger.v1\x1a!quotaledger/ledger/v1/entry.proto\x1a#quotaledger/ledger/v1/release.proto\x1a!quotaledger/ledger/v1/write.proto\"\x81\x01\n" +
 	"\x11SignedTenantBatch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05batch\x18\x02 \x01(\fR\x05batch\x12>\n" +
-	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xf4\x02\n" +
+	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xa8\x03\n" +
 	"\vTenantBatch\x12\x1b\n" +
 	"\tsigned_us\x18\x01 \x01(\x03R\bsignedUs\x12=\n" +
 	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\x12\x14\n" +
@@ -797,7 +806,8 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\vcorrections\x18\x05 \x03(\v2&.quotaledger.ledger.v1.PriceCorrectionR\vcorrections\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12;\n" +
 	"\x06grants\x18\a \x03(\v2#.quotaledger.ledger.v1.LastingGrantR\x06grants\x128\n" +
-	"\acontrol\x18\b \x01(\v2\x1e.quotaledger.ledger.v1.ControlR\acontrol\"\xc6\x03\n" +
+	"\acontrol\x18\b \x01(\v2\x1e.quotaledger.ledger.v1.ControlR\acontrol\x122\n" +
+	"\x05write\x18\t \x01(\v2\x1c.quotaledger.ledger.v1.WriteR\x05write\"\xc6\x03\n" +
 	"\aControl\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +
@@ -882,7 +892,8 @@ var file_quotaledger_ledger_v1_tenant_proto_goTypes = []any{
 	(*TenantRecord)(nil),      // 5: quotaledger.ledger.v1.TenantRecord
 	(*StoredTenantBatch)(nil), // 6: quotaledger.ledger.v1.StoredTenantBatch
 	(*Signature)(nil),         // 7: quotaledger.ledger.v1.Signature
-	(*Attribute)(nil),         // 8: quotaledger.ledger.v1.Attribute
+	(*Write)(nil),             // 8: quotaledger.ledger.v1.Write
+	(*Attribute)(nil),         // 9: quotaledger.ledger.v1.Attribute
 }
 var file_quotaledger_ledger_v1_tenant_proto_depIdxs = []int32{
 	7, // 0: quotaledger.ledger.v1.SignedTenantBatch.signature:type_name -> quotaledger.ledger.v1.Signature
@@ -890,13 +901,14 @@ var file_quotaledger_ledger_v1_tenant_proto_depIdxs = []int32{
 	4, // 2: quotaledger.ledger.v1.TenantBatch.corrections:type_name -> quotaledger.ledger.v1.PriceCorrection
 	3, // 3: quotaledger.ledger.v1.TenantBatch.grants:type_name -> quotaledger.ledger.v1.LastingGrant
 	2, // 4: quotaledger.ledger.v1.TenantBatch.control:type_name -> quotaledger.ledger.v1.Control
-	8, // 5: quotaledger.ledger.v1.Control.match:type_name -> quotaledger.ledger.v1.Attribute
-	0, // 6: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	8, // 5: quotaledger.ledger.v1.TenantBatch.write:type_name -> quotaledger.ledger.v1.Write
+	9, // 6: quotaledger.ledger.v1.Control.match:type_name -> quotaledger.ledger.v1.Attribute
+	0, // 7: quotaledger.ledger.v1.StoredTenantBatch.signed:type_name -> quotaledger.ledger.v1.SignedTenantBatch
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_tenant_proto_init() }
@@ -906,6 +918,7 @@ func file_quotaledger_ledger_v1_tenant_proto_init() {
 	}
 	file_quotaledger_ledger_v1_entry_proto_init()
 	file_quotaledger_ledger_v1_release_proto_init()
+	file_quotaledger_ledger_v1_write_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

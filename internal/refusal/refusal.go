@@ -1,0 +1,39 @@
+// Package refusal has the errors with which a write is refused although none of its fields is wrong. Each reads as
+// its message alone, and carries the gRPC code by which the API tells it from a store's failure.
+package refusal
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// ErrIDTaken marks a write whose id the tenant has used for something else.
+var ErrIDTaken = errors.New("give this one another id")
+
+type refusal struct {
+	error
+	code codes.Code
+}
+
+func (r refusal) Unwrap() error { return r.error }
+
+// GRPCStatus is how status.Code learns the error's code.
+func (r refusal) GRPCStatus() *status.Status { return status.New(r.code, r.Error()) }
+
+// IDTaken returns an ErrIDTaken that says what has the id.
+func IDTaken(format string, args ...any) error {
+	return refusal{fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), ErrIDTaken), codes.AlreadyExists}
+}
+
+// NotFound refuses a write that names something which the ledger lacks.
+func NotFound(format string, args ...any) error {
+	return refusal{fmt.Errorf(format, args...), codes.NotFound}
+}
+
+// Conflict refuses a write that the ledger, as it stands, does not allow.
+func Conflict(format string, args ...any) error {
+	return refusal{fmt.Errorf(format, args...), codes.FailedPrecondition}
+}
