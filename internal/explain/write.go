@@ -26,6 +26,10 @@ type written struct {
 	Records []tables.Write `json:"records"`
 }
 
+func (w written) Call() clickhouse.Decision {
+	return clickhouse.Decision{ID: w.ID, Tenant: w.Tenant, Time: w.Records[0].AskedAt}
+}
+
 func (w written) Lines() (lines []Line) {
 	for _, r := range w.Records {
 		lines = append(lines,
