@@ -25,27 +25,40 @@ func (l *testLedger) fillMarch(entries, ofAcme int) {
 	must(l.t, tables.Of(l.Store).CopyByTenant(l.t.Context(), 0))
 }
 
-// rowsForMarch checks acme's history of March, and returns how many rows ClickHouse read for it.
-func (l *testLedger) rowsForMarch(calls int) uint64 {
-	var rows atomic.Uint64
-	ctx := ch.Context(l.t.Context(), ch.WithProgress(func(p *ch.Progress) { rows.Add(p.Rows) }))
+// cost is what ClickHouse spent on a history.
+type cost struct{ rows, cpuMicros, peakBytes atomic.Int64 }
+
+// costOfMarch checks acme's history of March.
+func (l *testLedger) costOfMarch(calls int) *cost {
+	c := new(cost)
+	ctx := ch.Context(l.t.Context(), ch.WithProgress(func(p *ch.Progress) { c.rows.Add(int64(p.Rows)) }), ch.WithProfileEvents(func(events []ch.ProfileEvent) {
+		for _, e := range events {
+			switch {
+			case e.ThreadID != 0: // The thread 0 has the sum of the others.
+			case e.Name == "UserTimeMicroseconds" || e.Name == "SystemTimeMicroseconds":
+				c.cpuMicros.Add(e.Value)
+			case e.Name == "MemoryTrackerPeakUsage":
+				c.peakBytes.Store(max(c.peakBytes.Load(), e.Value))
+			}
+		}
+	}))
 	got := l.history(ctx, "2026-03-01", "2026-04-01", "month", "model")
 	var first, second int
-	var cost string
-	_, err := fmt.Sscanf(got, "\n02-15 00:00 large: %s requests=%d tokens=%d\n03-15 00:00 large: %s requests=%d", &cost, &first, new(int), &cost, &second)
+	var spent string
+	_, err := fmt.Sscanf(got, "\n02-15 00:00 large: %s requests=%d tokens=%d\n03-15 00:00 large: %s requests=%d", &spent, &first, new(int), &spent, &second)
 	if err != nil || first+second != calls {
 		l.t.Fatalf("the history is not of %d calls: %v%s", calls, err, got)
 	}
-	return rows.Load()
+	return c
 }
 
 func TestATenantsMonthReadsNoMoreRowsInALargerLedger(t *testing.T) {
 	t.Parallel()
 	const calls = 1000
-	rowsIn := func(entries int) uint64 {
+	rowsIn := func(entries int) int64 {
 		l := newLedger(t)
 		l.fillMarch(entries, calls)
-		return l.rowsForMarch(calls)
+		return l.costOfMarch(calls).rows.Load()
 	}
 	small, large := rowsIn(20_000), rowsIn(400_000)
 	if small < 2*calls || large > small*3/2 {
@@ -58,11 +71,13 @@ func BenchmarkHistory(b *testing.B) {
 		b.Run(fmt.Sprintf("entries=%d/calls=%d", size.entries, size.calls), func(b *testing.B) {
 			l := newLedger(b)
 			l.fillMarch(size.entries, size.calls)
-			var rows uint64
+			var c *cost
 			for b.Loop() {
-				rows = l.rowsForMarch(size.calls)
+				c = l.costOfMarch(size.calls)
 			}
-			b.ReportMetric(float64(rows), "rows-read")
+			b.ReportMetric(float64(c.rows.Load()), "rows-read")
+			b.ReportMetric(float64(c.cpuMicros.Load())/1000, "clickhouse-cpu-ms")
+			b.ReportMetric(float64(c.peakBytes.Load()>>20), "clickhouse-MiB")
 		})
 	}
 }

@@ -29,12 +29,12 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 	l.add(denied)
 
 	// A reservation is settled on the next day and across a `when`, and then once more.
-	reserving := call{when: "03-15 23:59", app: "batch", model: "small", tokens: 50}
+	reserving := call{when: "03-15 23:59", app: "batch", model: "small", tokens: 50, reserves: true}
 	reservation := l.call(reserving)
 	l.settle(reservation, reserving, "03-16 00:01", 200, false)
 	l.settle(reservation, reserving, "03-16 00:02", 999, false)
 	// A keyed reservation is retried, and only the retry is settled. The key had counted in the month before too.
-	keyed := call{when: "03-14 10:00", app: "web", model: "large", tokens: 30, key: "k1"}
+	keyed := call{when: "03-14 10:00", app: "web", model: "large", tokens: 30, key: "k1", reserves: true}
 	l.call(keyed)
 	keyed.when = "03-16 09:59"
 	l.call(keyed)
@@ -73,7 +73,7 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 
 	// These are not in the copy: a redelivery, and a settlement that comes weeks after its ticket expired.
 	l.deliver(reservation)
-	late := call{when: "03-19 12:00", app: "web", model: "large", tokens: 10}
+	late := call{when: "03-19 12:00", app: "web", model: "large", tokens: 10, reserves: true}
 	l.settle(l.call(late), late, "04-20 12:00", 20, true)
 	l.record()
 	agree := func(what, wanted string) {

@@ -61,7 +61,8 @@ func TestListsArePagedAndHoldOneTenant(t *testing.T) {
 		return page.GetStatements(), page.GetNext(), err
 	}, func(s *quotaledgerv1.Statement) string {
 		return fmt.Sprintln(s.GetLimit(), s.GetSubject()["app"], s.GetPlan(), s.GetUsed(), s.GetOverage())
-	}), "\nbudget batch team 3.00 0.00\nbudget "+odd+" team 2.00 0.00\nbudget web team 1.00 0.00\nspend team 6.00 1.00\nbudget old team 0.01 0.00\nspend team 0.01 0.00")
+	}), "\nbudget batch team 3.00 0.00\nbudget "+odd+" team 2.00 0.00\nbudget web team 1.00 0.00\nspend team 6.00 1.00\nvolume team 600 0"+
+		"\nbudget old team 0.01 0.00\nspend team 0.01 0.00\nvolume team 1 0")
 
 	want(t, "grants", listed(t, func(after string) ([]*quotaledgerv1.Grant, string, error) {
 		page, err := l.ListGrants(ctx, &quotaledgerv1.ListRequest{Tenant: "acme", After: after, PageSize: 1})

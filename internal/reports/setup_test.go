@@ -37,6 +37,7 @@ plans:
     currency: USD
     limits:
       spend: {quota: 5.00/month, meter: cost, overage: {}}
+      volume: {quota: 100000/month, meter: tokens}
       budget: {quota: 100.00/month, meter: cost, per: [app], adjustable: {max: 1000.00}}
 shared:
   everyone: {quota: 1000000/month}
@@ -137,13 +138,14 @@ type call struct {
 	tenant, when, app, model string
 	tokens                   int64
 	key, row                 string
+	reserves                 bool
 }
 
 func (l *testLedger) entryOf(c call) *ledgerv1.Entry {
 	var m policy.Match
 	request := policy.Request{Tenant: cmp.Or(c.tenant, "acme"), App: c.app, Attributes: map[string]string{"model": c.model}, Usage: map[string]int64{"tokens": c.tokens}}
 	must(l.t, l.History.Match(&request, at(c.when), &m))
-	d := &ledgerv1.Decision{Allowed: true, Reason: "ok", App: c.app, Plan: m.Plan, PolicyVersion: m.Version}
+	d := &ledgerv1.Decision{Allowed: true, Reserved: c.reserves, Reason: "ok", App: c.app, Plan: m.Plan, PolicyVersion: m.Version}
 	for _, a := range m.Usage {
 		d.Usage = append(d.Usage, &ledgerv1.Amount{Meter: a.Meter, Units: a.Units})
 	}

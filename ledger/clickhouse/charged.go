@@ -12,8 +12,9 @@ import (
 // entry's facts, which `entry_charges` lacks.
 type charged struct {
 	// byMeter has each meter's largest charge. Quotas on one meter differ only if the call had several descriptors.
+	// To save space it leaves out those that say the same as the usage of a call that cannot be settled.
 	byMeter []*ledgerv1.Charge
-	// longest has the latest end of a window, among the charges of money if there are any. It is nil if byMeter is empty.
+	// longest has the latest end of a window, among the charges of money if there are any. It is nil if there is no charge.
 	longest *ledgerv1.Charge
 }
 
@@ -32,6 +33,15 @@ func chargedBy(e *ledgerv1.Entry) (to charged) {
 		if l := to.longest; l == nil || isMoney(c) && !isMoney(l) || isMoney(c) == isMoney(l) && c.GetWindowEndUs() > l.GetWindowEndUs() {
 			to.longest = c
 		}
+	}
+	if d := e.GetDecision(); !d.GetReserved() {
+		usage := d.GetUsage()
+		if d == nil {
+			usage = e.GetImported().GetUsage()
+		}
+		to.byMeter = slices.DeleteFunc(to.byMeter, func(c *ledgerv1.Charge) bool {
+			return slices.ContainsFunc(usage, func(a *ledgerv1.Amount) bool { return a.GetMeter() == c.GetMeter() && a.GetUnits() == c.GetUnits() })
+		})
 	}
 	return to
 }

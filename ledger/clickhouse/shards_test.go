@@ -15,8 +15,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"quotaledger/internal/embedded"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
@@ -122,6 +124,21 @@ func (b testLedger) answers() map[string]string {
 	return all
 }
 
+// history is one tenant's usage history, after a copy. The entries are so new that it is read from both tables.
+func (b testLedger) history() (text string) {
+	b.t.Helper()
+	ctx, t := b.t.Context(), tables.Of(b.Store)
+	must(b.t, t.CopyByTenant(ctx, 0))
+	span := policy.Window{Start: march.Add(-24 * time.Hour), End: march.Add(72 * time.Hour)}
+	calls, err := t.History(ctx, tables.HistoryQuery{Tenant: "t3", Span: span, Steps: []policy.Instant{span.Start}, GroupBy: []string{"app", "model"}, Derived: true})
+	must(b.t, err)
+	must(b.t, calls.Sums(ctx, func(s *tables.HistorySum) error { text += fmt.Sprintln(s.Meter, &s.Units); return nil }))
+	must(b.t, calls.Doubtful(ctx, span.End, func(c *tables.DoubtfulCall) error { text += fmt.Sprintln(c.At); return nil }))
+	lines := strings.Split(text, "\n")
+	slices.Sort(lines)
+	return strings.Join(lines, "\n") + b.sql("SELECT count() FROM tenant_entries FINAL")
+}
+
 func TestAShardedLedgerAnswersAsAWholeOneDoes(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
@@ -159,6 +176,9 @@ func TestAShardedLedgerAnswersAsAWholeOneDoes(t *testing.T) {
 	}
 	if got := same("after a redelivery"); got["removed"] != "[]" || got["tallies"] != "[]" {
 		t.Errorf("the audit found %s and %s", got["removed"], got["tallies"])
+	}
+	if got, want := sharded.history(), whole.history(); got != want || !strings.Contains(got, "requests") {
+		t.Errorf("the history is %s, and not %s", got, want)
 	}
 
 	for _, b := range append(shards, whole) {

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
@@ -356,7 +357,8 @@ func BenchmarkCatchUp(b *testing.B) {
 				p.catchUp()
 			}
 			b.ReportMetric(float64(entries*b.N)/b.Elapsed().Seconds(), "entries/s")
-			for _, table := range []string{"entries", "entry_charges", "tallies"} {
+			must(b, tables.Of(p.store).CopyByTenant(b.Context(), 0))
+			for _, table := range []string{"entries", "entry_charges", "tallies", "tenant_entries"} {
 				must(b, p.store.Conn().Exec(b.Context(), "OPTIMIZE TABLE "+table+" FINAL"))
 			}
 			var bytes uint64
