@@ -28,7 +28,7 @@ default_plan: small
 	remaining := func() int64 {
 		usage, err := s.dev.client.Usage(t.Context(), &quotaledgerv1.UsageRequest{Tenant: "acme"})
 		must(t, err)
-		return usage.GetQuotas()[0].GetRemaining()
+		return usage.GetLimits()[0].GetRemaining()
 	}
 	rows, earlier := filepath.Join(s.dir, "usage.csv"), time.Now().Add(-time.Hour).UTC()
 	must(t, os.WriteFile(rows, fmt.Appendf(nil, "id,time,tenant,units\nrow,%s,acme,60\n", earlier.Format(time.RFC3339)), 0o600))

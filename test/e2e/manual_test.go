@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -29,6 +30,7 @@ plans:
     limits:
       daily: {quota: 50000/day, overage: {max: 100000, price: 0.002}}
       tokens: {quota: 1000000/month, meter: tokens}
+      budget: {quota: 1000/month, per: [app]}
 tenants:
   acme: {plan: pro}
 `
@@ -50,6 +52,7 @@ func TestEveryCommandOfTheManualWorksAsWritten(t *testing.T) {
 	m.callAndImport()
 	m.bill()
 	m.deliver()
+	m.report()
 	m.replay()
 	m.release()
 	m.operate()
@@ -172,6 +175,35 @@ func (m *manual) deliver() {
 	m.through("sinks.md", "EVENT_ID").expect(0, "queued: 1")
 	m.through("sinks.md", "dismiss").expect(0)
 	m.s.awaitRows("SELECT DISTINCT state FROM deliveries WHERE sink = 'stripe'"+march, "('dismissed')")
+}
+
+func (m *manual) report() {
+	var shown, got struct{ Rows []map[string]any }
+	must(m.t, json.Unmarshal([]byte(blocks(m.t, "reports.md", "json")[0]), &shown))
+	answer := m.through("reports.md", "/v1/usage/history").expect(0, "complete_until").stdout
+	if must(m.t, json.Unmarshal([]byte(answer), &got)); len(got.Rows) < len(shown.Rows) || !reflect.DeepEqual(got.Rows[:len(shown.Rows)], shown.Rows) {
+		m.t.Errorf("reports.md shows other rows than %s", answer)
+	}
+	m.through("reports.md", "quotaledger history").expect(0, "52750")
+
+	m.save("project.csv", "time,tenant,app,units\n"+time.Now().UTC().Format(time.RFC3339)+",acme,web,400\n")
+	m.shell("quotaledger import project.csv").expect(0)
+	m.s.awaitRows("SELECT used FROM statements WHERE limit_name = 'budget'", "(400)")
+	m.through("reports.md", "/v1/accounts").expect(0, `"app":"web"`, `"remaining":"600"`)
+	m.through("reports.md", "/v1/grants").expect(0, `"grants":[]`)
+	m.through("reports.md", "/v1/statements").expect(0, `"overage":"750"`)
+	m.through("reports.md", "/v1/periods").expect(0, `"total":"50.50"`, `"kind":"adjustment"`)
+	m.through("reports.md", "/v1/preview").expect(0, `"total":"50.50"`, `"closed":true`)
+	id := strings.Trim(m.s.rows("SELECT decision_id FROM decisions WHERE tenant = 'acme' AND NOT reserved")[0], "(')")
+	m.read("DECISION_ID", id)
+	m.through("reports.md", "/v1/decisions").expect(0, `"allowed":true`, "Charged")
+
+	for _, command := range []string{"billing preview acme --at 2026-03-15", "explain " + id, "grants acme"} {
+		command = "quotaledger " + command + " --format json"
+		if direct, remote := m.shell(command).expect(0), m.shell(command+" --api "+m.s.dev.grpc).expect(0); direct.stdout != remote.stdout {
+			m.t.Errorf("%s printed %s, and with --api %s", command, direct.stdout, remote.stdout)
+		}
+	}
 }
 
 func (m *manual) replay() {
