@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -93,7 +94,9 @@ func (l *Log) Write(ctx context.Context, t Topic, key string, values [][]byte) e
 	}
 	topic := l.config.Topic(t)
 	err := l.produce(ctx, topic, []byte(key), values)
-	if kafkameta.Replaced(err) {
+	// When a write is given up, the client fails all that wait behind it in its partition, with that write's error.
+	givenUpByAnother := ctx.Err() == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled))
+	if kafkameta.Replaced(err) || givenUpByAnother {
 		err = l.produce(ctx, topic, []byte(key), values)
 	}
 	if err != nil {
