@@ -50,6 +50,7 @@ type Config struct {
 	Enforcer   Enforcer   `yaml:"enforcer" envPrefix:"ENFORCER_"`
 	Recorder   Recorder   `yaml:"recorder" envPrefix:"RECORDER_"`
 	Reconciler Reconciler `yaml:"reconciler" envPrefix:"RECONCILER_"`
+	Events     Events     `yaml:"events" envPrefix:"EVENTS_"`
 	Billing    Billing    `yaml:"billing" envPrefix:"BILLING_"`
 	Approvals  Approvals  `yaml:"approvals" envPrefix:"APPROVALS_"`
 	Tracing    Tracing    `yaml:"tracing" envPrefix:"TRACING_"`
@@ -138,6 +139,12 @@ type Reconciler struct {
 	FreezeShares bool `yaml:"freeze_shares,omitempty" env:"FREEZE_SHARES"`
 }
 
+// Events is how the role api takes events.
+type Events struct {
+	// MaxAge is how long after its time a new event is taken.
+	MaxAge time.Duration `yaml:"max_age" env:"MAX_AGE"`
+}
+
 // Billing is the biller role.
 type Billing struct {
 	// Schedule is a cron expression in UTC. It only wakes the biller: what is due comes from the ledger.
@@ -189,6 +196,7 @@ func Default() Config {
 		Recorder:   Recorder{AbandonAfter: defaults.RecorderAbandonAfter, Linger: defaults.RecorderLinger, BackupSpan: defaults.RecorderBackupSpan},
 		Reconciler: Reconciler{RaiseEvery: defaults.ReconcilerRaiseEvery, SealEvery: defaults.ReconcilerSealEvery},
 		Approvals:  Approvals{ExpireAfter: 7 * 24 * time.Hour},
+		Events:     Events{MaxAge: 120 * 24 * time.Hour},
 		Tracing:    Tracing{Sample: 0.01},
 		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
 	}

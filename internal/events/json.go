@@ -149,6 +149,8 @@ func (e *event) text(field string, value json.RawMessage) (text string) {
 	case !utf8.Valid(value):
 		// Decoding would replace the bytes, and make different ids alike.
 		e.reject(field, "is not valid UTF-8")
+	case value[0] == '"' && bytes.IndexByte(value, '\\') < 0:
+		return string(value[1 : len(value)-1])
 	case json.Unmarshal(value, &text) != nil:
 		e.reject(field, "must be a string")
 	}

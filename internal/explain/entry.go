@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"quotaledger/internal/restate"
@@ -147,6 +148,10 @@ func sourceLines(s tables.Source) []Line {
 	at := s.Time.Format(time.RFC3339Nano)
 	switch restate.Kind(s.Kind) {
 	case restate.Import:
+		// No file's name has a slash.
+		if strings.Contains(s.File, "/") {
+			return []Line{{"Event", fmt.Sprintf("%s, with the id %q, for %s", s.EntryID, s.ID, at)}, {"Sent", "to " + s.File + " " + describeActor(s)}}
+		}
 		file := fmt.Sprintf("%q; the first release kept no line or digest", s.File)
 		if s.FileSHA256 != "" {
 			file = fmt.Sprintf("%q, line %d, with the SHA-256 digest %s", s.File, s.Line, s.FileSHA256)

@@ -23,8 +23,6 @@ import (
 // The role builds all as it starts, when ClickHouse or Redis may be away, so a builder takes those from apiClickHouse,
 // optionalClickHouse or countersUnchecked. A service must not keep the Stores, which is for one goroutine.
 var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, error){
-	// Usage that no enforcer saw.
-
 	// Writes that move money.
 
 	// Overrides, blocks and resets.
@@ -53,6 +51,9 @@ func (n *Node) addAPI(ctx context.Context) error {
 		}
 	}
 	set := n.stores.API()
+	if err := n.addEvents(ctx, set); err != nil {
+		return err
+	}
 	n.metrics.MustRegister(set.Metrics()...)
 	n.ports.mux.Handle("GET /openapi.json", http.HandlerFunc(openapi.Serve))
 	if err := set.Register(ctx, n.ports.grpc); err != nil {

@@ -24,7 +24,7 @@ var topicUses = map[Role]topicUse{
 	Reconciler: {read: []kafka.Topic{kafka.Shares}, write: []kafka.Topic{kafka.Operations, kafka.Shares}},
 	Biller:     {read: []kafka.Topic{kafka.Billing}, write: []kafka.Topic{kafka.Billing, kafka.Entries}},
 	Signup:     {write: []kafka.Topic{kafka.Tenants}},
-	API:        {write: []kafka.Topic{kafka.Tenants, kafka.Entries}},
+	API:        {write: []kafka.Topic{kafka.Tenants, kafka.Entries, kafka.Operations}},
 	// A console may be meant only for reading. Without Write on releases, its rollbacks fail and say why.
 	Console: {},
 }

@@ -37,7 +37,7 @@ func (v *verifier) checkEntries(ctx context.Context) error {
 	if count, err := audit.SetAsideCount(ctx); err != nil {
 		return err
 	} else if count > 0 {
-		v.note("%d corrupt records were set aside; the view set_aside has them", count)
+		v.note("%d records were set aside; the view set_aside has them", count)
 	}
 
 	removed, err := audit.Removed(ctx)
