@@ -15,6 +15,7 @@ import (
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
+	"quotaledger/test/ledgertest"
 )
 
 func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
@@ -66,7 +67,7 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 03-17 00:00 batch large: cost=10.00USD requests=1 tokens=1000
 03-18 00:00 - -: cost=-0.25USD`
 	want(t, "before the copy", l.history(ctx, "2026-03-01", "", "", "app,model"), byDay)
-	l.copyByTenant()
+	ledgertest.CopyByTenant(t, l.Store)
 	want(t, "after the copy", l.history(ctx, "2026-03-01", "", "day", "app", "model"), byDay)
 	want(t, "a span without the settlement", l.history(ctx, "2026-03-15 23:00", "2026-03-16", "hour"), "\n03-15 23:00: cost=0.40USD requests=1 tokens=200")
 	want(t, "a span with only repeats", l.history(ctx, "2026-03-16 10:00", "2026-03-17", "hour"), "")
@@ -116,6 +117,29 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 	want(t, "the first release's", l.history(ctx, "2026-01-01", "2026-02-01", "day"), "\n01-20 00:00: cost=0.60USD requests=1 tokens=300")
 }
 
+func TestHistoryCountsAnEventOnceWhoseCopiesFellInTwoWindows(t *testing.T) {
+	t.Parallel()
+	l, ctx := newLedger(t), t.Context()
+	l.call(call{when: "03-10 08:00", model: "large", tokens: 100, row: "raced"})
+	l.call(call{when: "03-17 08:00", model: "large", tokens: 100, row: "raced"})
+	l.call(call{when: "03-17 08:00", model: "large", tokens: 7, row: "alone"})
+	l.record()
+	scope := restate.Scope{Tenant: "acme", Span: policy.Window{Start: at("03-01 00:00"), End: at("04-01 00:00")}}
+	_, err := restate.Restater{History: l.History, Ledger: tables.Restating(tables.Of(l.Store))}.Run(ctx, scope, func(e *ledgerv1.Entry) error {
+		l.add(e)
+		return nil
+	})
+	must(t, err)
+	l.record()
+	page, err := l.ListStatements(ctx, &quotaledgerv1.ListStatementsRequest{Tenant: "acme", Limit: "spend"})
+	must(t, err)
+	want(t, "the second statement", page.GetStatements()[0].GetUsed(), "0.07")
+
+	const first, second = "\n02-15 00:00: cost=1.00USD requests=1 tokens=100", "\n03-15 00:00: cost=0.07USD requests=1 tokens=7"
+	want(t, "both months", l.history(ctx, "2026-02-15", "", "month"), first+second)
+	want(t, "the second month alone", l.history(ctx, "", "", "month"), second)
+}
+
 func TestHistoryIsPagedByWholeStepsAndBoundsItsGroups(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t)
@@ -146,6 +170,11 @@ func TestHistoryIsPagedByWholeStepsAndBoundsItsGroups(t *testing.T) {
 	l.Bounds.Memory = 1
 	if _, err = l.UsageHistory(t.Context(), r); status.Code(err) != codes.ResourceExhausted {
 		t.Errorf("a read past its memory gave %v", err)
+	}
+	l.Bounds = reports.DefaultBounds()
+	l.Bounds.Time = 0
+	if _, err = l.UsageHistory(t.Context(), r); status.Code(err) != codes.ResourceExhausted {
+		t.Errorf("a read past its time gave %v", err)
 	}
 }
 

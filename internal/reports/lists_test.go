@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/reports"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -99,4 +101,23 @@ func TestATenantIsToldOnlyOfItsOwnPartOfADecision(t *testing.T) {
 	if _, err := l.GetDecision(asStaff, &quotaledgerv1.GetDecisionRequest{Id: idOf(foreign), Tenant: "acme"}); status.Code(err) != codes.NotFound {
 		t.Errorf("a backend that names the tenant got %v for another's decision", err)
 	}
+}
+
+// No tenant has a permit, and the service has no store, so a read that went ahead would panic.
+func TestEveryReadWaitsForItsTenantsPermit(t *testing.T) {
+	ctx, permits := t.Context(), reports.NewPermits(8, 0, time.Millisecond)
+	s := &reports.Service{History: newHistory(t), Bounds: &reports.Bounds{Permits: permits}, Now: func() policy.Instant { return at("03-20 12:00") }}
+	refused := func(answer any, err error) {
+		t.Helper()
+		if status.Code(err) != codes.ResourceExhausted {
+			t.Errorf("the read of a %T gave %v", answer, err)
+		}
+	}
+	refused(s.UsageHistory(ctx, &quotaledgerv1.UsageHistoryRequest{Tenant: "acme"}))
+	refused(s.ListAccounts(ctx, &quotaledgerv1.ListAccountsRequest{Tenant: "acme", Limit: "budget"}))
+	refused(s.ListGrants(ctx, &quotaledgerv1.ListRequest{Tenant: "acme"}))
+	refused(s.ListStatements(ctx, &quotaledgerv1.ListStatementsRequest{Tenant: "acme"}))
+	refused(s.ListPeriods(ctx, &quotaledgerv1.ListRequest{Tenant: "acme"}))
+	refused(s.Preview(ctx, &quotaledgerv1.PreviewRequest{Tenant: "acme"}))
+	refused(s.GetDecision(ctx, &quotaledgerv1.GetDecisionRequest{Tenant: "acme", Id: "3k7qv2m4xw6zt5ab-1"}))
 }

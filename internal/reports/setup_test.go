@@ -126,13 +126,6 @@ func (l *testLedger) exec(statement string) {
 	must(l.t, l.Store.Conn().Exec(l.t.Context(), statement))
 }
 
-// copyByTenant first makes the entries look an hour old, so that they are read from the copy afterwards.
-func (l *testLedger) copyByTenant() {
-	l.t.Helper()
-	l.exec(`ALTER TABLE entries UPDATE inserted_at = inserted_at - INTERVAL 1 HOUR WHERE inserted_at > 0 SETTINGS mutations_sync = 1`)
-	must(l.t, tables.Of(l.Store).CopyByTenant(l.t.Context(), 0))
-}
-
 // call is one of acme's, unless it names a tenant. With a row it is imported.
 type call struct {
 	tenant, when, app, model string
@@ -158,7 +151,7 @@ func (l *testLedger) entryOf(c call) *ledgerv1.Entry {
 	}
 	if c.row != "" {
 		e.Name, e.Body = "row:"+c.row, &ledgerv1.Entry_Imported{Imported: &ledgerv1.ImportedUsage{
-			Id: c.row, App: c.app, Usage: d.GetUsage(), Attributes: d.GetAttributes(), Plan: m.Plan, PolicyVersion: m.Version,
+			Id: c.row, Content: uint64(e.GetTimeUs()), App: c.app, Usage: d.GetUsage(), Attributes: d.GetAttributes(), Plan: m.Plan, PolicyVersion: m.Version,
 		}}
 	}
 	for _, a := range m.Limits {

@@ -84,8 +84,10 @@ const (
 	// isNamed holds for the calls that another entry may repeat.
 	isNamed = `(name != '' OR kind != 'decision')`
 	// entryHash stands for an entry's id, which is a settlement's `reference`. seriesHash is the same for a call and its repeats.
+	// A key counts again in a new window, and a row's name never does.
 	entryHash  = `cityHash64(concat(stream, '-', toString(seq)))`
-	seriesHash = `if(` + isNamed + `, cityHash64(if(name != '', name, concat(kind, ' ', reference, ' ', usage_meters[1])), charged_until), ` + entryHash + `)`
+	seriesHash = `multiIf(kind = 'import' AND name != '', cityHash64(name), ` +
+		isNamed + `, cityHash64(if(name != '', name, concat(kind, ' ', reference, ' ', usage_meters[1])), charged_until), ` + entryHash + `)`
 	hourNumber = `toRelativeHourNum(time)`
 
 	// settlementSkew is more than the clock of an enforcer that settles can be behind that of the one that decided.
@@ -136,16 +138,26 @@ func (t Tables) History(ctx context.Context, q HistoryQuery) (History, error) {
 				arrayMap((m, u) -> if(has(counted_meters, m), 0, u), given_meters, given_units)) AS all_units,
 			toBool(kind != 'adjustment' AND (` + strconv.FormatBool(q.Derived) + ` OR NOT hasAll(given_meters, counted_meters))
 				AND (NOT has_charges OR ` + hourNumber + ` IN CAST(` + restated + `, 'Array(UInt32)'))) AS in_doubt
-		FROM ` + entries.firstCalls(q.Span) + ` AS calls
+		FROM ` + entries.firstCalls(q.Span, restated != "[]") + ` AS calls
 		LEFT JOIN ` + entries.firstSettlements(q.Span) + ` AS settlements USING series)`
 	return h, err
 }
 
 // firstCalls has the calls of a span that are not void, and repeat no earlier one.
-func (e tenantEntries) firstCalls(span policy.Window) string {
+func (e tenantEntries) firstCalls(span policy.Window, restated bool) string {
 	named := `(SELECT time, stream, seq, ` + entryHash + ` AS entry, ` + seriesHash + ` AS series FROM ` +
 		e.atLeastOnce(isCall+` AND `+isNamed+` AND time < `+chsql.Instant(span.End)+` AND charged_until > `+chsql.Instant(span.Start)) + `)`
 	// A row is matched to its void as in the view `imported_usage`.
+	takenOut := `SELECT id, time, usage_meters, generation FROM voided_rows WHERE tenant = $1 AND ` + during(span)
+	// A row's first copy may be in a window that ended before the span. Finding it reads all the tenant's ids, so
+	// that is done only where a restatement may have taken the later copy out.
+	if restated {
+		takenOut += ` UNION ALL SELECT id, time, usage_meters, generation FROM (
+			SELECT id, time, usage_meters, generation, min(time) OVER (PARTITION BY id, generation, usage_meters[1]) AS earliest
+			FROM imported_generations WHERE tenant = $1 AND cityHash64(id) IN (
+				SELECT cityHash64(id) FROM imported_generations WHERE tenant = $1 AND ` + during(span) + `))
+			WHERE time > earliest`
+	}
 	return `(
 		SELECT *, ` + seriesHash + ` AS series FROM ` + e.once(isCall+` AND `+during(span)) + `
 		WHERE ` + entryHash + ` GLOBAL NOT IN (
@@ -154,7 +166,7 @@ func (e tenantEntries) firstCalls(span policy.Window) string {
 				WHERE series GLOBAL IN (SELECT series FROM ` + named + ` GROUP BY series HAVING min(entry) != max(entry)))
 			WHERE arrival > 1)
 		AND (kind != 'import' OR cityHash64(reference, time, usage_meters[1], toUInt32(greatest(1, toUInt32OrZero(extract(name, '[.]([0-9]+)$'))))) GLOBAL NOT IN (
-			SELECT cityHash64(id, time, usage_meters[1], generation) FROM voided_rows WHERE tenant = $1 AND ` + during(span) + `)))`
+			SELECT cityHash64(id, time, usage_meters[1], generation) FROM (` + takenOut + `))))`
 }
 
 // firstSettlements has the earliest settlement of each call in a span, whichever of the call's repeats gave out its ticket.
