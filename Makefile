@@ -62,11 +62,11 @@ $(REDIS_BUILDS): test-on-%:
 	QUOTALEDGER_TEST_REDIS=$* go test -tags real $(TESTFLAGS) ./ledger/counter
 	QUOTALEDGER_TEST_REDIS=$* go test -tags real -run Redis $(TESTFLAGS) ./internal/status
 
-# Needs `.ci/install clickhouse`. Runs the views and the console on the oldest supported ClickHouse.
+# Needs `.ci/install clickhouse`. Runs the views, the reports and the console on the oldest supported ClickHouse.
 OLD_CLICKHOUSE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quotaledger/services/clickhouse/chdb
 test-old-clickhouse:
-	python3 test/oldclickhouse/serve.py $(OLD_CLICKHOUSE) go test -count 1 $(TESTFLAGS) ./ledger/clickhouse ./test/e2e \
-		-run 'RedeliveryChanges|SQLSplits|Statement|Outage.*Repaired|NameTheirGaps|FoldingChanges|Repaid|TotalsAre|BeforeTheUpgrade|NoReaderPasses|TheConsoleShows'
+	python3 test/oldclickhouse/serve.py $(OLD_CLICKHOUSE) go test -count 1 $(TESTFLAGS) ./ledger/clickhouse ./internal/reports ./test/e2e \
+		-run 'HistoryCountsEach|ListsArePaged|RedeliveryChanges|SQLSplits|Statement|Outage.*Repaired|NameTheirGaps|FoldingChanges|Repaid|TotalsAre|BeforeTheUpgrade|NoReaderPasses|TheConsoleShows'
 
 # The packages in which many goroutines share state. TESTFLAGS=-race does the same for all, far more slowly.
 test-race: export CGO_ENABLED = 1

@@ -76,4 +76,6 @@ func TestTheManualsGrantsSufficeAndMissingOnesAreNamed(t *testing.T) {
 	b.fold(3)
 	must(t, b.Checkpoint(ctx, &checkpoints{}))
 	b.want130()
+	b.history("acme")
+	b.want("SELECT count() > 0 FROM tenant_entries", "1")
 }

@@ -125,12 +125,12 @@ func (b testLedger) answers() map[string]string {
 }
 
 // history is one tenant's usage history, after a copy. The entries are so new that it is read from both tables.
-func (b testLedger) history() (text string) {
+func (b testLedger) history(tenant string) (text string) {
 	b.t.Helper()
-	ctx, t := b.t.Context(), tables.Of(b.Store)
-	must(b.t, t.CopyByTenant(ctx, 0))
+	ctx, t := tables.InBackground(b.t.Context(), 1<<30), tables.Of(b.Store)
+	must(b.t, t.CopyByTenant(b.t.Context(), 0))
 	span := policy.Window{Start: march.Add(-24 * time.Hour), End: march.Add(72 * time.Hour)}
-	calls, err := t.History(ctx, tables.HistoryQuery{Tenant: "t3", Span: span, Steps: []policy.Instant{span.Start}, GroupBy: []string{"app", "model"}, Derived: true})
+	calls, err := t.History(ctx, tables.HistoryQuery{Tenant: tenant, Span: span, Steps: []policy.Instant{span.Start}, GroupBy: []string{"app", "model"}, Derived: true})
 	must(b.t, err)
 	must(b.t, calls.Sums(ctx, func(s *tables.HistorySum) error { text += fmt.Sprintln(s.Meter, &s.Units); return nil }))
 	must(b.t, calls.Doubtful(ctx, span.End, func(c *tables.DoubtfulCall) error { text += fmt.Sprintln(c.At); return nil }))
@@ -177,7 +177,7 @@ func TestAShardedLedgerAnswersAsAWholeOneDoes(t *testing.T) {
 	if got := same("after a redelivery"); got["removed"] != "[]" || got["tallies"] != "[]" {
 		t.Errorf("the audit found %s and %s", got["removed"], got["tallies"])
 	}
-	if got, want := sharded.history(), whole.history(); got != want || !strings.Contains(got, "requests") {
+	if got, want := sharded.history("t3"), whole.history("t3"); got != want || !strings.Contains(got, "requests") {
 		t.Errorf("the history is %s, and not %s", got, want)
 	}
 

@@ -17,6 +17,7 @@ import (
 	"quotaledger/ledger/watermark"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -128,6 +129,35 @@ func TestABackupWhoseOffsetsAreNewerThanItsRowsIsFilledToo(t *testing.T) {
 	restore()
 	p.catchUp()
 	p.await(totals, "15 15")
+}
+
+func TestARestoreKeepsTheUsageHistory(t *testing.T) {
+	t.Parallel()
+	log, e := newLog(t), newEnforcer("a")
+	p := newProjection(t, log, nil)
+	expect := func(when, wanted string) {
+		t.Helper()
+		if got := ledgertest.Usage(t, p.store, "tenant-0"); got != wanted {
+			t.Errorf("%s, the history has %q and not %q", when, got, wanted)
+		}
+	}
+	must(t, log.Ship(t.Context(), "a", e.check(10, 1)))
+	p.catchUp()
+	ledgertest.CopyByTenant(t, p.store)
+	expect("at first", "requests=10")
+	// The backup takes the copy before it has these entries, and the copy's bookmark after.
+	must(t, p.store.Conn().Exec(t.Context(), "TRUNCATE TABLE tenant_entries"))
+	expect("with the copy emptied", "")
+	restore := storetest.BackUp(t, p.store.Conn())
+	e.now = e.now.Add(2 * time.Hour)
+	must(t, log.Ship(t.Context(), "a", e.check(5, 1)))
+	p.catchUp()
+	restore()
+	p.catchUp()
+	p.await(totals, "15 15")
+	expect("after the restore", "requests=15")
+	must(t, tables.Of(p.store).CopyByTenant(t.Context(), 0))
+	p.want("SELECT count() FROM tenant_entries FINAL", "15")
 }
 
 func TestAGapThatKafkaCannotFillIsNamedForGood(t *testing.T) {
