@@ -41,7 +41,7 @@ func (l *look) logFaults(ctx context.Context) error {
 		return err
 	}
 	for _, t := range topics {
-		l.add("log", Warning, fmt.Sprintf("%s has records of the last day that count for nothing: %d, the latest because %s; the view set_aside has them", t.Topic, t.Records, t.Cause))
+		l.add("log", Warning, fmt.Sprintf("%s has records that were set aside in the last day: %d, the latest because %s; the view set_aside has them", t.Topic, t.Records, t.Cause))
 	}
 	if len(faults)+len(topics) == 0 {
 		l.add("log", OK, "the ledger has all that recorders have read")
