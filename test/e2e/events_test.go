@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -74,9 +77,50 @@ func TestEventsAreBilledOnceHoweverTheyCome(t *testing.T) {
 	entry := strings.Fields(lines[slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "topic-1") })])[0]
 	s.run("explain", entry).expect(0, `with the id "topic-1"`, `by "kafka"`)
 	r.expectAllTyped()
+	expectEventsInCountersAlertsAndHistory(s, lastMonth)
 	s.verify()
 
 	rebuilt := s.onAnEmptyLedger()
 	rebuilt.rebuild().expect(0)
-	rebuilt.expectViewsOf(s, "set_aside", "imported_usage", "imports")
+	rebuilt.expectViewsOf(s, "set_aside", "imported_usage", "imports", "thresholds")
+}
+
+// expectEventsInCountersAlertsAndHistory sends late events, one of which an import brought first, and voids one.
+func expectEventsInCountersAlertsAndHistory(s *system, at time.Time) {
+	t := s.t
+	rows := filepath.Join(s.dir, "exports.csv")
+	must(t, os.WriteFile(rows, fmt.Appendf(nil, "id,time,tenant,meter,units\nexport-1,%s,acme,exports,50\n", at.Format(time.RFC3339)), 0o600))
+	s.run("import", rows).expect(0)
+	send := func(id string, units int64) (repeat bool) {
+		response, err := quotaledgerv1.NewEventsClient(s.dev.conn).Send(t.Context(), &quotaledgerv1.SendEventsRequest{Events: []*quotaledgerv1.Event{
+			{Id: id, Time: timestamppb.New(at), Tenant: "acme", Usage: map[string]int64{"exports": units}},
+		}})
+		must(t, err)
+		equal(t, "the status of "+id, response.GetResults()[0].GetStatus(), "accepted")
+		return response.GetResults()[0].GetRepeat()
+	}
+	counted := func() int64 {
+		usage, err := s.dev.client.Usage(t.Context(), &quotaledgerv1.UsageRequest{Tenant: "acme"})
+		must(t, err)
+		quotas := usage.GetLimits()
+		return quotas[slices.IndexFunc(quotas, func(q *quotaledgerv1.QuotaUsage) bool { return q.GetName() == "exports" })].GetUsed()
+	}
+	charted := func() (units []string) {
+		history, err := quotaledgerv1.NewReportsClient(s.dev.conn).UsageHistory(t.Context(), &quotaledgerv1.UsageHistoryRequest{Tenant: "acme", From: at.Format(time.DateOnly)})
+		must(t, err)
+		for _, row := range history.GetRows() {
+			units = append(units, row.GetMeter()+"="+row.GetUnits())
+		}
+		return units
+	}
+
+	equal(t, "which of an imported row, a new event and the same again are repeats", [3]bool{send("export-1", 50), send("export-2", 35), send("export-2", 35)}, [3]bool{true, false, true})
+	eventually(t, "the counter has each id once", func() bool { return counted() == 85 })
+	s.awaitRows("SELECT limit_name, percent, used FROM thresholds", "('exports',80,85)")
+	equal(t, "the history", strings.Join(charted(), " "), "exports=85 requests=1140 tokens=2000")
+
+	s.run("void", "acme", "export-2", "--reason", "a test").expect(0)
+	equal(t, "the counter when the void returns", counted(), 50)
+	equal(t, "a voided event is a repeat", send("export-2", 35), true)
+	equal(t, "the history after the void", strings.Join(charted(), " "), "exports=50 requests=1140 tokens=2000")
 }
