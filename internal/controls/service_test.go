@@ -57,8 +57,9 @@ type world struct {
 	now    policy.Instant
 }
 
-func newWorld(t *testing.T) *world {
-	broker := storetest.Kafka(t)
+func newWorld(t *testing.T) *world { return worldOn(t, storetest.Kafka(t)) }
+
+func worldOn(t *testing.T, broker *storetest.KafkaStore) *world {
 	w := &world{t: t, ctx: access.WithActor(t.Context(), "ann"), keys: must(release.ThrowawayKeys(t.TempDir())), now: policy.InstantOf(time.Now().Add(-time.Hour))}
 	w.topics = must(kafka.Open(w.ctx, kafka.Config{Brokers: broker.Brokers, Prefix: broker.Prefix}))
 	t.Cleanup(w.topics.Close)
@@ -164,6 +165,22 @@ func TestOfProcessesThatRaceForAnIDOneWins(t *testing.T) {
 	w.want("the block", must(w.service("").ListBlocks(w.ctx, &v1.ListRequest{Tenant: "acme"})).GetBlocks()[0].GetMatch()["app"], slices.Index(outcomes, "OK"))
 	slices.Sort(outcomes)
 	w.want("outcomes", outcomes, "[AlreadyExists AlreadyExists AlreadyExists OK]")
+}
+
+func TestAWriteFailsWhileKafkaIsAwayAndCanBeRepeated(t *testing.T) {
+	broker := storetest.PrivateKafka(t)
+	w := worldOn(t, &broker.KafkaStore)
+	s, block := w.service(""), &v1.BlockRequest{Id: "b", Reason: "why", Match: values{"app": "x"}}
+	must(s.ListBlocks(w.ctx, &v1.ListRequest{}))
+	broker.Stop()
+	if _, err := s.SetBlock(w.ctx, block); err == nil || !strings.Contains(err.Error(), "Kafka") {
+		t.Errorf("got %v", err)
+	}
+	broker.Start()
+	for tries := 0; outcome(s.SetBlock(w.ctx, block)) != "OK" && tries < 20; tries++ {
+		t.Log("Kafka is not back yet")
+	}
+	w.want("blocks", len(must(s.ListBlocks(w.ctx, &v1.ListRequest{})).GetBlocks()), 1)
 }
 
 func TestATenantHasRoomForSoManyOverrides(t *testing.T) {

@@ -13,3 +13,9 @@ func TestOnlyTheCallersOwnDoingIsA4xx(t *testing.T) {
 		}
 	}
 }
+
+func TestABlocksIDIsKeptFromTheClient(t *testing.T) {
+	if p := Denial("blocked", "leak-7", "d-1"); len(p.ViolatedPolicies) > 0 {
+		t.Errorf("got %+v", p)
+	}
+}

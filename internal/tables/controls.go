@@ -59,13 +59,14 @@ type Control struct {
 	Reason    string     `json:"reason,omitempty"`
 }
 
-// ControlsOf returns the block that denied a call, or else the overrides and the latest resets that were in force for
-// its accounts. As in RefusalOf, one for an account that counts per path is not found.
+// ControlsOf returns the block that denied a call, or else the override and the latest reset that each of its accounts was under.
+// The reset of a rate or of slots never ends, and is mentioned for a day. As in RefusalOf, an account that counts per path is not found.
 func (t Tables) ControlsOf(ctx context.Context, d clickhouse.Decision) ([]Control, error) {
 	at := chsql.Instant(policy.InstantOf(d.Time))
 	where := `tenant = $1 AND kind != 'block' AND has($2, limit_name) AND starts_at <= ` + at + ` AND until > ` + at + `
 		AND hasAll($3, arrayMap(pair -> decodeURLComponent(pair), splitByChar(',', subject)))
-		ORDER BY limit_name, kind, subject, starts_at DESC LIMIT 1 BY limit_name, kind, subject`
+		AND (kind != 'reset' OR units > 0 OR starts_at > ` + at + ` - INTERVAL 1 DAY)
+		ORDER BY limit_name, kind, subject DESC, starts_at DESC LIMIT 1 BY limit_name, kind`
 	args := []any{d.Tenant, d.Limits, subjectPairs(d)}
 	if d.Reason == string(policy.Blocked) {
 		// The tenant's own block may share its id with one for every tenant.

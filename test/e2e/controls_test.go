@@ -46,6 +46,7 @@ func TestControlsAreObeyedByEveryEnforcerAndSurviveARebuild(t *testing.T) {
 	explain := func(a *answer, words ...string) {
 		t.Helper()
 		s.awaitRows("SELECT count() FROM decisions WHERE decision_id = '"+a.GetDecisionId()+"'", "(1)")
+		s.awaitRows("SELECT count() FROM blocks WHERE id LIKE 'mark-%'", fmt.Sprintf("(%d)", marks))
 		s.run("explain", a.GetDecisionId()).expect(0, words...)
 	}
 
@@ -84,7 +85,7 @@ func TestControlsAreObeyedByEveryEnforcerAndSurviveARebuild(t *testing.T) {
 	s.verify()
 	r.through(page, "FROM blocks").expect(0, "scraper")
 	r.expectAllTyped()
-	code, changes := s.fetch("", http.MethodGet, "/changes", "")
+	code, changes := s.fetch("", http.MethodGet, "/console/changes", "")
 	equal(t, "the Changes page has the controls", code == http.StatusOK && strings.Contains(changes, "end of block") && strings.Contains(changes, "to 250"), true)
 
 	rebuilt := s.onAnEmptyLedger()
