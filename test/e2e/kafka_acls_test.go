@@ -114,6 +114,10 @@ func TestEachRoleWorksWithTheManualsACLsAndAnOAuthToken(t *testing.T) {
 	s.awaitRows("SELECT DISTINCT state FROM deliveries", "('delivered')")
 	s.awaitRows("SELECT count() FROM decisions", "(1)")
 	s.awaitRows("SELECT plan FROM tenants WHERE tenant = 'initech'", "('daily')")
+	events := fmt.Appendf(nil, `[{"id": "job", "time": %d, "tenant": "acme"}, {"id": "bad"}]`, time.Now().Unix())
+	must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "ql.events", Value: events}).FirstErr())
+	s.awaitRows("SELECT id FROM imported_usage WHERE actor = 'kafka'", "('job')")
+	s.awaitRows("SELECT topic FROM set_aside", "('ql.events')")
 	printed := s.awaitStatus() + s.run("verify", "--wait", waitLimit.String()).expect(0).stdout
 	for _, p := range processes {
 		printed += p.output()
