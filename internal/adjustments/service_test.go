@@ -303,8 +303,8 @@ func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
 	reject := approval("deal")
 	reject.Reject = true
 	w.want(told(other.Approve(w.bob, reject)), "rejected")
-	w.want(told(s.Approve(w.bob, approval("deal"))), "FailedPrecondition")
-	w.want(told(s.GiveDiscount(w.ann, discountOf("deal", "5%"))), "FailedPrecondition")
+	w.want(told(s.Approve(w.bob, approval("deal"))), "Aborted")
+	w.want(told(s.GiveDiscount(w.ann, discountOf("deal", "5%"))), "Aborted")
 
 	// A new process reads the same from the log as the view has.
 	late := w.service(above)
@@ -315,7 +315,7 @@ func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
 	w.want(strings.Join(list, "; "), "sorry recorded ann bob; test recorded ann bob; deal rejected ann bob; texts pending ann")
 	w.want(w.sql(s, `SELECT id, status, actor, approver FROM approvals ORDER BY asked_at`), strings.Join(list, "; "))
 	late.Now = func() time.Time { return time.Now().Add(time.Hour) }
-	w.want(told(late.Approve(w.bob, approval("texts"))), "FailedPrecondition")
+	w.want(told(late.Approve(w.bob, approval("texts"))), "Aborted")
 	w.want(told(s.Approve(w.bob, approval("texts"))), "recorded")
 }
 
@@ -326,15 +326,15 @@ func TestEveryRefusalHasAFieldOrAStatusUntilKafkaIsDown(t *testing.T) {
 	s := w.service(nil)
 	type adjust = v1.AdjustRequest
 	for want, requests := range map[string][]*adjust{
-		"tenant":             {{Tenant: "acne", Amount: "1"}, {Tenant: "acne", Limit: "calls", Grant: "1"}},
-		"grant":              {{}, {Limit: "calls", Grant: "1.5"}, {Limit: "calls", Grant: "0"}, {Limit: "calls", Grant: "9223372036854775807"}},
-		"amount":             {{Amount: "0"}, {Amount: "1 EUR"}, {Amount: "0.001"}, {Amount: "1000000000000000000"}},
-		"limit":              {{Limit: "cals", Usage: "1"}, {Limit: "calls", Amount: "1"}},
-		"subject":            {{Limit: "texts", Usage: "1"}, {Limit: "calls", Usage: "1", Subject: map[string]string{"app": "x"}}},
-		"at":                 {{Amount: "1", At: "2100-01-01"}, {Amount: "1", At: "soon"}},
-		"expires_at":         {{Limit: "calls", Grant: "1", ExpiresAt: "2020-01-01"}},
-		"paid":               {{Limit: "calls", Grant: "1", Paid: "1"}, {Limit: "calls", Grant: "1", Paid: "-1", ExpiresAt: "never"}},
-		"FailedPrecondition": {{Limit: "calls", Usage: "-1"}},
+		"tenant":     {{Tenant: "acne", Amount: "1"}, {Tenant: "acne", Limit: "calls", Grant: "1"}},
+		"grant":      {{}, {Limit: "calls", Grant: "1.5"}, {Limit: "calls", Grant: "0"}, {Limit: "calls", Grant: "9223372036854775807"}},
+		"amount":     {{Amount: "0"}, {Amount: "1 EUR"}, {Amount: "0.001"}, {Amount: "1000000000000000000"}},
+		"limit":      {{Limit: "cals", Usage: "1"}, {Limit: "calls", Amount: "1"}},
+		"subject":    {{Limit: "texts", Usage: "1"}, {Limit: "calls", Usage: "1", Subject: map[string]string{"app": "x"}}},
+		"at":         {{Amount: "1", At: "2100-01-01"}, {Amount: "1", At: "soon"}},
+		"expires_at": {{Limit: "calls", Grant: "1", ExpiresAt: "2020-01-01"}},
+		"paid":       {{Limit: "calls", Grant: "1", Paid: "1"}, {Limit: "calls", Grant: "1", Paid: "-1", ExpiresAt: "never"}},
+		"Aborted":    {{Limit: "calls", Usage: "-1"}},
 	} {
 		for _, r := range requests {
 			if r.Id, r.Reason = "x", "why"; r.GetTenant() == "" {

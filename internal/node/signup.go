@@ -29,6 +29,7 @@ func (n *Node) addSignup(ctx context.Context) (err error) {
 	if service.History, service.Follower, err = n.stores.History(ctx); err != nil {
 		return err
 	}
+	service.SecondPerson = len(n.config.Approvals.Above) > 0
 	service.Ledger, service.InForce = n.stores.TenantLedger(), n.stores.InForce(ctx)
 	quotaledgerv1.RegisterTenantsServer(n.ports.grpc, service)
 	door.MountTenants(n.ports.mux, service)

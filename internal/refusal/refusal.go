@@ -33,7 +33,7 @@ func NotFound(format string, args ...any) error {
 	return refusal{fmt.Errorf(format, args...), codes.NotFound}
 }
 
-// Conflict refuses a write that the ledger, as it stands, does not allow.
+// Conflict refuses a write that the ledger, as it stands, does not allow. Its code is the one that HTTP has as 409.
 func Conflict(format string, args ...any) error {
-	return refusal{fmt.Errorf(format, args...), codes.FailedPrecondition}
+	return refusal{fmt.Errorf(format, args...), codes.Aborted}
 }

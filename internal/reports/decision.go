@@ -25,21 +25,29 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 	if err := cmp.Or(policy.ValidateField("id", r.GetId()), policy.ValidateField("tenant", r.GetTenant())); err != nil {
 		return nil, err
 	}
-	id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(r.GetId())))
-	if err != nil {
-		return nil, convert.Invalid("id", "%v", err)
-	}
 	tenant, isTenant := access.OwnTenant(ctx)
 	if !isTenant {
 		tenant = policy.Normalize(r.GetTenant())
 	}
+	// A write's id is any text that its caller chose, and its explanation has money.
+	mayBeWrite := !isTenant && tenant != "" && access.SeesMoney(ctx)
+	id, notEntry := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(r.GetId())))
+	if notEntry != nil && !mayBeWrite {
+		return nil, convert.Invalid("id", "%v", notEntry)
+	}
 	return bounded(ctx, s.Bounds, tenant, func(ctx context.Context) (*quotaledgerv1.Decision, error) {
 		var told explain.Explanation
-		var err error
+		err := clickhouse.ErrNotRecorded
 		if isTenant {
 			told, err = explain.ReadForTenant(ctx, s.Store, id, tenant)
-		} else {
+		} else if notEntry == nil {
 			told, err = explain.Entry(ctx, s.Store, id)
+		}
+		if mayBeWrite && errors.Is(err, clickhouse.ErrNotRecorded) {
+			told, err = explain.Write(ctx, s.Store, tenant, r.GetId())
+		}
+		if notEntry != nil && errors.Is(err, clickhouse.ErrNotRecorded) {
+			return nil, status.Errorf(codes.NotFound, "%q is no decision's id, and the ledger has no write of tenant %q with it", r.GetId(), tenant)
 		}
 		if errors.Is(err, clickhouse.ErrNotRecorded) || err == nil && tenant != "" && told.Call().Tenant != tenant {
 			return nil, status.Errorf(codes.NotFound, "%s: %v; a new one takes a second or two to arrive", id, clickhouse.ErrNotRecorded)

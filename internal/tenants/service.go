@@ -38,6 +38,8 @@ type Service struct {
 	Ledger *Ledger
 	// InForce follows a record that moves earlier usage. It may be nil.
 	InForce inforce.Hook
+	// SecondPerson says that a discount may need approval, which only the Adjustments service can ask for.
+	SecondPerson bool
 }
 
 // Set implements the RPC.
@@ -50,6 +52,11 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	if discount.Expires, err = timeText("discount_expires_at", change.GetDiscountExpiresAt()); err != nil {
 		return nil, err
 	}
+	if discount != (Discount{}) {
+		if err := access.NeedMovesMoney(ctx, "a discount"); err != nil {
+			return nil, err
+		}
+	}
 	if err := policy.ValidateField("reason", change.GetReason()); err != nil {
 		return nil, refusal{err}
 	}
@@ -61,6 +68,9 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		Tenant: change.GetTenant(), Plan: change.GetPlan(), Status: policy.Status(change.GetStatus()),
 		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
 	}, at, discount)
+	if err == nil && len(changes.Records) > 0 {
+		err = s.checkDiscount(record)
+	}
 	if err != nil {
 		return nil, refusal{err}
 	}
@@ -81,6 +91,21 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		answer.CalendarStartsAt = timestamppb.New(start.Time())
 	}
 	return answer, nil
+}
+
+// checkDiscount refuses a new record's discount if it may need approval, or if another signed write has its id.
+func (s *Service) checkDiscount(r policy.TenantRecord) error {
+	d := r.Discount
+	if state, _ := s.History.Tenant(r.Tenant, r.At); d.ID == "" || state.Discount == d {
+		return nil
+	}
+	if s.SecondPerson && d.Percent > 0 {
+		return &policy.FieldError{Field: "discount", Problem: "may need a second person on this server, so send it to POST /v1/discounts"}
+	}
+	if s.Follower.Write(r.Tenant, d.ID) != nil || slices.ContainsFunc(s.History.Grants(r.Tenant), func(g policy.Grant) bool { return g.ID == d.ID }) {
+		return &policy.FieldError{Field: "discount_id", Problem: "is the id of another of the tenant's writes"}
+	}
+	return nil
 }
 
 // timeText returns "" for a time that is not given.
