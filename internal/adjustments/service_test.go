@@ -269,6 +269,13 @@ func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
 		}
 	}
 
+	reset := func(limit string, room int64) string {
+		return s.Approvals.ExceededByReset(s.History, policy.Control{Kind: policy.Reset, Tenant: "acme", Limit: limit, Units: room, At: s.now()})
+	}
+	w.want(reset("texts", 101), "101 units")
+	w.want(reset("texts", 100), "")
+	w.want(reset("calls", 9000), "") // That room is billed as overage.
+
 	w.want(told(s.Adjust(w.ann, credit("sorry", "-60"))), "pending 100.00>40.00")
 	w.want(told(other.Adjust(w.bob, credit("sorry", "-60"))), "pending again")
 	w.want(told(other.Adjust(w.ann, credit("sorry", "-6"))), "AlreadyExists")

@@ -76,6 +76,17 @@ func (a Approvals) exceededBy(h *policy.History, now policy.Instant, g gift) str
 	return strings.Join(words, " and ")
 }
 
+// ExceededByReset returns what a quota's reset gives away, in words, if a top-up of as much would need a second person.
+// Otherwise it returns "". Room that is billed as overage gives away nothing.
+func (a Approvals) ExceededByReset(h *policy.History, reset policy.Control) string {
+	quota, found := h.Quota(reset.Tenant, reset.Limit, reset.At)
+	if !found || dearest(quota.Limit.OveragePrice).Sign() > 0 {
+		return ""
+	}
+	account := ledger.Account{Tenant: reset.Tenant, Limit: reset.Limit, Subject: reset.Subject}
+	return a.exceededBy(h, reset.At, gift{room: map[ledger.Account]int64{account: reset.Units}})
+}
+
 // gift is what a write does for tenants.
 type gift struct {
 	effects []billing.Effect

@@ -8,6 +8,7 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/policy"
@@ -41,8 +42,13 @@ func (s *Service) ResetLimit(ctx context.Context, r *quotaledgerv1.ResetRequest)
 					d.warn("the account has used nothing in this window, so it gets nothing back")
 				}
 			}
-			d.Control, err = s.History.CheckControl(d.Control)
-			return err
+			if d.Control, err = s.History.CheckControl(d.Control); err != nil || s.NeedsSecondPerson == nil {
+				return err
+			}
+			if worth := s.NeedsSecondPerson(s.History, d.Control); worth != "" {
+				return refusal.Conflict("this reset gives away %s, which needs a second person; ask for a top-up with `adjust --grant` or POST /v1/adjustments", worth)
+			}
+			return nil
 		},
 	})
 	if err != nil {

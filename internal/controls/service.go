@@ -43,6 +43,8 @@ type Service struct {
 	Ledger   *clickhouse.Store
 	Counters *counter.Redis
 	Now      func() policy.Instant
+	// NeedsSecondPerson returns what a quota's reset gives away, if that is more than one person may. It may be nil.
+	NeedsSecondPerson func(*policy.History, policy.Control) (worth string)
 
 	mu sync.Mutex
 	// pending are the controls that are being written, so that writes side by side cannot pass mostInForce together.

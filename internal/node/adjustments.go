@@ -9,11 +9,8 @@ import (
 
 func (s *Stores) adjustments(ctx context.Context) (_ any, err error) {
 	service := &adjustments.Service{Key: s.tenantsKey(), Region: s.Config.Region, OnStores: !s.serving}
-	// A command on the stores holds the key that signs an approval, so asking it for one would prove nothing.
-	if c := s.Config.Approvals; s.serving {
-		if service.Approvals, err = adjustments.NewApprovals(c.Above, c.ExpireAfter); err != nil {
-			return nil, err
-		}
+	if service.Approvals, err = s.approvals(); err != nil {
+		return nil, err
 	}
 	if service.Store, err = s.apiClickHouse(ctx); err != nil {
 		return nil, err
@@ -25,6 +22,14 @@ func (s *Stores) adjustments(ctx context.Context) (_ any, err error) {
 	service.InForce = s.InForce(ctx)
 	service.Releases, err = s.releasesUnchecked()
 	return service, err
+}
+
+// approvals asks nothing of a command on the stores. That holds the key that signs an approval, so one would prove nothing.
+func (s *Stores) approvals() (adjustments.Approvals, error) {
+	if !s.serving {
+		return adjustments.Approvals{}, nil
+	}
+	return adjustments.NewApprovals(s.Config.Approvals.Above, s.Config.Approvals.ExpireAfter)
 }
 
 func init() { apiServices[&quotaledgerv1.Adjustments_ServiceDesc] = (*Stores).adjustments }

@@ -18,6 +18,11 @@ func (s *Stores) controls(ctx context.Context) (_ any, err error) {
 			return nil, err
 		}
 	}
+	approvals, err := s.approvals()
+	if err != nil {
+		return nil, err
+	}
+	service.NeedsSecondPerson = approvals.ExceededByReset
 	service.Log, err = s.releasesUnchecked()
 	return service, err
 }

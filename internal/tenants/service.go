@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,6 +23,9 @@ const (
 	pageSize = 5000
 	// kafkaWait is how long a call waits for Kafka before it is refused as unavailable.
 	kafkaWait = 10 * time.Second
+	// lateRecord is how far back a record may be dated where credits need a second person. It leaves time to pass on
+	// a change that another system has timed.
+	lateRecord = time.Hour
 )
 
 // Service is quotaledger.v1.Tenants.
@@ -38,7 +42,8 @@ type Service struct {
 	Ledger *Ledger
 	// InForce follows a record that moves earlier usage. It may be nil.
 	InForce inforce.Hook
-	// SecondPerson says that a discount may need approval, which only the Adjustments service can ask for.
+	// SecondPerson says that large credits need approval. Only the Adjustments service can ask for it, so this one
+	// then refuses the records that could give such a credit.
 	SecondPerson bool
 }
 
@@ -69,7 +74,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
 	}, at, discount)
 	if err == nil && len(changes.Records) > 0 {
-		err = s.checkDiscount(record)
+		err = cmp.Or(s.checkDiscount(record), s.checkPast(&changes, record))
 	}
 	if err != nil {
 		return nil, refusal{err}
@@ -106,6 +111,20 @@ func (s *Service) checkDiscount(r policy.TenantRecord) error {
 		return &policy.FieldError{Field: "discount_id", Problem: "is the id of another of the tenant's writes"}
 	}
 	return nil
+}
+
+// checkPast refuses a new record that could lower past bills by any amount, where that needs a second person.
+func (s *Service) checkPast(c *Changes, r policy.TenantRecord) error {
+	billed := r.Plan != "" || r.Status != "" || r.Timezone != "" || r.BillingDay != 0
+	if !s.SecondPerson || !billed || r.At >= c.Now.Add(-lateRecord) {
+		return nil
+	}
+	// A newcomer has no bill to lower, unless it has used the default plan.
+	if slices.Contains(c.newcomers, r.Tenant) && (c.planless[r.Tenant] || c.Unused(r.Tenant)) {
+		return nil
+	}
+	return &policy.FieldError{Field: "at", Problem: "is over an hour ago, and on this server a credit may need a second person; " +
+		"make the change from now and send the difference to POST /v1/adjustments, or run `tenant set` on the stores"}
 }
 
 // timeText returns "" for a time that is not given.
