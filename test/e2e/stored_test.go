@@ -19,8 +19,10 @@ import (
 	"quotaledger/internal/config"
 	"quotaledger/internal/node"
 	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
+	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
 )
 
@@ -133,6 +135,21 @@ func (stored sample) openTables(t *testing.T) {
 	must(t, store.Migrate(t.Context()))
 	s.expectAnswers(stored.Answers)
 	s.expectAnswers(stored.TableAnswers)
+	s.expectHistories(store)
+}
+
+// expectHistories holds each tenant's usage history to its statement, before and after the first copy by tenant.
+// In a sample, one quota counts all the usage of these tenants.
+func (s *system) expectHistories(store *clickhouse.Store) {
+	s.t.Helper()
+	compare := func() {
+		for _, tenant := range []string{"acme", "busy", "globex"} {
+			s.expectRows("SELECT concat('requests=', toString(sum(used))) FROM statements WHERE tenant = '"+tenant+"'", "('"+ledgertest.Usage(s.t, store, tenant)+"')")
+		}
+	}
+	compare()
+	ledgertest.CopyByTenant(s.t, store)
+	compare()
 }
 
 func (stored sample) openKeys(t *testing.T) {
@@ -225,6 +242,9 @@ func (stored sample) openLog(t *testing.T, dir string) {
 	must(t, client.ProduceSync(t.Context(), records...).FirstErr())
 	s.run("rebuild").expect(0)
 	s.expectAnswers(stored.Answers)
+	store, err := reach.ClickHouse(t.Context())
+	must(t, err)
+	s.expectHistories(store)
 	const setAside = "SELECT count() FROM set_aside"
 	unreadable := s.rows(setAside)[0]
 
