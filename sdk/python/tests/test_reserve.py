@@ -68,6 +68,7 @@ def test_only_an_outage_fails_open(nobody: str) -> None:
     for ledger, name, status in [
         (connect(Client, nobody), "any", 0),
         (connect(Client, fail_open=True), "x" * 300, 400),
+        (connect(Client, nobody, fail_open=True), "x" * 2_000_000, 413),
         (connect(Client, fail_open=True, token="wrong"), "any", 401),
     ]:
         with pytest.raises(QuotaledgerError) as error, ledger, ledger.reserve(tenant=name):

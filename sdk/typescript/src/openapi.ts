@@ -562,6 +562,7 @@ export interface components {
             actor: string;
             /** Format: date-time */
             at: string | null;
+            end_reason: string;
             /** Format: date-time */
             ended_at: string | null;
             ended_by: string;
@@ -638,7 +639,7 @@ export interface components {
             decision_id: string;
             /** @description The enforcer decided without Redis. */
             degraded: boolean;
-            /** @description The limit that gave the reason. */
+            /** @description The limit that gave the reason, or the id of the block. */
             denied_by: string;
             /** @description For `unavailable` and `unpriced`: what is wrong, in words for an operator. */
             detail: string;
@@ -650,7 +651,7 @@ export interface components {
             limits: components["schemas"]["LimitStatus"][];
             /** Format: uint32 */
             policy_version: number;
-            /** @description One of: ok, rate, concurrency, quota, queue_timeout, suspended, unknown_tenant, unpriced, no_policy, unavailable. */
+            /** @description One of: ok, rate, concurrency, quota, queue_timeout, suspended, blocked, unknown_tenant, unpriced, no_policy, unavailable. */
             reason: string;
             /** @description How long a denied caller should wait; zero if waiting is not known to help. */
             retry_after: string | null;
@@ -897,6 +898,7 @@ export interface components {
             /** Format: date-time */
             at: string | null;
             currency: string;
+            end_reason: string;
             /** Format: date-time */
             ended_at: string | null;
             ended_by: string;
@@ -1433,8 +1435,11 @@ export interface operations {
     Controls_EndBlock: {
         parameters: {
             query?: {
+                /** @description May be left out if only one tenant has the id. A block for every tenant then comes first. */
                 tenant?: string;
+                /** @description Optional. */
                 reason?: string;
+                dry_run?: boolean;
             };
             header?: never;
             path: {
@@ -1665,8 +1670,11 @@ export interface operations {
     Controls_EndOverride: {
         parameters: {
             query?: {
+                /** @description May be left out if only one tenant has the id. A block for every tenant then comes first. */
                 tenant?: string;
+                /** @description Optional. */
                 reason?: string;
+                dry_run?: boolean;
             };
             header?: never;
             path: {

@@ -16,6 +16,7 @@ interface Settings {
 
 const firstWaitMs = 200;
 const longestWaitMs = 5000;
+const mostBytes = 1 << 20;
 // The enforcer may have charged the first attempt. Every other write has an id or a ticket, which counts once.
 const unsafeToRepeat: Path[] = ["/v1/check", "/v1/check-batch"];
 
@@ -43,10 +44,13 @@ export class Server {
   ): Promise<Answer<M, P>> {
     const { url, token, timeoutMs, retries, fetch } = this.#settings;
     const target = url.replace(/\/$/, "") + (method === "post" ? path : withParameters(path, fields as object));
+    const body = method === "post" ? new TextEncoder().encode(encode(fields)) : null;
+    // A server may hang up on a body that is too large, which would look like an outage, and might fail open.
+    if (body && body.length > mostBytes) throw new QuotaledgerError(413, "a request may have at most 1 MiB");
     const request: RequestInit = {
       method: method.toUpperCase(),
       headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
-      body: method === "post" ? encode(fields) : null,
+      body,
       redirect: "manual",
     };
     for (let attempt = 0; ; attempt++) {

@@ -67,6 +67,7 @@ test("a call ends at its timeout or its signal, and no error shows a token", asy
   const silent = connect({ url: await serve(t, () => {}), timeoutMs: 50, retries: 1000 });
   const error = await silent.check({}).catch((error) => error);
   assert.equal(error.status, 0);
+  await assert.rejects(silent.check({ tenant: "x".repeat(2e6) }), { status: 413 });
   await assert.rejects(silent.usage({}, { signal: AbortSignal.timeout(100) }), { name: "TimeoutError" });
 
   const hidden = (value: unknown) => !inspect(value, { depth: null, showHidden: true }).includes(env("EDGE_TOKEN"));

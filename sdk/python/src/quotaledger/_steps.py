@@ -22,6 +22,7 @@ Reply: TypeAlias = httpx.Response | Exception | None
 Steps: TypeAlias = Generator[httpx.Request | float, Reply, T]
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 5.0
+_MOST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Server:
     def call(self, method: str, path: str, fields: Mapping[str, Any], *, retries: int | None = None) -> Steps[Any]:
         """Call a route, and return its answer. A route that is not safe to repeat needs retries=0."""
         request = self._request(method, path, fields)
+        # A server may hang up on a body that is too large, which would look like an outage, and might fail open.
+        if len(request.content) > _MOST_BYTES:
+            raise QuotaledgerError(413, "a request may have at most 1 MiB")
         left, wait = self.retries if retries is None else retries, _FIRST_WAIT
         while True:
             response = yield request

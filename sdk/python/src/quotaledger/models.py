@@ -358,6 +358,7 @@ class Override(TypedDict):
     actor: str
     at: str | None
     currency: str
+    end_reason: str
     ended_at: str | None
     ended_by: str
     expires_at: str | None
@@ -747,7 +748,14 @@ class ControlsListBlocksParameters(TypedDict):
 class ControlsEndBlockParameters(TypedDict):
     id: str
     tenant: NotRequired[str]
+    """
+    May be left out if only one tenant has the id. A block for every tenant then comes first.
+    """
     reason: NotRequired[str]
+    """
+    Optional.
+    """
+    dry_run: NotRequired[bool]
 
 
 class ReportsGetDecisionParameters(TypedDict):
@@ -782,7 +790,14 @@ class ControlsListOverridesParameters(TypedDict):
 class ControlsEndOverrideParameters(TypedDict):
     id: str
     tenant: NotRequired[str]
+    """
+    May be left out if only one tenant has the id. A block for every tenant then comes first.
+    """
     reason: NotRequired[str]
+    """
+    Optional.
+    """
+    dry_run: NotRequired[bool]
 
 
 class ReportsListPeriodsParameters(TypedDict):
@@ -930,6 +945,7 @@ class Approval(TypedDict):
 class Block(TypedDict):
     actor: str
     at: str | None
+    end_reason: str
     ended_at: str | None
     ended_by: str
     expires_at: str | None
@@ -974,7 +990,7 @@ class CheckResponse(TypedDict):
     """
     denied_by: str
     """
-    The limit that gave the reason.
+    The limit that gave the reason, or the id of the block.
     """
     detail: str
     """
@@ -991,7 +1007,7 @@ class CheckResponse(TypedDict):
     policy_version: int
     reason: str
     """
-    One of: ok, rate, concurrency, quota, queue_timeout, suspended, unknown_tenant, unpriced, no_policy, unavailable.
+    One of: ok, rate, concurrency, quota, queue_timeout, suspended, blocked, unknown_tenant, unpriced, no_policy, unavailable.
     """
     retry_after: str | None
     """
