@@ -79,7 +79,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** @description ListApprovals returns the writes that needed a second person. */
+        /** @description ListApprovals returns the writes that needed a second person: one tenant's, or with no tenant all. */
         get: operations["Adjustments_ListApprovals"];
         put?: never;
         /** @description Approve makes a pending write, or rejects it. The caller must not be the one who asked for it. */
@@ -508,6 +508,8 @@ export interface components {
             tenant?: string;
             /** @description Adds to what was used, or with a minus takes from it. */
             usage?: string;
+            /** @description How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s. */
+            wait?: string;
         };
         Adjustment: {
             actor: string;
@@ -515,6 +517,8 @@ export interface components {
             /** Format: date-time */
             at: string | null;
             currency: string;
+            /** @description The adjustment, in words. */
+            description: string;
             /**
              * Format: date-time
              * @description Absent unless a lasting grant expires.
@@ -525,9 +529,12 @@ export interface components {
             /** @description As in the view `adjustments`. */
             kind: string;
             limit: string;
+            /** @description Only in the answer to a write: more about it, for a person to read. */
+            notes: string[];
             /** @description Only in the answer to a write. */
             outcome: components["schemas"]["Outcome"] | null;
             paid: string;
+            paid_currency: string;
             reason: string;
             /** @description "recorded", or "pending" while it waits for a second person. */
             status: string;
@@ -540,19 +547,29 @@ export interface components {
         Approval: {
             actor: string;
             approver: string;
+            approver_reason: string;
             /** Format: date-time */
             asked_at: string | null;
+            /** Format: date-time */
+            decided_at: string | null;
             /** @description The write, in words. */
             description: string;
+            /** Format: date-time */
+            expires_at: string | null;
             id: string;
+            /** @description Only in the answer to Approve. */
             outcome: components["schemas"]["Outcome"] | null;
             reason: string;
-            /** @description "pending", "recorded" or "rejected". */
+            /** @description "pending", "recorded", "rejected", "expired", or "begun" for an approved write that was cut short. */
             status: string;
             tenant: string;
+            /** @description What the write gave away when it was asked for, such as "600.00 USD". */
+            worth: string;
         };
         ApproveRequest: {
-            /** @description Those of the pending write. */
+            /** @description Answers with what the write would do now, and decides nothing. */
+            dry_run?: boolean;
+            /** @description Those of the pending write. A void of imports and a restatement of all have no tenant. */
             id?: string;
             reason?: string;
             reject?: boolean;
@@ -661,7 +678,11 @@ export interface components {
         /** @description Correction is a discount, a void or a restatement. */
         Correction: {
             actor: string;
+            /** @description The write, in words. */
+            description: string;
             id: string;
+            /** @description What it found or did, for a person to read. */
+            notes: string[];
             outcome: components["schemas"]["Outcome"] | null;
             reason: string;
             /** @description "recorded", or "pending" while it waits for a second person. */
@@ -704,6 +725,8 @@ export interface components {
             explanation: components["schemas"]["Explanation"][];
             id: string;
             reason: string;
+            /** @description All that the ledger has of it, as `quotaledger explain --format json` prints it. Empty for a tenant's token. */
+            record: string;
             tenant: string;
             /** Format: date-time */
             time: string | null;
@@ -814,11 +837,22 @@ export interface components {
         };
         /** @description Line has the columns of the view `charges`. */
         Line: {
+            adjusts: string;
             amount: string;
             currency: string;
+            /** @description The part of a grant's price that becomes revenue with this line. It is in no total. */
+            earned: string;
+            /** @description These three are set on the lines of a close or of an adjustment. */
+            id: string;
+            /** @description The same as `kind`, unless that is "adjustment". Then it is the kind of line that is adjusted. */
+            item: string;
             kind: string;
             limit: string;
             plan: string;
+            /** Format: uint32 */
+            policy_version: number;
+            /** Format: date-time */
+            posted_at: string | null;
             price: string;
             reference: string;
             subkind: string;
@@ -1514,10 +1548,12 @@ export interface operations {
     Reports_GetDecision: {
         parameters: {
             query?: {
+                /** @description If it is given, another tenant's decision is not found. A tenant's token must give it. */
                 tenant?: string;
             };
             header?: never;
             path: {
+                /** @description Any caller but a tenant may also give the id of an imported row, a void, a restatement or an adjustment. */
                 id: string;
             };
             cookie?: never;
@@ -2006,12 +2042,13 @@ export interface operations {
         parameters: {
             query?: {
                 tenant?: string;
+                /** @description The default is the start of the tenant's month. */
                 from?: string;
-                /** @description The default is now. */
+                /** @description Not included, and at most 400 days after `from`. The default is the end of the tenant's day. */
                 to?: string;
                 /** @description "hour", "day" (the default) or "month", on the tenant's calendar. */
                 step?: string;
-                /** @description "app", "endpoint", or attributes that the policy keeps. Repeat it, or separate the names with commas. */
+                /** @description Up to 3 of "app", "endpoint", "method" and the attributes that the policy keeps. Repeat it, or separate the names with commas. */
                 group_by?: string[];
                 /** @description The previous page's `next`. */
                 after?: string;

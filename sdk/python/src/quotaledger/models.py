@@ -62,12 +62,20 @@ class AdjustRequest(TypedDict):
     """
     Adds to what was used, or with a minus takes from it.
     """
+    wait: NotRequired[str]
+    """
+    How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s.
+    """
 
 
 class ApproveRequest(TypedDict):
+    dry_run: NotRequired[bool]
+    """
+    Answers with what the write would do now, and decides nothing.
+    """
     id: NotRequired[str]
     """
-    Those of the pending write.
+    Those of the pending write. A void of imports and a restatement of all have no tenant.
     """
     reason: NotRequired[str]
     reject: NotRequired[bool]
@@ -299,11 +307,26 @@ class Line(TypedDict):
     Line has the columns of the view `charges`.
     """
 
+    adjusts: str
     amount: str
     currency: str
+    earned: str
+    """
+    The part of a grant's price that becomes revenue with this line. It is in no total.
+    """
+    id: str
+    """
+    These three are set on the lines of a close or of an adjustment.
+    """
+    item: str
+    """
+    The same as `kind`, unless that is "adjustment". Then it is the kind of line that is adjusted.
+    """
     kind: str
     limit: str
     plan: str
+    policy_version: int
+    posted_at: str | None
     price: str
     reference: str
     subkind: str
@@ -760,7 +783,13 @@ class ControlsEndBlockParameters(TypedDict):
 
 class ReportsGetDecisionParameters(TypedDict):
     id: str
+    """
+    Any caller but a tenant may also give the id of an imported row, a void, a restatement or an adjustment.
+    """
     tenant: NotRequired[str]
+    """
+    If it is given, another tenant's decision is not found. A tenant's token must give it.
+    """
 
 
 class ReportsListGrantsParameters(TypedDict):
@@ -875,9 +904,12 @@ class EnforcerUsageParameters(TypedDict):
 class ReportsUsageHistoryParameters(TypedDict):
     tenant: NotRequired[str]
     from_: NotRequired[str]
+    """
+    The default is the start of the tenant's month.
+    """
     to: NotRequired[str]
     """
-    The default is now.
+    Not included, and at most 400 days after `from`. The default is the end of the tenant's day.
     """
     step: NotRequired[str]
     """
@@ -885,7 +917,7 @@ class ReportsUsageHistoryParameters(TypedDict):
     """
     group_by: NotRequired[Sequence[str]]
     """
-    "app", "endpoint", or attributes that the policy keeps. Repeat it, or separate the names with commas.
+    Up to 3 of "app", "endpoint", "method" and the attributes that the policy keeps. Repeat it, or separate the names with commas.
     """
     after: NotRequired[str]
     """
@@ -898,6 +930,10 @@ class Adjustment(TypedDict):
     amount: str
     at: str | None
     currency: str
+    description: str
+    """
+    The adjustment, in words.
+    """
     expires_at: str | None
     """
     Absent unless a lasting grant expires.
@@ -909,11 +945,16 @@ class Adjustment(TypedDict):
     As in the view `adjustments`.
     """
     limit: str
+    notes: Sequence[str]
+    """
+    Only in the answer to a write: more about it, for a person to read.
+    """
     outcome: Outcome | None
     """
     Only in the answer to a write.
     """
     paid: str
+    paid_currency: str
     reason: str
     status: str
     """
@@ -927,19 +968,29 @@ class Adjustment(TypedDict):
 class Approval(TypedDict):
     actor: str
     approver: str
+    approver_reason: str
     asked_at: str | None
+    decided_at: str | None
     description: str
     """
     The write, in words.
     """
+    expires_at: str | None
     id: str
     outcome: Outcome | None
+    """
+    Only in the answer to Approve.
+    """
     reason: str
     status: str
     """
-    "pending", "recorded" or "rejected".
+    "pending", "recorded", "rejected", "expired", or "begun" for an approved write that was cut short.
     """
     tenant: str
+    worth: str
+    """
+    What the write gave away when it was asked for, such as "600.00 USD".
+    """
 
 
 class Block(TypedDict):
@@ -1025,7 +1076,15 @@ class Correction(TypedDict):
     """
 
     actor: str
+    description: str
+    """
+    The write, in words.
+    """
     id: str
+    notes: Sequence[str]
+    """
+    What it found or did, for a person to read.
+    """
     outcome: Outcome | None
     reason: str
     status: str
@@ -1047,6 +1106,10 @@ class Decision(TypedDict):
     """
     id: str
     reason: str
+    record: str
+    """
+    All that the ledger has of it, as `quotaledger explain --format json` prints it. Empty for a tenant's token.
+    """
     tenant: str
     time: str | None
     usage: Mapping[str, str]
