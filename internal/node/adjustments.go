@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"quotaledger/internal/adjustments"
-	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func (s *Stores) adjustments(ctx context.Context) (_ any, err error) {
@@ -31,5 +30,3 @@ func (s *Stores) approvals() (adjustments.Approvals, error) {
 	}
 	return adjustments.NewApprovals(s.Config.Approvals.Above, s.Config.Approvals.ExpireAfter)
 }
-
-func init() { apiServices[&quotaledgerv1.Adjustments_ServiceDesc] = (*Stores).adjustments }

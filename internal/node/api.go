@@ -24,6 +24,7 @@ import (
 // optionalClickHouse or countersUnchecked. A service must not keep the Stores, which is for one goroutine.
 var apiServices = map[*grpc.ServiceDesc]func(*Stores, context.Context) (any, error){
 	// Writes that move money.
+	&quotaledgerv1.Adjustments_ServiceDesc: (*Stores).adjustments,
 
 	// Overrides, blocks and resets.
 	&quotaledgerv1.Controls_ServiceDesc: (*Stores).controls,
