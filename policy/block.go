@@ -63,10 +63,11 @@ func blockAttribute(key, value string) (Attribute, error) {
 	if problem := textProblem(key, MaxFieldLength); problem != "" {
 		return Attribute{}, &FieldError{"match", "a key " + problem}
 	}
-	most, problem := MaxValueLength, ""
+	most := MaxValueLength
 	if slices.Contains(fieldNames[:], key) {
 		most = MaxFieldLength
 	}
+	var problem string
 	switch {
 	case key == "":
 		return Attribute{}, &FieldError{"match", "a key is empty"}

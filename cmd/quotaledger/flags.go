@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"io"
 	"os"
 	"os/user"
@@ -11,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/billing/books"
-	"quotaledger/internal/node"
 	"quotaledger/internal/output"
 	"quotaledger/ledger/sheet"
 	"quotaledger/policy"
@@ -76,28 +74,6 @@ func (v *tenantTimeValue) Set(text string) error {
 func (v *tenantTimeValue) String() string { return string(*v) }
 
 func (*tenantTimeValue) Type() string { return "TIME" }
-
-// of returns the time for a tenant, or the present if the flag was not given.
-func (v *tenantTimeValue) of(ctx context.Context, stores *node.Stores, tenant string) (policy.Instant, error) {
-	if *v == "" {
-		return policy.InstantOf(time.Now()), nil
-	}
-	calendar, err := tenantCalendar(ctx, stores, tenant)
-	if err != nil {
-		return 0, err
-	}
-	at, err := calendar.Time(string(*v))
-	return policy.InstantOf(at), err
-}
-
-// tenantCalendar reads a time that names no zone in the tenant's present one.
-func tenantCalendar(ctx context.Context, stores *node.Stores, tenant string) (sheet.Calendar, error) {
-	history, _, err := stores.History(ctx)
-	if err != nil {
-		return sheet.Calendar{}, err
-	}
-	return sheet.Calendar{Zone: history.Period(tenant, policy.InstantOf(time.Now())).Zone}, nil
-}
 
 // selectionFlags gives a command the flags that pick closes and adjustments.
 func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
