@@ -35,7 +35,11 @@ type UsageHistoryRequest struct {
 	// Up to 3 of "app", "endpoint", "method" and the attributes that the policy keeps. Repeat it, or separate the names with commas.
 	GroupBy []string `protobuf:"bytes,5,rep,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
 	// The previous page's `next`.
-	After         string `protobuf:"bytes,6,opt,name=after,proto3" json:"after,omitempty"`
+	After string `protobuf:"bytes,6,opt,name=after,proto3" json:"after,omitempty"`
+	// Only this meter's rows.
+	Meter string `protobuf:"bytes,7,opt,name=meter,proto3" json:"meter,omitempty"`
+	// Only the calls with this value of a key, as in "project=search". The keys are those that `group_by` takes. Repeat it for up to 3 keys.
+	Where         []string `protobuf:"bytes,8,rep,name=where,proto3" json:"where,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,13 +116,29 @@ func (x *UsageHistoryRequest) GetAfter() string {
 	return ""
 }
 
+func (x *UsageHistoryRequest) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *UsageHistoryRequest) GetWhere() []string {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
 type UsageHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rows  []*UsageRow            `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
 	// The ledger has every call up to this time.
 	CompleteUntil *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=complete_until,json=completeUntil,proto3" json:"complete_until,omitempty"`
 	// Empty on the last page.
-	Next          string `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	Next string `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	// The tenant's time zone at the start of this page, such as "Asia/Kolkata". Label the steps in it.
+	Timezone      string `protobuf:"bytes,4,opt,name=timezone,proto3" json:"timezone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +190,13 @@ func (x *UsageHistoryResponse) GetCompleteUntil() *timestamppb.Timestamp {
 func (x *UsageHistoryResponse) GetNext() string {
 	if x != nil {
 		return x.Next
+	}
+	return ""
+}
+
+func (x *UsageHistoryResponse) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
 	}
 	return ""
 }
@@ -1593,18 +1620,21 @@ var File_quotaledger_v1_reports_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_reports_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/reports.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\x96\x01\n" +
+	"\x1cquotaledger/v1/reports.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xc2\x01\n" +
 	"\x13UsageHistoryRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\tR\x02to\x12\x12\n" +
 	"\x04step\x18\x04 \x01(\tR\x04step\x12\x19\n" +
 	"\bgroup_by\x18\x05 \x03(\tR\agroupBy\x12\x14\n" +
-	"\x05after\x18\x06 \x01(\tR\x05after\"\x9b\x01\n" +
+	"\x05after\x18\x06 \x01(\tR\x05after\x12\x14\n" +
+	"\x05meter\x18\a \x01(\tR\x05meter\x12\x14\n" +
+	"\x05where\x18\b \x03(\tR\x05where\"\xb7\x01\n" +
 	"\x14UsageHistoryResponse\x12,\n" +
 	"\x04rows\x18\x01 \x03(\v2\x18.quotaledger.v1.UsageRowR\x04rows\x12A\n" +
 	"\x0ecomplete_until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteUntil\x12\x12\n" +
-	"\x04next\x18\x03 \x01(\tR\x04next\"\xf9\x01\n" +
+	"\x04next\x18\x03 \x01(\tR\x04next\x12\x1a\n" +
+	"\btimezone\x18\x04 \x01(\tR\btimezone\"\xf9\x01\n" +
 	"\bUsageRow\x120\n" +
 	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x129\n" +
 	"\x05group\x18\x02 \x03(\v2#.quotaledger.v1.UsageRow.GroupEntryR\x05group\x12\x14\n" +

@@ -1176,6 +1176,8 @@ export interface components {
             /** @description Empty on the last page. */
             next: string;
             rows: components["schemas"]["UsageRow"][];
+            /** @description The tenant's time zone at the start of this page, such as "Asia/Kolkata". Label the steps in it. */
+            timezone: string;
         };
         UsageResponse: {
             /** @description Redis has not been proven since it restarted, so the counts may be low. */
@@ -2052,6 +2054,10 @@ export interface operations {
                 group_by?: string[];
                 /** @description The previous page's `next`. */
                 after?: string;
+                /** @description Only this meter's rows. */
+                meter?: string;
+                /** @description Only the calls with this value of a key, as in "project=search". The keys are those that `group_by` takes. Repeat it for up to 3 keys. */
+                where?: string[];
             };
             header?: never;
             path?: never;

@@ -923,6 +923,14 @@ class ReportsUsageHistoryParameters(TypedDict):
     """
     The previous page's `next`.
     """
+    meter: NotRequired[str]
+    """
+    Only this meter's rows.
+    """
+    where: NotRequired[Sequence[str]]
+    """
+    Only the calls with this value of a key, as in "project=search". The keys are those that `group_by` takes. Repeat it for up to 3 keys.
+    """
 
 
 class Adjustment(TypedDict):
@@ -1203,6 +1211,10 @@ class UsageHistoryResponse(TypedDict):
     Empty on the last page.
     """
     rows: Sequence[UsageRow]
+    timezone: str
+    """
+    The tenant's time zone at the start of this page, such as "Asia/Kolkata". Label the steps in it.
+    """
 
 
 class CheckBatchResponse(TypedDict):
