@@ -29,6 +29,8 @@ a zone is the tenant's. Units are money where there is a currency.`,
 	flags.StringVar(&request.Step, "step", "day", "hour, day or month")
 	completeFlag(cmd, "step", "hour", "day", "month")
 	flags.StringSliceVar(&request.GroupBy, "group-by", nil, "app, endpoint, method, or attributes that the policy keeps, as `KEY,...`")
+	flags.StringVar(&request.Meter, "meter", "", "show only this meter")
+	flags.StringArrayVar(&request.Where, "where", nil, "count only the calls with this `KEY=VALUE`; repeat it for more keys")
 	format := formatFlag(cmd)
 	cmd.RunE = s.withAPI(func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
 		request.Tenant = args[0]

@@ -30,16 +30,24 @@ func (s *Service) UsageHistory(ctx context.Context, r *quotaledgerv1.UsageHistor
 		if err != nil {
 			return nil, err
 		}
+		var onlyMeter string
+		if r.GetMeter() != "" {
+			if onlyMeter, err = convert.Name("meter", r.GetMeter()); err != nil {
+				return nil, err
+			}
+		}
 		// The watermark is read first, so that the rows have all that it covers.
 		complete, err := s.Store.CompleteUpTo(ctx)
 		if err != nil {
 			return nil, err
 		}
-		page, err := s.readPage(ctx, q)
+		page, err := s.readPage(ctx, q, onlyMeter)
 		if err != nil {
 			return nil, err
 		}
-		answer := &quotaledgerv1.UsageHistoryResponse{CompleteUntil: convert.Timestamp(complete)}
+		answer := &quotaledgerv1.UsageHistoryResponse{
+			CompleteUntil: convert.Timestamp(complete), Timezone: convert.CalendarOf(s.History, tenant, q.Span.Start).Zone.String(),
+		}
 		if page.end < q.Span.End {
 			answer.Next = convert.Next(page.end.String())
 		}
@@ -48,12 +56,12 @@ func (s *Service) UsageHistory(ctx context.Context, r *quotaledgerv1.UsageHistor
 	})
 }
 
-func (s *Service) readPage(ctx context.Context, q tables.HistoryQuery) (*historyPage, error) {
+func (s *Service) readPage(ctx context.Context, q tables.HistoryQuery, onlyMeter string) (*historyPage, error) {
 	calls, err := tables.Of(s.Store).History(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	page := &historyPage{end: q.Span.End, steps: map[policy.Instant]*stepSums{}}
+	page := &historyPage{onlyMeter: onlyMeter, end: q.Span.End, steps: map[policy.Instant]*stepSums{}}
 	rater := newRater(s.History, q.Tenant)
 	inDoubt := false
 	err = calls.Sums(ctx, func(sum *tables.HistorySum) error {
@@ -74,6 +82,12 @@ func (s *Service) readPage(ctx context.Context, q tables.HistoryQuery) (*history
 			return nil
 		})
 	}
+	if err == nil || errors.Is(err, errPageFull) {
+		page.beginAgain()
+		err = tables.Of(s.Store).UsageCorrections(ctx, q.Tenant, policy.Window{Start: q.Span.Start, End: page.end}, func(c *tables.UsageCorrection) error {
+			return page.addCorrection(s.History, q, c, rater.meter(c.Meter, c.Version))
+		})
+	}
 	if errors.Is(err, errPageFull) {
 		err = nil
 	}
@@ -82,6 +96,8 @@ func (s *Service) readPage(ctx context.Context, q tables.HistoryQuery) (*history
 
 // historyPage adds up amounts that come in the order of their steps.
 type historyPage struct {
+	// onlyMeter is empty for a page of every meter.
+	onlyMeter string
 	// end is the start of the first step that the page has no room for, or else the end of the span.
 	end   policy.Instant
 	steps map[policy.Instant]*stepSums
@@ -108,7 +124,7 @@ var errPageFull = errors.New("the page is full")
 func (p *historyPage) beginAgain() { p.added = 0 }
 
 func (p *historyPage) add(cell tables.Cell, m meter, units *big.Int) error {
-	if units.Sign() == 0 {
+	if units.Sign() == 0 || p.onlyMeter != "" && m.name != p.onlyMeter {
 		return nil
 	}
 	if cell.Step != p.last && p.added >= rowsPerPage {

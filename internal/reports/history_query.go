@@ -2,6 +2,7 @@ package reports
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +26,9 @@ func historyQuery(h *policy.History, tenant string, r *quotaledgerv1.UsageHistor
 		return q, err
 	}
 	if q.GroupBy, err = groupKeys(h, tenant, r.GetGroupBy()); err != nil {
+		return q, err
+	}
+	if q.Where, err = filters(h, tenant, r.GetWhere(), q.Span.Start); err != nil {
 		return q, err
 	}
 	if q.Steps, err = stepsOf(h, tenant, cmp.Or(r.GetStep(), "day"), q.Span); err != nil {
@@ -90,13 +94,53 @@ func groupKeys(h *policy.History, tenant string, lists []string) (keys []string,
 		case key == "" || slices.Contains(keys, key):
 		case len(keys) == maxGroupKeys:
 			return nil, convert.Invalid("group_by", "has more than %d keys", maxGroupKeys)
-		case !tables.IsCallField(key) && !everKept(h, tenant, key):
-			return nil, convert.Invalid("group_by", "%.80q is not app, endpoint, method or an attribute that the policy keeps", key)
 		default:
+			if err := checkKey(h, tenant, "group_by", key); err != nil {
+				return nil, err
+			}
 			keys = append(keys, key)
 		}
 	}
 	return keys, nil
+}
+
+// filters reads pairs such as "project=search", for the calls from an instant on.
+func filters(h *policy.History, tenant string, pairs []string, from policy.Instant) (where []tables.Filter, err error) {
+	if len(pairs) > maxGroupKeys {
+		return nil, convert.Invalid("where", "has more than %d keys", maxGroupKeys)
+	}
+	for _, pair := range pairs {
+		key, value, isPair := strings.Cut(pair, "=")
+		if !isPair {
+			return nil, convert.Invalid("where", "is %.80q, and must be a key and its value, as in project=search", pair)
+		}
+		f := tables.Filter{Key: policy.Normalize(strings.TrimSpace(key)), Value: policy.Normalize(value)}
+		if err := checkKey(h, tenant, "where", f.Key); err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(where, func(other tables.Filter) bool { return other.Key == f.Key }) {
+			return nil, convert.Invalid("where", "has %q twice; for several of its values, use `group_by`", f.Key)
+		}
+		if value != "" {
+			// A block's match has a value in the form that entries have it in.
+			match, _, _, err := h.BlockMatch(map[string]string{f.Key: value}, from)
+			if fault, ok := errors.AsType[*policy.FieldError](err); ok {
+				return nil, convert.Invalid("where", "%s %s", f.Key, fault.Problem)
+			} else if err != nil {
+				return nil, convert.Invalid("where", "%s must be given as its hash: %v", f.Key, err)
+			}
+			f.Stored = match[0].Value
+		}
+		where = append(where, f)
+	}
+	return where, nil
+}
+
+func checkKey(h *policy.History, tenant, field, key string) error {
+	if !tables.IsCallField(key) && !everKept(h, tenant, key) {
+		return convert.Invalid(field, "%.80q is not app, endpoint, method or an attribute that the policy keeps", key)
+	}
+	return nil
 }
 
 // everKept reports whether the entries of any release hold an attribute.

@@ -51,11 +51,7 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 		l.add(restate.VoidOf(row, "ann", "a test"))
 		return nil
 	}))
-	correction := l.entryOf(call{when: "03-18 12:00", model: "large"})
-	correction.Name, correction.Charges = "adjustment:c1", correction.GetCharges()[:1]
-	correction.Charges[0].Units = -policy.Billionths / 4
-	correction.Body = &ledgerv1.Entry_Adjustment{Adjustment: &ledgerv1.Adjustment{Id: "c1", Limit: "spend", Usage: -policy.Billionths / 4}}
-	l.add(correction)
+	l.correct("c1", "03-18 12:00", "spend", "", -25)
 	l.deliver(redelivered)
 	l.record()
 
@@ -115,6 +111,34 @@ func TestHistoryCountsEachCallOnceAndAgreesWithTheStatement(t *testing.T) {
 	l.exec(`INSERT INTO entries (time, stream, seq, kind, tenant, allowed, repeat, plan, policy_version, usage_meters, usage_units, attribute_keys, attribute_values)
 		SELECT '2026-01-20 12:00:00', 'old', number + 1, 'decision', 'acme', true, number = 1, 'team', 1, ['requests', 'tokens'], [1, 300], ['model'], ['small'] FROM numbers(2)`)
 	want(t, "the first release's", l.history(ctx, "2026-01-01", "2026-02-01", "day"), "\n01-20 00:00: cost=0.60USD requests=1 tokens=300")
+}
+
+func TestHistoryTakesARefundOnceAndIsFiltered(t *testing.T) {
+	t.Parallel()
+	l, ctx := newLedger(t), t.Context()
+	l.call(call{when: "03-16 08:00", app: "search", model: "large", tokens: 1000})
+	l.call(call{when: "03-16 08:00", app: "chat", model: "small", tokens: 3000})
+	cost := func(groupBy string, where ...string) string {
+		return l.historyOf(ctx, &quotaledgerv1.UsageHistoryRequest{Step: "month", Meter: "cost", GroupBy: []string{groupBy}, Where: where})
+	}
+	// The refund is made in two parts on one quota, and whole on the other.
+	l.correct("b1", "03-17 08:00", "budget", "search", -100)
+	l.deliver(l.correct("b2", "03-17 09:00", "budget", "search", -200))
+	l.record()
+	want(t, "only the budget is corrected", cost("app"), "\n03-15 00:00 -: cost=3.00USD\n03-15 00:00 chat: cost=6.00USD\n03-15 00:00 search: cost=7.00USD")
+	l.correct("s1", "03-18 08:00", "spend", "", -300)
+	l.correct("s1", "03-19 08:00", "spend", "", -300)
+	l.record()
+	want(t, "the total", cost(""), "\n03-15 00:00: cost=13.00USD")
+	want(t, "by app", cost("app"), "\n03-15 00:00 chat: cost=6.00USD\n03-15 00:00 search: cost=7.00USD")
+	want(t, "one app", cost("", "app=search"), "\n03-15 00:00: cost=7.00USD")
+	want(t, "one app by model", cost("model", "app=search"), "\n03-15 00:00 -: cost=-3.00USD\n03-15 00:00 large: cost=10.00USD")
+	want(t, "two keys", cost("", "model=small", "method="), "\n03-15 00:00: cost=6.00USD")
+	want(t, "a value that is not SQL", cost("", "model=') OR ('$1'='$1"), "")
+
+	page, err := l.UsageHistory(ctx, &quotaledgerv1.UsageHistoryRequest{Tenant: "acme", From: "2026-03-19"})
+	must(t, err)
+	want(t, "a span with only a repeat, and its zone", fmt.Sprintf("%d %s", len(page.GetRows()), page.GetTimezone()), "0 Asia/Kolkata")
 }
 
 func TestHistoryCountsAnEventOnceWhoseCopiesFellInTwoWindows(t *testing.T) {
@@ -192,6 +216,11 @@ func TestAWrongFieldOfAHistoryIsNamed(t *testing.T) {
 		{"step", &quotaledgerv1.UsageHistoryRequest{From: "2026-01-01", To: "2026-02-12", Step: "hour"}},
 		{"group_by", &quotaledgerv1.UsageHistoryRequest{GroupBy: []string{"colour"}}},
 		{"group_by", &quotaledgerv1.UsageHistoryRequest{GroupBy: []string{"app,endpoint", "method", "model"}}},
+		{"where", &quotaledgerv1.UsageHistoryRequest{Where: []string{"app"}}},
+		{"where", &quotaledgerv1.UsageHistoryRequest{Where: []string{"colour=red"}}},
+		{"where", &quotaledgerv1.UsageHistoryRequest{Where: []string{"app=a", "app=b"}}},
+		{"where", &quotaledgerv1.UsageHistoryRequest{Where: []string{"model=" + strings.Repeat("x", 5000)}}},
+		{"meter", &quotaledgerv1.UsageHistoryRequest{Meter: " "}},
 		{"after", &quotaledgerv1.UsageHistoryRequest{After: "LjE"}},
 	} {
 		c.Tenant = "acme"

@@ -165,6 +165,15 @@ func (l *testLedger) entryOf(c call) *ledgerv1.Entry {
 
 func (l *testLedger) call(c call) *ledgerv1.Entry { return l.add(l.entryOf(c)) }
 
+// correct corrects what one of acme's money quotas used. The app is for a quota that counts per app.
+func (l *testLedger) correct(id, when, limit, app string, cents int64) *ledgerv1.Entry {
+	e, units := l.entryOf(call{when: when, app: app, model: "large"}), cents*policy.Billionths/100
+	e.Name, e.Charges = "adjustment:"+id, slices.DeleteFunc(e.GetCharges(), func(c *ledgerv1.Charge) bool { return c.GetLimit() != limit })
+	e.Charges[0].Units = units
+	e.Body = &ledgerv1.Entry_Adjustment{Adjustment: &ledgerv1.Adjustment{Id: id, Limit: limit, Usage: units}}
+	return l.add(e)
+}
+
 func idOf(e *ledgerv1.Entry) string {
 	return ledger.EntryID{Stream: e.GetStream(), Seq: e.GetSeq()}.String()
 }
@@ -194,8 +203,14 @@ func (l *testLedger) settle(decision *ledgerv1.Entry, c call, when string, token
 // history follows every page of acme's history, and gives a line for each step and group.
 func (l *testLedger) history(ctx context.Context, from, to, step string, groupBy ...string) string {
 	l.t.Helper()
+	return l.historyOf(ctx, &quotaledgerv1.UsageHistoryRequest{From: from, To: to, Step: step, GroupBy: groupBy})
+}
+
+func (l *testLedger) historyOf(ctx context.Context, request *quotaledgerv1.UsageHistoryRequest) string {
+	l.t.Helper()
 	rows, err := convert.All(func(after string) ([]*quotaledgerv1.UsageRow, string, error) {
-		page, err := l.UsageHistory(ctx, &quotaledgerv1.UsageHistoryRequest{Tenant: "acme", From: from, To: to, Step: step, GroupBy: groupBy, After: after})
+		request.Tenant, request.After = "acme", after
+		page, err := l.UsageHistory(ctx, request)
 		return page.GetRows(), page.GetNext(), err
 	})
 	must(l.t, err)

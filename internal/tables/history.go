@@ -20,14 +20,23 @@ type HistoryQuery struct {
 	Steps []policy.Instant
 	// GroupBy holds "app", "endpoint", "method" or the names of attributes.
 	GroupBy []string
+	// Where keeps the calls that meet all its filters.
+	Where []Filter
 	// Derived says that the tenant has a quota on a derived meter at some time in the span.
 	Derived bool
+}
+
+// Filter keeps the calls that have a value for a key, which is like those of GroupBy. A call that lacks the key has the empty value.
+type Filter struct {
+	Key, Value string
+	// Stored is another form that the value may have in the ledger, such as its hash, or else Value.
+	Stored string
 }
 
 // IsCallField reports whether a key of GroupBy is a field of every call, and not an attribute.
 func IsCallField(key string) bool { return key == "app" || key == "endpoint" || key == "method" }
 
-// History reads the calls that count in a span: allowed checks, imported rows that are not void, and usage corrections.
+// History reads the calls that count in a span: allowed checks, and imported rows that are not void.
 // Of those that share a name it reads the earliest, and of a reservation what its earliest settlement made of it.
 type History struct {
 	db    *chsql.DB
@@ -80,7 +89,7 @@ type Amounts struct {
 
 const (
 	// isCall leaves out the repeats of a key that the first release stored, which have only their flag.
-	isCall = `kind IN ('decision', 'import', 'adjustment') AND NOT (repeat AND name = '')`
+	isCall = `kind IN ('decision', 'import') AND NOT (repeat AND name = '')`
 	// isNamed holds for the calls that another entry may repeat.
 	isNamed = `(name != '' OR kind != 'decision')`
 	// entryHash stands for an entry's id, which is a settlement's `reference`. seriesHash is the same for a call and its repeats.
@@ -103,14 +112,23 @@ func (t Tables) History(ctx context.Context, q HistoryQuery) (History, error) {
 		return History{}, err
 	}
 	h := History{db: t.db, args: []any{q.Tenant}}
+	arg := func(value string) string {
+		h.args = append(h.args, value)
+		return fmt.Sprintf("$%d", len(h.args))
+	}
+	valueOf := func(key string) string {
+		if IsCallField(key) {
+			return `CAST(` + key + `, 'String')`
+		}
+		return `attribute_values[indexOf(attribute_keys, ` + arg(key) + `)]`
+	}
 	group := make([]string, len(q.GroupBy))
 	for i, key := range q.GroupBy {
-		if IsCallField(key) {
-			group[i] = `CAST(` + key + `, 'String')`
-			continue
-		}
-		h.args = append(h.args, key)
-		group[i] = fmt.Sprintf(`attribute_values[indexOf(attribute_keys, $%d)]`, len(h.args))
+		group[i] = valueOf(key)
+	}
+	where := always
+	for _, f := range q.Where {
+		where += ` AND ` + valueOf(f.Key) + ` IN (` + arg(f.Value) + `, ` + arg(f.Stored) + `)`
 	}
 	steps := make([]string, len(q.Steps))
 	for i, start := range q.Steps {
@@ -136,10 +154,11 @@ func (t Tables) History(ctx context.Context, q HistoryQuery) (History, error) {
 			arrayConcat(counted_meters, given_meters) AS all_meters,
 			arrayConcat(if(has_charges, arrayConcat(charged_units, settled_units), []),
 				arrayMap((m, u) -> if(has(counted_meters, m), 0, u), given_meters, given_units)) AS all_units,
-			toBool(kind != 'adjustment' AND (` + strconv.FormatBool(q.Derived) + ` OR NOT hasAll(given_meters, counted_meters))
+			toBool((` + strconv.FormatBool(q.Derived) + ` OR NOT hasAll(given_meters, counted_meters))
 				AND (NOT has_charges OR ` + hourNumber + ` IN CAST(` + restated + `, 'Array(UInt32)'))) AS in_doubt
 		FROM ` + entries.firstCalls(q.Span, restated != "[]") + ` AS calls
-		LEFT JOIN ` + entries.firstSettlements(q.Span) + ` AS settlements USING series)`
+		LEFT JOIN ` + entries.firstSettlements(q.Span) + ` AS settlements USING series
+		WHERE ` + where + `)`
 	return h, err
 }
 

@@ -134,6 +134,7 @@ func (b testLedger) history(tenant string) (text string) {
 	must(b.t, err)
 	must(b.t, calls.Sums(ctx, func(s *tables.HistorySum) error { text += fmt.Sprintln(s.Meter, &s.Units); return nil }))
 	must(b.t, calls.Doubtful(ctx, span.End, func(c *tables.DoubtfulCall) error { text += fmt.Sprintln(c.At); return nil }))
+	must(b.t, t.UsageCorrections(ctx, tenant, span, func(c *tables.UsageCorrection) error { text += fmt.Sprintln(*c); return nil }))
 	lines := strings.Split(text, "\n")
 	slices.Sort(lines)
 	return strings.Join(lines, "\n") + b.sql("SELECT count() FROM tenant_entries FINAL")
