@@ -129,7 +129,10 @@ func (cs *controls) apply(a *Applied, at Instant) {
 	}
 	beyond := a.Room
 	if override != nil {
-		a.Ceiling = Ceiling{override.Units + a.Room, true}
+		// 0 stops an account, whatever room a reset has given it. The room stays in the terms, for calls already admitted.
+		if a.Ceiling.Set = true; override.Units > 0 {
+			a.Ceiling.Units = override.Units + a.Room
+		}
 		beyond += max(0, min(override.Units, l.Adjustable)-a.Terms.Cap(0, 0))
 	}
 	a.widen(beyond)

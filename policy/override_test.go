@@ -205,3 +205,22 @@ func TestOverridesCostACheckNoMemory(t *testing.T) {
 		t.Errorf("a check allocates %v times with overrides, and %v without", with, without)
 	}
 }
+
+func TestAnOverrideOfZeroAdmitsNothingAfterAReset(t *testing.T) {
+	h := historyOf(t, controlledPlans)
+	for i, step := range []struct {
+		kind  policy.ControlKind
+		units int64
+		want  string
+	}{
+		{policy.Reset, 120, "100+170 cap 270"},
+		{policy.Override, 0, "100+170 cap 0"},
+		{policy.Reset, 130, "100+180 cap 0"},
+		{policy.Override, 10, "100+180 cap 140"},
+	} {
+		control(t, h, policy.Control{Kind: step.kind, Limit: "priced", Units: step.units, At: march(t, 2+i)})
+		if got := numbersOf(t, h, "priced", "", 2+i); got != step.want {
+			t.Errorf("%+v: got %s", step, got)
+		}
+	}
+}

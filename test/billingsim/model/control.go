@@ -31,7 +31,7 @@ func (b *Books) lastControl(a Account, reset bool, p place) (c *Control, since T
 }
 
 // controlled gives a place the room beyond its plan's cap that an account's controls give it. A lower override
-// changes no number: it only keeps calls from being made.
+// changes no number: it only keeps calls from being made. So one of 0, which admits nothing, leaves a reset's room in the terms.
 func (b *Books) controlled(p place, a Account) place {
 	reset, resetSince := b.lastControl(a, true, p)
 	override, since := b.lastControl(a, false, p)
