@@ -24,6 +24,35 @@ const apiWait = time.Hour
 // apiRun is the work of a command that calls the backend API. Its calls take cmd.Context().
 type apiRun func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error
 
+// takesAPI is the annotation of a command that uses --api.
+const takesAPI = "takes-api"
+
+// takingAPI marks a command that uses --api. Every other refuses it.
+func takingAPI(cmd *cobra.Command) *cobra.Command {
+	cmd.Annotations = map[string]string{takesAPI: "yes"}
+	return cmd
+}
+
+// checkAPIFlag runs before every command, so that none works somewhere else than where --api says.
+func (s *settings) checkAPIFlag(cmd *cobra.Command, _ []string) error {
+	switch {
+	case !cmd.Root().PersistentFlags().Changed("api") || cmd.HasSubCommands():
+		return nil
+	case cmd.Annotations[takesAPI] == "":
+		return usagef("this command needs the stores, or calls no server at all, and cannot go through --api")
+	case s.api == "":
+		return usagef("--api is empty")
+	}
+	return checkAPIAddress(s.api)
+}
+
+func checkAPIAddress(address string) error {
+	if strings.Contains(address, "://") && strings.HasPrefix(address, "http") {
+		return usagef("api: %q is a URL; give the HOST:PORT of the server's gRPC port", address)
+	}
+	return nil
+}
+
 // withAPI returns the RunE of a command that calls the backend API: at the address in --api or the config, and otherwise
 // in this process, on the stores. There the command's --actor and --key, if it has them, say who acts and what signs.
 func (s *settings) withAPI(run apiRun) func(*cobra.Command, []string) error {
@@ -60,8 +89,8 @@ func runRemotely(cmd *cobra.Command, args []string, c config.Config, run apiRun)
 			cmd.PrintErrf("warning: --%s has no effect through the API, where the server signs, and records the caller's name\n", name)
 		}
 	}
-	if strings.Contains(c.API, "://") && strings.HasPrefix(c.API, "http") {
-		return usagef("api: %q is a URL; give the HOST:PORT of the server's gRPC port", c.API)
+	if err := checkAPIAddress(c.API); err != nil {
+		return err
 	}
 	c.GRPC = c.API
 	conn, err := node.Dial(c, apiWait)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,6 +18,7 @@ import (
 const callWait = 30 * time.Second
 
 // withEnforcer sets the RunE of a command that calls an enforcer, and gives the command its --grpc.
+// --api names an enforcer too. The config's `api` does not, since its `grpc` is there for that.
 func (s *settings) withEnforcer(cmd *cobra.Command, run func(ctx context.Context, args []string, enforcer quotaledgerv1.EnforcerClient) error) {
 	cmd.Flags().StringVar(&s.grpc, "grpc", "", "`HOST:PORT` of an enforcer (default: the config's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -24,6 +26,10 @@ func (s *settings) withEnforcer(cmd *cobra.Command, run func(ctx context.Context
 		if err != nil {
 			return err
 		}
+		if s.api != "" && s.grpc != "" {
+			return usagef("give --api or --grpc, not both")
+		}
+		c.GRPC = cmp.Or(s.api, c.GRPC)
 		conn, err := node.Dial(c, callWait)
 		if err != nil {
 			return err
@@ -36,6 +42,8 @@ func (s *settings) withEnforcer(cmd *cobra.Command, run func(ctx context.Context
 			return err
 		case fault.Code() == codes.InvalidArgument:
 			return usagef("%s", fault.Message())
+		case fault.Code() == codes.Unimplemented:
+			return fmt.Errorf("the server at %s does not have the role enforcer; name one that does with --grpc: %s", c.GRPC, fault.Message())
 		}
 		return fmt.Errorf("the enforcer at %s: %s", c.GRPC, fault.Message())
 	}

@@ -17,9 +17,6 @@ func (s *settings) withStores(run func(cmd *cobra.Command, args []string, stores
 		if err != nil {
 			return err
 		}
-		if s.api != "" {
-			return usagef("this command needs the stores, and cannot go through --api")
-		}
 		return runOnStores(cmd, args, c, run)
 	}
 }
