@@ -18,7 +18,10 @@ func newDevCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev --data DIR --policy FILE",
 		Short: "Run every role in one process, on embedded stores",
-		Long: `Run every role in one process, on embedded stores that persist in DIR.
+		Long: `Run every role in one process, on embedded stores. The ledger persists in DIR, and
+quotas are counted again from it after a restart. The embedded Redis does not, so a
+restart empties rates and slots.
+
 --redis, --kafka and --clickhouse each swap in a real one. The policy is published
 with throwaway keys, and again whenever the file changes. Every other command
 reaches the same stores with --config DIR/config.yaml.`,
