@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -32,6 +33,9 @@ func (h *History) BlockMatch(given map[string]string, at Instant) (match []Attri
 		if strings.Contains(a.Value, "*") {
 			warnings = append(warnings, fmt.Sprintf("a block matches whole values, so the * in that of %q stands for itself", a.Key))
 		}
+		if manyAddresses(a.Value) {
+			warnings = append(warnings, fmt.Sprintf("a block matches whole values, so that of %q is no range or list, and stops none of its addresses; block each by itself", a.Key))
+		}
 		switch field(slices.Index(fieldNames[:], a.Key)) {
 		case endpointField:
 			if !anyPolicy(func(p *Policy) bool { return p.endpoints[a.Value] != nil }) {
@@ -56,6 +60,13 @@ func (h *History) BlockMatch(given map[string]string, at Instant) (match []Attri
 	slices.SortFunc(match, func(a, b Attribute) int { return strings.Compare(a.Key, b.Key) })
 	slices.Sort(hashed)
 	return match, hashed, warnings, nil
+}
+
+// manyAddresses reports whether a value looks like a network, or like a range or a list of IP addresses.
+func manyAddresses(value string) bool {
+	end := strings.IndexAny(value, "/-,;| ")
+	_, err := netip.ParseAddr(value[:max(0, end)])
+	return err == nil
 }
 
 // blockAttribute checks one key of a block's match, and writes it as a Match holds it.

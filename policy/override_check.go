@@ -49,6 +49,30 @@ func (h *History) CheckControl(c Control) (Control, error) {
 	return c, nil
 }
 
+// OverrideCounts returns the number that an override comes to under the tenant's limits at an instant, apart from
+// top-ups and resets, or -1 if it does nothing then. Unless it works as it was made, why says so, as in "counts only as 350, since ...".
+func (h *History) OverrideCounts(c Control, at Instant) (units int64, why string) {
+	c.At = at
+	a, err := h.controllable(c)
+	if err != nil || !a.Limit.takesControls() || a.Limit.counts != c.Counts {
+		return -1, fmt.Sprintf("does nothing, since limit %q is gone, takes no override, or counts something else", c.Limit)
+	}
+	l := a.Limit
+	most := max(l.Adjustable, l.Units)
+	if l.Kind == Quota {
+		if most = max(l.Adjustable, a.Terms.Cap(0, 0)); most < c.Units {
+			most += min(c.Units-most, h.Credit(c.Tenant, c.Limit, c.Subject, at).Granted)
+		}
+	}
+	switch {
+	case most < c.Units:
+		why = fmt.Sprintf("counts only as %s, since the plan allows no more", strings.TrimSpace(l.Format(most)+" "+l.Currency))
+	case l.Mode == Soft:
+		why = fmt.Sprintf("denies nothing, since limit %q is soft", l.Name)
+	}
+	return min(most, c.Units), why
+}
+
 // controllable returns the limit that a control names.
 func (h *History) controllable(c Control) (Applied, error) {
 	v := h.ownerView(c.Tenant, c.At)

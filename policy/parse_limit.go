@@ -264,7 +264,7 @@ func (c *compiler) readLimitsMeter(l *Limit, n yamldoc.Node, plan *Plan) {
 
 func (c *compiler) readRate(l *Limit, f yamldoc.Fields) {
 	units, span, ok := c.cutAmount(f["rate"], l)
-	every, known := parseSpan(span)
+	every, known := ParseSpan(span)
 	if !ok || !known || every < time.Millisecond || every > maxEvery {
 		c.wantAmount(f["rate"], l, "second, minute, hour, day or a duration from 1ms to 366d", "200/second or 3/10m")
 	}

@@ -17,8 +17,8 @@ var namedSpans = map[string]time.Duration{
 	"day": oneDay, "d": oneDay,
 }
 
-// parseSpan reads "minute", "10m", "7d", "10 minutes" or "1h30m".
-func parseSpan(text string) (time.Duration, bool) {
+// ParseSpan reads a length of time as a policy writes one: "minute", "10m", "7d", "10 minutes" or "1h30m".
+func ParseSpan(text string) (time.Duration, bool) {
 	text = strings.ReplaceAll(strings.ToLower(text), " ", "")
 	if span, err := time.ParseDuration(text); err == nil {
 		return span, span%time.Microsecond == 0
@@ -39,7 +39,7 @@ func parseSpan(text string) (time.Duration, bool) {
 }
 
 func readDuration(n yamldoc.Node, most time.Duration) time.Duration {
-	span, ok := parseSpan(n.Text())
+	span, ok := ParseSpan(n.Text())
 	if !ok || span < time.Millisecond || span > most {
 		n.Wantf("a duration from 1ms to %s, as in 200ms or 30s", formatSpan(most))
 		return 0

@@ -26,7 +26,7 @@ endpoint, method and any attribute. Usage that has happened is still charged.`,
 	flags := cmd.Flags()
 	all := flags.Bool("all", false, "for every tenant, and for checks that name none")
 	pairs := flags.StringArray("match", nil, "a `KEY=VALUE` that a check must have; repeat it for several")
-	expires := flags.String("expires", "", "the `TIME` at which it stops; without a zone it is the tenant's, or UTC with --all (default never)")
+	expires := flags.String("expires", "", "the `TIME` at which it stops, or how long it lasts, as in 2h or 7d; a time without a zone is the tenant's, or UTC with --all (default never)")
 	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
 		if *all == (f.tenant != "") {
 			return usagef("give either a tenant or --all")

@@ -26,7 +26,7 @@ and never shrinks the allowance that is billed against. It replaces an earlier o
 	limit := flags.String("limit", "", "the limit's `NAME`")
 	subject := flags.String("subject", "", "one account of a limit with per keys, as `KEY=VALUE,...` (default: each of them)")
 	value := flags.String("value", "", "the limit's new number: `N` units, or money on a money meter")
-	expires := flags.String("expires", "", "the `TIME` at which it stops; without a zone it is the tenant's (default never)")
+	expires := flags.String("expires", "", "the `TIME` at which it stops, or how long it lasts, as in 2h or 7d; a time without a zone is the tenant's (default never)")
 	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
 		ctx, client := cmd.Context(), quotaledgerv1.NewControlsClient(conn)
 		return controlCalls[*quotaledgerv1.Override]{
@@ -41,13 +41,13 @@ and never shrinks the allowance that is billed against. It replaces an earlier o
 				page, err := client.ListOverrides(ctx, f.page(after))
 				return page.GetOverrides(), page.GetNext(), err
 			},
-			columns: []string{"tenant", "id", "limit_name", "subject", "value", "currency", "status", "starts_at", "expires_at", "actor", "reason", "ended_at", "ended_by"},
+			columns: []string{"tenant", "id", "limit_name", "subject", "value", "currency", "status", "starts_at", "expires_at", "actor", "reason", "ended_at", "ended_by", "note"},
 			cells: func(o *quotaledgerv1.Override) []output.Cell {
 				return []output.Cell{
 					output.Text(o.GetTenant()), output.Text(o.GetId()), output.Text(o.GetLimit()), output.Text(convert.SubjectText(o.GetSubject())),
 					limitAmountCell(o.GetValue(), o.GetCurrency()), textOrNull(o.GetCurrency()), output.Text(o.GetStatus()),
 					timestampOrNull(o.GetAt()), timestampOrNull(o.GetExpiresAt()), output.Text(o.GetActor()), output.Text(o.GetReason()),
-					timestampOrNull(o.GetEndedAt()), textOrNull(o.GetEndedBy()),
+					timestampOrNull(o.GetEndedAt()), textOrNull(o.GetEndedBy()), textOrNull(o.GetNote()),
 				}
 			},
 		}.run(cmd, &f)

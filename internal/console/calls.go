@@ -133,6 +133,7 @@ func (c *console) call(v *visit) (p callPage, err error) {
 	} else if err != nil {
 		return p, err
 	}
+	p.NoteOverrides(c.History)
 	if p.OwnOnly, p.Facts = v.isTenant(), p.Lines(); p.OwnOnly {
 		p.Facts = explain.TenantStory{Story: p.Story}.Lines()
 	}

@@ -20,7 +20,7 @@ func (s *Service) SetBlock(ctx context.Context, r *quotaledgerv1.BlockRequest) (
 			if d.Match, d.Hashed, d.warnings, err = s.History.BlockMatch(r.GetMatch(), d.At); err != nil {
 				return err
 			}
-			if d.Expires, err = s.expiry(r.GetExpiresAt(), d.Control); err != nil {
+			if d.Expires, d.lasts, err = s.expiry(r.GetExpiresAt(), d.Control); err != nil {
 				return err
 			}
 			if len(d.Match) == 0 {

@@ -2,23 +2,34 @@ package controls
 
 import (
 	"cmp"
+	"errors"
 	"slices"
+	"time"
 
 	"quotaledger/internal/api/convert"
 	"quotaledger/policy"
 )
 
-// expiry reads a request's expires_at for a control, on the calendar that its tenant had at its start.
-func (s *Service) expiry(text string, c policy.Control) (policy.Instant, error) {
-	at, err := convert.CalendarOf(s.History, c.Tenant, c.At).Expiry("expires_at", text, policy.Forever)
-	if err == nil && at <= c.At {
+// expiry reads a request's expires_at for a control, on the calendar that its tenant had at its start. A length of time
+// counts from that start, so that a repeat of the request names the same instant. It is returned too.
+func (s *Service) expiry(text string, c policy.Control) (at policy.Instant, lasts time.Duration, err error) {
+	if lasts, isLength := policy.ParseSpan(text); isLength {
+		if lasts < time.Second {
+			return 0, 0, convert.Invalid("expires_at", "is %s, and a length of time must be at least 1s", lasts)
+		}
+		return c.At.Add(lasts), lasts, nil
+	}
+	at, err = convert.CalendarOf(s.History, c.Tenant, c.At).Expiry("expires_at", text, policy.Forever)
+	if fault, ok := errors.AsType[*policy.FieldError](err); ok {
+		fault.Problem += "; a length in minutes, hours or up to 366 days will do too, as in 30m, 2h or 14d"
+	} else if at <= c.At {
 		err = convert.Invalid("expires_at", "is %s, which has passed", at)
 	}
-	return at, err
+	return at, 0, err
 }
 
 func (s *Service) sameExpiry(text string, c policy.Control) bool {
-	at, err := s.expiry(text, c)
+	at, _, err := s.expiry(text, c)
 	return err == nil && at == c.Expires
 }
 

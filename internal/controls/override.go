@@ -27,7 +27,7 @@ func (s *Service) SetOverride(ctx context.Context, r *quotaledgerv1.OverrideRequ
 				return err
 			}
 			d.warnings = grants.Doubts("value", r.GetValue(), a.Limit.Currency)
-			if d.Expires, err = s.expiry(r.GetExpiresAt(), d.Control); err != nil {
+			if d.Expires, d.lasts, err = s.expiry(r.GetExpiresAt(), d.Control); err != nil {
 				return err
 			}
 			if other, found := s.twin(d.Control); found {
@@ -40,7 +40,11 @@ func (s *Service) SetOverride(ctx context.Context, r *quotaledgerv1.OverrideRequ
 	if err != nil {
 		return nil, err
 	}
-	return s.override(c, outcome), nil
+	answer := s.override(c, outcome)
+	if answer.GetNote() != "" {
+		outcome.Warnings = append(outcome.Warnings, answer.GetNote())
+	}
+	return answer, nil
 }
 
 func readValue(text, currency string) (int64, error) {
@@ -81,5 +85,6 @@ func (s *Service) override(c policy.Control, outcome *quotaledgerv1.Outcome) *qu
 		Id: c.ID, Reason: c.Reason, Tenant: c.Tenant, Limit: c.Limit, Subject: convert.SubjectMap(c.Subject),
 		Value: convert.Amount(c.Units, c.Currency), Currency: c.Currency, At: convert.Timestamp(c.At), ExpiresAt: convert.Timestamp(c.Expires),
 		Actor: c.Actor, Status: statusOf(c, s.Now()), EndedAt: convert.Timestamp(c.Ended), EndedBy: c.EndedBy, EndReason: c.EndReason, Outcome: outcome,
+		Note: s.note(c),
 	}
 }

@@ -42,8 +42,11 @@ func (s *Service) ResetLimit(ctx context.Context, r *quotaledgerv1.ResetRequest)
 					d.warn("the account has used nothing in this window, so it gets nothing back")
 				}
 			}
-			if d.Control, err = s.History.CheckControl(d.Control); err != nil || s.NeedsSecondPerson == nil {
+			if d.Control, err = s.History.CheckControl(d.Control); err != nil {
 				return err
+			}
+			if s.warnOfRoom(d, a); s.NeedsSecondPerson == nil {
+				return nil
 			}
 			if worth := s.NeedsSecondPerson(s.History, d.Control); worth != "" {
 				return refusal.Conflict("this reset gives away %s, which needs a second person; ask for a top-up with `adjust --grant` or POST /v1/adjustments", worth)

@@ -65,6 +65,8 @@ type request interface {
 type draft struct {
 	policy.Control
 	warnings []string
+	// lasts is set if the expiry was given as a length of time.
+	lasts time.Duration
 }
 
 func (d *draft) warn(format string, args ...any) {
@@ -152,7 +154,9 @@ func (s *Service) complete(ctx context.Context, d *draft, how recipe) error {
 		return err
 	}
 	// It starts when it is signed, however long the stores have taken. What expires by then is left to do so.
-	if now := s.Now(); now < d.Expires {
+	if now := s.Now(); d.lasts > 0 {
+		d.At, d.Expires = now, now.Add(d.lasts)
+	} else if now < d.Expires {
 		d.At = now
 	}
 	return d.Validate()

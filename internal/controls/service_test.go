@@ -35,6 +35,9 @@ plans:
     limits:
       burst: {rate: 10/second}
       daily: {quota: 100/day, per: [phone], adjustable: {max: 500}}
+      calls: {quota: 100/month, overage: {max: 50, price: 1}, adjustable: {max: 500}}
+    currency: USD
+  tight: {extends: p, limits: {calls: {adjustable: {max: 350}}, burst: null}}
 tenants: {acme: {plan: p}, globex: {plan: p}}
 `
 
@@ -121,6 +124,8 @@ func TestEveryWrongFieldIsNamedAndWritesNothing(t *testing.T) {
 		{"value", func(r *override) { r.Limit, r.Subject, r.Value = "burst", nil, "11" }},
 		{"expires_at", func(r *override) { r.ExpiresAt = "2020-01-01" }},
 		{"expires_at", func(r *override) { r.ExpiresAt = "soon" }},
+		{"expires_at", func(r *override) { r.ExpiresAt = "-2h" }},
+		{"expires_at", func(r *override) { r.ExpiresAt = "2000000h" }},
 	} {
 		r := &override{Id: "o", Reason: "why", Tenant: "acme", Limit: "daily", Subject: values{"phone": "555"}, Value: "500"}
 		c.spoil(r)
@@ -314,10 +319,66 @@ func TestWithoutTheLedgerAResetTakesAProvenCountFromRedis(t *testing.T) {
 
 	var m policy.Match
 	must(0, s.History.Match(&policy.Request{Tenant: "acme", Attributes: reset.Subject}, w.now, &m))
-	a := m.Limits[slices.IndexFunc(m.Limits, func(a policy.Applied) bool { return a.Limit.Kind == policy.Quota })]
+	a := m.Limits[slices.IndexFunc(m.Limits, func(a policy.Applied) bool { return a.Limit.Name == "daily" })]
 	claim := counter.Claim{Kind: counter.Quota, Terms: a.Terms, Need: 42}
 	claim.Tenant, claim.Limit, claim.Subject, claim.Window = "acme", "daily", a.Subject, a.Window
 	must(s.Counters.Take(w.ctx, counter.Take{Claims: []counter.Claim{claim}}))
 	w.want("the room", must(s.ResetLimit(w.ctx, reset)).GetRoom(), "42")
 	w.want("a repeat", must(s.ResetLimit(w.ctx, reset)).GetOutcome().GetRepeat(), true)
+}
+
+func (w *world) wantIn(what string, got any, want string) {
+	w.t.Helper()
+	if !strings.Contains(fmt.Sprint(got), want) {
+		w.t.Errorf("%s: %v lacks %q", what, got, want)
+	}
+}
+
+func TestAnswersSayWhatAControlComesTo(t *testing.T) {
+	w := newWorld(t)
+	s := w.service("")
+	w.now = policy.InstantOf(time.Now())
+	override := func(limit, value string) *v1.Override {
+		w.now++
+		return must(s.SetOverride(w.ctx, &v1.OverrideRequest{Id: fmt.Sprint(int64(w.now)), Reason: "why", Tenant: "acme", Limit: limit, Value: value}))
+	}
+	reset := func(limit, subject string) []string {
+		w.now++
+		c := policy.Control{Kind: policy.Reset, Tenant: "acme", ID: fmt.Sprint(int64(w.now)), Limit: limit, Subject: subject, Units: 120, At: w.now}
+		d := &draft{Control: must(s.History.CheckControl(c))}
+		a, _ := s.History.Quota("acme", limit, w.now)
+		s.warnOfRoom(d, a)
+		must(0, s.History.AddControl(d.Control))
+		return d.warnings
+	}
+	w.want("a plain override", override("burst", "5").GetNote(), "")
+	w.want("a free reset", reset("daily", "phone=a"), "[]")
+	w.wantIn("an override for each account", override("daily", "10").GetOutcome().GetWarnings(), `the cap is 130 for "phone=a" until`)
+	w.wantIn("a reset under it", reset("daily", "phone=b"), `the cap is 130 for "phone=b" until`)
+	w.wantIn("a priced reset", reset("calls", ""), "billed as overage; to take usage off the bill and free that much room, use `adjust --usage`")
+	w.want("0 after a reset", override("calls", "0").GetNote(), "")
+	w.wantIn("a reset under 0", reset("calls", ""), "admits nothing")
+	w.wantIn("500 after a reset", override("calls", "500").GetOutcome().GetWarnings(), "the cap is 620 until")
+
+	w.now++
+	must(0, s.History.AddRecord(policy.TenantRecord{Tenant: "acme", Plan: "tight", At: w.now}))
+	listed := must(s.ListOverrides(w.ctx, &v1.ListRequest{Tenant: "acme"})).GetOverrides()
+	w.wantIn("a clipped override", listed[0].GetNote(), "it counts only as 350, since the plan allows no more; a reset's room adds to it, so the cap is 470 until")
+	w.want("a replaced override", listed[1].GetNote(), "")
+	w.wantIn("an override of a limit that is gone", listed[3].GetNote(), "it does nothing")
+
+	for value, warned := range map[string]bool{"203.0.113.0/24": true, "2001:db8::/32": true, "10.0.0.1-10.0.0.9": true, "10.0.0.1, 10.0.0.2": true, "10.0.0.1": false, "a/b": false} {
+		block := must(s.SetBlock(w.ctx, &v1.BlockRequest{Id: "b", Reason: "why", Match: values{"ip": value}, DryRun: true}))
+		w.want(value, strings.Contains(fmt.Sprint(block.GetOutcome().GetWarnings()), "whole values"), warned)
+	}
+
+	// The clock moves between a request's check and its signing.
+	s.Now = func() policy.Instant { w.now++; return w.now }
+	timed := &v1.BlockRequest{Id: "b", Reason: "why", Match: values{"app": "x"}, ExpiresAt: "2h"}
+	block := must(s.SetBlock(w.ctx, timed))
+	w.want("a length of time", block.GetExpiresAt().AsTime().Sub(block.GetAt().AsTime()), 2*time.Hour)
+	w.now = w.now.Add(time.Hour)
+	w.want("its repeat", must(s.SetBlock(w.ctx, timed)).GetOutcome().GetRepeat(), true)
+	timed.ExpiresAt = "1h"
+	w.want("another length", outcome(s.SetBlock(w.ctx, timed)), codes.AlreadyExists)
 }

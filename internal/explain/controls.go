@@ -24,6 +24,18 @@ func (cs Controls) ForTenant() (own Controls) {
 	return own
 }
 
+// NoteOverrides marks the overrides that did not count whole for the call, which only the history knows. It marks
+// none once a back-dated record has given the call's time another plan than the one that decided it.
+func (s Story) NoteOverrides(h *policy.History) {
+	at := policy.InstantOf(s.Time)
+	for i, c := range s.Controls {
+		override, found := h.Control(c.Tenant, policy.Override, c.ID)
+		if plan := h.SpanAt(c.Tenant, at).Plan; found && c.Kind == string(policy.Override) && plan != nil && plan.Name == s.Plan {
+			_, s.Controls[i].Note = h.OverrideCounts(override, at)
+		}
+	}
+}
+
 func (cs Controls) lines() (lines []Line) {
 	for _, c := range cs {
 		account := fmt.Sprintf("limit %q", c.Limit)
@@ -50,7 +62,9 @@ func (cs Controls) lines() (lines []Line) {
 		if c.Actor != "" {
 			line.Text += fmt.Sprintf("; by %q: %q", c.Actor, c.Reason)
 		}
-		lines = append(lines, line)
+		if lines = append(lines, line); c.Note != "" {
+			lines = append(lines, Line{line.Topic, fmt.Sprintf("for this call, %q %s", c.ID, c.Note)})
+		}
 	}
 	return lines
 }

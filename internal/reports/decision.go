@@ -55,6 +55,9 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 		if err != nil {
 			return nil, err
 		}
+		if story, isCall := told.(interface{ NoteOverrides(*policy.History) }); isCall {
+			story.NoteOverrides(s.History)
+		}
 		c := told.Call()
 		d := &quotaledgerv1.Decision{
 			Id: c.ID, Tenant: c.Tenant, Time: timestamppb.New(c.Time), Allowed: c.Allowed, Reason: c.Reason, DeniedBy: c.DeniedBy,

@@ -57,6 +57,8 @@ type Control struct {
 	Status    string     `json:"status"`
 	Actor     string     `json:"actor,omitempty"`
 	Reason    string     `json:"reason,omitempty"`
+	// Note is no column. It says what an override came to for one call, where that was not its value.
+	Note string `json:"note,omitempty"`
 }
 
 // ControlsOf returns the block that denied a call, or else the override and the latest reset that each of its accounts was under.

@@ -89,6 +89,7 @@ func (c *Changes) AddFile(file io.Reader, name string) error {
 	for _, r := range c.Records {
 		c.WarnOfCalendar(r)
 		c.warnOfOldQuotas(r)
+		c.warnOfLesserOverrides(r)
 	}
 	c.warnOfLookalikes()
 	return errors.Join(faults...)

@@ -117,6 +117,22 @@ func (c *Changes) warnOfOldQuotas(r policy.TenantRecord) {
 	}
 }
 
+// warnOfLesserOverrides names the overrides that do not count whole on a record's plan. The History must have the record.
+func (c *Changes) warnOfLesserOverrides(r policy.TenantRecord) {
+	if r.Plan == "" {
+		return
+	}
+	for _, o := range c.History.Controls(r.Tenant) {
+		at := max(r.At, o.At)
+		if state, _ := c.History.Tenant(r.Tenant, at); o.Kind != policy.Override || !o.InForce(at) || state.Plan != r.Plan {
+			continue
+		}
+		if _, why := c.History.OverrideCounts(o, at); why != "" {
+			c.Warn("on the plan %q, from %s, the override %q of %q %s", r.Plan, at, o.ID, r.Tenant, why)
+		}
+	}
+}
+
 // Try is AddWithDiscount for a History that is the caller's own. It adds the record to that, and so has more to warn of.
 func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	r, err := c.AddWithDiscount(r, at, d)
@@ -126,6 +142,7 @@ func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.Tena
 	if err == nil {
 		c.WarnOfCalendar(r)
 		c.warnOfOldQuotas(r)
+		c.warnOfLesserOverrides(r)
 		c.warnOfLookalikes()
 	}
 	return r, err

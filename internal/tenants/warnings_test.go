@@ -75,3 +75,30 @@ plans:
 		}
 	}
 }
+
+func TestAnOverrideThatAPlanClipsIsWarnedOf(t *testing.T) {
+	p, err := policy.Parse("policy.yaml", []byte(`
+plans:
+  basic: {limits: {q: {quota: 100/month, adjustable: {max: 500}}}}
+  pro: {limits: {q: {quota: 200/month, adjustable: {max: 350}}}}
+  large: {limits: {q: {quota: 900/month}}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for plan, want := range map[string][]string{"pro": {`the override "o" of "acme" counts only as 350`}, "large": nil} {
+		c := &tenants.Changes{History: policy.NewHistory(policy.PrivateKey{}), Now: now}
+		if err := c.History.AddRelease(policy.Release{Version: 1, Effective: 1, Policy: p}); err != nil {
+			t.Fatal(err)
+		}
+		set(t, c, policy.TenantRecord{Tenant: "acme", Plan: "basic"}, "2026-02-01")
+		override, err := c.History.CheckControl(policy.Control{Kind: policy.Override, Tenant: "acme", ID: "o", Limit: "q", Units: 500, At: now - 1})
+		if err != nil || c.History.AddControl(override) != nil {
+			t.Fatal(override, err)
+		}
+		_, err = c.Try(policy.TenantRecord{Tenant: "acme", Plan: plan}, "", tenants.Discount{})
+		if err != nil || !slices.EqualFunc(c.Warnings, want, strings.Contains) {
+			t.Errorf("%s gave %q, %v", plan, c.Warnings, err)
+		}
+	}
+}

@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// lengthOfTime matches "2h", "1h30m" and "3 months".
+var lengthOfTime = regexp.MustCompile(`(?i)^\+?([0-9.]+ ?([smhdwy]|sec|second|min|minute|hour|day|week|mo|month|year)s? ?)+$`)
+
 // DateOrder says whether 01/02/2026 starts with its day or its month, and is the value of the
 // --date-order flag. Left empty, each date must show which.
 type DateOrder string
@@ -68,6 +71,9 @@ func (c Calendar) Time(text string) (time.Time, error) {
 		seconds, _ := strconv.ParseInt(digits[:10], 10, 64)
 		nanos, _ := strconv.ParseInt(digits[10:19], 10, 64)
 		return time.Unix(seconds, nanos), nil
+	}
+	if lengthOfTime.MatchString(text) {
+		return time.Time{}, fmt.Errorf("%q is a length of time; write a date or a time, as in 2027-03-01 or 2027-03-01T14:30:00Z", text)
 	}
 	if serialDate.MatchString(text) {
 		return time.Time{}, fmt.Errorf("%q looks like a spreadsheet's day number; format the column as a date before saving", text)

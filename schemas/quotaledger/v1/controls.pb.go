@@ -33,7 +33,7 @@ type OverrideRequest struct {
 	Subject map[string]string `protobuf:"bytes,5,rep,name=subject,proto3" json:"subject,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The limit's new number: money on a money meter, and otherwise units.
 	Value string `protobuf:"bytes,6,opt,name=value,proto3" json:"value,omitempty"`
-	// The default is never.
+	// A time, or a length of time from the start, such as "2h" or "7d". The default is never.
 	ExpiresAt     string `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	DryRun        bool   `protobuf:"varint,8,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -143,8 +143,11 @@ type Override struct {
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	EndedBy string                 `protobuf:"bytes,13,opt,name=ended_by,json=endedBy,proto3" json:"ended_by,omitempty"`
 	// Only in the answer to a write.
-	Outcome       *Outcome `protobuf:"bytes,14,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	EndReason     string   `protobuf:"bytes,15,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	Outcome   *Outcome `protobuf:"bytes,14,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	EndReason string   `protobuf:"bytes,15,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	// For a person to read, where an override in force does not now come to its value: the plan allows less, the limit
+	// has changed, or a reset's room adds to it.
+	Note          string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,6 +287,13 @@ func (x *Override) GetEndReason() string {
 	return ""
 }
 
+func (x *Override) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 type ListOverridesResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Overrides []*Override            `protobuf:"bytes,1,rep,name=overrides,proto3" json:"overrides,omitempty"`
@@ -415,7 +425,7 @@ type BlockRequest struct {
 	Tenant string `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// What a check must have, all of it, such as {"app": "key-7"}. The keys are those of a limit's `match`.
 	Match map[string]string `protobuf:"bytes,4,rep,name=match,proto3" json:"match,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The default is never.
+	// A time, or a length of time from the start, such as "2h" or "7d". The default is never.
 	ExpiresAt     string `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	DryRun        bool   `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -955,7 +965,7 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\adry_run\x18\b \x01(\bR\x06dryRun\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x04\n" +
 	"\bOverride\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -974,7 +984,8 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\bended_by\x18\r \x01(\tR\aendedBy\x121\n" +
 	"\aoutcome\x18\x0e \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12\x1d\n" +
 	"\n" +
-	"end_reason\x18\x0f \x01(\tR\tendReason\x1a:\n" +
+	"end_reason\x18\x0f \x01(\tR\tendReason\x12\x12\n" +
+	"\x04note\x18\x10 \x01(\tR\x04note\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +

@@ -599,7 +599,7 @@ export interface components {
         };
         BlockRequest: {
             dry_run?: boolean;
-            /** @description The default is never. */
+            /** @description A time, or a length of time from the start, such as "2h" or "7d". The default is never. */
             expires_at?: string;
             id?: string;
             /** @description What a check must have, all of it, such as {"app": "key-7"}. The keys are those of a limit's `match`. */
@@ -940,6 +940,8 @@ export interface components {
             expires_at: string | null;
             id: string;
             limit: string;
+            /** @description For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, or a reset's room adds to it. */
+            note: string;
             /** @description Only in the answer to a write. */
             outcome: components["schemas"]["Outcome"] | null;
             reason: string;
@@ -953,7 +955,7 @@ export interface components {
         };
         OverrideRequest: {
             dry_run?: boolean;
-            /** @description The default is never. */
+            /** @description A time, or a length of time from the start, such as "2h" or "7d". The default is never. */
             expires_at?: string;
             id?: string;
             limit?: string;

@@ -86,7 +86,7 @@ class BlockRequest(TypedDict):
     dry_run: NotRequired[bool]
     expires_at: NotRequired[str]
     """
-    The default is never.
+    A time, or a length of time from the start, such as "2h" or "7d". The default is never.
     """
     id: NotRequired[str]
     match: NotRequired[Mapping[str, str]]
@@ -387,6 +387,10 @@ class Override(TypedDict):
     expires_at: str | None
     id: str
     limit: str
+    note: str
+    """
+    For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, or a reset's room adds to it.
+    """
     outcome: Outcome | None
     """
     Only in the answer to a write.
@@ -405,7 +409,7 @@ class OverrideRequest(TypedDict):
     dry_run: NotRequired[bool]
     expires_at: NotRequired[str]
     """
-    The default is never.
+    A time, or a length of time from the start, such as "2h" or "7d". The default is never.
     """
     id: NotRequired[str]
     limit: NotRequired[str]

@@ -1,0 +1,90 @@
+package controls
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"quotaledger/internal/api/convert"
+	"quotaledger/policy"
+)
+
+// note says what an override that is in force now comes to, where that is not its value.
+func (s *Service) note(c policy.Control) string {
+	now := max(s.Now(), c.At)
+	if statusOf(c, now) != inForce {
+		return ""
+	}
+	var notes []string
+	units, why := s.History.OverrideCounts(c, now)
+	if why != "" {
+		notes = append(notes, "it "+why)
+	}
+	var caps []string
+	for _, subject := range s.resetUnder(c) {
+		if a, _ := s.History.Account(c.Tenant, c.Limit, subject, now); a.Room > 0 && units > 0 {
+			caps = append(caps, capWithRoom(a, units))
+		}
+	}
+	if len(caps) > 0 {
+		notes = append(notes, "a reset's room adds to it, so the cap is "+nameSome(caps)+"; only a value of 0 stops every call")
+	}
+	return strings.Join(notes, "; ")
+}
+
+// resetUnder returns the subjects of the accounts that an override governs, and that may have had a reset.
+func (s *Service) resetUnder(c policy.Control) (subjects []string) {
+	if c.Subject != "" {
+		return []string{c.Subject}
+	}
+	own := s.overridesOf(c.Tenant, c.Limit)
+	for _, reset := range s.inForce(c.Tenant, policy.Reset) {
+		if _, hasOwn := own[reset.Subject]; reset.Limit == c.Limit && (reset.Subject == "" || !hasOwn) {
+			subjects = append(subjects, reset.Subject)
+		}
+	}
+	slices.Sort(subjects)
+	return slices.Compact(subjects)
+}
+
+// overridesOf returns a limit's overrides in force, by subject.
+func (s *Service) overridesOf(tenant, limit string) map[string]policy.Control {
+	found := map[string]policy.Control{}
+	for _, c := range s.inForce(tenant, policy.Override) {
+		if c.Limit == limit {
+			found[c.Subject] = c
+		}
+	}
+	return found
+}
+
+// capWithRoom spells what an account admits under an override of so many units, with its reset's room.
+func capWithRoom(a policy.Applied, units int64) string {
+	text := strings.TrimSpace(convert.Amount(units+a.Room, a.Limit.Currency) + " " + a.Limit.Currency)
+	if a.Subject != "" {
+		text += fmt.Sprintf(" for %q", a.Subject)
+	}
+	return text + " until " + a.Window.End.String()
+}
+
+// warnOfRoom says what the room of a quota's checked reset costs, and what it comes to under an override.
+func (s *Service) warnOfRoom(d *draft, a policy.Applied) {
+	if a.Subject, a.Room = d.Subject, d.Units; a.Room == 0 {
+		return
+	}
+	if a.Limit.OveragePrice != nil {
+		d.warn("a reset erases no usage, so calls in its room are billed as overage; to take usage off the bill and free that much room, use `adjust --usage` with a negative number instead")
+	}
+	overrides := s.overridesOf(d.Tenant, d.Limit)
+	override, found := overrides[d.Subject]
+	if !found {
+		override, found = overrides[""]
+	}
+	switch units, _ := s.History.OverrideCounts(override, d.At); {
+	case !found || units < 0:
+	case override.Units == 0:
+		d.warn("the override %q is 0, so the room admits nothing while that is in force", override.ID)
+	default:
+		d.warn("the room adds to the override %q, so the cap is %s", override.ID, capWithRoom(a, units))
+	}
+}
