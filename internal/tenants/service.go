@@ -91,6 +91,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	changes.AwaitInForce(ctx, s.InForce)
 	state, _ := s.History.Tenant(record.Tenant, record.At)
 	answer := message(state)
+	changes.warnOfLesserOverrides(record)
 	answer.Warnings = changes.Warnings
 	if start, waits := s.History.CalendarStart(record); waits {
 		answer.CalendarStartsAt = timestamppb.New(start.Time())
