@@ -45,6 +45,8 @@ type Answer struct {
 	Queued     time.Duration
 	// Ticket is set if the check reserved or holds a slot.
 	Ticket string
+	// Repeat says that a counter knew the idempotency key, so the check was allowed and took nothing.
+	Repeat bool
 	// Limits has an element for each account that applied, soft and shadow ones too.
 	Limits []LimitStatus
 	// Parts has an element for each part given to CheckParts.

@@ -40,6 +40,7 @@ func (e *Enforcer) respond(ctx context.Context, c *call) {
 	case d.Reserved:
 		a.Ticket = e.keys.Sign(ticket.New(&c.Set, a.ID, e.config.Region, e.config.TicketLife))
 	}
+	a.Repeat = a.Allowed && c.Repeat
 	for i := range c.Claims {
 		a.Limits = append(a.Limits, statusOf(&c.Claims[i], c.Now))
 	}

@@ -26,7 +26,7 @@ type Options struct {
 	// as unavailable. A check that the enforcer rejects, as malformed or for its credentials, is
 	// never let through: a caller could otherwise escape its limits with an oversized field.
 	FailOpen bool
-	// Logger hears of failed checks and settlements. The default is slog.Default().
+	// Logger hears of failed checks, and of settlements that fail or charge nothing. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -65,7 +65,7 @@ type call struct {
 type callKey struct{}
 
 // Decision returns the decision that admitted the call, or nil if the call failed open or was not
-// checked.
+// checked. If its Repeat is set, an earlier check had the idempotency key, and the two are charged as one.
 func Decision(ctx context.Context) *quotaledgerv1.CheckResponse {
 	if c, ok := ctx.Value(callKey{}).(*call); ok {
 		return c.decision
@@ -140,10 +140,16 @@ func (c *Client) settle(ctx context.Context, admitted *call) {
 	admitted.mu.Unlock()
 
 	var err error
-	for range settleAttempts {
+	for attempt := range settleAttempts {
 		bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
-		_, err = c.enforcer.Settle(bounded, request, grpc.WaitForReady(true))
+		var answer *quotaledgerv1.SettleResponse
+		answer, err = c.enforcer.Settle(bounded, request, grpc.WaitForReady(true))
 		cancel()
+		// A later attempt may be the repeat of one whose answer was lost.
+		if attempt == 0 && answer.GetReason() == "repeated" {
+			c.options.Logger.WarnContext(ctx, "quotaledger had already settled this call, so its usage is not charged; work that is done again needs a new idempotency key",
+				"decision_id", admitted.decision.GetDecisionId(), "usage", request.GetUsage())
+		}
 		if !unanswered(err) {
 			break
 		}

@@ -113,6 +113,25 @@ func TestMiddlewareChecksAndSettles(t *testing.T) {
 	expect(t, complete(c, "nobody", refused), 403, `"reason":"unknown_tenant"`)
 }
 
+func TestWorkThatIsDoneAgainUnderOneKeyIsNotSilent(t *testing.T) {
+	conn, _ := startEnforcer(t)
+	var logged strings.Builder
+	limit := client.New(conn, client.Options{Timeout: time.Minute, Logger: slog.New(slog.NewTextHandler(&logged, nil))}).
+		Middleware(func(*http.Request) *quotaledgerv1.CheckRequest {
+			return &quotaledgerv1.CheckRequest{Tenant: "acme", Reserve: true, Usage: map[string]int64{"tokens": 400}, IdempotencyKey: "k"}
+		})
+	for _, tokens := range []int64{0, 300} {
+		var repeat *bool
+		limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			repeat = client.Decision(r.Context()).Repeat
+			client.AddUsage(r.Context(), "tokens", tokens)
+		})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/complete", nil))
+		if again := tokens > 0; (repeat != nil) != again || again && !*repeat || strings.Contains(logged.String(), "not charged") != again {
+			t.Errorf("with %d tokens, repeat is %v, and the log has %q", tokens, repeat, &logged)
+		}
+	}
+}
+
 func TestOnlyAnOutageFailsOpen(t *testing.T) {
 	conn, server := startEnforcer(t)
 	lenient := options

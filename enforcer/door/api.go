@@ -159,7 +159,7 @@ func (api *checkAPI) CheckStream(_ any, stream grpc.ServerStream) error {
 
 // writeAnswer appends the fields of a CheckResponse to s.out.
 func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders bool) {
-	const allowed, reason, id, policyVersion, degraded, retryAfter, ticket, limits, headers, deniedBy, detail = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+	const allowed, reason, id, policyVersion, degraded, retryAfter, ticket, limits, headers, deniedBy, detail, repeat = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 	w := &s.out
 	w.flag(allowed, a.Allowed)
 	w.text(reason, string(a.Reason))
@@ -170,6 +170,7 @@ func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders boo
 	w.text(ticket, a.Ticket)
 	w.text(deniedBy, a.DeniedBy)
 	w.text(detail, a.Detail)
+	w.flag(repeat, a.Repeat)
 	for i := range a.Limits {
 		if l := &a.Limits[i]; l.Limit.Mode != policy.Shadow && !hidesNumbers(a) {
 			const name, limit, remaining, reset, currency, limitAmount, remainingAmount = 1, 2, 3, 4, 5, 6, 7

@@ -185,7 +185,10 @@ type CheckResponse struct {
 	// The limit that gave the reason, or the id of the block.
 	DeniedBy string `protobuf:"bytes,10,opt,name=denied_by,json=deniedBy,proto3" json:"denied_by,omitempty"`
 	// For `unavailable` and `unpriced`: what is wrong, in words for an operator.
-	Detail        string `protobuf:"bytes,11,opt,name=detail,proto3" json:"detail,omitempty"`
+	Detail string `protobuf:"bytes,11,opt,name=detail,proto3" json:"detail,omitempty"`
+	// Present, and true, when a counter already knew the check's idempotency key. The check is allowed
+	// whatever its content, takes nothing, and shares one settlement with the first check of that key.
+	Repeat        *bool `protobuf:"varint,12,opt,name=repeat,proto3,oneof" json:"repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -295,6 +298,13 @@ func (x *CheckResponse) GetDetail() string {
 		return x.Detail
 	}
 	return ""
+}
+
+func (x *CheckResponse) GetRepeat() bool {
+	if x != nil && x.Repeat != nil {
+		return *x.Repeat
+	}
+	return false
 }
 
 // LimitStatus is one limit after a decision.
@@ -1033,7 +1043,7 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe5\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8d\x04\n" +
 	"\rCheckResponse\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1f\n" +
@@ -1048,10 +1058,12 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\aheaders\x18\t \x03(\v2*.quotaledger.v1.CheckResponse.HeadersEntryR\aheaders\x12\x1b\n" +
 	"\tdenied_by\x18\n" +
 	" \x01(\tR\bdeniedBy\x12\x16\n" +
-	"\x06detail\x18\v \x01(\tR\x06detail\x1a:\n" +
+	"\x06detail\x18\v \x01(\tR\x06detail\x12\x1b\n" +
+	"\x06repeat\x18\f \x01(\bH\x00R\x06repeat\x88\x01\x01\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
+	"\a_repeat\"\xb2\x02\n" +
 	"\vLimitStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
@@ -1218,6 +1230,7 @@ func file_quotaledger_v1_enforcer_proto_init() {
 	if File_quotaledger_v1_enforcer_proto != nil {
 		return
 	}
+	file_quotaledger_v1_enforcer_proto_msgTypes[1].OneofWrappers = []any{}
 	file_quotaledger_v1_enforcer_proto_msgTypes[2].OneofWrappers = []any{}
 	file_quotaledger_v1_enforcer_proto_msgTypes[6].OneofWrappers = []any{}
 	file_quotaledger_v1_enforcer_proto_msgTypes[9].OneofWrappers = []any{}
