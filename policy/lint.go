@@ -173,6 +173,11 @@ func (x *linter) suggestEndpoint(name string) string {
 
 func (l *Limit) denies() bool { return l.Mode == Enforce && !l.Unlimited && !l.QuotaMode }
 
+// takesCredit reports whether lasting grants can add to what the limit admits.
+func (l *Limit) takesCredit() bool {
+	return l.Kind == Quota && !l.Shared && l.Scope != ScopeLocal && l.Window != Minute && l.Window != Hour
+}
+
 // atOnce is the most units that a fresh account admits.
 func (l *Limit) atOnce() int64 {
 	if l.Kind == Rate {
@@ -234,6 +239,10 @@ func (x *linter) widerThan(set *limitSet, l *Limit) []*Limit {
 // neverBinds reports whether wider, at its most generous, admits less than l does.
 func neverBinds(l, wider *Limit) bool {
 	if l.Meter != wider.Meter || (l.weights == nil) != (wider.weights == nil) {
+		return false
+	}
+	// The policy does not have the numbers that credit and overrides will give them.
+	if wider.takesCredit() || wider.Adjustable > 0 || l.Adjustable > 0 {
 		return false
 	}
 	switch {
