@@ -124,8 +124,8 @@ func (c *Change) addVoids(ctx context.Context, v Void) (scopes map[string]*resta
 	switch {
 	case err != nil:
 	case len(unknown) > 0:
-		err = refusal.NotFound("tenant %q has no imported row with the id %q, so nothing was voided; `grants` lists the lasting grants, which can be voided too, "+
-			"and an adjustment of usage corrects calls that an enforcer decided",
+		err = refusal.NotFound("tenant %q has no imported row with the id %q, nor an event, so nothing was voided; a CloudEvent's id is its source, a space and its id; "+
+			"`grants` lists the lasting grants, which can be voided too, and an adjustment of usage corrects calls that an enforcer decided",
 			v.Tenant, slices.Sorted(maps.Keys(unknown)))
 	case !found:
 		err = refusal.NotFound("the ledger has no rows of an import %q; `streams` lists the imports", strings.Join(v.Imports, ", "))

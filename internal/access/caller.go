@@ -49,7 +49,7 @@ func OwnTenant(ctx context.Context) (tenant string, own bool) {
 // NeedTenantOf refuses a tenant's request that names another tenant, or none.
 func NeedTenantOf(ctx context.Context, request any) error {
 	if own, is := OwnTenant(ctx); is && tenantOf(request) != own {
-		return status.Error(codes.PermissionDenied, CallerOf(ctx).otherTenant().Error())
+		return status.Error(codes.PermissionDenied, CallerOf(ctx).otherTenant(tenantOf(request)).Error())
 	}
 	return nil
 }
@@ -61,7 +61,10 @@ func tenantOf(request any) string {
 	return ""
 }
 
-func (c *Caller) otherTenant() error {
+func (c *Caller) otherTenant(asked string) error {
+	if asked == "" {
+		return fmt.Errorf("tenant: a request with a tenant's token must still name the tenant, once; give %q", c.Tenant)
+	}
 	return fmt.Errorf("%q may ask only about the tenant %q", c.Name, c.Tenant)
 }
 

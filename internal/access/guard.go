@@ -161,7 +161,7 @@ func (r rule) admit(caller *Caller, tenant string) error {
 	case caller.Role != Tenant || !r.ownTenant:
 		return fmt.Errorf("%q has the role %s, and this needs one of %v", caller.Name, caller.Role, r.roles)
 	case tenant != caller.Tenant:
-		return caller.otherTenant()
+		return caller.otherTenant(tenant)
 	}
 	return nil
 }

@@ -138,7 +138,7 @@ func TestJSONRoutes(t *testing.T) {
 		{"acme", "GET /v1/blocks?tenant=acme", "", 200, `"reason":""`, "abuse"},
 		{"acme", "GET /v1/decisions/d1?tenant=acme", "", 200, `"reason":"quota"`, ""},
 		{"acme", "GET /v1/decisions/store?tenant=acme", "", 503, "try again", "clickhouse-1"},
-		{"acme", "GET /v1/blocks", "", 403, "", ""},
+		{"acme", "GET /v1/blocks", "", 403, "must still name the tenant", ""},
 		{"acme", "GET /v1/decisions/d1", "", 403, "", ""},
 		{"acme", "GET /v1/blocks?tenant=globex", "", 403, "", ""},
 		{"acme", "GET /v1/blocks?tenant=acme&tenant=globex", "", 403, "", ""},

@@ -185,7 +185,7 @@ func (r *Request) quota(h *policy.History, at policy.Instant) (policy.Applied, e
 		if _, shared := h.Quota("", r.Limit, at); shared {
 			return quota, refuse("limit", "quota %q is shared among tenants, and takes no lasting grant", r.Limit)
 		}
-		return quota, refuse("limit", "%s", balances.NoQuota(h, r.Tenant, r.Limit, at))
+		return quota, balances.RefuseQuota(h, r.Tenant, r.Limit, at)
 	}
 	switch l := quota.Limit; {
 	case l.Mode == policy.Shadow:

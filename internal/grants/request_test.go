@@ -73,6 +73,7 @@ func TestARequestIsRefusedWithItsField(t *testing.T) {
 		`limit: quota "hourly" counts per hour`:                   func(r *Request) { r.Limit = "hourly" },
 		`limit: quota "trial" is a shadow`:                        func(r *Request) { r.Limit = "trial" },
 		`limit: quota "everyone" is shared`:                       func(r *Request) { r.Limit = "everyone" },
+		`tenant: there is no tenant "acne"`:                       func(r *Request) { r.Tenant = "acne" },
 		`limit: tenant "acme" has no quota "spent"`:               func(r *Request) { r.Limit = "spent" },
 		`subject: quota "apps" counts per app`:                    func(r *Request) { r.Limit, r.Subject = "apps", "web" },
 		"subject: quota \"spend\" has no `per` keys":              func(r *Request) { r.Subject = "app=web" },

@@ -3,6 +3,7 @@ package httpjson
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -56,11 +57,29 @@ func Body(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 
 // Decode reads a JSON object as a message. Its error is a *policy.FieldError.
 func Decode(body []byte, into proto.Message) error {
-	if err := protojson.Unmarshal(body, into); err != nil {
-		// protojson puts one of two kinds of space after its prefix.
-		return &policy.FieldError{Field: faultyField(body, into), Problem: strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))}
+	err := protojson.Unmarshal(body, into)
+	if err == nil {
+		return nil
 	}
-	return nil
+	name := faultyField(body, into)
+	// protojson puts one of two kinds of space after its prefix.
+	return &policy.FieldError{Field: name, Problem: cmp.Or(spelling(into, name), strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))}
+}
+
+// spelling says how to write a field of m that is a time or a duration, which protojson's error does not. For any other it is empty.
+func spelling(m proto.Message, name string) string {
+	fields := m.ProtoReflect().Descriptor().Fields()
+	field := cmp.Or(fields.ByTextName(name), fields.ByJSONName(name))
+	if field == nil || field.Message() == nil {
+		return ""
+	}
+	switch field.Message().FullName() {
+	case "google.protobuf.Timestamp":
+		return `must be an RFC 3339 time in a string, such as "2027-03-01T09:30:00Z"`
+	case "google.protobuf.Duration":
+		return `must be a string of seconds that ends in s, such as "900s" or "1.5s"`
+	}
+	return ""
 }
 
 // faultyField finds the member of a JSON object that does not read as m, which protojson's error

@@ -63,9 +63,13 @@ func (n *Node) addAPI(ctx context.Context) error {
 	return set.Mount(ctx, n.ports.mux)
 }
 
-func (s *Stores) tokens(context.Context) (any, error) {
+func (s *Stores) tokens(ctx context.Context) (any, error) {
 	key, err := s.tenantsKey()()
-	return &tokens.Service{Key: key, Trusted: s.Config.Keys.Trusted, Now: time.Now}, err
+	if err != nil {
+		return nil, err
+	}
+	history, follower, err := s.History(ctx)
+	return &tokens.Service{Key: key, Trusted: s.Config.Keys.Trusted, Now: time.Now, History: history, Follower: follower}, err
 }
 
 // apiClickHouse returns the ledger's database. A command learns at once if it does not answer, and a server at each call.

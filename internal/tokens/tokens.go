@@ -3,6 +3,7 @@ package tokens
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/balances"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -19,6 +21,8 @@ const (
 	defaultLife = time.Hour
 	// maxLife is short, because one token cannot be revoked by itself.
 	maxLife = 24 * time.Hour
+	// kafkaWait bounds the look for a tenant that the history lacks.
+	kafkaWait = 10 * time.Second
 )
 
 // Service is quotaledger.v1.Tokens.
@@ -29,10 +33,13 @@ type Service struct {
 	Key     release.Key
 	Trusted release.Trust
 	Now     func() time.Time
+
+	History  *policy.History
+	Follower *release.Follower
 }
 
 // Mint implements the RPC.
-func (s *Service) Mint(_ context.Context, request *quotaledgerv1.MintTokenRequest) (*quotaledgerv1.Token, error) {
+func (s *Service) Mint(ctx context.Context, request *quotaledgerv1.MintTokenRequest) (*quotaledgerv1.Token, error) {
 	tenant, err := convert.Name("tenant", request.GetTenant())
 	if err != nil {
 		return nil, err
@@ -43,6 +50,9 @@ func (s *Service) Mint(_ context.Context, request *quotaledgerv1.MintTokenReques
 			return nil, convert.Invalid("ttl", "must be from 1s to %.0fs", maxLife.Seconds())
 		}
 	}
+	if err := s.checkTenant(ctx, tenant); err != nil {
+		return nil, err
+	}
 	if _, err := s.Trusted.Signer(s.Key, release.Tenants, policy.InstantOf(now)); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
@@ -50,4 +60,20 @@ func (s *Service) Mint(_ context.Context, request *quotaledgerv1.MintTokenReques
 	expires := now.Add(life + time.Second - 1).Truncate(time.Second)
 	token, err := s.Key.MintToken(tenant, expires)
 	return &quotaledgerv1.Token{Token: token, Tenant: tenant, ExpiresAt: timestamppb.New(expires)}, err
+}
+
+// checkTenant refuses an unknown tenant. It asks Kafka only for one that the history lacks, which may have just signed up.
+func (s *Service) checkTenant(ctx context.Context, tenant string) error {
+	if balances.CheckTenant(s.History, tenant) == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, kafkaWait)
+	defer cancel()
+	if err := s.Follower.CatchUp(ctx); err != nil {
+		return fmt.Errorf("reading the tenants from Kafka: %w", err)
+	}
+	if err := balances.CheckTenant(s.History, tenant); err != nil {
+		return convert.Invalid("tenant", "%v", err)
+	}
+	return nil
 }
