@@ -35,6 +35,9 @@ func (s *Service) SetBlock(ctx context.Context, r *quotaledgerv1.BlockRequest) (
 	if err != nil {
 		return nil, err
 	}
+	if c.Tenant == "" {
+		outcome.Warnings = append(outcome.Warnings, "the block names no tenant, so it is for all tenants")
+	}
 	return s.block(c, outcome), nil
 }
 

@@ -297,14 +297,15 @@ func TestAControlWaitsForEveryLiveEnforcerToSayThatItObeys(t *testing.T) {
 		block, err := s.SetBlock(w.ctx, &v1.BlockRequest{Id: "b", Reason: "why", Match: values{"app": "x"}, DryRun: true})
 		return fmt.Sprint(status.Code(err), " ", status.Convert(err).Message(), block.GetOutcome().GetWarnings())
 	}
+	const forAll = "the block names no tenant, so it is for all tenants"
 	const beat = ledgerv1.MarkerKind_MARKER_KIND_HEARTBEAT
 	mark("new", 1, beat, ledgerv1.Feature_FEATURE_CONTROLS)
 	mark("old", 1, beat, 0)
 	w.want("beside an old one", said(), `FailedPrecondition nothing was written, since these enforcers have not said that they obey blocks: "old"; upgrade them, and the recorders[]`)
 	w.now = w.now.Add(silentAfter)
-	w.want("once it is silent", said(), `OK [these enforcers are silent, and are too old to obey if they still serve: "old"]`)
+	w.want("once it is silent", said(), `OK [these enforcers are silent, and are too old to obey if they still serve: "old" `+forAll+"]")
 	mark("old", 2, ledgerv1.MarkerKind_MARKER_KIND_CLOSE, 0)
-	w.want("once it has stopped", said(), "OK []")
+	w.want("once it has stopped", said(), "OK ["+forAll+"]")
 }
 
 func TestWithoutTheLedgerAResetTakesAProvenCountFromRedis(t *testing.T) {
