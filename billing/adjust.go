@@ -205,7 +205,7 @@ func (c *Change) undoIfOverdrawn(ctx context.Context, tail billingstore.Adjustin
 	if body.GetUsage() >= 0 && body.GetGrant() >= 0 {
 		return nil
 	}
-	_, overdrawn, err := c.amounts(ctx, c.unchanged(), []string{entry.GetTenant()}, false)
+	_, overdrawn, err := c.amounts(ctx, c.unchanged(), []string{entry.GetTenant()}, nil)
 	overdraws := overdrawn.deeperThan(c.overdrawnBefore)
 	if err != nil || len(overdraws) == 0 {
 		return err

@@ -44,8 +44,8 @@ type Change struct {
 	// pending is the usage that a biller has still to restate without the change, by tenant. It counts only before the change,
 	// since the change's own restatements take its place.
 	pending map[string]map[ledger.AccountWindow][]books.DayUsage
-	// sincePosted compares a closed period with what was posted, and not with what it comes to now.
-	sincePosted bool
+	// asPosted, unless it is nil, picks the closed periods that count before the change as they were posted, and not as they come to now.
+	asPosted func(tenant string, end policy.Instant) bool
 
 	// Refusals say which usage could not be restated, and so would stay under its recorded terms.
 	Refusals []error
@@ -139,10 +139,12 @@ func (c *Change) AddEntry(e *ledgerv1.Entry) error {
 // room returns what the change's entries add to what each account has left, in windows that have not ended.
 func (c *Change) room() map[ledger.Account]int64 {
 	room, now := map[ledger.Account]int64{}, c.biller.now()
-	for _, windows := range c.usage {
-		for w, days := range windows {
-			for i := 0; i < len(days) && w.Window.End > now; i++ {
-				room[w.Account] += days[i].Granted - days[i].Used
+	for sign, usage := range map[int64]map[string]map[ledger.AccountWindow][]books.DayUsage{1: c.usage, -1: c.pending} {
+		for _, windows := range usage {
+			for w, days := range windows {
+				for i := 0; i < len(days) && w.Window.End > now; i++ {
+					room[w.Account] += sign * (days[i].Granted - days[i].Used)
+				}
 			}
 		}
 	}
@@ -227,20 +229,27 @@ func (c *Change) addRestatementsFor(ctx context.Context, records []restate.Recor
 	if err != nil {
 		return err
 	}
-	return c.readPending(ctx, records)
+	pending, err := c.pendingFor(ctx, records)
+	if err != nil {
+		return err
+	}
+	return c.readPending(ctx, pending)
 }
 
-// readPending works out what earlier records have left for a biller to restate, as far back as the new records reach.
-func (c *Change) readPending(ctx context.Context, records []restate.Record) error {
+// pendingFor finds what earlier records have left for a biller to restate, as far back as new records reach.
+func (c *Change) pendingFor(ctx context.Context, records []restate.Record) (map[string]*restate.Scope, error) {
 	absent := slices.Clone(records)
 	for i := range absent {
 		absent[i].Absent = true
 	}
+	due, err := c.biller.restater().DueFor(ctx, absent)
+	return due.Scopes, err
+}
+
+// readPending works out how the scopes would be restated without the change, so that it is not taken for the change's doing.
+func (c *Change) readPending(ctx context.Context, scopes map[string]*restate.Scope) error {
 	before := c.biller.emptyChange()
-	pending, err := before.restater().DueFor(ctx, absent)
-	if err == nil {
-		_, err = before.addRestatements(ctx, pending.Scopes)
-	}
+	_, err := before.addRestatements(ctx, scopes)
 	for tenant, at := range before.from {
 		c.touch(tenant, at)
 	}
@@ -280,11 +289,11 @@ func (c *Change) Effects(ctx context.Context) ([]Effect, error) {
 	var effects []Effect
 	c.overdraws, c.overdrawnBefore = nil, overdrafts{}
 	for tenants := range slices.Chunk(slices.Sorted(maps.Keys(c.from)), max(1, c.biller.config.PageSize/5)) {
-		before, overdrawnBefore, err := c.amounts(ctx, c.unchanged(), tenants, c.sincePosted)
+		before, overdrawnBefore, err := c.amounts(ctx, c.unchanged(), tenants, c.asPosted)
 		if err != nil {
 			return nil, err
 		}
-		after, overdrawn, err := c.amounts(ctx, c, tenants, false)
+		after, overdrawn, err := c.amounts(ctx, c, tenants, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -323,7 +332,7 @@ type effectKey struct {
 
 // amounts returns, as each effect's After and EarnedAfter, what the periods that c touches come to in a state of the ledger.
 // It also returns their overdrawn windows.
-func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, posted bool) (map[effectKey]Effect, overdrafts, error) {
+func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, asPosted func(string, policy.Instant) bool) (map[effectKey]Effect, overdrafts, error) {
 	from := map[string]policy.Period{}
 	for _, tenant := range tenants {
 		// A change of period moves days from one bill to another, so both states start with the earlier of their periods.
@@ -347,7 +356,7 @@ func (c *Change) amounts(ctx context.Context, state *Change, tenants []string, p
 			}
 			switch {
 			case p.Start > c.to[bill.tenant]:
-			case posted && len(p.postings) > 0:
+			case len(p.postings) > 0 && asPosted != nil && asPosted(bill.tenant, p.End):
 				for _, posting := range p.postings {
 					add(posting.Currency, posting.Total, earnedBy(posting.Lines))
 				}

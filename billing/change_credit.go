@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"quotaledger/billing/books"
 	"quotaledger/internal/balances"
 	"quotaledger/internal/credit"
 	"quotaledger/ledger"
@@ -76,16 +77,11 @@ func (c *Change) creditAccounts(ctx context.Context) (accounts []ledger.Account,
 }
 
 func (c *Change) creditEffects(recorded balances.Recorded) (effects []CreditEffect) {
-	changed, was, now := recorded, c.biller.config.History, c.biller.now()
-	changed.Days = slices.Clip(changed.Days)
-	for w, days := range c.usage[recorded.Tenant] {
-		for i := 0; i < len(days) && w.Account == recorded.Account; i++ {
-			changed.Days = append(changed.Days, balances.Day{AccountWindow: w, Day: days[i].Day, Usage: days[i].Usage})
-		}
-	}
+	was, now := c.biller.config.History, c.biller.now()
+	changed, unchanged := withUsage(recorded, c.usage[recorded.Tenant]), withUsage(recorded, c.pending[recorded.Tenant])
 	for _, at := range slices.Compact(slices.Sorted(slices.Values(append(c.laterStarts[recorded.Account], 0)))) {
 		balance := changed.Live(c.history, max(at, now))
-		before, after := creditStates(was, recorded.Live(was, max(at, now))), creditStates(c.history, balance)
+		before, after := creditStates(was, unchanged.Live(was, max(at, now))), creditStates(c.history, balance)
 		both := maps.Clone(before)
 		maps.Copy(both, after)
 		for _, unit := range slices.SortedFunc(maps.Keys(both), func(a, b credit.Unit) int {
@@ -103,6 +99,17 @@ func (c *Change) creditEffects(recorded balances.Recorded) (effects []CreditEffe
 		}
 	}
 	return effects
+}
+
+// withUsage adds what some usage has of the account.
+func withUsage(r balances.Recorded, usage map[ledger.AccountWindow][]books.DayUsage) balances.Recorded {
+	r.Days = slices.Clip(r.Days)
+	for w, days := range usage {
+		for i := 0; i < len(days) && w.Account == r.Account; i++ {
+			r.Days = append(r.Days, balances.Day{AccountWindow: w, Day: days[i].Day, Usage: days[i].Usage})
+		}
+	}
+	return r
 }
 
 func creditStates(h *policy.History, b credit.Balance) map[credit.Unit]CreditState {

@@ -65,8 +65,15 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 	if err != nil {
 		return Correction{}, err
 	}
-	change.sincePosted = true
 	scopes, corrections, err := change.addRestatement(ctx, r)
+	if err != nil {
+		return Correction{}, err
+	}
+	if r.Release != 0 {
+		err = change.readPendingIn(ctx, scopes)
+	} else {
+		change.asPosted, err = b.leftAsPosted(ctx)
+	}
 	if err != nil {
 		return Correction{}, err
 	}
@@ -96,6 +103,40 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 		}
 		return err
 	})
+}
+
+// readPendingIn is readPending for those of the change's own scopes in which earlier records have left anything to restate.
+func (c *Change) readPendingIn(ctx context.Context, scopes map[string]*restate.Scope) error {
+	var records []restate.Record
+	for tenant, scope := range scopes {
+		records = append(records, restate.Record{Tenant: tenant, At: max(scope.Span.Start, c.from[tenant]), Signed: c.biller.now()})
+	}
+	pending, err := c.pendingFor(ctx, records)
+	if err != nil {
+		return err
+	}
+	for tenant := range pending {
+		pending[tenant] = scopes[tenant]
+	}
+	return c.readPending(ctx, pending)
+}
+
+// leftAsPosted picks the closed periods that no biller is about to rate again. If one of them comes to another amount
+// than was posted, that is owed to an older rule and not to another write, and only a restatement would post it.
+func (b *Biller) leftAsPosted(ctx context.Context) (func(tenant string, end policy.Instant) bool, error) {
+	progress, err := b.books.Progress(ctx)
+	if err != nil || progress.Inserted == 0 {
+		return nil, err
+	}
+	next, err := b.passAfter(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	due, err := next.dueTenants(ctx)
+	return func(tenant string, end policy.Instant) bool {
+		from, pending := due[tenant]
+		return !pending || end <= from.Start
+	}, err
 }
 
 // conclude adds the scopes' restatements, and returns the scopes that lack any. Here a refusal is an error.

@@ -9,6 +9,7 @@ import (
 	"quotaledger/billing"
 	"quotaledger/billing/books"
 	"quotaledger/billing/internal/billingtest"
+	"quotaledger/ledger/money"
 	"quotaledger/policy"
 )
 
@@ -182,6 +183,35 @@ func TestAPriceIsCorrectedAndTheCorrectionUndone(t *testing.T) {
 
 	_, err = l.NewBiller().Restate(t.Context(), restatement(l, "2026-03-01", 9))
 	wantRefusal(t, err, "no release 9")
+}
+
+func TestACorrectionShowsNothingOfOtherWritesThatAreNotPosted(t *testing.T) {
+	l := onStarter(t, strings.Replace(starterAndPro, "0.05", "0.50", 1))
+	file := l.Import("2026-03-10", "2026-03-10")
+	file.Call(billingtest.Call{Tenant: "acme", At: billingtest.At("2026-03-10"), Units: 20100, Row: "r1"}).Close()
+	l.Close("2026-04-02")
+	l.Release("2026-04-02", strings.Replace(starterAndPro, "0.02", "0.01", 1))
+	l.SetClock("2026-04-03")
+	restate := func(release uint32, dryRun bool, want string) {
+		t.Helper()
+		r := restatement(l, "2026-03-01", release)
+		r.DryRun = dryRun
+		done, err := l.NewBiller().Restate(t.Context(), r)
+		wantEffects(t, done, err, want)
+	}
+	debit, err := money.Parse("300")
+	billingtest.Must(t, err)
+	_, err = l.Adjust(books.Adjustment{Tenant: "acme", ID: "debit", At: billingtest.At("2026-03-15"), Amount: debit})
+	billingtest.Must(t, err)
+	restate(0, true, "")
+	restate(2, false, "acme 2026-03 closed=true 9880.00 to 1285.00")
+	l.SetClock("2026-04-04")
+	restate(1, false, "acme 2026-03 closed=true 1285.00 to 9880.00")
+
+	// No biller has restated the usage for this plan yet.
+	l.SetClock("2026-04-05")
+	l.SetPlan("acme", "pro", "2026-03-01")
+	restate(2, true, "acme 2026-03 closed=true 602.00 to 601.00")
 }
 
 func TestAnUndoneCorrectionLeavesNoGap(t *testing.T) {

@@ -69,11 +69,8 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	// What the next pass will look at is read last, so that it covers every row that the reads above saw.
-	next := &pass{Biller: b, until: progress}
-	if next.since, _, err = b.books.Resume(ctx, progress); err != nil {
-		return nil, err
-	}
-	if next.restated.Records, err = b.entries.Records(ctx, next.since.Inserted); err != nil {
+	next, err := b.passAfter(ctx, progress)
+	if err != nil {
 		return nil, err
 	}
 	accounts := map[ledger.Account]bool{}
@@ -119,6 +116,15 @@ func (b *Biller) unposted(ctx context.Context) ([]string, error) {
 		messages = append(messages, message+e.earnedClause()+postsIt)
 	}
 	return messages[:min(len(messages), maxDifferences)], nil
+}
+
+// passAfter returns a pass that tells what the next one will look at, for the rows that the ledger has got since.
+func (b *Biller) passAfter(ctx context.Context, progress books.Progress) (next *pass, err error) {
+	next = &pass{Biller: b, until: progress}
+	if next.since, _, err = b.books.Resume(ctx, progress); err == nil {
+		next.restated.Records, err = b.entries.Records(ctx, next.since.Inserted)
+	}
+	return next, err
 }
 
 // maxUnposted bounds the events of each kind that are held while it is unknown whether they are merely pending.
