@@ -76,7 +76,7 @@ func (s *Service) giveDiscount(ctx context.Context, a *attempt, r *quotaledgerv1
 			return made{}, err
 		}
 	}
-	result := made{description: describeDiscount(r), outcome: convert.Outcome(gift.effects, nil)}
+	result := made{description: describeDiscount(s.History, r, record), outcome: convert.Outcome(gift.effects, nil)}
 	result.outcome.Repeat, result.outcome.Warnings = changes.RepeatsDiscount, append(changes.Warnings, change.Warnings...)
 	if changes.RepeatsDiscount && a.record == nil {
 		return result, nil // It came with a change to the tenant.
@@ -87,15 +87,18 @@ func (s *Service) giveDiscount(ctx context.Context, a *attempt, r *quotaledgerv1
 	return result, s.publish(ctx, release.TenantBatch{Records: changes.Records, Signed: changes.Now, Actor: a.actor, Reason: a.reason})
 }
 
-func describeDiscount(r *quotaledgerv1.DiscountRequest) string {
+func describeDiscount(h *policy.History, r *quotaledgerv1.DiscountRequest, record policy.TenantRecord) string {
 	text := "a discount of " + r.GetDiscount()
 	if r.GetAt() != "" {
 		text += " from " + r.GetAt()
 	}
+	if next, found := tenants.Successor(h, record); found && record.Discount.ID != "" {
+		return fmt.Sprintf("%s until %s, when %q takes its place", text, exactly(next.At), next.Discount.ID)
+	}
 	if r.GetExpiresAt() != convert.Never {
 		return text + " until " + r.GetExpiresAt()
 	}
-	return text + ", never expiring"
+	return text + ", until another takes its place"
 }
 
 // laterDiscount estimates what a discount takes off that its effects leave out: its first year from now, or from its

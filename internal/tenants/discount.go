@@ -49,7 +49,26 @@ func (c *Changes) withDiscount(r policy.TenantRecord, d Discount, dated bool) (_
 	if err := r.Validate(); err != nil || inForce {
 		return r, err
 	}
-	return r, c.checkNegotiable(r)
+	if err := c.checkNegotiable(r); err != nil {
+		return r, err
+	}
+	if next, found := Successor(c.History, r); found {
+		c.Warn("the discount of %s for %q lasts only until %s, when the discount %q, of %s, takes its place; to go on from then, give it again with that start",
+			r.Discount.Percent, r.Tenant, next.At, next.Discount.ID, next.Discount.Percent)
+	}
+	return r, nil
+}
+
+// Successor returns the record that cuts a record's discount short: the first with a later start, whenever it was entered.
+func Successor(h *policy.History, r policy.TenantRecord) (next policy.TenantRecord, found bool) {
+	for _, other := range h.Records(r.Tenant) {
+		// Of those with one start, the last counts.
+		if other.Discount.ID != "" && other.At > r.At && (!found || other.At == next.At) {
+			next, found = other, true
+		}
+	}
+	goesOn := next.Discount.Percent == r.Discount.Percent && next.Discount.Expires == r.Discount.Expires
+	return next, found && !goesOn && next.At < cmp.Or(r.Discount.Expires, policy.Forever)
 }
 
 // repeatsDiscount reports whether the tenant already has a discount with the record's id, which must then say the same.

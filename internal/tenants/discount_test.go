@@ -56,6 +56,9 @@ func TestDiscountsAreCheckedRepeatedAndUndone(t *testing.T) {
 		{",,0%,,", "1 written, 0% "},
 		{",,20%,2027-01-01,deal", `give it another id"] 0 written, 0% `},
 		{",2026-05-01,15%,,", "1 written, 0% "},
+		{",2026-04-01,5%,,", `lasts only until 2026-05-01T00:00:00Z, when the discount \"discount-20260501T000000Z\", of 15%, takes its place`},
+		// This one expires as the next starts, so its first warning is of something else.
+		{",2026-04-01,5%,2026-05-01,", `["the discount of \"acme\" is 20%`},
 	} {
 		c := tenants.Changes{History: history, Now: now.Add(time.Duration(i) * time.Minute)}
 		err := c.AddFile(strings.NewReader("tenant,plan,at,discount,discount_expires_at,discount_id\nacme,"+step.row+"\n"), "t.csv")
