@@ -76,6 +76,10 @@ A void of imports and a restatement of all tenants have no TENANT.`,
 			if err := showOutcome(cmd, *format, done.GetOutcome()); err != nil {
 				return err
 			}
+		} else {
+			for _, warning := range done.GetOutcome().GetWarnings() {
+				cmd.PrintErrln("warning:", warning)
+			}
 		}
 		result := fmt.Sprintf("%q, %s, is %s.", done.GetId(), done.GetDescription(), done.GetStatus())
 		if r.GetDryRun() {

@@ -14,12 +14,12 @@ import (
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
-// correctionID returns the id of a void or a restatement. The API needs one, so a command that was given none makes it up.
-func correctionID(cmd *cobra.Command, conn grpc.ClientConnInterface, given string, dryRun bool) string {
+// correctionID returns the id of a void, a restatement or a discount. The API needs one, so a command that was given none makes it up.
+func correctionID(cmd *cobra.Command, conn grpc.ClientConnInterface, prefix, given string, dryRun bool) string {
 	if _, onStores := conn.(*api.Set); onStores || given != "" {
 		return given
 	}
-	id := cmd.Name() + "-" + strings.ToLower(rand.Text()[:12])
+	id := prefix + "-" + strings.ToLower(rand.Text()[:12])
 	if !dryRun {
 		cmd.PrintErrf("Its id is %s; if this is cut short, repeat it with --id %[1]s.\n", id)
 	}
@@ -48,6 +48,12 @@ func showCorrection(cmd *cobra.Command, format output.Format, done *quotaledgerv
 	if err := showOutcome(cmd, format, done.GetOutcome()); err != nil {
 		return err
 	}
+	noteStatus(cmd, done)
+	return nil
+}
+
+// noteStatus says what a write gives away, and what has become of it.
+func noteStatus(cmd *cobra.Command, done *quotaledgerv1.Correction) {
 	for _, note := range done.GetNotes() {
 		cmd.PrintErrln(note)
 	}
@@ -59,7 +65,6 @@ func showCorrection(cmd *cobra.Command, format output.Format, done *quotaledgerv
 	case done.GetStatus() == "pending":
 		cmd.PrintErrln(howToApprove(done.GetTenant(), done.GetId()))
 	}
-	return nil
 }
 
 func howToApprove(tenant, id string) string {

@@ -46,7 +46,7 @@ govern the span, which corrects a price or supplies a missing one.`,
 		return nil
 	}
 	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
-		r.Id = correctionID(cmd, conn, r.GetId(), r.GetDryRun())
+		r.Id = correctionID(cmd, conn, "restate", r.GetId(), r.GetDryRun())
 		done, err := quotaledgerv1.NewAdjustmentsClient(conn).Restate(cmd.Context(), r)
 		if err != nil {
 			return err

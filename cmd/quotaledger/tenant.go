@@ -77,9 +77,10 @@ func tenantEffects(cmd *cobra.Command, stores *node.Stores, changes *tenants.Cha
 	return effectsOf(cmd, stores, changes.Warn, func(c *billing.Change) error { return c.AddRecords(cmd.Context(), changes.Records...) })
 }
 
-// printTenants writes a row for each record, or each tenant as its records leave it. A history also says where each record
-// came from. The columns of a discount are there only if some row has one.
-func printTenants(out io.Writer, format output.Format, records []policy.TenantRecord, history bool) error {
+// printTenants writes a row for each record, or each tenant as its records leave it. A history, for which author is not nil,
+// also says where each record came from. The columns of a discount are there only if some row has one.
+func printTenants(out io.Writer, format output.Format, records []policy.TenantRecord, author func(row int) (actor, reason string)) error {
+	history := author != nil
 	columns := []string{"tenant", "plan", "status", "timezone", "billing_day", "home", "at"}
 	if history {
 		columns = append(columns, "policy_version")
@@ -89,8 +90,12 @@ func printTenants(out io.Writer, format output.Format, records []policy.TenantRe
 			columns = append(columns, "discount_id")
 		}
 	}
+	ofRecord := len(columns)
+	if history {
+		columns = append(columns, "actor", "reason")
+	}
 	rows := output.New(out, format, columns...)
-	for _, r := range records {
+	for i, r := range records {
 		cells := []output.Cell{
 			output.Text(r.Tenant), textOrNull(r.Plan), textOrNull(string(r.Status)), textOrNull(r.Timezone),
 			countOrNull(uint32(r.BillingDay)), textOrNull(r.Home), output.Time(r.At.Time()),
@@ -105,7 +110,11 @@ func printTenants(out io.Writer, format output.Format, records []policy.TenantRe
 		if r.Discount.Expires != 0 {
 			expires = output.Time(r.Discount.Expires.Time())
 		}
-		rows.Add(append(cells, percent, expires, textOrNull(r.Discount.ID))[:len(columns)]...)
+		if cells = append(cells, percent, expires, textOrNull(r.Discount.ID))[:ofRecord]; history {
+			actor, reason := author(i)
+			cells = append(cells, textOrNull(actor), textOrNull(reason))
+		}
+		rows.Add(cells...)
 	}
 	return rows.Close()
 }

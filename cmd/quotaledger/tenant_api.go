@@ -40,7 +40,7 @@ func recordsOf(messages ...*quotaledgerv1.Tenant) (records []policy.TenantRecord
 // setThroughAPI is `tenant set` without a discount. It returns the tenant as of the record's time.
 func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.TenantRecord, at string, w tenantWriter) (*quotaledgerv1.Tenant, error) {
 	if w.dryRun {
-		return nil, usagef("--dry-run needs the stores, except for a discount")
+		return nil, usagef("through the API, only a discount has --dry-run; to try another change, run this on the stores, without --api")
 	}
 	client := quotaledgerv1.NewTenantsClient(conn)
 	change := &quotaledgerv1.Tenant{
@@ -88,7 +88,8 @@ func discountThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r pol
 		return nil, usagef("through the API, give --discount in a command of its own")
 	}
 	done, err := quotaledgerv1.NewAdjustmentsClient(conn).GiveDiscount(cmd.Context(), &quotaledgerv1.DiscountRequest{
-		Id: d.ID, Reason: w.reason, Tenant: r.Tenant, Discount: d.Percent, At: at, ExpiresAt: d.Expires, DryRun: w.dryRun,
+		Id: correctionID(cmd, conn, "discount", d.ID, w.dryRun), Reason: w.reason,
+		Tenant: r.Tenant, Discount: d.Percent, At: at, ExpiresAt: d.Expires, DryRun: w.dryRun,
 	})
 	if err != nil {
 		return nil, err
@@ -97,21 +98,13 @@ func discountThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r pol
 		cmd.PrintErrln("warning:", warning)
 	}
 	effects, credits, err := convert.Effects(done.GetOutcome())
-	switch {
-	case err != nil:
+	if err == nil && !done.GetOutcome().GetRepeat() {
+		err = noteEffects(cmd, effects, credits)
+	}
+	if err != nil {
 		return nil, err
-	case done.GetOutcome().GetRepeat():
-		cmd.PrintErrln("This discount was entered before; nothing was written.")
-	default:
-		if err := noteEffects(cmd, effects, credits); err != nil {
-			return nil, err
-		}
 	}
-	if w.dryRun {
-		cmd.PrintErrln("This was a dry run, and nothing was written.")
-	} else if done.GetStatus() == "pending" {
-		cmd.PrintErrln("The discount waits for a second person's approval.")
-	}
+	noteStatus(cmd, done)
 	known, err := quotaledgerv1.NewTenantsClient(conn).Get(cmd.Context(), &quotaledgerv1.GetTenantRequest{Tenant: r.Tenant})
 	if status.Code(err) == codes.NotFound {
 		return nil, nil

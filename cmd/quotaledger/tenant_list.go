@@ -38,7 +38,7 @@ func newTenantListCommand(s *settings) *cobra.Command {
 	list := func(states []policy.TenantRecord) error {
 		return printTenants(cmd.OutOrStdout(), *format, slices.DeleteFunc(states, func(state policy.TenantRecord) bool {
 			return plan != "" && state.Plan != wanted.Plan || status != "" && state.Status != wanted.Status
-		}), false)
+		}), nil)
 	}
 	throughAPI := func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
 		all, err := convert.All(func(after string) ([]*quotaledgerv1.Tenant, string, error) {

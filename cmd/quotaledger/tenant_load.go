@@ -57,7 +57,7 @@ is safe. The amounts that change are listed on standard error.`,
 			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
 			return nil
 		}
-		err = printTenants(cmd.OutOrStdout(), *format, changes.Records, false)
+		err = printTenants(cmd.OutOrStdout(), *format, changes.Records, nil)
 		cmd.PrintErrf("Would write %d records; %d rows change nothing.\n", len(changes.Records), changes.Unchanged)
 		return err
 	})

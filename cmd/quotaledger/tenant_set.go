@@ -66,7 +66,7 @@ are listed on standard error. A past date restates the usage since then.`,
 		if err := cmp.Or(err, unreadable); err != nil {
 			return err
 		}
-		return printTenants(cmd.OutOrStdout(), *format, state, false)
+		return printTenants(cmd.OutOrStdout(), *format, state, nil)
 	}
 	cmd.RunE = s.withAPIOr(throughAPI, func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
 		changes, err := writer.write(cmd, stores, func(c *tenants.Changes) (err error) {
@@ -85,7 +85,7 @@ are listed on standard error. A past date restates the usage since then.`,
 			cmd.PrintErrln("This was a dry run, and nothing was written.")
 		}
 		state, _ := changes.History.Tenant(record.Tenant, record.At)
-		return printTenants(cmd.OutOrStdout(), *format, []policy.TenantRecord{state}, false)
+		return printTenants(cmd.OutOrStdout(), *format, []policy.TenantRecord{state}, nil)
 	})
 	return cmd
 }

@@ -21,7 +21,7 @@ func newTenantShowCommand(s *settings) *cobra.Command {
   quotaledger tenant show acme --history`,
 		Args: cobra.ExactArgs(1),
 	}
-	cmd.Flags().BoolVar(&all, "history", false, "list each record, future ones too, with only what it changed")
+	cmd.Flags().BoolVar(&all, "history", false, "list each record, future ones too, with only what it changed, and who made it and why")
 	format := formatFlag(cmd)
 	throughAPI := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
 		known, err := quotaledgerv1.NewTenantsClient(conn).Get(cmd.Context(), &quotaledgerv1.GetTenantRequest{Tenant: args[0]})
@@ -29,20 +29,21 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 			return err
 		}
 		shown := known.GetRecords()
+		author := func(row int) (actor, reason string) { return shown[row].GetActor(), shown[row].GetReason() }
 		if !all {
 			if last := shown[len(shown)-1].GetAt().AsTime(); last.After(time.Now()) {
 				cmd.PrintErrf("A change is due at %s; --history shows it.\n", policy.InstantOf(last))
 			}
-			shown = []*quotaledgerv1.Tenant{known.GetCurrent()}
+			shown, author = []*quotaledgerv1.Tenant{known.GetCurrent()}, nil
 		}
 		records, err := recordsOf(shown...)
 		if err != nil {
 			return err
 		}
-		return printTenants(cmd.OutOrStdout(), *format, records, all)
+		return printTenants(cmd.OutOrStdout(), *format, records, author)
 	}
 	cmd.RunE = s.withAPIOr(throughAPI, func(cmd *cobra.Command, args []string, stores *node.Stores) error {
-		history, _, err := stores.History(cmd.Context())
+		history, follower, err := stores.History(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -51,7 +52,7 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 			return fmt.Errorf("tenant %q has no record; `quotaledger tenant list` shows those that have", args[0])
 		}
 		if all {
-			return printTenants(cmd.OutOrStdout(), *format, records, true)
+			return printTenants(cmd.OutOrStdout(), *format, records, func(row int) (actor, reason string) { return follower.Author(records[row]) })
 		}
 		var current []policy.TenantRecord
 		if state, found := history.Tenant(args[0], now); found {
@@ -66,7 +67,7 @@ func newTenantShowCommand(s *settings) *cobra.Command {
 		if last := records[len(records)-1]; last.At > now {
 			cmd.PrintErrf("A change is due at %s; --history shows it.\n", last.At)
 		}
-		return printTenants(cmd.OutOrStdout(), *format, current, false)
+		return printTenants(cmd.OutOrStdout(), *format, current, nil)
 	})
 	return cmd
 }

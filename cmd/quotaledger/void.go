@@ -46,7 +46,7 @@ grants, then to overage, and then is excess, which is free unless the quota has 
 		return nil
 	}
 	cmd.RunE = s.withAPI(func(cmd *cobra.Command, _ []string, conn grpc.ClientConnInterface) error {
-		v.Id = correctionID(cmd, conn, v.GetId(), v.GetDryRun())
+		v.Id = correctionID(cmd, conn, "void", v.GetId(), v.GetDryRun())
 		done, err := quotaledgerv1.NewAdjustmentsClient(conn).Void(cmd.Context(), v)
 		if err != nil {
 			return err

@@ -93,7 +93,13 @@ func (s *Service) Approve(ctx context.Context, r *quotaledgerv1.ApproveRequest) 
 		return nil, err
 	}
 	answer := approvalOf(s.Follower.Write(a.tenant, a.id), s.now())
-	answer.Outcome = outcome
+	if answer.Outcome = outcome; record.GetApprover() != "" {
+		decided := "approved"
+		if record.GetStatus() == rejected {
+			decided = "rejected"
+		}
+		outcome.Warnings = append(outcome.Warnings, fmt.Sprintf("%s has %s %q already, and that decision stands", record.GetApprover(), decided, a.id))
+	}
 	return answer, nil
 }
 

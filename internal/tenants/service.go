@@ -149,7 +149,11 @@ func (s *Service) Get(ctx context.Context, request *quotaledgerv1.GetTenantReque
 	}
 	response := new(quotaledgerv1.GetTenantResponse)
 	for _, r := range s.History.Records(request.GetTenant()) {
-		response.Records = append(response.Records, message(r))
+		m := message(r)
+		if _, isTenant := access.OwnTenant(ctx); !isTenant {
+			m.Actor, m.Reason = s.Follower.Author(r)
+		}
+		response.Records = append(response.Records, m)
 	}
 	if len(response.Records) == 0 {
 		return nil, status.Errorf(codes.NotFound, "tenant %q has no record", request.GetTenant())

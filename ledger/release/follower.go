@@ -38,8 +38,9 @@ type Follower struct {
 	// newest is the highest version in known.
 	newest uint32
 	// seen names the tenant batches taken so far. Each start reads the topic from its beginning, and passes over these.
-	seen   map[[16]byte]struct{}
-	writes writes
+	seen    map[[16]byte]struct{}
+	writes  writes
+	authors authors
 
 	mu sync.Mutex
 	// caughtUpAt is when the History last had all that the log had. It never goes back.
@@ -205,6 +206,7 @@ func batchName(signed *ledgerv1.SignedTenantBatch) [16]byte {
 }
 
 func (f *Follower) addRecords(signed *ledgerv1.SignedTenantBatch, batch TenantBatch) error {
+	f.authors.add(batch)
 	for _, record := range batch.Records {
 		if err := f.history.AddSignedRecord(record, batch.Signed); err != nil {
 			return err

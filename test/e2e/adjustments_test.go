@@ -54,7 +54,8 @@ tenants: {acme: {plan: team}}
 	r.through(page, "explain").expect(0, `by "bob": "agreed"`, "ann, approved by bob")
 	r.through(page, "FROM approvals").expect(0, "600.00 USD")
 	asAnn("void acme order-1").expect(0, "Its id is void-", "Grants voided: 1")
-	asAnn("tenant set acme --discount 10% --id deal").expect(0, "waits for a second person")
+	asAnn("tenant set acme --discount 10% --dry-run").expect(0, "so it needs a second person", "dry run")
+	asAnn("tenant set acme --discount 10%").expect(0, "Its id is discount-", "gives away", `quotaledger approve "acme" "discount-`)
 	asAnn("restate acme --from "+time.Now().UTC().Format(time.DateOnly)+" --id again").expect(0, "No usage had to be restated")
 
 	// A correction is in force when it returns. Its undoing needs a second person, by whatever route.

@@ -64,6 +64,7 @@ func TestTheBackendAPIWorksAsWritten(t *testing.T) {
 	for _, command := range []string{"tenant show initech", "tenant show initech --history", "tenant list --status suspended"} {
 		equal(t, command, r.shell("quotaledger "+command).expect(0, "suspended").stdout, s.run(strings.Fields(command)...).stdout)
 	}
+	r.shell("quotaledger tenant show initech --history").expect(0, "actor", "sam", "shop")
 	r.shell("quotaledger tenant set initech --plan gold").expect(1, `plan: the policy has no plan "gold"`)
 	r.shell("quotaledger tenant set initech --discount 10% --id deal --reason asked").expect(1, "moves_money")
 	r.shell(`curl 127.0.0.1:8080/v1/tenants -H "Authorization: Bearer $QUOTALEDGER_TOKEN" -d '{"tenant": "initech", "discount": "10%"}'`).expect(0, `"status":403`, "moves_money")

@@ -49,8 +49,10 @@ type Tenant struct {
 	DiscountId string `protobuf:"bytes,11,opt,name=discount_id,json=discountId,proto3" json:"discount_id,omitempty"`
 	// When the discount ends. The default is never.
 	DiscountExpiresAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=discount_expires_at,json=discountExpiresAt,proto3" json:"discount_expires_at,omitempty"`
-	// Only in a call to Set: why, for the record.
-	Reason        string `protobuf:"bytes,13,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Why, for the record. Of the answers, only Get's `records` have it.
+	Reason string `protobuf:"bytes,13,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Only in Get's `records`: who made the change.
+	Actor         string `protobuf:"bytes,14,opt,name=actor,proto3" json:"actor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,13 @@ func (x *Tenant) GetDiscountExpiresAt() *timestamppb.Timestamp {
 func (x *Tenant) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Tenant) GetActor() string {
+	if x != nil {
+		return x.Actor
 	}
 	return ""
 }
@@ -377,7 +386,7 @@ var File_quotaledger_v1_tenants_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd0\x03\n" +
+	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
 	"\x06Tenant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x16\n" +
@@ -394,7 +403,8 @@ const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\vdiscount_id\x18\v \x01(\tR\n" +
 	"discountId\x12J\n" +
 	"\x13discount_expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x11discountExpiresAt\x12\x16\n" +
-	"\x06reason\x18\r \x01(\tR\x06reason\"*\n" +
+	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
+	"\x05actor\x18\x0e \x01(\tR\x05actor\"*\n" +
 	"\x10GetTenantRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"w\n" +
 	"\x11GetTenantResponse\x120\n" +

@@ -1126,6 +1126,8 @@ export interface components {
         };
         /** @description Tenant is a change to a tenant, in which an empty field stays as it was, or all its changes merged. */
         Tenant: {
+            /** @description Only in Get's `records`: who made the change. */
+            actor?: string;
             /**
              * Format: date-time
              * @description When the change starts. The default is now.
@@ -1153,7 +1155,7 @@ export interface components {
             /** @description The region that decides the tenant's `scope: home` limits; "any" takes it away. */
             home?: string;
             plan?: string;
-            /** @description Only in a call to Set: why, for the record. */
+            /** @description Why, for the record. Of the answers, only Get's `records` have it. */
             reason?: string;
             /** @description "active", "suspended" or "closed". */
             status?: string;

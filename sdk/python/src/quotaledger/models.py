@@ -631,6 +631,10 @@ class Tenant(TypedDict):
     Tenant is a change to a tenant, in which an empty field stays as it was, or all its changes merged.
     """
 
+    actor: NotRequired[str]
+    """
+    Only in Get's `records`: who made the change.
+    """
     at: NotRequired[str | None]
     """
     When the change starts. The default is now.
@@ -662,7 +666,7 @@ class Tenant(TypedDict):
     plan: NotRequired[str]
     reason: NotRequired[str]
     """
-    Only in a call to Set: why, for the record.
+    Why, for the record. Of the answers, only Get's `records` have it.
     """
     status: NotRequired[str]
     """
