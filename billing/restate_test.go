@@ -212,6 +212,8 @@ func TestACorrectionShowsNothingOfOtherWritesThatAreNotPosted(t *testing.T) {
 	l.SetClock("2026-04-05")
 	l.SetPlan("acme", "pro", "2026-03-01")
 	restate(2, true, "acme 2026-03 closed=true 602.00 to 601.00")
+	done, err := l.NewBiller().Void(t.Context(), billing.Void{Tenant: "acme", IDs: []string{"r1"}, Actor: "finance", Reason: "a test", DryRun: true})
+	wantEffects(t, done, err, "acme 2026-03 closed=true 602.00 to 600.00")
 }
 
 func TestAnUndoneCorrectionLeavesNoGap(t *testing.T) {

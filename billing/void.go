@@ -52,6 +52,14 @@ func (c *Change) AddVoid(ctx context.Context, v Void) (done Correction, write fu
 	if err != nil {
 		return done, nil, err
 	}
+	unvoided := map[string]*restate.Scope{}
+	for tenant, scope := range scopes {
+		unvoided[tenant] = new(*scope)
+		unvoided[tenant].Voiding = nil
+	}
+	if err := c.readPending(ctx, unvoided); err != nil {
+		return done, nil, err
+	}
 	done, _, err = c.conclude(ctx, scopes)
 	done.Rows = rows
 	return done, func() error { return c.biller.writeVoids(ctx, v, scopes) }, err
