@@ -22,14 +22,18 @@ func newExplainCommand(s *settings) *cobra.Command {
 		Use:   "explain [TENANT] ID",
 		Short: "Say in plain words why a call was allowed or denied, or who entered usage or moved money, and what it was charged",
 		Example: `  quotaledger explain 3k7qv2m4xw6zt5ab-42
-  quotaledger explain acme order-813`,
+  quotaledger explain acme order-813
+  quotaledger explain wrong-file      # a void of imports, which has no tenant`,
 		Args: cobra.RangeArgs(1, 2),
 	}
 	format := formatFlag(cmd)
 	tenant := cmd.Flags().String("tenant", "", "only an entry of this tenant; a tenant's token must name its own")
 	tell := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
 		d, err := quotaledgerv1.NewReportsClient(conn).GetDecision(cmd.Context(), &quotaledgerv1.GetDecisionRequest{Id: args[len(args)-1], Tenant: *tenant})
-		if status.Code(err) == codes.NotFound && len(args) == 1 {
+		if status.Code(err) == codes.NotFound && *tenant == "" {
+			if _, notEntry := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(args[len(args)-1]))); notEntry != nil {
+				return usagef("%v; for an id of one tenant's, name that tenant first", notEntry)
+			}
 			return fmt.Errorf("%w, and `quotaledger streams` shows how far its stream has come", err)
 		}
 		if err != nil {
@@ -47,8 +51,6 @@ func newExplainCommand(s *settings) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 2 {
 			*tenant = args[0]
-		} else if _, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(args[0]))); err != nil {
-			return usagef("%v; for an id that you chose, name its tenant first", err)
 		}
 		return run(cmd, args)
 	}

@@ -74,6 +74,15 @@ func SeesMoney(ctx context.Context) bool {
 	return caller == nil || caller.MovesMoney || caller.Role == Tenant || slices.Contains(readingMoney.roles, caller.Role)
 }
 
+// NeedSeesMoney refuses a caller who may not be shown money. what says what would show it.
+func NeedSeesMoney(ctx context.Context, what string) error {
+	if SeesMoney(ctx) {
+		return nil
+	}
+	caller := CallerOf(ctx)
+	return status.Errorf(codes.PermissionDenied, "%s needs %s, and %q has the role %s", what, readingMoney.needs(), caller.Name, caller.Role)
+}
+
 // NeedMovesMoney refuses a caller without that right. It is for a route on which only some requests move money;
 // what says which, as in "a discount".
 func NeedMovesMoney(ctx context.Context, what string) error {

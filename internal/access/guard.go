@@ -147,6 +147,14 @@ func bearer(authorization string) string {
 	return strings.TrimSpace(token)
 }
 
+// needs says which staff the rule admits.
+func (r rule) needs() string {
+	if r.orMovesMoney {
+		return fmt.Sprintf("one of %v, or `moves_money: true`", r.roles)
+	}
+	return fmt.Sprintf("one of %v", r.roles)
+}
+
 // admit returns errAnonymous, another refusal, or nil. tenant is the one that the request names.
 func (r rule) admit(caller *Caller, tenant string) error {
 	switch {
@@ -159,7 +167,7 @@ func (r rule) admit(caller *Caller, tenant string) error {
 	case slices.Contains(r.roles, caller.Role), r.orMovesMoney && caller.MovesMoney:
 		return nil
 	case caller.Role != Tenant || !r.ownTenant:
-		return fmt.Errorf("%q has the role %s, and this needs one of %v", caller.Name, caller.Role, r.roles)
+		return fmt.Errorf("%q has the role %s, and this needs %s", caller.Name, caller.Role, r.needs())
 	case tenant != caller.Tenant:
 		return caller.otherTenant(tenant)
 	}

@@ -232,11 +232,27 @@ func TestAnIDIsOneWriteAcrossKindsAndProcesses(t *testing.T) {
 		}
 	}
 	w.want(strings.Join(list, "; "), "order lasting grant 50 20.00 ; order voided grant -50 -20.00 ; top-up grant 5  k:")
-	for id, want := range map[string]string{"order": "voided grant", "top-up": "5 units to texts", "deal": "a discount of 10%", "test": `the rows "row"`} {
-		if lines := fmt.Sprint(must(explain.Write(w.ann, w.store, "acme", id)).Lines()); !strings.Contains(lines, want) || !strings.Contains(lines, `by "ann"`) {
+	for id, want := range map[string]string{"order": "voided grant", "top-up": "5 units to texts", "deal": "a discount of 10%", "test": `the rows "row"`, "row": "usage.csv"} {
+		if lines := fmt.Sprint(must(explain.Named(w.ann, w.store, "acme", id, true)).Lines()); !strings.Contains(lines, want) || !strings.Contains(lines, `by "ann"`) {
 			t.Errorf("explain %s lacks %q or its actor: %s", id, want, lines)
 		}
 	}
+
+	// A write with no tenant is found with or without one.
+	must(s.Restate(w.ann, &v1.RestateRequest{Id: "everyone", Reason: "why", All: true}))
+	w.want(w.sql(s, `SELECT status FROM writes WHERE id = 'everyone'`), "recorded")
+	for _, tenant := range []string{"", "acme"} {
+		w.want(must(explain.Named(w.ann, w.store, tenant, "everyone", true)).Lines()[0].Text, `"everyone", of the kind restatement, is recorded: a restatement of all tenants`)
+	}
+
+	early := discountOf("early", "5%")
+	early.At, early.DryRun = "2026-03-01", true
+	short := must(s.GiveDiscount(w.ann, early))
+	if !strings.HasSuffix(short.GetDescription(), `when "race" takes its place`) || !strings.Contains(fmt.Sprint(short.GetOutcome().GetWarnings()), "lasts only until") {
+		t.Errorf("a discount that is cut short: %v", short)
+	}
+	actor, reason := other.Follower.Author(other.History.Records("acme")[1])
+	w.want(actor+": "+reason, "ann: why")
 }
 
 func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
@@ -306,6 +322,12 @@ func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
 	must(0, cut.decide(w.bob, begun))
 	w.want(told(s.Void(w.ann, voidOf("test", "row"))), "recorded 200.00>100.00")
 	w.want(told(s.Approve(w.bob, approval("test"))), "recorded again")
+	w.want(fmt.Sprint(must(s.Approve(access.WithActor(w.bob, "cy"), approval("test"))).GetOutcome().GetWarnings()),
+		`[bob has approved "test" already, and that decision stands]`)
+	lines := fmt.Sprint(must(explain.Named(w.ann, w.store, "acme", "sorry", true)).Lines())
+	if strings.Count(lines, "{Write") != 1 || !strings.Contains(lines, "as the entry") {
+		t.Errorf("an approved credit is explained as %s", lines)
+	}
 
 	reject := approval("deal")
 	reject.Reject = true

@@ -3,38 +3,95 @@ package explain
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"quotaledger/internal/restate"
 	"quotaledger/internal/tables"
+	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 )
 
-// Write looks up an adjustment, a lasting grant, a discount, a void or a restatement by the id that its caller chose.
+// maxRows bounds the imported rows that are told of one id. There is one for each meter and generation.
+const maxRows = 10
+
+// Named looks up all that has an id which its caller chose: controls, imported rows and events, and with money also
+// adjustments, lasting grants, discounts, voids and restatements. They are the tenant's, or name no tenant.
 // Its answer names staff and their reasons. For an id that the ledger lacks, the error is a clickhouse.ErrNotRecorded.
-func Write(ctx context.Context, store *clickhouse.Store, tenant, id string) (Explanation, error) {
-	records, err := tables.Of(store).WritesWithID(ctx, tenant, id)
-	if err == nil && len(records) == 0 {
-		err = fmt.Errorf("the write %q of tenant %q: %w", id, tenant, clickhouse.ErrNotRecorded)
+func Named(ctx context.Context, store *clickhouse.Store, tenant, id string, money bool) (_ Explanation, err error) {
+	n, t := named{Tenant: tenant, ID: id}, tables.Of(store)
+	if money {
+		if n.Records, err = t.WritesWithID(ctx, tenant, id); err != nil {
+			return nil, err
+		}
 	}
-	return written{tenant, id, records}, err
+	if n.Controls, err = t.ControlsWithID(ctx, tenant, id); err != nil {
+		return nil, err
+	}
+	if tenant != "" {
+		if n.Rows, err = rowsWithID(ctx, store, tenant, id); err != nil {
+			return nil, err
+		}
+	}
+	if len(n.Records)+len(n.Controls)+len(n.Rows) == 0 {
+		return nil, fmt.Errorf("the id %q of tenant %q: %w", id, tenant, clickhouse.ErrNotRecorded)
+	}
+	return n, nil
 }
 
-// written is all that the ledger has under one id, oldest first.
-type written struct {
-	Tenant  string         `json:"tenant"`
-	ID      string         `json:"id"`
-	Records []tables.Write `json:"records"`
+func rowsWithID(ctx context.Context, store *clickhouse.Store, tenant, id string) ([]Explanation, error) {
+	var ids []ledger.EntryID
+	err := tables.Restating(tables.Of(store)).Rows(ctx, restate.Rows{Tenant: tenant, IDs: []string{id}}, func(row *restate.Entry) error {
+		if len(ids) < maxRows {
+			ids = append(ids, row.ID)
+		}
+		return nil
+	})
+	rows := make([]Explanation, len(ids))
+	for i := 0; i < len(ids) && err == nil; i++ {
+		rows[i], err = Entry(ctx, store, ids[i])
+	}
+	return rows, err
 }
 
-func (w written) Call() clickhouse.Decision {
-	return clickhouse.Decision{ID: w.ID, Tenant: w.Tenant, Time: w.Records[0].AskedAt}
+// named is all that the ledger has under one id. Each list is oldest first.
+type named struct {
+	Tenant   string         `json:"tenant"`
+	ID       string         `json:"id"`
+	Records  []tables.Write `json:"records,omitempty"`
+	Controls Controls       `json:"controls,omitempty"`
+	Rows     []Explanation  `json:"rows,omitempty"`
 }
 
-func (w written) Lines() (lines []Line) {
-	for _, r := range w.Records {
+func (n named) Call() clickhouse.Decision {
+	d := clickhouse.Decision{ID: n.ID, Tenant: n.Tenant}
+	switch {
+	case len(n.Records) > 0:
+		d.Time = n.Records[0].AskedAt
+	case len(n.Controls) > 0:
+		d.Time = n.Controls[0].StartsAt
+	default:
+		return n.Rows[0].Call()
+	}
+	return d
+}
+
+func (n named) Lines() (lines []Line) {
+	// An adjustment that waited for approval has a row for the request, and one for what was then made.
+	asked := slices.ContainsFunc(n.Records, func(r tables.Write) bool { return r.Kind == "adjustment" && r.Approver != "" && r.Status != "rejected" })
+	for _, r := range n.Records {
+		var entry string
+		if r.EntryID != "" {
+			entry = ", as the entry " + r.EntryID
+		}
+		by := fmt.Sprintf("by %q at %s", r.Actor, r.AskedAt.Format(time.RFC3339))
+		if asked && (r.EntryID != "" || r.Kind == "lasting grant") {
+			lines = append(lines, Line{"Made", by + entry})
+			continue
+		}
 		lines = append(lines,
-			Line{"Write", fmt.Sprintf("%q, of the kind %s, is %s: %s", w.ID, r.Kind, r.Status, r.Description)},
-			Line{"Entered", fmt.Sprintf("by %q at %s: %q", r.Actor, r.AskedAt.Format(time.RFC3339), r.Reason)})
+			Line{"Write", fmt.Sprintf("%q, of the kind %s, is %s: %s%s", n.ID, r.Kind, r.Status, r.Description, entry)},
+			Line{"Entered", fmt.Sprintf("%s: %q", by, r.Reason)})
 		if r.Worth != "" {
 			lines = append(lines, Line{"Worth", r.Worth + ", which needs a second person"})
 		}
@@ -44,6 +101,10 @@ func (w written) Lines() (lines []Line) {
 			}
 			lines = append(lines, Line{topic, fmt.Sprintf("by %q: %q", r.Approver, r.ApproverReason)})
 		}
+	}
+	lines = append(lines, n.Controls.lines()...)
+	for _, row := range n.Rows {
+		lines = append(lines, row.Lines()...)
 	}
 	return lines
 }

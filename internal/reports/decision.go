@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -29,10 +30,8 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 	if !isTenant {
 		tenant = policy.Normalize(r.GetTenant())
 	}
-	// A write's id is any text that its caller chose, and its explanation has money.
-	mayBeWrite := !isTenant && tenant != "" && access.SeesMoney(ctx)
 	id, notEntry := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(r.GetId())))
-	if notEntry != nil && !mayBeWrite {
+	if notEntry != nil && isTenant {
 		return nil, convert.Invalid("id", "%v", notEntry)
 	}
 	return bounded(ctx, s.Bounds, tenant, func(ctx context.Context) (*quotaledgerv1.Decision, error) {
@@ -43,11 +42,14 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 		} else if notEntry == nil {
 			told, err = explain.Entry(ctx, s.Store, id)
 		}
-		if mayBeWrite && errors.Is(err, clickhouse.ErrNotRecorded) {
-			told, err = explain.Write(ctx, s.Store, tenant, r.GetId())
+		// The id of a write, a control or a row is any text that its caller chose.
+		if !isTenant && errors.Is(err, clickhouse.ErrNotRecorded) {
+			told, err = explain.Named(ctx, s.Store, tenant, r.GetId(), access.SeesMoney(ctx))
 		}
 		if notEntry != nil && errors.Is(err, clickhouse.ErrNotRecorded) {
-			return nil, status.Errorf(codes.NotFound, "%q is no decision's id, and the ledger has no write of tenant %q with it", r.GetId(), tenant)
+			return nil, cmp.Or(
+				access.NeedSeesMoney(ctx, fmt.Sprintf("%q names no decision, control, imported row or event of tenant %q; looking among the writes that move money", r.GetId(), tenant)),
+				status.Errorf(codes.NotFound, "%q names no decision, and no write, control, imported row or event of tenant %q", r.GetId(), tenant))
 		}
 		if errors.Is(err, clickhouse.ErrNotRecorded) || err == nil && tenant != "" && told.Call().Tenant != tenant {
 			return nil, status.Errorf(codes.NotFound, "%s: %v; a new one takes a second or two to arrive", id, clickhouse.ErrNotRecorded)

@@ -101,6 +101,14 @@ func TestATenantIsToldOnlyOfItsOwnPartOfADecision(t *testing.T) {
 	if _, err := l.GetDecision(asStaff, &quotaledgerv1.GetDecisionRequest{Id: idOf(foreign), Tenant: "acme"}); status.Code(err) != codes.NotFound {
 		t.Errorf("a backend that names the tenant got %v for another's decision", err)
 	}
+	asSupport := access.WithCaller(t.Context(), &access.Caller{Name: "sue", Role: access.Support})
+	if row, err := l.GetDecision(asSupport, &quotaledgerv1.GetDecisionRequest{Id: "r1", Tenant: "acme"}); err != nil || row.GetId() != idOf(imported) {
+		t.Errorf("a row's own id gave %v, %v", row, err)
+	}
+	if _, err := l.GetDecision(asSupport, &quotaledgerv1.GetDecisionRequest{Id: "c2", Tenant: "acme"}); status.Code(err) != codes.PermissionDenied ||
+		!strings.Contains(err.Error(), "moves_money") {
+		t.Errorf("an id that may be a write's gave %v to a caller who may not see money", err)
+	}
 }
 
 // No tenant has a permit, and the service has no store, so a read that went ahead would panic.

@@ -44,27 +44,40 @@ type Write struct {
 	Worth          string    `json:"worth,omitempty"`
 	Approver       string    `json:"approver,omitempty"`
 	ApproverReason string    `json:"approver_reason,omitempty"`
+	// EntryID is set for a row of the view `adjustments` that is an entry.
+	EntryID string `json:"entry_id,omitempty"`
 }
 
 // WritesWithID returns the rows with an id in the views `writes`, `adjustments` and, for a discount that is in neither, `tenants`.
+// They are the tenant's, and those that name no tenant.
 func (t Tables) WritesWithID(ctx context.Context, tenant, id string) ([]Write, error) {
 	return chsql.All(ctx, t.db, "look up the write "+id, `
 		SELECT * FROM (
-			SELECT kind, description, status, actor, reason, asked_at, worth, approver, approver_reason FROM writes WHERE tenant = $1 AND id = $2
+			SELECT kind, description, status, actor, reason, asked_at, worth, approver, approver_reason, '' AS entry_id
+			FROM writes WHERE tenant IN ($1, '') AND id = $2
 			UNION ALL
 			SELECT a.kind, concat(
 					multiIf(limit_name = '', toString(amount), currency = '', toString(granted + usage), toString(ifNull(granted_amount + usage_amount, 0))),
 					' ', if(currency = '', 'units', toString(currency)), if(limit_name = '', '', concat(' to ', limit_name)),
 					', at ', toString(toDateTime(time, 'UTC')), ifNull(concat(', until ', toString(toDateTime(expires_at, 'UTC'))), ''),
-					if(paid_currency = '', '', concat(', for ', toString(paid), ' ', paid_currency)), if(decision_id = '', '', concat(', as the entry ', decision_id))),
-				'recorded', toString(actor), reason, toDateTime64(recorded_at, 6, 'UTC'), '', '', ''
+					if(paid_currency = '', '', concat(', for ', toString(paid), ' ', paid_currency))),
+				'recorded', toString(actor), reason, toDateTime64(recorded_at, 6, 'UTC'), '', '', '', decision_id
 			FROM adjustments AS a WHERE tenant = $1 AND id = $2
 			UNION ALL
 			SELECT 'discount', concat(toString(toDecimal64(discount_millionths, 4) / 10000), '% from ', toString(toDateTime(time, 'UTC'))),
-				'recorded', toString(actor), reason, toDateTime64(signed_at, 6, 'UTC'), '', '', ''
+				'recorded', toString(actor), reason, toDateTime64(signed_at, 6, 'UTC'), '', '', '', ''
 			FROM tenant_records FINAL WHERE tenant = $1 AND discount_id = $2 AND $2 NOT IN (SELECT id FROM write_records WHERE tenant = $1)
 		) ORDER BY asked_at`, []any{tenant, id}, func(w *Write) []any {
-		return []any{&w.Kind, &w.Description, &w.Status, &w.Actor, &w.Reason, &w.AskedAt, &w.Worth, &w.Approver, &w.ApproverReason}
+		return []any{&w.Kind, &w.Description, &w.Status, &w.Actor, &w.Reason, &w.AskedAt, &w.Worth, &w.Approver, &w.ApproverReason, &w.EntryID}
+	})
+}
+
+// ControlsWithID returns the overrides, blocks and resets with an id that are the tenant's, or for every tenant.
+func (t Tables) ControlsWithID(ctx context.Context, tenant, id string) ([]Control, error) {
+	return chsql.All(ctx, t.db, "look up the control "+id, `
+		SELECT kind, tenant, id, limit_name, subject, units, currency, match, starts_at, expires_at, status, actor, reason
+		FROM control_states WHERE tenant IN ($1, '') AND id = $2 ORDER BY starts_at`, []any{tenant, id}, func(c *Control) []any {
+		return []any{&c.Kind, &c.Tenant, &c.ID, &c.Limit, &c.Subject, &c.Units, &c.Currency, &c.Match, &c.StartsAt, &c.ExpiresAt, &c.Status, &c.Actor, &c.Reason}
 	})
 }
 
