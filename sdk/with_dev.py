@@ -53,6 +53,8 @@ def start(binary: str, folder: Path, stack: ExitStack) -> dict[str, str]:
         printed, name = subprocess.check_output([binary, *arguments], text=True), arguments[1].upper()
         env[f"{name}_TOKEN"] = printed.split()[0]
         config = config.replace(f"{name}_DIGEST", re.findall(r"token_sha256: \W?(\w+)", printed)[0])
+    (folder / "guide.yaml").write_text(policy)
+    subprocess.run([binary, "policy", "check", "--strict", "guide.yaml"], cwd=folder, env=env, check=True)
     (folder / "policy.yaml").write_text(policy + TEST_PLAN)
     (folder / "config.yaml").write_text(config.replace("8090", str(guide_hook)) + TEST_WEBHOOK % test_hook)
 

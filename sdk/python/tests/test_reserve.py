@@ -51,7 +51,19 @@ def test_a_task_that_is_cancelled_again_and_again_is_settled(client: Client, ten
     expect_tokens(client, tenant, 9)
 
 
-def test_a_settlement_is_repeated_and_a_check_is_not(client: Client, tenant: str) -> None:
+def test_work_done_again_under_one_key_is_not_silent(
+    client: Client, tenant: str, caplog: pytest.LogCaptureFixture
+) -> None:
+    for tokens, again in [(0, False), (300, True)]:
+        with client.reserve(tenant=tenant, usage={"tokens": 400}, idempotency_key="k") as call:
+            call.add_usage(tokens=tokens)
+        assert call.decision
+        assert [call.repeat, "repeat" in call.decision, "not charged" in caplog.text] == [again] * 3
+
+
+def test_a_settlement_is_repeated_and_a_check_is_not(
+    client: Client, tenant: str, caplog: pytest.LogCaptureFixture
+) -> None:
     with losing_answers(2) as (url, seen), connect(Client, url) as lossy:
         with pytest.raises(QuotaledgerError) as error:
             lossy.check(tenant=tenant, usage={"tokens": 1})
@@ -59,6 +71,7 @@ def test_a_settlement_is_repeated_and_a_check_is_not(client: Client, tenant: str
         ticket = client.check(tenant=tenant, usage={"tokens": 400}, reserve=True)["ticket"]
         assert lossy.settle(ticket=ticket, usage={"tokens": 10})["reason"] == "repeated"
     assert seen == ["/v1/check", "/v1/settle", "/v1/settle"]
+    assert "not charged" not in caplog.text
     expect_tokens(client, tenant, 11)
 
 

@@ -1,7 +1,8 @@
 import asyncio
 import json
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
 from typing import assert_type
 
@@ -49,6 +50,7 @@ def test_each_route_of_the_openapi_file_has_a_method_with_its_types() -> None:
         if path.startswith("/v1/")
     }
     del described["POST", "/v1/events"]  # send_events
+    described["POST", "/v1/tenants"] = ("TenantChange", "Tenant")  # Only a request may hold a datetime.
     routes = [member.route if isinstance(member, Paged) else member for member in vars(BaseClient).values()]
     assert described == {
         (route.method, route.path): (route.request.__name__, route.answer.__name__)
@@ -62,11 +64,31 @@ def test_money_keeps_every_digit(client: Client, tenant: str) -> None:
     assert (spend["quota"], spend["quota_amount"]) == ("999999999999999999", "999999999.999999999")
 
 
+def test_a_request_takes_decimals_times_and_durations(client: Client, tenant: str) -> None:
+    now = datetime.now(timezone(timedelta(hours=5, minutes=30)))
+    end = now + timedelta(days=1)
+    override = client.set_override(
+        id="o", reason="test", tenant=tenant, limit="tokens", value=Decimal("2E+3"), expires_at=end
+    )
+    assert (override["value"], datetime.fromisoformat(override["expires_at"] or "")) == ("2000", end)
+    token = client.mint_token(tenant=tenant, ttl=timedelta(hours=2, milliseconds=5))
+    assert (datetime.fromisoformat(token["expires_at"] or "") - now) // timedelta(hours=1) == 2
+    assert list(client.usage_history(tenant=tenant, from_=(now - timedelta(days=2)).date(), to=end).pages())
+    with pytest.raises(ValueError, match="no time zone"):
+        client.set_tenant(tenant=tenant, at=now.replace(tzinfo=None))
+
+
 def test_an_error_has_its_status_and_field(client: Client, tenant: str) -> None:
     with pytest.raises(QuotaledgerError) as error:
         client.set_override(id="o", reason="test", tenant=tenant, limit="tokens", value="5001")
     assert (error.value.status, error.value.field) == (400, "value")
     assert "5000" in error.value.detail.replace(",", "")
+
+    with pytest.raises(QuotaledgerError) as error:
+        client.mint_token(tenant="nobody")
+    assert (error.value.status, error.value.field) == (400, "tenant")
+    with pytest.raises(QuotaledgerError, match="its source, a space and its id"):
+        client.void(id="v", reason="test", tenant=tenant, ids=["7"])
 
     token = client.mint_token(tenant=tenant)["token"]
     with Client(URL, token=token) as dashboard, pytest.raises(QuotaledgerError) as error:

@@ -19,7 +19,7 @@ export interface Options {
   retries?: number;
   /** Lets `reserve` and the middleware pass a call, unrecorded, when no enforcer answers. */
   failOpen?: boolean;
-  /** Hears of failed checks and settlements. The default is `console.warn`. */
+  /** Hears of failed checks, and of settlements that fail or charge nothing. The default is `console.warn`. */
   warn?: (message: string) => void;
   /** In place of the global one, for a private authority or a client certificate. */
   fetch?: typeof fetch;
@@ -53,16 +53,16 @@ export class Client {
 
   constructor(options: Options) {
     const { url, token, retries = 3, fetch = globalThis.fetch } = options;
-    this.#enforcer = new Server({ url, token, retries, fetch, timeoutMs: options.timeoutMs ?? 1000 });
+    this.warn = options.warn ?? ((message) => console.warn(`quotaledger: ${message}`));
+    const shared = { retries, fetch, warn: this.warn };
+    this.#enforcer = new Server({ ...shared, url, token, timeoutMs: options.timeoutMs ?? 1000 });
     this.#api = new Server({
+      ...shared,
       url: options.apiUrl ?? url,
       token: options.apiToken ?? token,
       timeoutMs: options.apiTimeoutMs ?? 30_000,
-      retries,
-      fetch,
     });
     this.#failOpen = options.failOpen ?? false;
-    this.warn = options.warn ?? ((message) => console.warn(`quotaledger: ${message}`));
   }
 
   readonly check = this.#route("post", "/v1/check");

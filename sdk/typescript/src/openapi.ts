@@ -670,6 +670,8 @@ export interface components {
             policy_version: number;
             /** @description One of: ok, rate, concurrency, quota, queue_timeout, suspended, blocked, unknown_tenant, unpriced, no_policy, unavailable. */
             reason: string;
+            /** @description Present, and true, when a counter already knew the check's idempotency key. The check is allowed whatever its content, takes nothing, and shares one settlement with the first check of that key. */
+            repeat?: boolean;
             /** @description How long a denied caller should wait; zero if waiting is not known to help. */
             retry_after: string | null;
             /** @description Set when the check reserved or holds a slot. */

@@ -6,6 +6,8 @@ import { encode, type Server } from "./server.js";
 export interface Call {
   /** Undefined if no enforcer answered and the client fails open. */
   readonly decision: Schemas["CheckResponse"] | undefined;
+  /** Whether an earlier check had this idempotency key. Only the first settlement of the two is charged. */
+  readonly repeat: boolean;
   /** Adds real usage, by meter. A meter's total replaces its estimate, and one never added to keeps its estimate. */
   addUsage(units: Record<string, number | bigint>): void;
   /** Settles, once. A failure is logged and not thrown, since it would hide the call's own result or error. */
@@ -39,6 +41,7 @@ export async function admit(
   };
   return {
     decision,
+    repeat: decision?.repeat ?? false,
     addUsage(units) {
       if (settling) warn(`usage came after its call was settled, and is not charged: ${encode(units)}`);
       for (const [meter, count] of Object.entries(units)) totals.set(meter, (totals.get(meter) ?? 0n) + BigInt(count));

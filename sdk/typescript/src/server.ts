@@ -12,6 +12,7 @@ interface Settings {
   timeoutMs: number;
   retries: number;
   fetch: typeof fetch;
+  warn: (message: string) => void;
 }
 
 const firstWaitMs = 200;
@@ -42,7 +43,7 @@ export class Server {
     fields: Fields<M, P>,
     { signal }: CallOptions = {},
   ): Promise<Answer<M, P>> {
-    const { url, token, timeoutMs, retries, fetch } = this.#settings;
+    const { url, token, timeoutMs, retries, fetch, warn } = this.#settings;
     const target = url.replace(/\/$/, "") + (method === "post" ? path : withParameters(path, fields as object));
     const body = method === "post" ? new TextEncoder().encode(encode(fields)) : null;
     // A server may hang up on a body that is too large, which would look like an outage, and might fail open.
@@ -62,7 +63,10 @@ export class Server {
           signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
         });
         retryAfterMs = 1000 * Number(response.headers.get("Retry-After")) || 0;
-        return answer(response, await response.text()) as Answer<M, P>;
+        const answered = answer(response, await response.text());
+        // A later attempt may be the repeat of one whose answer was lost.
+        if (path === "/v1/settle" && attempt === 0) warnIfSettledBefore(fields as object, answered, warn);
+        return answered as Answer<M, P>;
       } catch (thrown) {
         signal?.throwIfAborted();
         const error = thrown instanceof QuotaledgerError ? thrown : noAnswer(thrown);
@@ -74,6 +78,16 @@ export class Server {
       await sleep(Math.min(Math.max(backoffMs, retryAfterMs), longestWaitMs), signal);
     }
   }
+}
+
+function warnIfSettledBefore(
+  { usage = {} }: { usage?: object },
+  { reason, decision_id }: { reason?: string; decision_id?: string },
+  warn: Settings["warn"],
+): void {
+  if (reason !== "repeated") return;
+  const advice = "work that is done again needs a new idempotency key";
+  warn(`decision ${decision_id} was already settled, so ${encode(usage)} is not charged; ${advice}`);
 }
 
 /** Writes a request as JSON, with a bigint as the string that the API takes for it. */

@@ -51,6 +51,19 @@ test("a callback is settled however it ends", async () => {
   await assert.rejects(denied, { name: "Denied", status: 429, reason: "quota" });
 });
 
+test("work that is done again under one key is not silent", async () => {
+  const request = { tenant: await newTenant(), usage: { tokens: 400 }, idempotency_key: "k" };
+  const warnings: string[] = [];
+  const ledger = connect({ warn: (message) => warnings.push(message) });
+  for (const tokens of [0, 300]) {
+    await ledger.reserve(request, (call) => {
+      assert.equal(call.repeat, tokens > 0);
+      call.addUsage({ tokens });
+    });
+    assert.equal(warnings.join().includes("not charged"), tokens > 0);
+  }
+});
+
 test("a settlement is repeated within a bound, and a check is not", async () => {
   const tenant = await newTenant();
   const { fetch, seen } = losingAnswers(4);

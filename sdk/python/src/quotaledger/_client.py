@@ -56,7 +56,7 @@ class BaseClient:
     settle = Route("POST", "/v1/settle", m.SettleRequest, m.SettleResponse)
     usage = Route("GET", "/v1/usage", m.EnforcerUsageParameters, m.UsageResponse)
 
-    set_tenant = Route("POST", "/v1/tenants", m.Tenant, m.Tenant)
+    set_tenant = Route("POST", "/v1/tenants", m.TenantChange, m.Tenant)
     get_tenant = Route("GET", "/v1/tenant", m.TenantsGetParameters, m.GetTenantResponse)
     list_tenants = Paged("/v1/tenants", m.TenantsListParameters, m.ListTenantsResponse, "tenants", m.Tenant)
     mint_token = Route("POST", "/v1/tokens", m.MintTokenRequest, m.Token)

@@ -1,14 +1,11 @@
 """Admitting a call, and settling it afterwards."""
 
-import logging
 import operator
 import threading
 
 from ._errors import Denied, QuotaledgerError
-from ._steps import Server, Steps
+from ._steps import Server, Steps, log
 from .models import CheckRequest, CheckResponse
-
-log = logging.getLogger("quotaledger")
 
 
 class Call:
@@ -19,6 +16,11 @@ class Call:
         self._usage: dict[str, int] = {}
         self._ended = False
         self._lock = threading.Lock()
+
+    @property
+    def repeat(self) -> bool:
+        """Whether an earlier check had this idempotency key. Only the first settlement of the two is charged."""
+        return bool(self.decision and self.decision.get("repeat"))
 
     def add_usage(self, **units: int) -> None:
         """Add real usage, by meter. A meter's total replaces its estimate, and one never added to keeps it."""

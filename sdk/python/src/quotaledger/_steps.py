@@ -5,16 +5,21 @@ the response. `Client` and `AsyncClient` differ only in how they run such steps.
 """
 
 import json
+import logging
 import random
 import re
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
 
 from ._errors import QuotaledgerError
+
+log = logging.getLogger("quotaledger")
 
 T = TypeVar("T")
 # A request that got no response is resumed with the error, and a wait with None.
@@ -23,6 +28,9 @@ Steps: TypeAlias = Generator[httpx.Request | float, Reply, T]
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 5.0
 _MOST_BYTES = 1 << 20
+_SETTLED_BEFORE = (
+    "decision %s was already settled, so %s is not charged; work that is done again needs a new idempotency key"
+)
 
 
 @dataclass(frozen=True)
@@ -47,16 +55,22 @@ class Server:
         # A server may hang up on a body that is too large, which would look like an outage, and might fail open.
         if len(request.content) > _MOST_BYTES:
             raise QuotaledgerError(413, "a request may have at most 1 MiB")
-        left, wait = self.retries if retries is None else retries, _FIRST_WAIT
+        attempt, retries = 0, self.retries if retries is None else retries
         while True:
             response = yield request
             try:
-                return _answer(response)
+                answer = _answer(response)
             except QuotaledgerError as error:
-                if left <= 0 or not (error.unanswered or error.status == 429):
+                if attempt >= retries or not (error.unanswered or error.status == 429):
                     raise
-            yield min(max(wait * random.uniform(0.5, 1), _retry_after(response)), _LONGEST_WAIT)
-            left, wait = left - 1, wait * 2
+            else:
+                # A later attempt may be the repeat of one whose answer was lost.
+                if path == "/v1/settle" and attempt == 0 and answer.get("reason") == "repeated":
+                    log.warning(_SETTLED_BEFORE, answer["decision_id"], fields.get("usage", {}))
+                return answer
+            wait = _FIRST_WAIT * 2 ** min(attempt, 10) * random.uniform(0.5, 1)
+            yield min(max(wait, _retry_after(response)), _LONGEST_WAIT)
+            attempt += 1
 
     def _request(self, method: str, path: str, fields: Mapping[str, Any]) -> httpx.Request:
         # A field that is one of Python's keywords ends in an underscore, as `from_` does.
@@ -72,27 +86,40 @@ class Server:
             self.url.rstrip("/") + path,
             headers=headers,
             content=encode(fields) if method == "POST" else None,
-            params=None if method == "POST" else tuple(_query(fields)),
+            params=None if method == "POST" else tuple(_query(json.loads(encode(fields)))),
             extensions={"timeout": httpx.Timeout(self.timeout).as_dict()},
         )
 
 
 def encode(fields: Mapping[str, Any]) -> str:
     """Write a request as JSON, in ASCII."""
+    return json.dumps(fields, default=_plain)
 
-    def plain(value: object) -> object:
-        if isinstance(value, Mapping):
+
+def _plain(value: object) -> object:
+    """Spell a value that JSON lacks as the API takes it."""
+    match value:
+        case Mapping():
             return dict(value)
-        raise TypeError(f"a request cannot hold a {type(value).__name__}; give times and money as strings")
-
-    return json.dumps(fields, default=plain)
+        case Decimal():
+            return f"{value:f}"
+        case datetime() if value.utcoffset() is None:
+            raise ValueError(f"the time {value} has no time zone; give it one, as datetime.now(UTC) does")
+        case datetime():
+            return value.astimezone(UTC).isoformat()
+        case date():
+            return value.isoformat()
+        case timedelta():
+            seconds, micros = divmod(abs(value) // timedelta.resolution, 1_000_000)
+            return f"{'-' * (value.days < 0)}{seconds}.{micros:06}s"
+    raise TypeError(f"a request cannot hold a {type(value).__name__}")
 
 
 def _query(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if isinstance(value, Mapping):
             yield from ((f"{name}.{key}", item) for key, item in value.items())
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, list):
             yield from ((name, item) for item in value)
         else:
             yield name, value

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ._client import AsyncClient
 from ._errors import Denied, QuotaledgerError, denial
-from ._reserve import log
+from ._steps import log
 from .models import CheckRequest
 
 __all__ = ["LimitMiddleware"]

@@ -1,6 +1,8 @@
 # Generated from the OpenAPI file by `make generate-sdks`. Do not edit.
 
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import NotRequired, TypedDict
 
 
@@ -26,20 +28,20 @@ class AdjustRequest(TypedDict):
     Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage and amount.
     """
 
-    amount: NotRequired[str]
+    amount: NotRequired[str | Decimal]
     """
     Money for the bill. With a minus it is a credit.
     """
-    at: NotRequired[str]
+    at: NotRequired[str | datetime | date]
     """
     The default is now.
     """
     dry_run: NotRequired[bool]
-    expires_at: NotRequired[str]
+    expires_at: NotRequired[str | datetime | date]
     """
     A time or "never" makes the grant a lasting one. Without it, the grant is a top-up of one window.
     """
-    grant: NotRequired[str]
+    grant: NotRequired[str | Decimal]
     """
     Adds to what the quota allows.
     """
@@ -48,7 +50,7 @@ class AdjustRequest(TypedDict):
     """
     The quota of a grant or a usage.
     """
-    paid: NotRequired[str]
+    paid: NotRequired[str | Decimal]
     """
     What the tenant is charged for a lasting grant.
     """
@@ -58,11 +60,11 @@ class AdjustRequest(TypedDict):
     The account of a quota that has `per` keys, such as {"app": "web"}.
     """
     tenant: NotRequired[str]
-    usage: NotRequired[str]
+    usage: NotRequired[str | Decimal]
     """
     Adds to what was used, or with a minus takes from it.
     """
-    wait: NotRequired[str]
+    wait: NotRequired[str | timedelta]
     """
     How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s.
     """
@@ -84,7 +86,7 @@ class ApproveRequest(TypedDict):
 
 class BlockRequest(TypedDict):
     dry_run: NotRequired[bool]
-    expires_at: NotRequired[str]
+    expires_at: NotRequired[str | datetime | date]
     """
     A time, or a length of time from the start, such as "2h" or "7d". The default is never.
     """
@@ -175,7 +177,7 @@ class CreditEffect(TypedDict):
 
 
 class DiscountRequest(TypedDict):
-    at: NotRequired[str]
+    at: NotRequired[str | datetime | date]
     """
     The default is now.
     """
@@ -184,7 +186,7 @@ class DiscountRequest(TypedDict):
     Such as "10%". "0%" ends a discount.
     """
     dry_run: NotRequired[bool]
-    expires_at: NotRequired[str]
+    expires_at: NotRequired[str | datetime | date]
     """
     The default is never.
     """
@@ -224,7 +226,7 @@ class Event(TypedDict):
     Unique among the tenant's events and imported rows.
     """
     tenant: NotRequired[str]
-    time: NotRequired[str]
+    time: NotRequired[str | datetime]
     """
     When the usage happened.
     """
@@ -353,7 +355,7 @@ class ListGrantsResponse(TypedDict):
 
 class MintTokenRequest(TypedDict):
     tenant: NotRequired[str]
-    ttl: NotRequired[str]
+    ttl: NotRequired[str | timedelta]
     """
     How long the token lasts, such as "900s". The default is an hour, and the most a day.
     """
@@ -407,7 +409,7 @@ class Override(TypedDict):
 
 class OverrideRequest(TypedDict):
     dry_run: NotRequired[bool]
-    expires_at: NotRequired[str]
+    expires_at: NotRequired[str | datetime | date]
     """
     A time, or a length of time from the start, such as "2h" or "7d". The default is never.
     """
@@ -419,7 +421,7 @@ class OverrideRequest(TypedDict):
     One account of a limit that has `per` keys, such as {"app": "web"}. Without it, the override is for all of them.
     """
     tenant: NotRequired[str]
-    value: NotRequired[str]
+    value: NotRequired[str | Decimal]
     """
     The limit's new number: money on a money meter, and otherwise units.
     """
@@ -546,7 +548,7 @@ class RestateRequest(TypedDict):
     In place of a tenant.
     """
     dry_run: NotRequired[bool]
-    from_: NotRequired[str]
+    from_: NotRequired[str | datetime | date]
     id: NotRequired[str]
     reason: NotRequired[str]
     release: NotRequired[int]
@@ -554,7 +556,7 @@ class RestateRequest(TypedDict):
     First records that this release's prices govern the span.
     """
     tenant: NotRequired[str]
-    to: NotRequired[str]
+    to: NotRequired[str | datetime | date]
     """
     The default is now.
     """
@@ -727,6 +729,63 @@ class VoidRequest(TypedDict):
     tenant: NotRequired[str]
 
 
+class TenantChange(TypedDict):
+    """
+    Tenant is a change to a tenant, in which an empty field stays as it was, or all its changes merged.
+    """
+
+    actor: NotRequired[str]
+    """
+    Only in Get's `records`: who made the change.
+    """
+    at: NotRequired[str | datetime | None]
+    """
+    When the change starts. The default is now.
+    """
+    billing_day: NotRequired[int]
+    """
+    From 1 to 31.
+    """
+    calendar_starts_at: NotRequired[str | datetime | None]
+    """
+    Only in the answer to Set, where the change's time zone or billing day waits for a month's end: when it starts.
+    """
+    discount: NotRequired[str]
+    """
+    A percentage off fees and billed usage, such as "10%", within the plan's `negotiable`. "0%" ends a discount.
+    """
+    discount_expires_at: NotRequired[str | datetime | None]
+    """
+    When the discount ends. The default is never.
+    """
+    discount_id: NotRequired[str]
+    """
+    Names the discount's lines. The same id twice is one discount. The default is made from `at`.
+    """
+    home: NotRequired[str]
+    """
+    The region that decides the tenant's `scope: home` limits; "any" takes it away.
+    """
+    plan: NotRequired[str]
+    reason: NotRequired[str]
+    """
+    Why, for the record. Of the answers, only Get's `records` have it.
+    """
+    status: NotRequired[str]
+    """
+    "active", "suspended" or "closed".
+    """
+    tenant: NotRequired[str]
+    timezone: NotRequired[str]
+    """
+    An IANA name.
+    """
+    warnings: NotRequired[Sequence[str]]
+    """
+    Only in the answer to Set: what the change does that the caller may not expect, for a person to read.
+    """
+
+
 class ReportsListAccountsParameters(TypedDict):
     tenant: NotRequired[str]
     limit: NotRequired[str]
@@ -851,7 +910,7 @@ class ReportsListPeriodsParameters(TypedDict):
 
 class ReportsPreviewParameters(TypedDict):
     tenant: NotRequired[str]
-    at: NotRequired[str]
+    at: NotRequired[str | datetime | date]
     """
     A time in the period. The default is now.
     """
@@ -911,11 +970,11 @@ class EnforcerUsageParameters(TypedDict):
 
 class ReportsUsageHistoryParameters(TypedDict):
     tenant: NotRequired[str]
-    from_: NotRequired[str]
+    from_: NotRequired[str | datetime | date]
     """
     The default is the start of the tenant's month.
     """
-    to: NotRequired[str]
+    to: NotRequired[str | datetime | date]
     """
     Not included, and at most 400 days after `from`. The default is the end of the tenant's day.
     """
@@ -1075,6 +1134,10 @@ class CheckResponse(TypedDict):
     reason: str
     """
     One of: ok, rate, concurrency, quota, queue_timeout, suspended, blocked, unknown_tenant, unpriced, no_policy, unavailable.
+    """
+    repeat: NotRequired[bool]
+    """
+    Present, and true, when a counter already knew the check's idempotency key. The check is allowed whatever its content, takes nothing, and shares one settlement with the first check of that key.
     """
     retry_after: str | None
     """
