@@ -57,7 +57,7 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 		if err != nil {
 			return nil, err
 		}
-		if story, isCall := told.(interface{ NoteOverrides(*policy.History) }); isCall {
+		if story, isCall := told.(interface{ NoteOverrides(*policy.History) }); isCall && s.History != nil {
 			story.NoteOverrides(s.History)
 		}
 		c := told.Call()

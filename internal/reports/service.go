@@ -4,7 +4,6 @@ package reports
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -54,17 +53,17 @@ func bounded[Answer any](ctx context.Context, b *Bounds, tenant string, read fun
 		return nil, err
 	}
 	defer giveBack()
-	ctx, cancel := context.WithTimeoutCause(ctx, b.Time, errTooSlow)
+	// The driver's socket may time out before the context does, so it is the clock that says whether time ran out.
+	deadline := time.Now().Add(b.Time)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	answer, err := read(tables.InBackground(ctx, b.Memory))
-	if err != nil && (tables.TooCostly(err) || errors.Is(context.Cause(ctx), errTooSlow)) {
+	if err != nil && (tables.TooCostly(err) || !time.Now().Before(deadline)) {
 		return nil, status.Errorf(codes.ResourceExhausted,
 			"the read needs more than %s or %d MiB; ask for less, such as a shorter span or fewer groups, or try again if the ledger is busy", b.Time, b.Memory>>20)
 	}
 	return answer, err
 }
-
-var errTooSlow = errors.New("the read ran out of time")
 
 // ofTenant checks the tenant that a request names, and runs a read of it within the bounds.
 func ofTenant[Answer any](ctx context.Context, s *Service, name string, read func(ctx context.Context, tenant string) (*Answer, error)) (*Answer, error) {

@@ -31,11 +31,12 @@ func ReadOnly(ctx context.Context, maxBytes int) context.Context {
 	return chsql.WithSettings(ctx, chsql.Settings{"readonly": 2, "max_memory_usage": maxBytes})
 }
 
-// InBackground is ReadOnly for the reads that tenants may ask for. Each query gets one thread, which the operating
-// system runs last if ClickHouse may tell it to, and sorts and groups on disk before it runs out of memory.
+// InBackground is ReadOnly for the reads that tenants may ask for. Each query gets one thread, and sorts and groups on disk
+// before it runs out of memory. If ClickHouse may lower a thread's priority, it gets half of another's share of a
+// processor: with much less, a busy ClickHouse would let the smallest read run out of time.
 func InBackground(ctx context.Context, maxBytes int) context.Context {
 	return chsql.WithSettings(ReadOnly(ctx, maxBytes), chsql.Settings{
-		"max_threads": 1, "os_thread_priority": 10, "max_bytes_before_external_sort": maxBytes / 4, "max_bytes_before_external_group_by": maxBytes / 4,
+		"max_threads": 1, "os_thread_priority": 3, "max_bytes_before_external_sort": maxBytes / 4, "max_bytes_before_external_group_by": maxBytes / 4,
 	})
 }
 
