@@ -94,8 +94,8 @@ tenants: {acme: {plan: team}}
 	}
 	r.expectAllTyped()
 
-	s.awaitRows("SELECT id, status, actor FROM writes WHERE NOT startsWith(id, 'void-') ORDER BY id",
-		"('again','recorded','ann') ('case-90','recorded','ann') ('deal','pending','ann') ('undo','pending','ann')")
+	s.awaitRows("SELECT if(startsWith(id, 'discount-'), 'discount', id), status, actor FROM writes WHERE NOT startsWith(id, 'void-') ORDER BY id",
+		"('again','recorded','ann') ('case-90','recorded','ann') ('discount','pending','ann') ('undo','pending','ann')")
 	s.dev.stop()
 	s.run("rebuild").expect(0) // This records the last of the log.
 	rebuilt := s.onAnEmptyLedger()

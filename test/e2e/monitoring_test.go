@@ -15,6 +15,8 @@ import (
 	tracev1 "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 // readFile takes a path from the repository's root.
@@ -83,6 +85,8 @@ func TestMetricsAndTracesAreWhatTheMonitoringFilesExpect(t *testing.T) {
 
 	_, err = s.dev.client.Check(t.Context(), &request{Tenant: "acme", Usage: map[string]int64{"requests": -1}})
 	equal(t, "a wrong request is an error", err != nil, true)
+	_, err = quotaledgerv1.NewControlsClient(s.dev.conn).ListBlocks(t.Context(), &quotaledgerv1.ListRequest{Tenant: "acme"})
+	must(t, err)
 	scraped := s.dev.metrics()
 	equal(t, "a tenant's name is a label", strings.Contains(scraped, "acme"), false)
 	manual := readFile(t, "docs/monitoring.md")
