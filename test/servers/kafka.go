@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 )
@@ -142,7 +144,11 @@ func (k *Kafka) ping() error {
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	return client.Ping(ctx)
+	// A broker answers before it can coordinate a group.
+	if _, err = kadm.NewClient(client).FetchOffsets(ctx, "ready"); errors.Is(err, kerr.GroupIDNotFound) {
+		return nil
+	}
+	return err
 }
 
 // KafkaCommand runs a main class of Apache Kafka, such as
