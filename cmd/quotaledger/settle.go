@@ -19,6 +19,8 @@ func newSettleCommand(s *settings) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	usageFlag(cmd.Flags(), &request.Usage, "the real amounts, as `METER=UNITS`; a meter left out keeps its estimate")
+	cmd.Flags().BoolVar(&request.Estimated, "estimated", false, "the usage is a best guess; it is charged, and marked so in the ledger")
+	cmd.Flags().BoolVar(&request.Failed, "failed", false, "the work failed; every reserved quota is refunded whole")
 	format := formatFlag(cmd)
 	s.withEnforcer(cmd, func(ctx context.Context, args []string, enforcer quotaledgerv1.EnforcerClient) error {
 		request.Ticket = args[0]

@@ -195,7 +195,9 @@ func (api *checkAPI) writeAnswer(s *scratch, a *enforcer.Answer, withHeaders boo
 }
 
 func (api *checkAPI) Settle(ctx context.Context, request *quotaledgerv1.SettleRequest) (*quotaledgerv1.SettleResponse, error) {
-	settled, err := api.enforcer.Settle(ctx, request.GetTicket(), request.GetUsage())
+	settled, err := api.enforcer.SettleOutcome(ctx, request.GetTicket(), enforcer.Outcome{
+		Usage: request.GetUsage(), Estimated: request.GetEstimated(), Failed: request.GetFailed(),
+	})
 	if err != nil {
 		return nil, api.counts.failed(err)
 	}

@@ -28,21 +28,33 @@ type Settlement struct {
 	Unpriced string
 }
 
-// Settle works out the settlement of the ticket that a decision gave out. A meter that usage leaves out
+// Outcome is how the call ended. It has the fields of enforcer.Outcome.
+type Outcome struct {
+	Usage     map[string]int64
+	Estimated bool
+	Failed    bool
+}
+
+// Settle works out the settlement of the ticket that a decision gave out. A meter that the outcome leaves out
 // keeps its estimate. The ticket's charges become the entry's, so it must be settled only once.
 // Its error is a *policy.FieldError, for usage that costs more than one call may.
-func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) (*Settlement, error) {
+func Settle(t *ledgerv1.Ticket, decision string, outcome Outcome) (*Settlement, error) {
 	actual := map[string]int64{}
 	for _, a := range t.GetEstimate() {
 		actual[a.GetMeter()] = a.GetUnits()
 	}
-	for _, meter := range slices.Sorted(maps.Keys(usage)) {
-		actual[policy.Normalize(meter)] = usage[meter]
+	for _, meter := range slices.Sorted(maps.Keys(outcome.Usage)) {
+		actual[policy.Normalize(meter)] = outcome.Usage[meter]
 	}
-	body := &ledgerv1.Settlement{DecisionId: decision}
-	for _, meter := range slices.Sorted(maps.Keys(actual)) {
-		body.Usage = append(body.Usage, &ledgerv1.Amount{Meter: meter, Units: actual[meter]})
+	// counted is the usage that rates count. It differs from the quotas' only for a failed call.
+	counted := actual
+	if outcome.Failed {
+		counted = map[string]int64{policy.Requests: actual[policy.Requests]}
+		for meter := range actual {
+			actual[meter] = 0
+		}
 	}
+	body := &ledgerv1.Settlement{DecisionId: decision, Usage: sortedAmounts(actual), Estimated: outcome.Estimated, Failed: outcome.Failed}
 	name := cmp.Or(t.GetName(), decision)
 	s := &Settlement{
 		Ticket: t, ID: cmp.Or(t.GetScope(), decision),
@@ -52,11 +64,15 @@ func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) (*Settl
 		},
 	}
 	for _, r := range t.GetReservations() {
-		change := changeOf(r, t.GetSlot(), actual)
+		usage := actual
+		if counter.Kind(r.GetKind()) != counter.Quota {
+			usage = counted
+		}
+		change := changeOf(r, t.GetSlot(), usage)
 		var rated policy.Rating
 		if n := int(r.GetFormula()); n > 0 && n <= len(t.GetFormulas()) {
 			var err error
-			if rated, err = rerate(formulaOf(t.GetFormulas()[n-1]), t.GetEstimate(), body.GetUsage()); err != nil {
+			if rated, err = rerate(formulaOf(t.GetFormulas()[n-1]), t.GetEstimate(), sortedAmounts(usage)); err != nil {
 				return nil, err
 			}
 			change.Units = rated.Units - r.GetCharge().GetUnits()
@@ -78,6 +94,13 @@ func Settle(t *ledgerv1.Ticket, decision string, usage map[string]int64) (*Settl
 		s.Entry.Charges = append(s.Entry.Charges, charge)
 	}
 	return s, nil
+}
+
+func sortedAmounts(usage map[string]int64) (amounts []*ledgerv1.Amount) {
+	for _, meter := range slices.Sorted(maps.Keys(usage)) {
+		amounts = append(amounts, &ledgerv1.Amount{Meter: meter, Units: usage[meter]})
+	}
+	return amounts
 }
 
 // DropRefunds makes the entry keep each estimate that was too high, and reports whether it still charges anything.

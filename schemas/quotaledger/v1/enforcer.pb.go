@@ -505,7 +505,12 @@ type SettleRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ticket string                 `protobuf:"bytes,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	// The real usage by meter. A meter left out keeps its estimate.
-	Usage         map[string]int64 `protobuf:"bytes,2,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Usage map[string]int64 `protobuf:"bytes,2,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The usage is the caller's best guess, as for a stream that was dropped. It is charged, and marked so in the ledger.
+	Estimated bool `protobuf:"varint,3,opt,name=estimated,proto3" json:"estimated,omitempty"`
+	// The work failed, so the call costs nothing: every reserved quota is refunded whole, `requests` too. A rate still
+	// counts the call's `requests`. It cannot be sent with `estimated`, or with usage above 0.
+	Failed        bool `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +557,20 @@ func (x *SettleRequest) GetUsage() map[string]int64 {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *SettleRequest) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
+func (x *SettleRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
 }
 
 type SettleResponse struct {
@@ -1079,10 +1098,12 @@ const file_quotaledger_v1_enforcer_proto_rawDesc = "" +
 	"\x06checks\x18\x01 \x03(\v2\x1c.quotaledger.v1.CheckRequestR\x06checks\x12!\n" +
 	"\fomit_headers\x18\x02 \x01(\bR\vomitHeaders\"M\n" +
 	"\x12CheckBatchResponse\x127\n" +
-	"\aresults\x18\x01 \x03(\v2\x1d.quotaledger.v1.CheckResponseR\aresults\"\xa1\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x1d.quotaledger.v1.CheckResponseR\aresults\"\xd7\x01\n" +
 	"\rSettleRequest\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12>\n" +
-	"\x05usage\x18\x02 \x03(\v2(.quotaledger.v1.SettleRequest.UsageEntryR\x05usage\x1a8\n" +
+	"\x05usage\x18\x02 \x03(\v2(.quotaledger.v1.SettleRequest.UsageEntryR\x05usage\x12\x1c\n" +
+	"\testimated\x18\x03 \x01(\bR\testimated\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\bR\x06failed\x1a8\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -943,7 +943,11 @@ type Settlement struct {
 	DecisionId string    `protobuf:"bytes,1,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
 	Usage      []*Amount `protobuf:"bytes,2,rep,name=usage,proto3" json:"usage,omitempty"`
 	// The ticket had expired, so the settlement refunds nothing.
-	Expired       bool `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"`
+	Expired bool `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"`
+	// The usage is the caller's best guess, not a count.
+	Estimated bool `protobuf:"varint,4,opt,name=estimated,proto3" json:"estimated,omitempty"`
+	// The work failed, so the usage of every meter is 0.
+	Failed        bool `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +999,20 @@ func (x *Settlement) GetUsage() []*Amount {
 func (x *Settlement) GetExpired() bool {
 	if x != nil {
 		return x.Expired
+	}
+	return false
+}
+
+func (x *Settlement) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
+func (x *Settlement) GetFailed() bool {
+	if x != nil {
+		return x.Failed
 	}
 	return false
 }
@@ -1829,13 +1847,15 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x05units\x18\x02 \x01(\x12R\x05units\"3\n" +
 	"\tAttribute\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"|\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\xb2\x01\n" +
 	"\n" +
 	"Settlement\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
 	"decisionId\x123\n" +
 	"\x05usage\x18\x02 \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\x05usage\x12\x18\n" +
-	"\aexpired\x18\x03 \x01(\bR\aexpired\"\xe0\x02\n" +
+	"\aexpired\x18\x03 \x01(\bR\aexpired\x12\x1c\n" +
+	"\testimated\x18\x04 \x01(\bR\testimated\x12\x16\n" +
+	"\x06failed\x18\x05 \x01(\bR\x06failed\"\xe0\x02\n" +
 	"\rImportedUsage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
