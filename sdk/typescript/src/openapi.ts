@@ -1084,6 +1084,10 @@ export interface components {
             results: components["schemas"]["EventResult"][];
         };
         SettleRequest: {
+            /** @description The usage is the caller's best guess, as for a stream that was dropped. It is charged, and marked so in the ledger. */
+            estimated?: boolean;
+            /** @description The work failed, so the call costs nothing: every reserved quota is refunded whole, `requests` too. A rate still counts the call's `requests`. It cannot be sent with `estimated`, or with usage above 0. */
+            failed?: boolean;
             ticket?: string;
             /** @description The real usage by meter. A meter left out keeps its estimate. */
             usage?: {

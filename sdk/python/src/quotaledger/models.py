@@ -577,6 +577,14 @@ class SendEventsResponse(TypedDict):
 
 
 class SettleRequest(TypedDict):
+    estimated: NotRequired[bool]
+    """
+    The usage is the caller's best guess, as for a stream that was dropped. It is charged, and marked so in the ledger.
+    """
+    failed: NotRequired[bool]
+    """
+    The work failed, so the call costs nothing: every reserved quota is refunded whole, `requests` too. A rate still counts the call's `requests`. It cannot be sent with `estimated`, or with usage above 0.
+    """
     ticket: NotRequired[str]
     usage: NotRequired[Mapping[str, int | str]]
     """
