@@ -85,6 +85,7 @@ func (l *Limit) describeCounting(values map[string]string) {
 	values[string(l.Kind)] = l.amount()
 	values["meter"], values["risk"], values["scope"] = unless(l.Meter, Requests), unless(l.Risk, Low), unless(l.Scope, ScopeGlobal)
 	values["floor"], values["quota_mode"], values["metadata"] = l.countUnless(l.Floor, 0), unless(l.QuotaMode, false), string(l.Metadata)
+	values["deny_when_spent"] = unless(l.DenyWhenSpent, false)
 	if l.Exact {
 		values["precision"] = "exact"
 	}

@@ -104,7 +104,9 @@ type Limit struct {
 	Risk     Risk
 	// Exact forbids leases.
 	Exact bool
-	Queue Queue
+	// DenyWhenSpent denies every matching check while nothing remains, even one that brings none of the meter.
+	DenyWhenSpent bool
+	Queue         Queue
 	// Floor is the least share of Units that each region keeps.
 	Floor int64
 	// Adjustable is how far an override may raise the limit: for a quota, its cap. It is 0 without `adjustable`.

@@ -54,6 +54,7 @@ type Match struct {
 	Unlimited []*Limit
 
 	fields     [len(fieldNames)]string
+	blank      [len(fieldNames)]bool
 	attributes []attribute
 	segments   []string
 	candidates []*Limit
@@ -123,6 +124,7 @@ func (h *History) Match(req *Request, at Instant, m *Match) error {
 	s, p := &v.segment, v.segment.release.Policy
 	m.Version, m.Basis, m.Home, m.Regions = s.release.Version, v.basis, s.home, p.Regions
 	m.readEndpoint(req, p)
+	m.readBlanks(req, p)
 	if err := m.readAttributes(req, p, h.hasher); err != nil {
 		return err
 	}
@@ -181,6 +183,14 @@ func (m *Match) readEndpoint(req *Request, p *Policy) {
 	}
 	m.Risk = e.riskOf(m.fields[methodField])
 	m.readUsage(req, cost)
+}
+
+func (m *Match) readBlanks(req *Request, p *Policy) {
+	for _, name := range req.Blank {
+		if f := field(slices.Index(fieldNames[:], name)); f != notAField && m.fields[f] == "" && (f != tenantField || p.allowUnmatched) {
+			m.fields[f], m.blank[f] = BlankValue, true
+		}
+	}
 }
 
 func (m *Match) readUsage(req *Request, cost int64) {
@@ -255,7 +265,12 @@ func (m *Match) lookUp(k *key) attribute {
 
 func (m *Match) satisfies(conditions []condition) bool {
 	for i := range conditions {
-		if c := &conditions[i]; !c.holds(m.lookUp(&c.key).raw) {
+		c := &conditions[i]
+		value := m.lookUp(&c.key).raw
+		if (c.present || c.missing) && c.field != notAField && m.blank[c.field] {
+			value = ""
+		}
+		if !c.holds(value) {
 			return false
 		}
 	}

@@ -32,14 +32,14 @@ var (
 	limitKeys = []string{
 		"rate", "concurrency", "quota", "unlimited", "match", "per", "meter", "risk", "replaces", "precision", "scope", "mode",
 		"burst", "algorithm", "hold", "queue", "borrow", "overage", "excess", "rollover", "alerts", "alerts_below",
-		"max_share", "floor", "quota_mode", "metadata", "adjustable",
+		"max_share", "floor", "quota_mode", "metadata", "adjustable", "deny_when_spent",
 	}
 	// keyKinds holds the keys that only some kinds of limit take.
 	keyKinds = map[string][]Kind{
 		"rate": {Rate}, "burst": {Rate}, "algorithm": {Rate},
 		"concurrency": {Concurrency}, "hold": {Concurrency}, "queue": {Rate, Concurrency},
 		"quota": {Quota}, "borrow": {Quota}, "overage": {Quota}, "excess": {Quota}, "rollover": {Quota},
-		"alerts": {Quota}, "alerts_below": {Quota},
+		"alerts": {Quota}, "alerts_below": {Quota}, "deny_when_spent": {Quota, Rate},
 	}
 	// nestedKeys holds the keys whose own keys merge one by one, as the limit's do.
 	nestedKeys = map[string][]string{
@@ -119,6 +119,7 @@ func (c *compiler) readLimit(entry yamldoc.Entry, base *Limit, plan *Plan) (*Lim
 		Metadata:  readMetadata(f["metadata"]),
 		compiled:  compiled{conditions: c.readMatch(f["match"]), order: c.order, at: n.Position(), written: f},
 	}
+	l.DenyWhenSpent = f["deny_when_spent"].Bool()
 	if base != nil {
 		l.order = base.order
 	}

@@ -14,6 +14,9 @@ const (
 	maxMeters      = 16
 )
 
+// BlankValue stands for an empty value that limits must count. To a policy an empty value is an absent one.
+const BlankValue = "~"
+
 // Request is what a policy needs to know of a call. Every field is optional.
 type Request struct {
 	Tenant, App string
@@ -23,6 +26,10 @@ type Request struct {
 	Attributes   map[string]string
 	// Usage is in units by meter. Requests defaults to the endpoint's cost, or 1.
 	Usage map[string]int64
+	// Blank names those of "tenant", "endpoint" and "path" that were given with an empty value. To `per`, and to
+	// a `match` on values, they are BlankValue, so that such calls count together. For all else they are absent.
+	// A blank tenant is seen so only under `unmatched: allow`: elsewhere a limit that it met would let it in.
+	Blank []string
 	// Hashed says that private attributes come from the log, and so are hashed already.
 	Hashed bool
 }

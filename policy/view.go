@@ -22,6 +22,8 @@ type view struct {
 	credit viewCredit
 	// reshapings holds a reshaping for each name in releases.reshaped that was asked for.
 	reshapings sync.Map
+	// ahead holds the views that History.Ahead has needed, by the later instant.
+	ahead sync.Map
 }
 
 // viewOf returns the tenant's view at an instant, cached if possible. There must be at least one release.
