@@ -1,7 +1,9 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"quotaledger/internal/tables/chsql"
@@ -9,43 +11,77 @@ import (
 	"quotaledger/policy"
 )
 
-// unended is the negation of ledger.Stream.Ended.
-const unended = `NOT ((abandoned_at > 0 AND highest_seq <= abandoned_seq) OR (closing_seq > 0 AND gaps[-1].2 <= abandoned_seq))`
-
 // Streams lists every stream that the ledger has seen, oldest first.
 func (s *Store) Streams(ctx context.Context) ([]ledger.Stream, error) { return s.streams(ctx, "true") }
 
 // OpenStreams lists the streams that have not ended, and the named ones whether they have or not.
 // The open ones are the enforcers that hold the watermark, and the running imports.
 func (s *Store) OpenStreams(ctx context.Context, named ...string) ([]ledger.Stream, error) {
-	return s.streams(ctx, unended+` OR has($1, stream)`, append([]string{""}, named...))
+	const closedWhole = `closing_seq > 0 AND edges.1 = [1, closing_seq + 1]`
+	streams, err := s.streams(ctx, `NOT (`+closedWhole+`) OR has($1, stream) OR stream IN (SELECT stream FROM abandonment_records)`, append([]string{""}, named...))
+	return slices.DeleteFunc(streams, func(s ledger.Stream) bool { return s.Ended() && !slices.Contains(named, s.Name) }), err
 }
 
+// abandonedStreams returns, by name, all that the ledger knows of each abandoned stream if none of its entries has arrived.
+func (s *Store) abandonedStreams(ctx context.Context) (map[string]ledger.Stream, error) {
+	streams, row := map[string]ledger.Stream{}, ledger.Stream{Kind: ledger.EnforcerStream}
+	return streams, s.db().Each(ctx, "read abandoned streams", `
+		SELECT stream, max(region), toUnixTimestamp64Micro(min(last_time)), toUnixTimestamp64Micro(max(time)), max(highest_seq)
+		FROM abandonment_records GROUP BY stream`, nil,
+		[]any{&row.Name, &row.Region, (*int64)(&row.FirstTime), (*int64)(&row.AbandonedAt), &row.AbandonedSeq}, func() error {
+			row.LastTime, row.CompleteTime = row.FirstTime, row.FirstTime
+			streams[row.Name] = row
+			return nil
+		})
+}
+
+// coverage returns the highest entry of a stream and the gaps below it. At each point, as many runs begin as its step says, or end if that is negative.
+func coverage(points []uint64, steps []int64) (highest uint64, gaps []ledger.Gap) {
+	var runs int64
+	for i, point := range points {
+		if runs == 0 && highest+1 < point {
+			gaps = append(gaps, ledger.Gap{First: highest + 1, Last: point - 1})
+		}
+		highest, runs = point-1, runs+steps[i]
+	}
+	return highest, gaps
+}
+
+// streams gives what the view stream_progress does. It runs each second, and ClickHouse takes four times as long to plan that view.
+// The condition must hold for every abandoned stream.
 func (s *Store) streams(ctx context.Context, where string, args ...any) ([]ledger.Stream, error) {
+	abandoned, err := s.abandonedStreams(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var streams []ledger.Stream
 	var row ledger.Stream
-	var firsts, lasts []uint64
-	err := s.db().Each(ctx, "read streams", `
+	var points []uint64
+	var steps []int64
+	err = s.db().Each(ctx, "read streams", `
 		SELECT stream, kind, region, enforcer, source, toUnixTimestamp64Micro(span_start), toUnixTimestamp64Micro(span_end),
-			highest_seq, toUnixTimestamp64Micro(first_time), toUnixTimestamp64Micro(last_time), gaps.1, gaps.2,
-			toBool(closing_seq > 0), policy_version, policy_stale, toUnixTimestamp64Micro(abandoned_at), abandoned_seq
-		FROM stream_progress WHERE `+where+` ORDER BY first_time, stream`, args,
+			toUnixTimestamp64Micro(first_time), toUnixTimestamp64Micro(last_time), edges.1, edges.2,
+			toBool(closing_seq > 0), latest_marker.2, latest_marker.3
+		FROM stream_states FINAL WHERE `+where, args,
 		[]any{
 			&row.Name, (*string)(&row.Kind), &row.Region, &row.Enforcer, &row.Source, (*int64)(&row.Span.Start), (*int64)(&row.Span.End),
-			&row.HighestSeq, (*int64)(&row.FirstTime), (*int64)(&row.LastTime), &firsts, &lasts,
-			&row.Closed, &row.PolicyVersion, &row.PolicyStale, (*int64)(&row.AbandonedAt), &row.AbandonedSeq,
+			(*int64)(&row.FirstTime), (*int64)(&row.LastTime), &points, &steps, &row.Closed, &row.PolicyVersion, &row.PolicyStale,
 		}, func() error {
 			stream := row
 			stream.CompleteTime = stream.LastTime
-			for i, first := range firsts {
-				stream.Gaps = append(stream.Gaps, ledger.Gap{First: first, Last: lasts[i]})
-			}
+			stream.HighestSeq, stream.Gaps = coverage(points, steps)
+			stream.AbandonedAt, stream.AbandonedSeq = abandoned[row.Name].AbandonedAt, abandoned[row.Name].AbandonedSeq
+			delete(abandoned, row.Name)
 			streams = append(streams, stream)
 			return nil
 		})
 	if err != nil {
 		return nil, err
 	}
+	streams = slices.AppendSeq(streams, maps.Values(abandoned))
+	slices.SortFunc(streams, func(a, b ledger.Stream) int {
+		return cmp.Or(cmp.Compare(a.FirstTime, b.FirstTime), cmp.Compare(a.Name, b.Name))
+	})
 	for i := range streams {
 		gaps := streams[i].OpenGaps()
 		if len(gaps) == 0 {
@@ -71,10 +107,10 @@ type RegionWatermark struct {
 func (s *Store) Watermarks(ctx context.Context) ([]RegionWatermark, error) {
 	return chsql.All(ctx, s.db(), "read watermarks", `
 		SELECT region, max(micros) FROM (
-			SELECT region, toUnixTimestamp64Micro(time) AS micros FROM watermarks
-			UNION ALL SELECT region, 0 FROM stream_states WHERE kind = 'enforcer' AND region != '')
-		WHERE region NOT IN (SELECT region FROM retired_regions)
-		GROUP BY region ORDER BY region`, nil,
+			SELECT region, toUnixTimestamp64Micro(time) AS micros, -1 AS retired FROM watermarks
+			UNION ALL SELECT region, 0, -1 FROM stream_states WHERE kind = 'enforcer' AND region != ''
+			UNION ALL SELECT region, 0, toUnixTimestamp64Micro(time) FROM retirement_records)
+		GROUP BY region HAVING max(micros) > max(retired) ORDER BY region`, nil,
 		func(w *RegionWatermark) []any { return []any{&w.Region, (*int64)(&w.Time)} })
 }
 

@@ -211,4 +211,15 @@ func TestStreamsNameTheirGaps(t *testing.T) {
 	b.record(entries[2], entries[3], entries[7], s.mark(ledgerv1.MarkerKind_MARKER_KIND_CLOSE))
 	b.want("SELECT state, missing FROM streams WHERE stream = 'one'", "closed 0")
 	b.want("SELECT abandoned_streams FROM statements", "[unseen]")
+	want[0].HighestSeq, want[0].LastTime, want[0].CompleteTime, want[0].Gaps = 10, march+10000, march+10000, nil
+	want[0].Closed, want[0].PolicyVersion, want[0].AbandonedAt, want[0].AbandonedSeq = true, 1, march+9500, 9
+	want = append(want, ledger.Stream{
+		Name: "unseen", Kind: ledger.EnforcerStream, Region: "default",
+		FirstTime: march + 2000, LastTime: march + 2000, CompleteTime: march + 2000, AbandonedAt: march + 9500,
+	})
+	streams, err = b.OpenStreams(t.Context(), "one", "unseen")
+	must(t, err)
+	if diff := cmp.Diff(want, streams); diff != "" {
+		t.Error(diff)
+	}
 }
