@@ -14,8 +14,15 @@ type Envoy struct {
 	Addr string
 }
 
-// StartEnvoy runs Envoy with one worker on the text of a file of deploy/envoy. It moves the listener to a free
-// port, and the backend and the enforcer's gRPC port to those of the loopback addresses given.
+// EnvoyOnPorts moves the text of a file of deploy/envoy to other addresses on 127.0.0.1. The enforcer's is that of its gRPC port.
+func EnvoyOnPorts(config, listener, backend, enforcer string) string {
+	addresses := map[string]string{"10000": listener, "9000": backend, "8081": enforcer}
+	return regexp.MustCompile(`port_value: (10000|9000|8081)\b`).ReplaceAllStringFunc(config, func(field string) string {
+		return "port_value: " + strings.TrimPrefix(addresses[strings.TrimPrefix(field, "port_value: ")], "127.0.0.1:")
+	})
+}
+
+// StartEnvoy runs Envoy with one worker on the text of a file of deploy/envoy, listening on a free port.
 func StartEnvoy(dir, config, backend, enforcer string) (*Envoy, error) {
 	program, err := Program("envoy")
 	if err != nil {
@@ -25,12 +32,8 @@ func StartEnvoy(dir, config, backend, enforcer string) (*Envoy, error) {
 	if e.Addr, err = FreeAddr(); err != nil {
 		return nil, err
 	}
-	addresses := map[string]string{"10000": e.Addr, "9000": backend, "8081": enforcer}
-	config = regexp.MustCompile(`port_value: (10000|9000|8081)\b`).ReplaceAllStringFunc(config, func(field string) string {
-		return "port_value: " + strings.TrimPrefix(addresses[strings.TrimPrefix(field, "port_value: ")], "127.0.0.1:")
-	})
 	path := filepath.Join(dir, "envoy-"+strings.TrimPrefix(e.Addr, "127.0.0.1:"))
-	if err := os.WriteFile(path+".yaml", []byte(config), 0o600); err != nil {
+	if err := os.WriteFile(path+".yaml", []byte(EnvoyOnPorts(config, e.Addr, backend, enforcer)), 0o600); err != nil {
 		return nil, err
 	}
 	e.Args = []string{program, "-c", path + ".yaml", "--disable-hot-restart", "--concurrency", "1", "--file-flush-interval-msec", "100"}
