@@ -1,6 +1,16 @@
 package llm
 
-import "time"
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// longestRetry is the longest wait that an SDK is told to sit out. Past it, Anthropic's would block
+// its caller for as long as Retry-After says, which for a monthly quota is weeks.
+const longestRetry = time.Minute
 
 // Kind is why a call is refused.
 type Kind uint8
@@ -44,4 +54,46 @@ type Reply struct {
 }
 
 // Reply returns the refusal in the error format of the API's provider, or OpenAI's for None.
-func (r Refusal) Reply(api API) Reply { return Reply{Status: 400} }
+func (r Refusal) Reply(api API) Reply {
+	format := formats[r.Kind]
+	// Without x-should-retry, both providers' SDKs retry every 429.
+	retry := r.RetryAfter <= longestRetry && (r.RetryAfter > 0 || r.Kind == Unavailable)
+	headers := map[string]string{"content-type": "application/json", "x-should-retry": strconv.FormatBool(retry)}
+	if r.RetryAfter > 0 {
+		headers["retry-after"] = strconv.FormatInt(int64((r.RetryAfter-1)/time.Second+1), 10)
+	}
+
+	type object = map[string]any
+	body := object{"type": "error", "error": object{"type": format.anthropicType, "message": r.Message}}
+	if api != Messages {
+		body = object{"error": object{"type": format.openAIType, "code": orNull(format.openAICode), "message": r.Message, "param": orNull(r.Param)}}
+	}
+	encoded, _ := json.Marshal(body) // Maps of strings always encode.
+	return Reply{Status: format.status, Headers: headers, Body: encoded}
+}
+
+// formats says how each provider words a kind of refusal. The SDKs pick the error's class by the status.
+var formats = [...]struct {
+	status                                int
+	openAIType, openAICode, anthropicType string
+}{
+	Invalid:         {http.StatusBadRequest, "invalid_request_error", "", "invalid_request_error"},
+	Unauthenticated: {http.StatusUnauthorized, "invalid_request_error", "invalid_api_key", "authentication_error"},
+	Forbidden:       {http.StatusForbidden, "invalid_request_error", "permission_denied", "permission_error"},
+	TooLarge:        {http.StatusRequestEntityTooLarge, "invalid_request_error", "request_too_large", "invalid_request_error"},
+	RateLimited:     {http.StatusTooManyRequests, "rate_limit_error", "rate_limit_exceeded", "rate_limit_error"},
+	QuotaSpent:      {http.StatusTooManyRequests, "insufficient_quota", "insufficient_quota", "rate_limit_error"},
+	Unavailable:     {http.StatusServiceUnavailable, "server_error", "", "api_error"},
+}
+
+func orNull(s string) any {
+	if s == "" {
+		return nil
+	}
+	return s
+}
+
+// invalid refuses a request for one of its fields. The problem completes a sentence about the field.
+func invalid(param, problem string) *Refusal {
+	return &Refusal{Kind: Invalid, Param: param, Message: fmt.Sprintf("%q %s.", param, problem)}
+}
