@@ -1,14 +1,16 @@
 // Package door is how calls reach an enforcer: the check API over gRPC and JSON, Envoy's rate limit
-// service, and forward-auth. A door translates and counts; it decides nothing.
+// service and its external processing, and forward-auth. A door translates and counts; it decides nothing.
 package door
 
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"runtime"
 	"time"
 
+	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -43,6 +45,10 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Tracer is given a span for each check, unless it is nil.
 	Tracer trace.Tracer
+	// ExtProc sets up the door for Envoy's external processing.
+	ExtProc ExtProcOptions
+	// Logger is told of calls that could not be settled, unless it is nil.
+	Logger *slog.Logger
 }
 
 // Doors serve one enforcer.
@@ -52,20 +58,27 @@ type Doors struct {
 	metrics   *metrics
 	shedder   shedder
 	admission *admission
+	extProc   *extProc
 }
 
 // New returns the doors to e.
 func New(e *enforcer.Enforcer, options Options) *Doors {
-	return &Doors{
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
+	}
+	d := &Doors{
 		enforcer: e, options: options, metrics: newMetrics(options.Metrics),
 		shedder: shedder{maxWait: options.ShedAfter}, admission: newAdmission(checksPerProcessor * runtime.GOMAXPROCS(0)),
 	}
+	d.extProc = newExtProc(d)
+	return d
 }
 
-// Register adds the check API and Envoy's service to a server that was made with ServerOptions.
+// Register adds the check API and Envoy's services to a server that was made with ServerOptions.
 func (d *Doors) Register(server grpc.ServiceRegistrar) {
 	server.RegisterService((&checkAPI{Doors: d, counts: d.metrics.door("grpc")}).service(), nil)
 	server.RegisterService((&envoyService{Doors: d, counts: d.metrics.door("envoy")}).service(), nil)
+	extprocv3.RegisterExternalProcessorServer(server, d.extProc)
 }
 
 // Mux is the part of an http.ServeMux that doors need.

@@ -19,6 +19,10 @@ type metrics struct {
 	decisions, degraded, unrecorded, failures, settlements *prometheus.CounterVec
 	latency                                                *prometheus.HistogramVec
 
+	// openCalls, bufferedBytes and endedCalls are of the door for Envoy's external processing.
+	openCalls, bufferedBytes prometheus.Gauge
+	endedCalls               *prometheus.CounterVec
+
 	hot hotKeys
 	// degradedSecond is the latest second that degradedSeconds has counted.
 	degradedSeconds prometheus.Counter
@@ -29,6 +33,9 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	register := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return register.NewCounterVec(prometheus.CounterOpts{Namespace: "quotaledger", Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return register.NewGauge(prometheus.GaugeOpts{Namespace: "quotaledger", Name: name, Help: help})
 	}
 	m := &metrics{
 		decisions:   counter("decisions_total", "Checks answered.", "door", "reason"),
@@ -41,6 +48,10 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 			Buckets: []float64{.00005, .0001, .00025, .0005, .001, .0025, .005, .01, .02, .05, .1, .25, .5, 1, 5},
 		}, []string{"door"}),
 		degradedSeconds: counter("degraded_seconds_total", "Seconds in which a check was answered without Redis.").WithLabelValues(),
+
+		openCalls:     gauge("ext_proc_open_calls", "Calls in progress through Envoy's external processing."),
+		bufferedBytes: gauge("ext_proc_buffered_bytes", "Bytes of LLM requests that are held for their checks."),
+		endedCalls:    counter("ext_proc_settled_calls_total", "Calls settled, by whether the usage was counted or estimated, or the upstream failed.", "outcome"),
 	}
 	for rank := 1; rank <= hotRanks; rank++ {
 		register.NewGaugeFunc(prometheus.GaugeOpts{
@@ -49,6 +60,16 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}, func() float64 { return m.hot.perSecond(rank, time.Now()) })
 	}
 	return m
+}
+
+func (m *metrics) callEnded(o enforcer.Outcome) {
+	outcome := "counted"
+	if o.Failed {
+		outcome = "failed"
+	} else if o.Estimated {
+		outcome = "estimated"
+	}
+	m.endedCalls.WithLabelValues(outcome).Inc()
 }
 
 // doorCounts are one door's series, looked up once.

@@ -187,6 +187,7 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      anyRole,
 		"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": anyRole,
 		"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit":   checkers,
+		"/envoy.service.ext_proc.v3.ExternalProcessor/Process":           checkers,
 		"/quotaledger.v1.Enforcer/Check":                                 checkers,
 		"/quotaledger.v1.Enforcer/CheckBatch":                            checkers,
 		"/quotaledger.v1.Enforcer/CheckStream":                           checkers,

@@ -156,6 +156,7 @@ var rpcs = map[string]rule{
 	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      describing,
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": describing,
 	"/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit":   checking,
+	"/envoy.service.ext_proc.v3.ExternalProcessor/Process":           checking,
 	"/quotaledger.v1.Tenants/Set":                                    signingUp,
 	"/quotaledger.v1.Tenants/Get":                                    listing,
 	"/quotaledger.v1.Tenants/List":                                   listing,

@@ -118,7 +118,18 @@ type Enforcer struct {
 	// EnvoyMetadata repeats a request's descriptors in Envoy's dynamic metadata.
 	EnvoyMetadata bool `yaml:"envoy_metadata,omitempty" env:"ENVOY_METADATA"`
 	// EnvoyHitsHappened records a descriptor's own hits_addend even past a limit, as apply_on_stream_done needs.
-	EnvoyHitsHappened bool `yaml:"envoy_hits_happened,omitempty" env:"ENVOY_HITS_HAPPENED"`
+	EnvoyHitsHappened bool    `yaml:"envoy_hits_happened,omitempty" env:"ENVOY_HITS_HAPPENED"`
+	ExtProc           ExtProc `yaml:"ext_proc" envPrefix:"EXT_PROC_"`
+}
+
+// ExtProc is the door for Envoy's external processing. door.ExtProcOptions explains its bounds.
+type ExtProc struct {
+	MaxCalls        int   `yaml:"max_calls" env:"MAX_CALLS"`
+	MaxRequestBytes int   `yaml:"max_request_bytes" env:"MAX_REQUEST_BYTES"`
+	BufferBytes     int   `yaml:"buffer_bytes" env:"BUFFER_BYTES"`
+	OutputTokens    int64 `yaml:"output_tokens" env:"OUTPUT_TOKENS"`
+	// Drain is how long a stopping enforcer lets open calls run before it cuts and settles them.
+	Drain time.Duration `yaml:"drain" env:"DRAIN"`
 }
 
 // Recorder is the recorder role.
@@ -192,6 +203,10 @@ func Default() Config {
 		Enforcer: Enforcer{
 			Count: 1, Durability: journal.Process, JournalMax: 4 << 30, AccountBytes: defaults.EnforcerAccountBytes,
 			RedisWait: 250 * time.Millisecond, ShedAfter: 100 * time.Millisecond, Drain: 20 * time.Second, TicketLife: time.Hour,
+			ExtProc: ExtProc{
+				MaxCalls: defaults.ExtProcMaxCalls, MaxRequestBytes: defaults.ExtProcMaxRequestBytes, BufferBytes: defaults.ExtProcBufferBytes,
+				OutputTokens: defaults.ExtProcOutputTokens, Drain: 15 * time.Second,
+			},
 		},
 		Recorder:   Recorder{AbandonAfter: defaults.RecorderAbandonAfter, Linger: defaults.RecorderLinger, BackupSpan: defaults.RecorderBackupSpan},
 		Reconciler: Reconciler{RaiseEvery: defaults.ReconcilerRaiseEvery, SealEvery: defaults.ReconcilerSealEvery},

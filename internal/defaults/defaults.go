@@ -8,12 +8,16 @@ import "time"
 
 // Each is named after its key in docs/configuration.md, which says what it does.
 const (
-	EnforcerAccountBytes = 96 << 20
-	RecorderAbandonAfter = 2 * time.Minute
-	RecorderBackupSpan   = 10 * time.Minute
-	RecorderLinger       = time.Second
-	ReconcilerRaiseEvery = 2 * time.Second
-	ReconcilerSealEvery  = time.Minute
+	EnforcerAccountBytes   = 96 << 20
+	ExtProcBufferBytes     = 256 << 20
+	ExtProcMaxCalls        = 10_000
+	ExtProcMaxRequestBytes = 32 << 20
+	ExtProcOutputTokens    = 4096
+	RecorderAbandonAfter   = 2 * time.Minute
+	RecorderBackupSpan     = 10 * time.Minute
+	RecorderLinger         = time.Second
+	ReconcilerRaiseEvery   = 2 * time.Second
+	ReconcilerSealEvery    = time.Minute
 )
 
 // MaxSkew is how far two clocks may differ and still agree. It is no setting, since every process must

@@ -30,6 +30,9 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 	if len(c.Keys.Tickets) == 0 {
 		return errors.New("keys.tickets is empty; give every enforcer the same ID:SECRET, with a random secret of at least 16 characters")
 	}
+	if e := c.Enforcer.ExtProc; e.MaxCalls < 0 || e.MaxRequestBytes < 0 || e.BufferBytes < 0 || e.OutputTokens < 0 {
+		return errors.New("a setting of enforcer.ext_proc is negative; give a number above 0, or leave it out for its default")
+	}
 	tracer, err := n.tracer(ctx)
 	if err != nil {
 		return err
@@ -77,10 +80,19 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 		return errors.Join(err, entryJournal.Close(ctx, policy.InstantOf(time.Now())))
 	}
 	n.metrics.MustRegister(door.NewCollector(n.enforcer, entryJournal))
+	extProc := c.Enforcer.ExtProc
 	doors := door.New(n.enforcer, door.Options{
 		LegacyHeaders: c.Enforcer.LegacyHeaders, EnvoyMetadata: c.Enforcer.EnvoyMetadata,
-		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, ShedAfter: c.Enforcer.ShedAfter, Metrics: n.metrics, Tracer: tracer,
+		EnvoyHitsHappened: c.Enforcer.EnvoyHitsHappened, ShedAfter: c.Enforcer.ShedAfter, Metrics: n.metrics, Tracer: tracer, Logger: n.log,
+		ExtProc: door.ExtProcOptions{
+			MaxCalls: extProc.MaxCalls, MaxRequestBytes: extProc.MaxRequestBytes, BufferBytes: extProc.BufferBytes, OutputTokens: extProc.OutputTokens,
+		},
 	})
+	n.ports.awaitLongCalls = func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, extProc.Drain)
+		defer cancel()
+		doors.AwaitCalls(ctx)
+	}
 	doors.Register(n.ports.grpc)
 	doors.Mount(n.ports.mux)
 	n.tasks = append(n.tasks, n.enforcer.Run)

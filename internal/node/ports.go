@@ -28,6 +28,8 @@ type ports struct {
 	grpc                       *grpc.Server
 	mux                        *access.Mux
 	http                       *http.Server
+	// awaitLongCalls, if set, waits a bounded time for the calls that may need more than callsWait.
+	awaitLongCalls func(context.Context)
 }
 
 func listen(o Options) (*ports, error) {
@@ -90,12 +92,17 @@ func (p *ports) serveHTTP() error {
 
 // drain takes no new calls, and lets those in progress finish.
 func (p *ports) drain(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callsWait)
+	ctx = context.WithoutCancel(ctx)
+	brief, cancel := context.WithTimeout(ctx, callsWait)
 	defer cancel()
-	context.AfterFunc(ctx, p.close)
 	var servers sync.WaitGroup
+	// Even when close cuts it short, GracefulStop waits for the handlers, which settle the calls that were cut.
 	servers.Go(p.grpc.GracefulStop)
-	servers.Go(func() { _ = p.http.Shutdown(ctx) })
+	servers.Go(func() { _ = p.http.Shutdown(brief) })
+	if p.awaitLongCalls != nil {
+		p.awaitLongCalls(ctx)
+	}
+	context.AfterFunc(brief, p.close)
 	servers.Wait()
 }
 

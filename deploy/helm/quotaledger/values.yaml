@@ -18,6 +18,8 @@ enforcer:
   storage: {size: 8Gi, className: ""}
   # A stopping pod goes on answering for this long, while gateways learn that it is going.
   leaveSeconds: 5
+  # Then it lets calls through Envoy's external processing, such as streamed answers, run for up to this long.
+  streamSeconds: 120
   # Then it waits up to this long for Kafka to take the rest of its journal.
   drainSeconds: 60
   resources:

@@ -21,7 +21,7 @@ spec:
     spec:
       {{- include "quotaledger.pod" $this | nindent 6 }}
       # Ten seconds more, for the calls in progress.
-      terminationGracePeriodSeconds: {{ add .leaveSeconds .drainSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add .leaveSeconds .streamSeconds .drainSeconds 10 }}
       containers:
         - name: enforcer
           args: [serve, --role, enforcer, --data, /var/lib/quotaledger, --grpc, ":8081", --http, ":8080"]
@@ -29,6 +29,7 @@ spec:
             - {name: QUOTALEDGER_CONFIG, value: /etc/quotaledger/config.yaml}
             - {name: QUOTALEDGER_ENFORCER_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: QUOTALEDGER_ENFORCER_COUNT, value: "{{ max 1 .replicas }}"}
+            - {name: QUOTALEDGER_ENFORCER_EXT_PROC_DRAIN, value: "{{ .streamSeconds }}s"}
             - {name: QUOTALEDGER_ENFORCER_DRAIN, value: "{{ .drainSeconds }}s"}
           lifecycle:
             preStop: {sleep: {seconds: {{ .leaveSeconds }}}}
