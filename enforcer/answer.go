@@ -40,7 +40,7 @@ type Answer struct {
 	Plan          string
 	Headers       policy.HeaderStyle
 	Degraded      bool
-	// RetryAfter is zero unless waiting is known to help.
+	// RetryAfter is how long until the call would fit every limit. It is zero unless waiting is known to help.
 	RetryAfter time.Duration
 	Queued     time.Duration
 	// Ticket is set if the check reserved or holds a slot.
@@ -60,7 +60,7 @@ type LimitStatus struct {
 	// Max is a rate's number, a concurrency's slots or a quota's cap.
 	Max       int64
 	Remaining int64
-	// Reset is the time until the account is whole again or, if it is Over, until the call would fit.
+	// Reset is the time until the account is whole again or, if it is Over and the call will ever fit, until it would.
 	Reset time.Duration
 	// Window is a rate's period or the length of a quota's window; zero for slots and lifetime quotas.
 	Window time.Duration

@@ -14,6 +14,8 @@ type call struct {
 	draft entry.Draft
 	// alone is the call as a batch of one.
 	alone [1]*call
+	// given has, for each of Parts, its index among those given to CheckParts.
+	given []int
 	progress
 }
 

@@ -64,8 +64,9 @@ func (e *Enforcer) Check(ctx context.Context, check *Check, answer *Answer) erro
 	return e.pipeline.decide(ctx, c.alone[:])
 }
 
-// CheckParts makes one all-or-nothing decision for all the parts, and gives each a status. An account
-// that several parts match is charged once, for the largest amount. The answer has no ticket.
+// CheckParts makes one all-or-nothing decision for all the parts, and gives each a status. Their order makes
+// no difference. An account that several parts match is charged once: different meters add up, and one that several
+// bring counts at its largest. The answer has no ticket.
 func (e *Enforcer) CheckParts(ctx context.Context, parts []Part, options Options, answer *Answer) error {
 	if len(parts) == 0 || len(parts) > MaxParts {
 		return &policy.FieldError{Field: "descriptors", Problem: fmt.Sprintf("there are %d, and there must be 1 to %d", len(parts), MaxParts)}
@@ -78,8 +79,8 @@ func (e *Enforcer) CheckParts(ctx context.Context, parts []Part, options Options
 		if o := parts[i].Override; o.Period != 0 && (o.Period < time.Millisecond || o.Count < 0 || o.Count > policy.MaxUnits) {
 			return &policy.FieldError{Field: "limit", Problem: fmt.Sprintf("%d in %s is not a rate", o.Count, o.Period)}
 		}
-		c.addPart(&parts[i])
 	}
+	c.addParts(parts)
 	e.syncClockOnce(ctx)
 	return e.pipeline.decide(ctx, c.alone[:])
 }

@@ -26,6 +26,7 @@ func (e *Enforcer) respond(ctx context.Context, c *call) {
 	if d.Degraded {
 		e.degraded.Add(1)
 	}
+	a.RetryAfter = c.RetryAfter(e.config.History)
 	switch {
 	case c.draft.Err != nil:
 		e.refuseUnrecorded(ctx, c)
@@ -34,9 +35,6 @@ func (e *Enforcer) respond(ctx context.Context, c *call) {
 			c.Unpriced.Applied.Limit.Meter, c.Unpriced.Applied.Unpriced)
 	case c.Denied != nil:
 		a.Detail = c.Denied.Refusal
-		if c.Denied.Window.End != policy.Forever || a.Detail != "" { // No wait renews a lifetime quota.
-			a.RetryAfter = statusOf(c.Denied, c.Now).Reset
-		}
 	case d.Reserved:
 		a.Ticket = e.keys.Sign(ticket.New(&c.Set, a.ID, e.config.Region, e.config.TicketLife))
 	}
@@ -46,8 +44,8 @@ func (e *Enforcer) respond(ctx context.Context, c *call) {
 	}
 	if c.inParts {
 		a.Parts = slices.Grow(a.Parts, len(c.Parts))[:len(c.Parts)]
-		for i := range a.Parts {
-			a.Parts[i].fill(&c.Set, i, c.draft.Err == nil)
+		for i, given := range c.given {
+			a.Parts[given].fill(&c.Set, i, c.draft.Err == nil)
 		}
 	}
 	e.demand.Note(&c.Set)
@@ -76,7 +74,7 @@ func statusOf(c *claim.Claim, now policy.Instant) LimitStatus {
 		}
 	}
 	s.Reset = max(0, reset.Sub(now))
-	if c.Over && c.RetryAfter > 0 && (c.Kind != counter.Quota || c.Refusal != "") {
+	if c.Over && c.RetryAfter > 0 {
 		s.Reset = c.RetryAfter
 	}
 	return s
@@ -86,7 +84,7 @@ func statusOf(c *claim.Claim, now policy.Instant) LimitStatus {
 func (p *PartStatus) fill(s *claim.Set, part int, recorded bool) {
 	m := s.Matches[part]
 	*p = PartStatus{Reason: ReasonOK, Limit: -1, Limits: p.Limits[:0], Unlimited: append(p.Unlimited[:0], m.Unlimited...)}
-	if m.Outcome == s.Outcome || s.Block != "" && s.BlockedPart == part || s.Unpriced != nil && s.Unpriced.Parts&(1<<part) != 0 {
+	if m.Outcome == s.Outcome || s.BlockedParts&(1<<part) != 0 || s.Unpriced != nil && s.Unpriced.Parts&(1<<part) != 0 {
 		p.Reason = Reason(s.Outcome)
 	}
 	for i := range s.Claims {

@@ -107,9 +107,12 @@ func (c *envoyCall) readDescriptor(r reader, requestHits uint32) *policy.FieldEr
 			}
 			switch key, value := readEntry(r.nested()); key {
 			case keyTraceID:
-				c.options.TraceID = fit(value, policy.MaxFieldLength)
+				// Of several it is the least, whatever the order of the descriptors.
+				if id := fit(value, policy.MaxFieldLength); c.options.TraceID == "" || id < c.options.TraceID {
+					c.options.TraceID = id
+				}
 			case keyHappened:
-				c.options.Happened = value == "true"
+				c.options.Happened = c.options.Happened || value == "true"
 			case keyMeter:
 				meter = value
 			default:
@@ -160,6 +163,9 @@ func (c *envoyCall) addEntry(r *policy.Request, key, value string) {
 	if repeats > 0 {
 		key += "#" + strconv.Itoa(repeats+1)
 	}
+	if value == "" && (key == "tenant" || key == "endpoint" || key == "path") {
+		r.Blank = append(r.Blank, key)
+	}
 	switch key {
 	case "tenant":
 		r.Tenant = value
@@ -182,7 +188,7 @@ func (c *envoyCall) addEntry(r *policy.Request, key, value string) {
 func fit(value string, most int) string {
 	// To a policy an empty value is an absent one, which no `per` limit counts.
 	if value == "" {
-		return "~"
+		return policy.BlankValue
 	}
 	text := len(value)
 	for i, r := range value {

@@ -117,6 +117,11 @@ func TestAlertsFollowTheFacts(t *testing.T) {
 			"quota: 0/lifetime, alerts: [100], alerts_below: [10]",
 			"grant 100; use 90; use 1: <10; use 9: 100%; grant 100; use 100: 100% <10; grant 10; use 10: 100% <10",
 		},
+		"prepaid credit, topped up in either way": {
+			"quota: 0/month, alerts: [80, 100]",
+			"grant 50; use 50: 80% 100%; grant 50; use 50: 80% 100%; topup 50; use 50: 80% 100%; days 32; grant 50; use 50: 80% 100%",
+		},
+		"a lifetime of top-ups":                 {"quota: 0/lifetime, alerts: [100]", "topup 50; use 50: 100%; topup 50; use 49; use 1: 100%; topup 50; use 50: 100%"},
 		"a pack that is small beside the past":  {"quota: 0/lifetime, alerts: [80]", "grant 1000; use 1000: 80%; grant 100; use 79; use 1: 80%"},
 		"a grant that is too small":             {"quota: 0/lifetime, alerts_below: [10]", "grant 5; use 5; grant 20; use 11: <10; use 9; grant 9; use 1; grant 2; use 1: <10"},
 		"a top-up that is too small":            {"quota: 20/month, alerts_below: [10]", "use 11: <10; use 9; topup 9; use 1; topup 2; use 1: <10"},

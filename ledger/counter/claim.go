@@ -156,6 +156,7 @@ type Result struct {
 	// Reset is when the window ends, a rate is whole again, or the first slot expires.
 	Reset policy.Instant
 	// RetryAfter is how long until Need would fit, if it did not. A Need above Cap waits a whole Period.
+	// For a Need of 0 with nothing remaining, it is how long until something does.
 	RetryAfter time.Duration
 	// Share is what a split claim was counted against. Cap is already divided by it.
 	Share policy.Share

@@ -156,13 +156,17 @@ func (r *Result) finish(c *Claim, m marks, fits bool, taken int64, o *Outcome) {
 	if c.Kind == Fixed && taken > c.Need {
 		r.Expires = min(r.Expires, r.Reset-1)
 	}
+	need := c.need()
+	if need == 0 && r.Remaining == 0 {
+		need, fits = 1, false
+	}
 	switch {
 	case fits:
 	case c.Kind == Quota:
 		r.RetryAfter = max(0, c.Window.End.Sub(o.Now))
-	case c.need() > r.Cap && c.Kind != Fixed:
+	case need > r.Cap && c.Kind != Fixed:
 		r.RetryAfter = c.Period
 	default:
-		r.RetryAfter = max(0, m.freed(c, r.Used+c.need()-r.Cap, o.Now).Sub(o.Now))
+		r.RetryAfter = max(0, m.freed(c, r.Used+need-r.Cap, o.Now).Sub(o.Now))
 	}
 }

@@ -87,8 +87,8 @@ type view struct {
 	// at is the time of that reply, and 0 if there has been none.
 	at, reset policy.Instant
 	cap, used int64
-	// granted includes what lasting grants add to the cap.
-	granted, repaid int64
+	// granted includes credited, which is what lasting grants add to the cap.
+	granted, credited, repaid int64
 	// repaidKnown says that repaid came from the ledger, and is no longer an estimate.
 	repaidKnown bool
 	// share is what a split account was last counted against. It is set, like cap, whenever the numbers change.
@@ -119,6 +119,12 @@ type Status struct {
 	Reset policy.Instant
 	// Fresh says that the numbers are at most a second old.
 	Fresh bool
+	// Used may be more than Cap. It leaves out what this enforcer took and has not spent.
+	Used int64
+	// Granted, Credited and Repaid are what top-ups, lasting grants and repayment make of a quota's cap.
+	Granted, Credited, Repaid int64
+	// RegionShare is what a split account was counted against.
+	RegionShare policy.Share
 }
 
 // Snapshot is a copy of what is known of an account's counter.
@@ -212,9 +218,13 @@ func (a *State) seen() allowance.Seen {
 }
 
 func (a *State) status(now policy.Instant) Status {
-	s := Status{Cap: a.view.cap, Remaining: max(0, a.view.cap-a.used()), Reset: a.view.reset, Fresh: a.fresh(now)}
+	v, used := &a.view, a.used()
+	s := Status{
+		Cap: v.cap, Remaining: max(0, v.cap-used), Reset: v.reset, Fresh: a.fresh(now),
+		Used: used, Granted: v.granted - v.credited, Credited: v.credited, Repaid: v.repaid, RegionShare: v.share,
+	}
 	if a.key.kind != counter.Quota && now > s.Reset && !s.Fresh {
-		s.Remaining = s.Cap
+		s.Remaining, s.Used = s.Cap, 0
 	}
 	return s
 }
@@ -226,7 +236,7 @@ func (a *State) observe(r *counter.Result, at policy.Instant, degraded int64) {
 	}
 	a.view = view{
 		at: at, reset: r.Reset, cap: r.Cap - r.Offset, used: r.Used - r.Offset, granted: r.Granted + r.Credit, repaid: r.Repaid, repaidKnown: r.RepaidKnown,
-		share: r.Share, degraded: degraded,
+		credited: r.Credit, share: r.Share, degraded: degraded,
 	}
 	for i := range a.unspent {
 		a.view.freed += a.unspent[i].Units

@@ -24,7 +24,8 @@ type Ask struct {
 	counter.Claim
 	// Leasable says that a lease or a cached answer may decide it.
 	Leasable bool
-	// Gate marks a Need of 0 that is refused if nothing remains: a look, or a reservation without an estimate.
+	// Gate marks a Need of 0 that is refused if nothing remains: a look, a reservation without an estimate,
+	// or any check of a limit with `deny_when_spent`.
 	Gate bool
 }
 
@@ -71,7 +72,9 @@ func (t *Table) Describe(claim *counter.Claim, now policy.Instant) (*State, Stat
 
 func (a *State) draw(ask *Ask, now policy.Instant, result *Result) {
 	a.setNumbers(&ask.Claim)
-	if ask.Leasable {
+	// Usage that has happened can take an account past its cap while a lease still has units.
+	overdrawn := ask.Gate && a.lease.Units() > 0 && a.used() >= a.view.cap
+	if ask.Leasable && !overdrawn {
 		switch grant, spent := a.lease.Spend(ask.Need, now); {
 		case spent:
 			result.Source, result.Grant = FromLease, grant

@@ -23,8 +23,6 @@ type Claim struct {
 	Parts uint64
 	// Sign is 1 if the claim spends the Applied's units, -1 if it refunds them, and 0 for a look.
 	Sign int64
-	// usage is what those units were rated from.
-	usage []policy.Amount
 	// Local says that the account is counted in this enforcer's memory, and not in Redis.
 	Local bool
 	// HomeScoped says that one region counts the account for all of them.
@@ -52,7 +50,11 @@ func (c *Claim) LacksPrice(o *Options) bool {
 // Observe takes the account's status from a counter's reply. unspent is what the enforcer holds of the
 // account, which the counter counts as used.
 func (c *Claim) Observe(r *counter.Result, unspent int64) {
-	c.Status = account.Status{Cap: r.Cap, Remaining: max(0, min(r.Cap, r.Cap-r.Used+unspent)), Reset: r.Reset, Fresh: true}
+	c.Status = account.Status{
+		Cap: r.Cap, Remaining: max(0, min(r.Cap, r.Cap-r.Used+unspent)), Reset: r.Reset, Fresh: true,
+		Used: max(0, r.Used-r.Offset-unspent), Granted: r.Granted, Credited: r.Credit, Repaid: r.Repaid, RegionShare: r.Share,
+	}
+	c.RetryAfter = r.RetryAfter
 }
 
 // Accept decides the claim by a counter's reply to a take that ran at now.
@@ -60,12 +62,7 @@ func (c *Claim) Accept(r *counter.Result, unspent int64, now policy.Instant, sou
 	c.Observe(r, unspent)
 	c.Source = source
 	c.Grant = lease.Grant{Units: min(r.Taken, max(0, c.Need)), Epoch: r.Epoch, At: now, Expires: r.Expires}
-	switch {
-	case c.Gate && c.Remaining == 0:
-		c.Over, c.RetryAfter = true, max(0, r.Reset.Sub(now))
-	case !r.Fits && c.Need > 0:
-		c.Over, c.RetryAfter = true, r.RetryAfter
-	}
+	c.Over = c.Over || c.Gate && c.Remaining == 0 || !r.Fits && c.Need > 0
 }
 
 // Reason is the reason of a check that this claim refuses.

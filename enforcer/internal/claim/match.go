@@ -61,10 +61,13 @@ func (m *Matcher) Match(s *Set, now policy.Instant) error {
 	for i, match := range s.Matches {
 		for j := 0; j < len(match.Limits) && s.Outcome == policy.OK; j++ {
 			if m.add(s, i, &match.Limits[j]) && i > 0 {
-				if err := s.mergeLastClaim(); err != nil {
-					return err
-				}
+				s.mergeLastClaim()
 			}
+		}
+	}
+	if len(s.Matches) > 1 {
+		if err := s.rateTogether(); err != nil {
+			return err
 		}
 	}
 	s.refuseUnpriced()
@@ -73,13 +76,12 @@ func (m *Matcher) Match(s *Set, now policy.Instant) error {
 
 // refuseBlocked refuses a check if a block matches one of its parts, unless its usage has happened.
 func (m *Matcher) refuseBlocked(s *Set) {
-	if s.Block = ""; !m.Blocks || s.Options.Happened {
+	if s.Block, s.BlockedParts = "", 0; !m.Blocks || s.Options.Happened {
 		return
 	}
 	for i, match := range s.Matches {
-		if s.Block = m.History.BlockOf(match, s.Now); s.Block != "" {
-			s.Outcome, s.BlockedPart = policy.Blocked, i
-			return
+		if block := m.History.BlockOf(match, s.Now); block != "" {
+			s.Outcome, s.Block, s.BlockedParts = policy.Blocked, cmp.Or(s.Block, block), s.BlockedParts|1<<i
 		}
 	}
 }
@@ -158,24 +160,32 @@ func (m *Matcher) add(s *Set, part int, a *policy.Applied) bool {
 	if limit.Kind == policy.Concurrency && (o.Happened || p.Refund || o.NeverSettles && limit.Hold == 0) {
 		return false
 	}
-	s.Claims = append(s.Claims, Claim{Applied: a, Parts: 1 << part, Sign: 1, usage: s.Matches[part].Usage, Local: limit.Scope == policy.ScopeLocal})
+	s.Claims = append(s.Claims, Claim{Applied: a, Parts: 1 << part, Sign: p.Sign(), Local: limit.Scope == policy.ScopeLocal})
 	c := &s.Claims[len(s.Claims)-1]
 	fill(&c.Claim, a)
-	switch {
-	case p.Look:
-		c.Need, c.Sign = 0, 0
-	case p.Refund:
-		c.Need, c.Sign = -c.Need, -1
-	}
+	c.Need *= c.Sign
 	if o.Happened && c.Mode != counter.Shadow {
 		c.Mode = counter.Force
 	}
-	c.Gate = c.Need == 0 && (p.Look || o.Reserve) && !o.Happened
+	c.Gate = s.gates(c)
 	c.Leasable = !limit.Exact && !c.Local && c.Kind != counter.Slots && c.Need >= 0 && o.IdempotencyKey == ""
 	if match := s.Matches[part]; len(match.Regions) > 0 && m.Region != "" {
 		m.assignRegion(c, match)
 	}
 	return true
+}
+
+// gates reports whether a claim that needs nothing must still find that something remains.
+func (s *Set) gates(c *Claim) bool {
+	if c.Need != 0 || s.Options.Happened {
+		return false
+	}
+	for i := range s.Parts {
+		if p := &s.Parts[i]; c.Parts&(1<<i) != 0 && (p.Look || c.Applied.Limit.DenyWhenSpent && !p.Refund) {
+			return true
+		}
+	}
+	return s.Options.Reserve
 }
 
 // fill writes what a limit asks of its counter.

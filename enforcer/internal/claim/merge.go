@@ -2,14 +2,15 @@ package claim
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"quotaledger/policy"
 )
 
-// mergeLastClaim keeps one claim for an account that several parts match. The largest spend wins, then
-// the largest refund, and then a look. Its error is a *policy.FieldError.
-func (s *Set) mergeLastClaim() error {
+// mergeLastClaim keeps one claim for an account that several parts match. The largest spend wins, then the largest
+// refund. The claim has the highest of the parts' risks.
+func (s *Set) mergeLastClaim() {
 	last := len(s.Claims) - 1
 	next := &s.Claims[last]
 	for i := range s.Claims[:last] {
@@ -17,52 +18,123 @@ func (s *Set) mergeLastClaim() error {
 		if c.Kind != next.Kind || c.AccountWindow != next.AccountWindow {
 			continue
 		}
-		parts := c.Parts | next.Parts
-		switch {
-		case c.sharesFormula(next):
-			if err := c.addUsage(next.usage); err != nil {
-				return err
-			}
-		case next.Need > max(0, c.Need) || c.Need <= 0 && next.Need < c.Need || next.Need == c.Need && next.detail() > c.detail():
+		parts, risk := c.Parts|next.Parts, max(c.Applied.Risk, next.Applied.Risk)
+		if Outweighs(next.Need, c.Need) {
 			*c = *next
 		}
-		c.Parts, s.Claims = parts, s.Claims[:last]
-		break
+		c.Parts, c.Applied.Risk, s.Claims = parts, risk, s.Claims[:last]
+		c.Gate = s.gates(c)
+		return
+	}
+}
+
+// Outweighs reports whether one part's amount counts in place of another's. Refunds are negative.
+func Outweighs(amount, other int64) bool {
+	return amount > max(0, other) || other <= 0 && amount < other
+}
+
+// rateTogether rates each claim on a derived meter that several parts match, with the usage of them all: an Envoy
+// descriptor has one meter, and the call has several. Its error is a *policy.FieldError.
+func (s *Set) rateTogether() error {
+	for i := range s.Claims {
+		c := &s.Claims[i]
+		if c.Applied.Formula == nil || c.Applied.Limit.Kind == policy.Concurrency || bits.OnesCount64(c.Parts) < 2 {
+			continue
+		}
+		var best policy.Rating
+		found := false
+		// What the parts spend comes before what they refund, and that before what they only look at.
+		for _, sign := range [...]int64{1, -1, 0} {
+			shares := s.sharesOf(c, sign)
+			if len(shares) == 0 {
+				continue
+			}
+			r, err := rate(shares)
+			if err != nil {
+				return err
+			}
+			if sign == 0 {
+				r.Units = 0
+			}
+			if !found || significance(r) > significance(best) {
+				best, c.Sign, found = r, sign, true
+			}
+		}
+		c.Applied.Units, c.Applied.Priced, c.Applied.Unpriced, c.Need = best.Units, best.Priced, best.Unpriced, c.Sign*best.Units
+		c.Gate, c.Leasable = s.gates(c), c.Leasable && c.Need >= 0
 	}
 	return nil
 }
 
-// sharesFormula reports whether two parts bring meters of one call that must be rated together. An Envoy
-// descriptor has one meter, and a price table or a `less` needs them all.
-func (c *Claim) sharesFormula(other *Claim) bool {
-	f, g := c.Applied.Formula, other.Applied.Formula
-	return f != nil && g != nil && !f.Linear() && c.Sign != 0 && c.Sign == other.Sign && slices.Equal(f.Addends, g.Addends)
+// significance ranks a rating that has units above one that has only free or unpriced usage, and that above an empty one.
+func significance(r policy.Rating) int {
+	switch {
+	case r.Units > 0:
+		return 2
+	case r.Unpriced != "" || len(r.Priced) > 0:
+		return 1
+	}
+	return 0
 }
 
-// addUsage rates the claim again with a further part's usage. A meter that both have counts once, at the larger amount.
-func (c *Claim) addUsage(more []policy.Amount) error {
-	usage := slices.Concat(c.usage, more)
-	slices.SortFunc(usage, func(a, b policy.Amount) int {
-		return cmp.Or(cmp.Compare(a.Meter, b.Meter), cmp.Compare(b.Units, a.Units))
-	})
-	c.usage = slices.CompactFunc(usage, func(a, b policy.Amount) bool { return a.Meter == b.Meter })
-	r, err := c.Applied.Formula.Rate(c.usage, nil)
-	c.Applied.Units, c.Applied.Priced, c.Applied.Unpriced, c.Need = r.Units, r.Priced, r.Unpriced, c.Sign*r.Units
-	return err
+// share is one part's amount of one meter, with the formula that the part's attributes choose.
+type share struct {
+	policy.Amount
+	formula *policy.Formula
 }
 
-// detail ranks claims of equal need on a money meter by how much they say of the call. Usage comes before a
-// look, and a price before the lack of one, since a part may lack the attribute that another has.
-func (c *Claim) detail() int {
-	a, rank := c.Applied, 1
-	if a.Unpriced == "" && len(a.Priced) == 0 {
-		return 0
+// sharesOf returns the shares of the claim's parts that have a sign, sorted by meter and then with the largest first.
+func (s *Set) sharesOf(c *Claim, sign int64) (shares []share) {
+	for part, m := range s.Matches {
+		if c.Parts&(1<<part) == 0 || s.Parts[part].Sign() != sign {
+			continue
+		}
+		for i := range m.Limits {
+			if a := &m.Limits[i]; a.Limit.Name == c.Limit && a.Tenant == c.Applied.Tenant {
+				for _, amount := range m.Usage {
+					shares = append(shares, share{amount, a.Formula})
+				}
+				break
+			}
+		}
 	}
-	if c.Sign != 0 {
-		rank += 2
+	slices.SortStableFunc(shares, func(a, b share) int { return cmp.Or(cmp.Compare(a.Meter, b.Meter), cmp.Compare(b.Units, a.Units)) })
+	return shares
+}
+
+// rate rates sorted shares as one call. Different meters add up. A meter that several parts bring counts once, at the
+// share that is worth the most. Each is rated by its own part's terms, whose `less` and `when` see the whole call.
+func rate(shares []share) (policy.Rating, error) {
+	var usage []policy.Amount
+	for _, sh := range shares {
+		if len(usage) == 0 || usage[len(usage)-1].Meter != sh.Meter {
+			usage = append(usage, sh.Amount)
+		}
 	}
-	if a.Unpriced == "" {
-		rank++
+	whole := *shares[0].formula
+	if !slices.ContainsFunc(shares, func(sh share) bool { return !slices.Equal(sh.formula.Addends, whole.Addends) }) {
+		return whole.Rate(usage, nil)
 	}
-	return rank
+	whole.Addends = nil
+	for i, largest := range usage {
+		best, terms, worth := largest, []*policy.Addend(nil), int64(-1)
+		for _, sh := range shares {
+			if sh.Meter != largest.Meter || sh.Units == 0 && largest.Units > 0 {
+				continue
+			}
+			own := policy.Formula{NeedPrices: whole.NeedPrices}
+			own.Addends = slices.DeleteFunc(slices.Clone(sh.formula.Addends), func(a *policy.Addend) bool { return a.Meter != sh.Meter })
+			usage[i] = sh.Amount
+			r, err := own.Rate(usage, nil)
+			if err != nil {
+				return r, err
+			}
+			// A part may lack the attribute that prices the meter, so a price of 0 comes before none.
+			if r.Units > worth || r.Units == worth && len(terms) == 0 && len(own.Addends) > 0 {
+				best, terms, worth = sh.Amount, own.Addends, r.Units
+			}
+		}
+		usage[i], whole.Addends = best, append(whole.Addends, terms...)
+	}
+	return whole.Rate(usage, nil)
 }

@@ -22,6 +22,17 @@ type Part struct {
 	Override     Override
 }
 
+// Sign is 1 if the part spends its usage, -1 if it refunds it, and 0 for a look.
+func (p *Part) Sign() int64 {
+	switch {
+	case p.Look:
+		return 0
+	case p.Refund:
+		return -1
+	}
+	return 1
+}
+
 // Override is enforcer.Override, which documents it.
 type Override struct {
 	Count  int64
@@ -54,9 +65,10 @@ type Set struct {
 	Outcome policy.Outcome
 	// Unpriced is the claim that gave the Outcome policy.Unpriced, and otherwise nil.
 	Unpriced *Claim
-	// Block is the id of the block that gave the Outcome policy.Blocked, and otherwise empty. It matched the part BlockedPart.
-	Block       string
-	BlockedPart int
+	// Block is the id of the block that gave the Outcome policy.Blocked, and otherwise empty.
+	Block string
+	// BlockedParts has a bit for each part that a block matched.
+	BlockedParts uint64
 	// Claims name distinct accounts.
 	Claims []Claim
 	// Denied is the claim that refuses the check. It is set once all that matter are decided.
@@ -88,6 +100,7 @@ func (s *Set) PrincipalPart() int {
 
 // Denier returns the claim that refuses the check as its claims stand, or nil. Of several, one that is
 // over its limit comes before one that an outage refused, and then the one with the longest wait.
+// Of limits in quota mode one with room is enough, so there it is the shortest.
 func (s *Set) Denier() *Claim {
 	var worst *Claim
 	for i := range s.Claims {
@@ -95,8 +108,11 @@ func (s *Set) Denier() *Claim {
 		if !s.Denies(c) {
 			continue
 		}
-		if worst == nil || c.Refusal == "" && worst.Refusal != "" ||
-			(c.Refusal == "") == (worst.Refusal == "") && c.RetryAfter > worst.RetryAfter {
+		switch {
+		case worst == nil, c.Refusal == "" && worst.Refusal != "":
+			worst = c
+		case (c.Refusal == "") != (worst.Refusal == ""), c.RetryAfter == worst.RetryAfter:
+		case (c.RetryAfter < worst.RetryAfter) == (c.Mode == counter.Either && worst.Mode == counter.Either):
 			worst = c
 		}
 	}

@@ -75,7 +75,8 @@ func (d *Draft) compose(s *claim.Set) {
 	decision.Degraded = decision.CounterSource == account.FromAllowance
 }
 
-// addRequest takes each field, meter and attribute from the principal part, or else the first that has it.
+// addRequest takes each field and attribute from the principal part, or else the first that has it. Of a meter it
+// takes the amount that an account which all the parts match is charged.
 func (d *Draft) addRequest() {
 	s, decision, principal := d.set, &d.Decision, d.set.PrincipalPart()
 	for n := range s.Matches {
@@ -85,13 +86,13 @@ func (d *Draft) addRequest() {
 		d.keepFirst(&decision.Endpoint, m.Endpoint)
 		d.keepFirst(&decision.Method, part.Method)
 		for _, amount := range m.Usage {
-			if part.Look {
-				amount.Units = 0
-			} else if part.Refund {
-				amount.Units = -amount.Units
-			}
+			amount.Units *= part.Sign()
 			if at := slices.IndexFunc(decision.Usage, func(a *ledgerv1.Amount) bool { return a.Meter == amount.Meter }); at >= 0 {
-				decision.Ambiguous = decision.Ambiguous || decision.Usage[at].Units != amount.Units
+				kept := decision.Usage[at]
+				decision.Ambiguous = decision.Ambiguous || kept.Units != amount.Units
+				if claim.Outweighs(amount.Units, kept.Units) {
+					kept.Units = amount.Units
+				}
 				continue
 			}
 			a := reuse(&d.amounts, len(decision.Usage))

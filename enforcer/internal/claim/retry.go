@@ -1,0 +1,128 @@
+package claim
+
+import (
+	"time"
+
+	"quotaledger/ledger/counter"
+	"quotaledger/policy"
+)
+
+// RetryAfter returns how long until a denied check would fit every limit, if nothing else is spent meanwhile. It is 0
+// if no wait is known to help, and for a check that no limit denied. It leaves the same for each claim that is Over
+// in the claim's own RetryAfter, where a counter had put what holds only while the limit stays as it is.
+func (s *Set) RetryAfter(h *policy.History) time.Duration {
+	all, anyEither, eitherDenies := s.Now, policy.Forever, false
+	for i := range s.Claims {
+		c := &s.Claims[i]
+		if !c.Over && s.Denied == nil {
+			continue
+		}
+		at := c.fitsAt(h, s.Now)
+		if c.RetryAfter = 0; at < policy.Forever {
+			c.RetryAfter = at.Sub(s.Now)
+		}
+		switch c.Mode {
+		case counter.Enforce:
+			all = max(all, at)
+		case counter.Either:
+			anyEither, eitherDenies = min(anyEither, at), s.Denies(c)
+		}
+	}
+	if eitherDenies {
+		all = max(all, anyEither)
+	}
+	if s.Denied == nil || all >= policy.Forever {
+		return 0
+	}
+	return max(all.Sub(s.Now), time.Millisecond)
+}
+
+// fitsAt returns the first instant from now at which the claim is known to fit, or Forever.
+func (c *Claim) fitsAt(h *policy.History, now policy.Instant) policy.Instant {
+	need := c.Need
+	if c.Gate {
+		need = 1
+	}
+	// Once one claim has denied a check, the rest are only looked at.
+	short := c.Over || !c.Decided() && c.Fresh && c.Remaining < need
+	at := policy.Forever
+	switch {
+	case c.Refusal != "":
+		return now.Add(c.RetryAfter)
+	case c.Kind != counter.Quota && need > sizeOf(c.Applied.Limit):
+	case !short:
+		return now
+	case c.Kind == counter.Quota:
+	case c.RetryAfter > 0 || !c.Over:
+		at = now.Add(c.RetryAfter)
+	default: // It is behind others in a queue, and no counter was asked.
+		at = max(now, c.Reset)
+	}
+	for change, next := range h.Ahead(c.Applied, now) {
+		if at < change {
+			break
+		}
+		switch was, l := c.Applied.Limit, next.Limit; {
+		case l == nil || l.Kind != was.Kind || l.Meter != was.Meter || l.Mode != was.Mode:
+			at = change
+		case c.Kind == counter.Quota:
+			at = c.fitsQuotaAt(&next, need, change)
+		case need > sizeOf(l):
+			at = policy.Forever
+		case need <= sizeOf(l)-c.Used:
+			at = change
+		default:
+			at = min(at, max(change, c.Reset))
+		}
+		if at == change {
+			break
+		}
+	}
+	return at
+}
+
+// sizeOf is the most that a rate or a concurrency admits at once.
+func sizeOf(l *policy.Limit) int64 {
+	if l.Kind == policy.Rate {
+		return l.Burst
+	}
+	return l.Units
+}
+
+// fitsQuotaAt returns when a need fits the claim's quota, which is next from an instant on, or Forever.
+func (c *Claim) fitsQuotaAt(next *policy.Applied, need int64, from policy.Instant) policy.Instant {
+	capOf := func(granted, repaid, credit int64) int64 {
+		if next.Credit.History == nil {
+			credit = 0
+		} else {
+			credit += next.Credit.Granted - c.Applied.Credit.Granted
+		}
+		return next.Ceiling.Over(next.Terms.Cap(granted, repaid) + max(0, credit))
+	}
+	if next.Window.Start == c.Window.Start {
+		room := capOf(c.Granted, c.Repaid, c.Credited)
+		if c.Split {
+			room = c.RegionShare.Of(room)
+		}
+		if need <= room-c.Used {
+			return from
+		}
+		return policy.Forever
+	}
+	// Usage takes the allowance, then credit, and then borrows. The next window gets what is left of the credit and
+	// what rolls over, and repays what was borrowed.
+	beyond := c.Used - c.Terms.Allowance(c.Granted, c.Repaid)
+	drawn := max(0, min(beyond, c.Credited))
+	credit := c.Credited - drawn + max(0, min(-beyond, c.Applied.Limit.RolloverMax))
+	var repaid int64
+	if c.Terms.Repay && next.Window.Start == c.Window.End {
+		repaid = max(0, min(beyond-drawn, c.Terms.BorrowMax))
+	}
+	switch {
+	case need <= capOf(0, repaid, credit):
+		return from
+	case need <= capOf(0, 0, credit):
+		return next.Window.End
+	}
+	return policy.Forever
+}
