@@ -46,6 +46,8 @@ type proxiedCall struct {
 	decisionID       string
 	// ticket is empty if there is nothing to settle, or no longer.
 	ticket string
+	// stopRenewing ends the renewal of the ticket's slots.
+	stopRenewing func()
 	// limitHeaders tell the client of the decision. They wait here for the response.
 	limitHeaders []*corev3.HeaderValueOption
 
@@ -130,6 +132,9 @@ func (c *proxiedCall) decideOrRefuse() (*structpb.Struct, error) {
 		err = c.decide(c.stream.Context(), &c.check, &answer)
 	}
 	c.admission.release(permit)
+	if err == nil && answer.Allowed && answer.Ticket != "" {
+		c.stopRenewing, err = c.enforcer.KeepSlots(answer.Ticket)
+	}
 	if err != nil {
 		_ = c.counts.failed(err)
 		return nil, c.refuse(llm.Refusal{Kind: llm.Invalid, Message: err.Error()}, problem.Plain(http.StatusBadRequest, err.Error()), nil)
@@ -235,6 +240,7 @@ func (c *proxiedCall) settle(outcome enforcer.Outcome) error {
 	if c.ticket == "" {
 		return nil
 	}
+	c.stopRenewing()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.stream.Context()), settleWait)
 	defer cancel()
 	settled, err := c.enforcer.SettleOutcome(ctx, c.ticket, outcome)
