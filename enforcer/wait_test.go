@@ -62,6 +62,14 @@ func TestAQueuedCheckTimesOut(t *testing.T) {
 	want(t, "in Redis", w.inRedis("q"), 1)
 }
 
+func TestACallLargerThanItsLimitDoesNotQueue(t *testing.T) {
+	t.Parallel()
+	a := at(t, noon, plan("r: {rate: 5/day, queue: {length: 3, wait: 1m}}")).enforcer().check(spending(usage{"requests": 6}))
+	want(t, "reason", a.Reason, enforcer.ReasonRate)
+	want(t, "time in the queue", a.Queued, 0)
+	want(t, "retry after", a.RetryAfter, 0)
+}
+
 func TestAQueueNeverOutlastsTheCallersDeadline(t *testing.T) {
 	t.Parallel()
 	e := at(t, noon, plan("r: {rate: 1/day, queue: {length: 3, wait: 1m}}")).enforcer()

@@ -113,6 +113,7 @@ func TestFaultsNameTheLineAndCause(t *testing.T) {
 		{limit("{quota: 50.000/day}"), 5, "as in 50000/day"},
 		{limit("{quota: 99999999999999999999/day}"), 5, "as in 50000/day"},
 		{limit("{quota: 1/day, burst: 2}"), 5, "`burst` belongs to a rate limit"},
+		{limit("{concurrency: 1, deny_when_spent: true}"), 5, "this is a concurrency limit"},
 		{limit("{rate: 1/day, algorithm: fixed, burst: 2}"), 5, "only a bucket"},
 		{limit("{rate: 1/day, mode: dry}"), 5, "one of enforce, soft, shadow"},
 		{limit("{rate: 1/day, replaces: [dayly]}"), 5, `unknown limit "dayly"; did you mean "daily"?`},

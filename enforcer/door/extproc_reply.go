@@ -74,7 +74,7 @@ func llmDenial(a *enforcer.Answer) llm.Refusal {
 		// The answer's wait is until a slot's hold ends, but a slot returns as soon as any call does.
 		r.RetryAfter = min(r.RetryAfter, time.Second)
 	case enforcer.ReasonQueueTimeout:
-		r.RetryAfter = time.Second
+		r.RetryAfter = min(r.RetryAfter, time.Second)
 	case enforcer.ReasonQuota:
 		r.Kind = llm.QuotaSpent
 	case enforcer.ReasonUnpriced:

@@ -39,17 +39,14 @@ func (s *Set) RetryAfter(h *policy.History) time.Duration {
 
 // fitsAt returns the first instant from now at which the claim is known to fit, or Forever.
 func (c *Claim) fitsAt(h *policy.History, now policy.Instant) policy.Instant {
-	need := c.Need
-	if c.Gate {
-		need = 1
-	}
+	need := c.roomNeeded()
 	// Once one claim has denied a check, the rest are only looked at.
 	short := c.Over || !c.Decided() && c.Fresh && c.Remaining < need
 	at := policy.Forever
 	switch {
 	case c.Refusal != "":
 		return now.Add(c.RetryAfter)
-	case c.Kind != counter.Quota && need > sizeOf(c.Applied.Limit):
+	case c.Oversized():
 	case !short:
 		return now
 	case c.Kind == counter.Quota:
@@ -79,6 +76,19 @@ func (c *Claim) fitsAt(h *policy.History, now policy.Instant) policy.Instant {
 		}
 	}
 	return at
+}
+
+// roomNeeded is what must remain for the claim to fit.
+func (c *Claim) roomNeeded() int64 {
+	if c.Gate {
+		return 1
+	}
+	return c.Need
+}
+
+// Oversized reports whether the claim is for more than its rate or concurrency admits even when nothing is used.
+func (c *Claim) Oversized() bool {
+	return c.Kind != counter.Quota && c.roomNeeded() > sizeOf(c.Applied.Limit)
 }
 
 // sizeOf is the most that a rate or a concurrency admits at once.

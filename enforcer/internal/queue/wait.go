@@ -110,8 +110,9 @@ func lineOf(s *claim.Set, present *ledger.Account) *claim.Claim {
 	return line
 }
 
+// hasQueue is false for a claim that no wait can make fit, which would only hold up the line.
 func hasQueue(c *claim.Claim) bool {
-	return c.Applied.Limit.Queue.Length > 0 && c.Mode == counter.Enforce && c.Need > 0
+	return c.Applied.Limit.Queue.Length > 0 && c.Mode == counter.Enforce && c.Need > 0 && !c.Oversized()
 }
 
 func deniedOnlyByQueues(s *claim.Set) bool {
