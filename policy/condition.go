@@ -21,7 +21,7 @@ const (
 
 var (
 	fieldNames    = [...]string{"tenant", "app", "endpoint", "method", "path"}
-	conditionKeys = []string{"is", "not", "present"}
+	conditionKeys = []string{"is", "not", "present", "cidr"}
 )
 
 // key names a field or an attribute.
@@ -63,10 +63,16 @@ func (c *compiler) readMatch(n yamldoc.Node) []condition {
 		f := yamldoc.Fields{"is": entry.Node}
 		if entry.IsMapping() {
 			if f = entry.Fields(conditionKeys); len(entry.Entries()) == 0 {
-				entry.Wantf("a value, a list, {not: ...} or {present: true}")
+				entry.Wantf("a value, a list, {not: ...}, {cidr: ...} or {present: true}")
 			}
 		}
-		cond.is, cond.not = readPatterns(f["is"], cond.field), readPatterns(f["not"], cond.field)
+		cond.is, cond.not = c.readPatterns(f["is"], cond.key), c.readPatterns(f["not"], cond.key)
+		if f["cidr"].Present() {
+			if cond.is != nil {
+				f["cidr"].Failf("`cidr` cannot stand beside `is`; list both under `is`, as in [unknown, {cidr: 10.0.0.0/8}]")
+			}
+			cond.is = &patterns{networks: readNetworks(f["cidr"], cond.key).tidy()}
+		}
 		if f["present"].Present() {
 			cond.present = f["present"].Bool()
 			cond.missing = !cond.present
@@ -78,17 +84,18 @@ func (c *compiler) readMatch(n yamldoc.Node) []condition {
 	return conditions
 }
 
-// patterns is a set of values and globs.
+// patterns is a set of values, globs and address ranges.
 type patterns struct {
 	// exact is sorted.
-	exact []string
-	globs []glob
+	exact    []string
+	globs    []glob
+	networks networks
 }
 
 // glob is the literal parts of a pattern, between its stars.
 type glob []string
 
-func readPatterns(n yamldoc.Node, of field) *patterns {
+func (c *compiler) readPatterns(n yamldoc.Node, of key) *patterns {
 	if !n.Present() {
 		return nil
 	}
@@ -98,11 +105,19 @@ func readPatterns(n yamldoc.Node, of field) *patterns {
 		n.Failf("the list is empty; give at least one value")
 	}
 	for _, element := range list {
+		if element.IsMapping() {
+			if len(element.Entries()) == 0 {
+				element.Wantf("a value, a list or {cidr: ...}")
+			}
+			p.networks = append(p.networks, readNetworks(element.Fields([]string{"cidr"})["cidr"], of)...)
+			continue
+		}
+		c.doubtRange(element, of)
 		text := element.Text()
 		if text == "" {
 			element.Failf("an empty value counts as absent; write {present: false}")
 		}
-		if of == methodField {
+		if of.field == methodField {
 			text = strings.ToUpper(text)
 		}
 		if parts := splitGlob(text); len(parts) == 1 {
@@ -112,7 +127,7 @@ func readPatterns(n yamldoc.Node, of field) *patterns {
 		}
 	}
 	slices.Sort(p.exact)
-	p.exact = slices.Compact(p.exact)
+	p.exact, p.networks = slices.Compact(p.exact), p.networks.tidy()
 	return p
 }
 
@@ -133,14 +148,17 @@ func splitGlob(pattern string) glob {
 	return append(parts, string(part))
 }
 
+// onlyExact reports whether exact lists every value that matches.
+func (p *patterns) onlyExact() bool { return len(p.globs) == 0 && len(p.networks) == 0 }
+
 func (p *patterns) match(value string) bool {
-	if len(p.exact) == 1 && len(p.globs) == 0 {
+	if len(p.exact) == 1 && p.onlyExact() {
 		return p.exact[0] == value
 	}
 	if _, found := slices.BinarySearch(p.exact, value); found {
 		return true
 	}
-	return slices.ContainsFunc(p.globs, func(g glob) bool { return g.match(value) })
+	return p.networks.contain(value) || slices.ContainsFunc(p.globs, func(g glob) bool { return g.match(value) })
 }
 
 func (g glob) match(value string) bool {

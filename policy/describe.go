@@ -205,6 +205,9 @@ func (p *patterns) describe() string {
 			values[i] = strconv.Quote(value)
 		}
 	}
+	if len(p.networks) > 0 {
+		values = append(values, p.networks.describe())
+	}
 	if len(values) == 1 {
 		return values[0]
 	}

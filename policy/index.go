@@ -35,6 +35,9 @@ func filingsOf(conditions []condition) []filing {
 			for _, g := range c.is.globs {
 				f.prefixes = append(f.prefixes, g[0])
 			}
+			if len(c.is.networks) > 0 {
+				f.prefixes = append(f.prefixes, "")
+			}
 			filings = append(filings, f)
 		} else if c.present {
 			filings = append(filings, filing{key: c.key, prefixes: []string{""}})

@@ -50,7 +50,7 @@ func (x *linter) warn(at yamldoc.Position, format string, args ...any) {
 
 // Lint returns the policy's findings, in the file's order.
 func (p *Policy) Lint() []Finding {
-	x := &linter{Policy: p, findings: slices.Clone(p.doubtfulAmounts), peers: map[*limitSet]map[string][]*Limit{}}
+	x := &linter{Policy: p, findings: slices.Clone(p.doubtfulValues), peers: map[*limitSet]map[string][]*Limit{}}
 	x.lintEndpoints()
 	for _, name := range sortedKeys(p.meters) {
 		x.lintMeter(p.meters[name])
@@ -111,7 +111,7 @@ func (l *Limit) condition(of field) *condition {
 // namedEndpoints returns the endpoints that a limit's match lists, and false if it may match others too.
 func (l *Limit) namedEndpoints() ([]string, bool) {
 	if c := l.condition(endpointField); c != nil && c.is != nil {
-		return c.is.exact, len(c.is.globs) == 0
+		return c.is.exact, c.is.onlyExact()
 	}
 	return nil, false
 }
@@ -127,7 +127,7 @@ func (x *linter) lintMatch(l *Limit) {
 			why = "is a `per` key, and must be absent"
 		case c.missing && c.field == tenantField && !l.Shared:
 			why = "must be absent, but a plan's limits apply only to tenants"
-		case c.is != nil && len(c.is.globs) == 0 && !slices.ContainsFunc(c.is.exact, c.holds):
+		case c.is != nil && c.is.onlyExact() && !slices.ContainsFunc(c.is.exact, c.holds):
 			why = "has each of its values under `not` too"
 		default:
 			continue

@@ -153,5 +153,8 @@ func (c *condition) examples() []string {
 	for _, g := range c.is.globs {
 		values = append(values, strings.Join(g, anyValue))
 	}
+	for _, n := range c.is.networks {
+		values = append(values, n.Addr().String())
+	}
 	return values
 }

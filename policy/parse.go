@@ -133,7 +133,7 @@ func (c *compiler) document(root yamldoc.Node) {
 			}
 		}
 	}
-	c.lastOrder, c.used, c.doubtfulAmounts = c.order, c.reads, c.doubtful
+	c.lastOrder, c.used, c.doubtfulValues = c.order, c.reads, c.doubtful
 	for attribute := range c.used {
 		if _, listed := c.kept[attribute]; !listed {
 			c.kept[attribute] = false

@@ -53,9 +53,9 @@ type Policy struct {
 	replaceable map[string]bool
 	// privateAt is where each private attribute is listed, for Lint.
 	privateAt map[string]yamldoc.Position
-	// doubtfulAmounts are the warnings of Lint that depend on how a number is spelt.
-	doubtfulAmounts []Finding
-	file            string
+	// doubtfulValues are the warnings of Lint that depend on how a value is spelt.
+	doubtfulValues []Finding
+	file           string
 }
 
 // HeaderStyle is how much of its numbers a plan's answers show.
