@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"quotaledger/policy/fromenvoy"
@@ -9,7 +11,7 @@ import (
 func newPolicyFromEnvoyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "from-envoy FILE...",
-		Short:   "Print a policy that decides as these envoyproxy/ratelimit config files do",
+		Short:   "Print a policy that decides as these envoyproxy/ratelimit config files, ConfigMaps or Helm values do",
 		Example: "  quotaledger policy from-envoy ratelimit/config/*.yaml > policy.yaml",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
@@ -21,7 +23,10 @@ func newPolicyFromEnvoyCommand() *cobra.Command {
 				}
 				files[i] = fromenvoy.File{Name: path, Text: text}
 			}
-			text, err := fromenvoy.Translate(files...)
+			text, warnings, err := fromenvoy.TranslateWithWarnings(files...)
+			for _, warning := range warnings {
+				fmt.Fprintln(cmd.ErrOrStderr(), warning)
+			}
 			if err != nil {
 				return err
 			}

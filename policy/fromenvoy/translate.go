@@ -15,7 +15,6 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"quotaledger/policy"
-	"quotaledger/policy/internal/yamldoc"
 )
 
 // The attributes that the Envoy door adds to each descriptor.
@@ -27,7 +26,7 @@ const (
 // maxExclusions bounds the output: a catch-all repeats its siblings' values in each limit below it.
 const maxExclusions = 1_000_000
 
-// File is one config file. Name is for messages.
+// File is a config file, or a Kubernetes manifest or a Helm chart's values that hold some. Name is for messages.
 type File struct {
 	Name string
 	Text []byte
@@ -35,16 +34,26 @@ type File struct {
 
 // Translate returns the text of a checked policy. Files of one domain are merged.
 func Translate(files ...File) ([]byte, error) {
-	domains, err := readDomains(files)
-	if err != nil {
-		return nil, err
+	text, _, err := TranslateWithWarnings(files...)
+	return text, err
+}
+
+// TranslateWithWarnings is Translate, and also names what the files hold to no effect, as FILE:LINE:COLUMN: warning: MESSAGE.
+func TranslateWithWarnings(files ...File) (text []byte, warnings []string, err error) {
+	var r reader
+	for _, file := range files {
+		err = errors.Join(err, r.read(file))
 	}
+	if err == nil {
+		text, err = translate(r.domains)
+	}
+	return text, r.warnings, err
+}
+
+func translate(domains []*descriptor) ([]byte, error) {
 	t := translator{names: map[string]int{}}
 	for _, domain := range domains {
 		t.walk(domain.value, domain, nil)
-	}
-	if len(t.rules) == 0 {
-		return nil, errors.New("the files hold no `rate_limit`, and a policy cannot be empty")
 	}
 	if t.exclusions > maxExclusions {
 		return nil, fmt.Errorf("cannot translate: the limits under catch-all and wildcard descriptors would list more than %d sibling values", maxExclusions)
@@ -57,30 +66,6 @@ func Translate(files ...File) ([]byte, error) {
 		return nil, fmt.Errorf("cannot translate: %w", err)
 	}
 	return text, nil
-}
-
-func readDomains(files []File) ([]*descriptor, error) {
-	var domains []*descriptor
-	var errs []error
-	for _, file := range files {
-		root, err := yamldoc.Read(file.Name, file.Text)
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		f := fields(root, rootKeys)
-		name := f["domain"].Text()
-		if name == "" {
-			root.Failf("a config file needs a `domain`")
-		}
-		i := slices.IndexFunc(domains, func(d *descriptor) bool { return d.value == name })
-		if i < 0 {
-			i, domains = len(domains), append(domains, &descriptor{value: name})
-		}
-		domains[i].readChildren(f["descriptors"])
-		errs = append(errs, root.Err())
-	}
-	return domains, errors.Join(errs...)
 }
 
 // step is one descriptor on the way to a limit, with the values of the siblings that beat it.
@@ -180,6 +165,16 @@ func (t *translator) write() ([]byte, error) {
 		named[[2]string{r.domain, r.name}] = append(named[[2]string{r.domain, r.name}], r.policyName)
 	}
 	shared := &yaml.Node{Kind: yaml.MappingNode}
+	if len(t.rules) == 0 {
+		// A policy cannot be empty. Every descriptor has a domain, so this limit meets none.
+		var none yaml.Node
+		if err := none.Encode(map[string]any{"unlimited": true, "match": map[string]any{domainAttribute: map[string]bool{"present": false}}}); err != nil {
+			return nil, err
+		}
+		put(shared, "none", &none)
+	}
+	// replacing holds the limits so far that have a `replaces` of their own.
+	replacing := map[string]bool{}
 	for _, r := range t.rules {
 		var replaces []string
 		for _, name := range r.replaces {
@@ -193,12 +188,15 @@ func (t *translator) write() ([]byte, error) {
 		if len(replaces) == 0 {
 			continue
 		}
-		if r.shadow {
-			// The service lets a shadow limit replace an enforced one. In a policy, that takes a limit of its own.
+		if r.shadow || slices.ContainsFunc(replaces, func(name string) bool { return replacing[name] }) {
+			// The service lets a shadow limit replace an enforced one, and limits replace each other in a circle.
+			// In a policy, either takes a limit of its own.
 			limit = &yaml.Node{Kind: yaml.MappingNode}
 			put(limit, "unlimited", plain("true"))
 			r.putMatch(limit)
 			put(shared, t.unique(r.policyName+".replaces"), limit)
+		} else {
+			replacing[r.policyName] = true
 		}
 		put(limit, "replaces", list(replaces))
 	}
@@ -229,7 +227,7 @@ func (r rule) limitNode() (*yaml.Node, error) {
 	if r.quotaMode {
 		put(limit, "quota_mode", plain("true"))
 	}
-	if r.metadata == nil {
+	if len(r.metadata) == 0 {
 		return limit, nil
 	}
 	metadata := &yaml.Node{}

@@ -173,18 +173,42 @@ func TestRandomTreesDecideAsAWalkOfTheTree(t *testing.T) {
 
 func TestWhatCannotBeTranslatedIsNamed(t *testing.T) {
 	for descriptors, want := range map[string]string{
-		"[]":                                  "hold no `rate_limit`",
 		"[{value: a}]":                        "e.yaml:2:15: a descriptor needs a `key`",
 		"[{key: a*}]":                         `cannot translate the key "a*"`,
 		"[{key: a}, {key: a}]":                "already defined at e.yaml:2:16",
 		"[{key: a, ratelimit: {}}]":           `did you mean "rate_limit"?`,
 		"[{key: a, share_threshold: true}]":   "needs a value with a *",
 		"[{key: a, rate_limit: {unit: eon}}]": "unit must be one of",
-		"[{key: a, rate_limit: {unit: day, name: a, replaces: [{name: b}]}}, {key: b, rate_limit: {unit: day, name: b, replaces: [{name: a}]}}]": "leads in a circle",
 	} {
 		_, err := fromenvoy.Translate(fromenvoy.File{Name: "e.yaml", Text: []byte("domain: d\ndescriptors: " + descriptors)})
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s\n got: %v\nwant: %s", descriptors, err, want)
+		}
+	}
+}
+
+func TestWhatTheServiceIgnoresIsNamed(t *testing.T) {
+	text, warnings, err := fromenvoy.TranslateWithWarnings(fromenvoy.File{Name: "e.yaml", Text: []byte(
+		"domain: d\ndescriptors: [{key: a, rate_limit: {unit: day, shadow_mode: true}}]\n---\ndomain: later\ndescriptors: [{key: b, rate_limit: {unit: day}}]")})
+	got := strings.Join(warnings, "\n")
+	if err != nil || strings.Contains(string(text), "shadow") || strings.Contains(string(text), "later") ||
+		!strings.Contains(got, "e.yaml:2:48: warning: left out `shadow_mode`") || !strings.Contains(got, "e.yaml:4:1: warning: left out the YAML documents") {
+		t.Errorf("got %v, with %s\n%s", err, got, text)
+	}
+}
+
+func TestAFileWithoutLimitsIsAcceptedAndABrokenWrapperIsNot(t *testing.T) {
+	for text, want := range map[string]string{
+		"domain: d":                                "<nil>",
+		"domain: d\ndescriptors: []":               "<nil>",
+		"domain: d\ndescriptor: [{key: a}]":        `did you mean "descriptors"?`,
+		"kind: Deployment":                         "e.yaml: found no `domain` with `descriptors`",
+		"config: {descriptors: [{key: a}]}":        "needs a `domain`",
+		"data:\n  a.yaml: |\n    descriptors: [\n": "e.yaml[a.yaml]:",
+		"data:\n  a.yaml: |\n    domain: d\n    descriptors: [{kee: a}]\n": `e.yaml[a.yaml]:2:16: unknown key "kee"`,
+	} {
+		if _, err := fromenvoy.Translate(fromenvoy.File{Name: "e.yaml", Text: []byte(text)}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s\n got: %v\nwant: %s", text, err, want)
 		}
 	}
 }

@@ -51,31 +51,40 @@ type Document struct {
 
 // Read parses a file that holds one YAML document, and returns its root.
 func Read(file string, text []byte) (Node, error) {
-	doc := &Document{file: file}
-	if len(text) > MaxBytes {
-		return Node{}, fmt.Errorf("%s: the file is larger than the limit of %d MiB", file, MaxBytes>>20)
+	roots, err := ReadAll(file, text)
+	switch {
+	case err != nil:
+		return Node{}, err
+	case len(roots) == 0:
+		return Node{doc: &Document{file: file}, yaml: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1, Column: 1}}, nil
+	case len(roots) > 1:
+		roots[1].Failf("a second YAML document starts here; a file holds one")
+		return Node{}, roots[1].Err()
 	}
-	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1, Column: 1}
+	return roots[0], nil
+}
+
+// ReadAll returns the root of each YAML document in a file that is not empty. They share their bounds and their faults.
+func ReadAll(file string, text []byte) ([]Node, error) {
+	if len(text) > MaxBytes {
+		return nil, fmt.Errorf("%s: the file is larger than the limit of %d MiB", file, MaxBytes>>20)
+	}
+	all := Node{doc: &Document{file: file}, yaml: &yaml.Node{Kind: yaml.SequenceNode}}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var next yaml.Node
 		if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return Node{}, syntaxError(file, text, err)
+			return nil, syntaxError(file, text, err)
 		}
-		if len(next.Content) == 0 || isNull(next.Content[0]) {
-			continue
+		if len(next.Content) > 0 && !isNull(next.Content[0]) {
+			all.yaml.Content = append(all.yaml.Content, next.Content[0])
 		}
-		if !isNull(root) {
-			doc.fail(next.Content[0], "a second YAML document starts here; a file holds one")
-			return Node{}, doc.Err()
-		}
-		root = next.Content[0]
 	}
-	m := measurer{doc: doc, anchors: map[*yaml.Node]extent{}, most: max(freeExpansion, expansionFactor*written(root))}
-	m.measure(root, 1)
-	return Node{doc: doc, yaml: root}, doc.Err()
+	m := measurer{doc: all.doc, anchors: map[*yaml.Node]extent{}, most: max(freeExpansion, expansionFactor*written(all.yaml))}
+	m.measure(all.yaml, 0)
+	return all.List(), all.Err()
 }
 
 func syntaxError(file string, text []byte, err error) error {

@@ -199,6 +199,25 @@ func (n Node) Entries() []Entry {
 	return entries
 }
 
+// Written returns a mapping's entries as they stand, with any repeats, and with what `<<` merges in its place.
+// It is for the files of a program that lets the last of a key's values win.
+func (n Node) Written() (entries []Entry) {
+	if !n.IsMapping() {
+		return n.Entries()
+	}
+	for pair := range slices.Chunk(n.yaml.Content, 2) {
+		key, value := n.child(nil, pair[0]), n.child(pair[0], pair[1])
+		if key.yaml.Value != "<<" || key.yaml.Style != 0 {
+			entries = append(entries, Entry{key.yaml.Value, value})
+			continue
+		}
+		for _, source := range slices.Backward(value.List()) {
+			entries = append(entries, source.Written()...)
+		}
+	}
+	return entries
+}
+
 // Fields are a mapping's values by key.
 type Fields map[string]Node
 
