@@ -114,6 +114,9 @@ type layout struct {
 	constants map[int]string
 	// flags holds the flag that asked for a cell's column by name.
 	flags map[int]string
+	// firstUnasked is the first of the cells that an access log is read for without a flag: tokenMeters, and then perhaps the model.
+	firstUnasked int
+	tokenMeters  []string
 }
 
 func (l *layout) meterCell(i int) int { return attributeCells + len(l.attributes) + i }

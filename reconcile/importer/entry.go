@@ -35,6 +35,11 @@ func (j *job) row(from sheet.Row) (r usagerow.Row, err error) {
 	if err := j.unbilledCall(from); err != nil {
 		return usagerow.Row{}, err
 	}
+	return j.loggedCall(from)
+}
+
+// chargedWithLaterHeaders also gives a log's row the id that the first release gave it, if that was another.
+func (j *job) chargedWithLaterHeaders(from sheet.Row) (r usagerow.Row, err error) {
 	filled := withLaterHeaders(from.Cells)
 	if filled == nil {
 		return j.charged(from)
@@ -144,7 +149,7 @@ func (j *job) request(cells []string) (*policy.Request, error) {
 			request.Attributes[key] = value
 		}
 	}
-	return request, nil
+	return request, j.addTokens(request, cells)
 }
 
 // usage leaves out the requests of a call in an access log, which then costs what its endpoint does.

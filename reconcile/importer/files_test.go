@@ -185,6 +185,29 @@ func TestACallInALogCostsItsEndpointAndItsMeters(t *testing.T) {
 	s.expectUsage("2026-03-02 calls 10; 2026-03-02 input 4000")
 }
 
+func TestTheTokensOfACallInALogAreChargedOnce(t *testing.T) {
+	s := startWith(t, `
+meters:
+  cost: {currency: USD, sum: [{meter: input_tokens, match: {model: large}, price: 0.001}, {meter: output_tokens, match: {model: large}, price: 0.002}]}
+  tokens: {sum: [{meter: input_tokens}, {meter: output_tokens}]}
+plans: {pro: {currency: USD, limits: {spend: {quota: 0/month, meter: cost, overage: {}}, all: {quota: 9000/month, meter: tokens}, calls: {quota: 9/month}}}}
+tenants: {acme: {plan: pro}}
+`)
+	s.record()
+	must(t, s.Ledger.RaiseWatermark(t.Context(), "default", policy.InstantOf(now)))
+	call := func(rest string) string {
+		return `{"time":"2026-03-02T10:00:00Z","tenant":"acme","status":200,"decision_id":"-"` + rest + "}\n"
+	}
+	options := importer.Options{AccessLog: true}
+	log := call(`,"model":"large","input_tokens":"1000","output_tokens":500,"tokens":1500`) +
+		call(`,"model":"large","prompt_tokens":100,"completion_tokens":50`) + call(`,"model":"-","input_tokens":null`)
+	s.await(s.send(log, options, importer.Result{Rows: 3, Imported: 3, Units: 1653, Warnings: []string{ignored("tokens")}}))
+	s.expectUsage("2026-03-02 all 1650; 2026-03-02 calls 3; 2026-03-02 spend 2200000000")
+	// A call without an id is the same call whether or not its tokens are read.
+	s.send(strings.Repeat(call(""), 3), options, importer.Result{Rows: 3, Known: 3})
+	s.expectRefusal(call(`,"input_tokens":-5`), options, "input_tokens: is -5")
+}
+
 func TestAFlagThatCannotApplyIsAnError(t *testing.T) {
 	s := startShop(t)
 	for want, options := range map[string]importer.Options{

@@ -105,6 +105,7 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 			return Result{}, fmt.Errorf("--meter names %q twice", j.layout.meters[i])
 		}
 	}
+	j.lookForTokens()
 	read, err := newSpool()
 	if err != nil {
 		return Result{}, err

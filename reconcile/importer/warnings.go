@@ -167,7 +167,7 @@ func (j *job) fileWarnings() (warnings []string) {
 		if !slices.Contains(j.layout.attributes, key) && usagerow.Keeps(j.History, key) {
 			warn("the policy reads the attribute %q, and these rows go without it; pass --attribute %q", key, key+"="+header)
 		}
-		if known := j.meters[key]; len(known) > 0 && !slices.Contains(j.layout.meters, known[0]) {
+		if known := j.meters[key]; len(known) > 0 && !slices.Contains(j.layout.meters, known[0]) && !j.derivesFromTokens(known[0]) {
 			warn("the policy has the meter %q, and these rows go without it; pass --meter %q", known[0], known[0]+"="+header)
 		}
 	}
