@@ -51,6 +51,7 @@ func auditedMarch(t *testing.T) *bt.Ledger {
 	}{{"2026-03-05 10:00", 2_000_000, 300_000}, {"2026-03-12 10:00", 1_000_000, 150_000}, {"2026-03-25 10:00", 400_000, 100_000}} {
 		calls.Call(bt.Call{Tenant: "lumen", At: bt.At(c.at), Units: 1, Usage: map[string]int64{"input_tokens": c.input, "output_tokens": c.output}})
 	}
+	calls.Pending()[2].GetDecision().Reserved = true
 	calls.Record()
 	l.Close("2026-04-01 01:00")
 	l.SetClock("2026-04-02 09:00")

@@ -86,8 +86,13 @@ func (r *Rehearsal) respond(_ context.Context, c *call) {
 
 // Settle settles a ticket of this rehearsal, which must be done only once, and returns its charges.
 func (r *Rehearsal) Settle(ctx context.Context, ticket *ledgerv1.Ticket, usage map[string]int64) ([]*ledgerv1.Charge, error) {
+	return r.SettleOutcome(ctx, ticket, Outcome{Usage: usage})
+}
+
+// SettleOutcome is Settle for a call that may have failed.
+func (r *Rehearsal) SettleOutcome(ctx context.Context, ticket *ledgerv1.Ticket, outcome Outcome) ([]*ledgerv1.Charge, error) {
 	r.settled++
-	s, err := tickets.Settle(ticket, strconv.FormatUint(r.settled, 36), tickets.Outcome{Usage: usage})
+	s, err := tickets.Settle(ticket, strconv.FormatUint(r.settled, 36), tickets.Outcome(outcome))
 	if err != nil {
 		return nil, err
 	}

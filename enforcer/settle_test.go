@@ -44,6 +44,52 @@ func TestReservationsSettleAtAnyEnforcer(t *testing.T) {
 	want(t, "all that is left", a.check(reserve(800)).Allowed, true)
 }
 
+const pricedTokens = `meters:
+  weighed: {sum: [{meter: requests}, {meter: tokens, times: 2}, {meter: cached, times: 3}]}
+  cost: {currency: USD, sum: [{meter: tokens, less: [cached], price: 0.01}, {meter: cached, price: 0.001}, {meter: requests, price: 0.1}]}
+`
+
+func TestAFailedCallCostsNothingButStillCountsInARate(t *testing.T) {
+	t.Parallel()
+	w := at(t, noon, pricedTokens+`default_plan: p
+plans: {p: {currency: USD, limits: {calls: {quota: 1/day}, spend: {quota: 4.10/day, meter: cost}, sum: {quota: 801/day, meter: weighed},
+  slots: {concurrency: 1}, flow: {rate: 400/hour, meter: tokens}, pace: {rate: 3/hour}}}}`)
+	e := w.enforcer()
+	for range 3 {
+		answer := e.check(reserve(400))
+		want(t, "denied by", answer.DeniedBy, "")
+		for _, bad := range []enforcer.Outcome{{Failed: true, Usage: tokens(1)}, {Failed: true, Estimated: true}} {
+			_, err := e.SettleOutcome(t.Context(), answer.Ticket, bad)
+			field, ok := errors.AsType[*policy.FieldError](err)
+			want(t, "a failure that charges is refused", ok && field.Field == "failed", true)
+		}
+		_, err := e.SettleOutcome(t.Context(), answer.Ticket, enforcer.Outcome{Failed: true, Usage: map[string]int64{"requests": 0}})
+		must(t, err)
+	}
+	want(t, "the fourth is denied by", e.check(reserve(400)).DeniedBy, "pace")
+	used := w.recorded().used
+	for _, limit := range []string{"calls", "spend", "sum"} {
+		want(t, limit, of(used, limit), 0)
+	}
+}
+
+func TestAMeterWithNoEstimateIsChargedAtSettlement(t *testing.T) {
+	t.Parallel()
+	w := at(t, noon, pricedTokens+`default_plan: p
+plans: {p: {currency: USD, limits: {own: {quota: 1000/day, meter: cached}, spend: {quota: 10.00/day, meter: cost}, sum: {quota: 9000/day, meter: weighed}}}}`)
+	e := w.enforcer()
+	zero := reserve(400)
+	zero.Usage["cached"] = 0
+	for _, check := range []enforcer.Check{zero, reserve(400)} {
+		_, err := e.SettleOutcome(t.Context(), e.check(check).Ticket, enforcer.Outcome{Usage: map[string]int64{"tokens": 100, "cached": 60}, Estimated: true})
+		must(t, err)
+	}
+	used := w.recorded().used
+	want(t, "its own limit", of(used, "own"), 2*60)
+	want(t, "a derived meter", of(used, "sum"), 2*(1+200+180))
+	want(t, "a money meter", of(used, "spend"), 2*(400_000_000+60_000_000+100_000_000))
+}
+
 func TestASettlementRetriedWithRedisDownRefundsOnce(t *testing.T) {
 	t.Parallel()
 	w := at(t, noon, plan(budget))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"quotaledger/internal/balances"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
@@ -41,6 +42,14 @@ var counterSources = map[string]string{
 	"lease":     "lease: units that the enforcer had taken from Redis ahead of need",
 	"redis":     "redis: asked for this call",
 	"allowance": "allowance: the enforcer's own share, because Redis was unreachable or unproven",
+}
+
+var outcomes = map[string]string{
+	"unsettled": "not settled, so the call is charged its estimate",
+	"settled":   "settled with its real usage",
+	"estimated": "settled with an estimate, since its real usage was not known",
+	"failed":    "failed, so every quota was refunded",
+	"expired":   "settled after its ticket had expired, so no part of its estimate was refunded",
 }
 
 // Lines tells the story. It quotes whatever a caller wrote, so that it cannot pass for a line of the answer.
@@ -87,6 +96,9 @@ func (s Story) Lines() []Line {
 	} else {
 		say("Release", "%d", d.PolicyVersion)
 	}
+	if s.Settlement != nil {
+		say("Outcome", "%s", describeSettlement(s.Settlement))
+	}
 	if len(d.Charges) == 0 {
 		say("Charged", "nothing")
 	}
@@ -104,6 +116,14 @@ func (s Story) Lines() []Line {
 		say("Statement", "%s", describeStatement(c.Statement))
 	}
 	return lines
+}
+
+func describeSettlement(s *tables.Settlement) string {
+	text := outcomes[s.Outcome]
+	if s.Outcome != "unsettled" && s.Outcome != "failed" {
+		text += ": " + strings.Join(describeUsage(s.Usage), ", ")
+	}
+	return text
 }
 
 func describeWindow(account ledger.Account, start, end time.Time) string {
@@ -146,8 +166,12 @@ func describeCall(d clickhouse.Decision) string {
 	for _, key := range slices.Sorted(maps.Keys(d.Attributes)) {
 		parts = append(parts, fmt.Sprintf("%s %q", key, d.Attributes[key]))
 	}
-	for _, meter := range slices.Sorted(maps.Keys(d.Usage)) {
-		parts = append(parts, fmt.Sprintf("%d of %q", d.Usage[meter], meter))
+	return strings.Join(append(parts, describeUsage(d.Usage)...), ", ")
+}
+
+func describeUsage(usage map[string]int64) (parts []string) {
+	for _, meter := range slices.Sorted(maps.Keys(usage)) {
+		parts = append(parts, fmt.Sprintf("%d of %q", usage[meter], meter))
 	}
-	return strings.Join(parts, ", ")
+	return parts
 }

@@ -13,6 +13,8 @@ type Story struct {
 	clickhouse.Decision
 	// Refusal is nil unless a quota denied the call, and the ledger has usage in that window.
 	Refusal *tables.Refusal `json:"refusal"`
+	// Settlement is nil unless the call reserved.
+	Settlement *tables.Settlement `json:"settlement,omitempty"`
 	// Controls name staff and their reasons. A tenant is shown only Controls.ForTenant.
 	Controls Controls `json:"controls,omitempty"`
 }
@@ -27,6 +29,9 @@ func Read(ctx context.Context, store *clickhouse.Store, id ledger.EntryID) (Stor
 	s.Controls, err = t.ControlsOf(ctx, d)
 	if err == nil && d.DeniedBy != "" && (d.Reason == "quota" || d.Reason == "unavailable") {
 		s.Refusal, err = t.RefusalOf(ctx, d)
+	}
+	if err == nil && d.Reserved {
+		s.Settlement, err = t.SettlementOf(ctx, d)
 	}
 	return s, err
 }

@@ -1,6 +1,8 @@
 package explain_test
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,5 +70,64 @@ func TestADenialShowsTheStatementOfItsQuota(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s by %s for %s: got the statement %q, want %q", c.reason, c.limit, c.user, got, c.want)
 		}
+	}
+}
+
+func TestTheViewAndTheStoryAgreeOnHowAReservedCallEnded(t *testing.T) {
+	store := ledgertest.Store(t)
+	stream, at := ledger.NewStreamName(), policy.InstantOf(time.Date(2026, 3, 10, 12, 0, 0, 0, time.UTC))
+	var deliveries []clickhouse.Delivery
+	add := func(e *ledgerv1.Entry) ledger.EntryID {
+		at = at.Add(time.Second)
+		e.Format, e.Stream, e.Seq, e.TimeUs, e.Tenant = ledger.Format, stream, uint64(len(deliveries)+1), int64(at), "acme"
+		deliveries = append(deliveries, clickhouse.Delivery{Entry: e, SentAt: at.Time()})
+		return ledger.EntryID{Stream: stream, Seq: e.GetSeq()}
+	}
+	usage := func(input, output int64) []*ledgerv1.Amount {
+		return []*ledgerv1.Amount{{Meter: "in", Units: input}, {Meter: "out", Units: output}}
+	}
+	reserve := func(name string, settlements ...*ledgerv1.Settlement) ledger.EntryID {
+		id := add(&ledgerv1.Entry{Name: name, Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{Allowed: true, Reserved: true, Usage: usage(10, 50)}}})
+		for _, s := range settlements {
+			s.DecisionId = id.String()
+			add(&ledgerv1.Entry{Body: &ledgerv1.Entry_Settlement{Settlement: s}})
+		}
+		return id
+	}
+	add(&ledgerv1.Entry{Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{Allowed: true}}})
+	cases := []struct {
+		id        ledger.EntryID
+		row, says string
+	}{
+		{reserve(""), "unsettled true {'in':10,'out':50}", "charged its estimate"},
+		{reserve("", &ledgerv1.Settlement{Usage: usage(9, 7)}), "settled false {'in':9,'out':7}", `real usage: 9 of "in", 7 of "out"`},
+		{reserve("", &ledgerv1.Settlement{Usage: usage(10, 3), Estimated: true}, &ledgerv1.Settlement{Usage: usage(1, 1)}), "estimated true {'in':10,'out':3}", `not known: 10 of "in", 3 of "out"`},
+		{reserve("", &ledgerv1.Settlement{Usage: usage(0, 0), Failed: true}), "failed false {'in':0,'out':0}", "every quota was refunded"},
+		{reserve("", &ledgerv1.Settlement{Usage: usage(20, 5), Expired: true}), "expired true {'in':20,'out':50}", "had expired"},
+		{reserve("key:a"), "settled false {'in':4,'out':4}", `real usage: 4 of "in"`},
+		{reserve("key:b"), "unsettled true {'in':10,'out':50}", "charged its estimate"},
+	}
+	// The answer to the first check with this key was lost, so its repeat's ticket is the one that is settled.
+	reserve("key:a", &ledgerv1.Settlement{Usage: usage(4, 4)})
+	for range 2 {
+		must(t, store.Record(t.Context(), deliveries))
+	}
+
+	rows, err := store.Query(t.Context(), `SELECT concat(decision_id, ' ', outcome, ' ', toString(estimated), ' ', toString(usage)) FROM reservations WHERE tenant = 'acme' ORDER BY time`)
+	must(t, err)
+	var got, want []string
+	for row, ok := rows.Next(); ok; row, ok = rows.Next() {
+		got = append(got, fmt.Sprint(row...))
+	}
+	for _, c := range cases {
+		want = append(want, c.id.String()+" "+c.row)
+		story, err := explain.Read(t.Context(), store, c.id)
+		must(t, err)
+		if lines := fmt.Sprint(story.Lines()); !strings.HasPrefix(c.row, story.Settlement.Outcome) || !strings.Contains(lines, c.says) {
+			t.Errorf("%s: got %s, want %s", c.row, lines, c.says)
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the view has %q, want %q", got, want)
 	}
 }

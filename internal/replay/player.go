@@ -33,6 +33,8 @@ type event struct {
 type call struct {
 	// settles marks a settlement, whose usage is in part.
 	settles bool
+	// failed marks the settlement of a call that failed.
+	failed bool
 	// other is part as the release of a trial that did not decide the call would have read it.
 	part, other enforcer.Part
 	options     enforcer.Options
@@ -124,7 +126,7 @@ func (p *player) decide(ctx context.Context, e event, part *enforcer.Part, setti
 		p.tickets[e.ticket] = ticket
 	case ticket.GetSlot() != 0:
 		// Nothing says how long the call would have lasted.
-		err = p.close(ctx, ticket, nil)
+		err = p.close(ctx, ticket, enforcer.Outcome{})
 	}
 	return outcome{decision.GetReason(), decision.GetDeniedBy()}, err
 }
@@ -137,11 +139,11 @@ func (p *player) settle(ctx context.Context, e event) error {
 	}
 	delete(p.tickets, e.ticket)
 	delete(p.olderTickets, e.ticket)
-	return p.close(ctx, ticket, e.part.Usage)
+	return p.close(ctx, ticket, enforcer.Outcome{Usage: e.part.Usage, Failed: e.failed})
 }
 
-func (p *player) close(ctx context.Context, ticket *ledgerv1.Ticket, usage map[string]int64) error {
-	charges, err := p.rehearsal.Settle(ctx, ticket, usage)
+func (p *player) close(ctx context.Context, ticket *ledgerv1.Ticket, ended enforcer.Outcome) error {
+	charges, err := p.rehearsal.SettleOutcome(ctx, ticket, ended)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrTooLarge, err)
 	}

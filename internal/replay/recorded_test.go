@@ -53,7 +53,11 @@ func (w *world) traffic(n int, chats bool) (allowed []bool) {
 			tickets = append(tickets, answer.Ticket)
 		}
 		if used := random.Int64N(200); random.IntN(4) == 0 && len(tickets) > 0 {
-			_, err := w.enforcer.Settle(w.t.Context(), tickets[0], map[string]int64{"tokens": used})
+			ended := enforcer.Outcome{Usage: map[string]int64{"tokens": used}}
+			if used%3 == 0 {
+				ended = enforcer.Outcome{Failed: true}
+			}
+			_, err := w.enforcer.SettleOutcome(w.t.Context(), tickets[0], ended)
 			must(w.t, err)
 			tickets = tickets[1:]
 		}

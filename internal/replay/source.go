@@ -112,7 +112,7 @@ func (s *source) decode(packed tables.PackedCall) (*call, error) {
 		return nil, err
 	}
 	c := &call{
-		settles: r.Settlement, degraded: r.Degraded, version: r.Version, count: r.Calls, plan: r.Plan,
+		settles: r.Settlement, failed: r.Failed, degraded: r.Degraded, version: r.Version, count: r.Calls, plan: r.Plan,
 		recorded: outcome{r.Reason, r.DeniedBy}, setting: enforcer.Setting{Enforcer: r.Enforcer, Region: r.Region},
 	}
 	c.unjudged = r.Repeat || slices.Contains([]enforcer.Reason{enforcer.ReasonUnavailable, enforcer.ReasonNoPolicy, enforcer.ReasonBlocked}, enforcer.Reason(r.Reason))

@@ -76,7 +76,7 @@ type PackedCall string
 
 // packedCall joins fields by line feeds and lists by carriage returns. No field of a check may hold either.
 const packedCall = `concat(toString(
-		toUInt8(kind = 'settlement') + 2 * toUInt8(reserved) + 4 * toUInt8(repeat) + 8 * toUInt8(degraded)),
+		toUInt8(kind = 'settlement') + 2 * toUInt8(reserved) + 4 * toUInt8(repeat) + 8 * toUInt8(degraded) + 16 * toUInt8(failed)),
 	'\n', toString(policy_version), '\n', toString(calls), '\n', tenant, '\n', app, '\n', endpoint, '\n', method, '\n', plan,
 	'\n', reason, '\n', denied_by, '\n', enforcer, '\n', region,
 	'\n', arrayStringConcat(usage_meters, '\r'), '\n', arrayStringConcat(usage_units, '\r'),
@@ -84,8 +84,8 @@ const packedCall = `concat(toString(
 
 // RecordedCall is what the ledger says of a check or a settlement, apart from its time and its id.
 type RecordedCall struct {
-	Settlement, Reserved, Repeat, Degraded bool
-	Version                                uint32
+	Settlement, Reserved, Repeat, Degraded, Failed bool
+	Version                                        uint32
 	// Calls is above 1 for an entry that stands for several equal denials.
 	Calls                               int64
 	Tenant, App, Endpoint, Method, Plan string
@@ -107,7 +107,7 @@ func (p PackedCall) Unpack() (RecordedCall, error) {
 	}
 	flags := number(f[0])
 	c := RecordedCall{
-		Settlement: flags&1 != 0, Reserved: flags&2 != 0, Repeat: flags&4 != 0, Degraded: flags&8 != 0,
+		Settlement: flags&1 != 0, Reserved: flags&2 != 0, Repeat: flags&4 != 0, Degraded: flags&8 != 0, Failed: flags&16 != 0,
 		Version: uint32(number(f[1])), Calls: number(f[2]),
 		Tenant: f[3], App: f[4], Endpoint: f[5], Method: f[6], Plan: f[7], Reason: f[8], DeniedBy: f[9], Enforcer: f[10], Region: f[11],
 	}

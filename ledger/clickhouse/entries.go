@@ -105,6 +105,8 @@ var entryColumns = []column[entryRow]{
 	field("priority", (*entryRow).GetPriority),
 	field("reserved", (*entryRow).GetReserved),
 	field("repeat", (*entryRow).GetRepeat),
+	field("estimated", func(r *entryRow) bool { return r.entry.GetSettlement().GetEstimated() }),
+	field("failed", func(r *entryRow) bool { return r.entry.GetSettlement().GetFailed() }),
 	field("trace_id", (*entryRow).GetTraceId),
 	list("limits", (*entryRow).GetLimits, itself),
 	list("shadow_denied_by", (*entryRow).GetShadowDeniedBy, itself),

@@ -43,15 +43,16 @@ func Settle(t *ledgerv1.Ticket, decision string, outcome Outcome) (*Settlement, 
 	for _, a := range t.GetEstimate() {
 		actual[a.GetMeter()] = a.GetUnits()
 	}
-	for _, meter := range slices.Sorted(maps.Keys(outcome.Usage)) {
-		actual[policy.Normalize(meter)] = outcome.Usage[meter]
-	}
 	// counted is the usage that rates count. It differs from the quotas' only for a failed call.
 	counted := actual
 	if outcome.Failed {
 		counted = map[string]int64{policy.Requests: actual[policy.Requests]}
 		for meter := range actual {
 			actual[meter] = 0
+		}
+	} else {
+		for _, meter := range slices.Sorted(maps.Keys(outcome.Usage)) {
+			actual[policy.Normalize(meter)] = outcome.Usage[meter]
 		}
 	}
 	body := &ledgerv1.Settlement{DecisionId: decision, Usage: sortedAmounts(actual), Estimated: outcome.Estimated, Failed: outcome.Failed}
@@ -77,7 +78,7 @@ func Settle(t *ledgerv1.Ticket, decision string, outcome Outcome) (*Settlement, 
 			}
 			change.Units = rated.Units - r.GetCharge().GetUnits()
 		}
-		if !r.GetCharge().GetShadow() {
+		if !r.GetCharge().GetShadow() && !outcome.Failed {
 			s.Unpriced = cmp.Or(s.Unpriced, rated.Unpriced)
 		}
 		s.Changes = append(s.Changes, change)
