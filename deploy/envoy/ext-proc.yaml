@@ -20,8 +20,6 @@ static_resources:
                 # The path that is checked must be the path that is served.
                 normalize_path: true
                 merge_slashes: true
-                # Longer than the second hop's, so that a silent API is seen to fail.
-                stream_idle_timeout: 330s
 
                 http_filters:
                   # Replace this with your own authentication. It must overwrite x-tenant.
@@ -66,8 +64,9 @@ static_resources:
                     - name: api
                       domains: ["*"]
                       routes:
+                        # A whole response must end within enforcer.ticket_life, or its reservation is not refunded.
                         - match: {prefix: /}
-                          route: {cluster: second_hop, timeout: 0s}
+                          route: {cluster: backend, timeout: 3300s}
 
                 access_log:
                   - name: envoy.access_loggers.stdout
@@ -92,37 +91,10 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
                       mutations: [{remove: x-tenant}, {remove: x-request-id}]
 
-    # Envoy hides its own 503s and 504s from ext_proc, so an API that is down would look like a client
-    # that left, and be charged for. This listener has no port. Its errors reach the first as any answer does.
-    - name: second_hop
-      internal_listener: {}
-      per_connection_buffer_limit_bytes: 65536
-      filter_chains:
-        - filters:
-            - name: envoy.filters.network.http_connection_manager
-              typed_config:
-                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-                stat_prefix: second_hop
-                stream_idle_timeout: 300s
-                # The first hop closes idle connections, so that none is closed under a new call.
-                common_http_protocol_options: {idle_timeout: 0s}
-                http_filters:
-                  - name: envoy.filters.http.router
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-                route_config:
-                  virtual_hosts:
-                    - name: backend
-                      domains: ["*"]
-                      routes:
-                        # A whole response must end within enforcer.ticket_life, or its reservation is not refunded.
-                        - match: {prefix: /}
-                          route: {cluster: backend, timeout: 3300s}
-
   clusters:
     - name: quotaledger
       connect_timeout: 1s
-      # Each open call is a request to every cluster on its way, and the default allows 1,024.
+      # Each open call is a request to this cluster and to its upstream, and the default allows 1,024.
       circuit_breakers: &many_calls
         thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000}]
       typed_extension_protocol_options:
@@ -136,20 +108,11 @@ static_resources:
               - endpoint:
                   address:
                     socket_address: {address: 127.0.0.1, port_value: 8081}
-    - name: second_hop
-      circuit_breakers: *many_calls
-      # A chunk of a response must fit in a gRPC message of 1 MiB.
-      per_connection_buffer_limit_bytes: 65536
-      load_assignment:
-        cluster_name: second_hop
-        endpoints:
-          - lb_endpoints:
-              - endpoint:
-                  address:
-                    envoy_internal_address: {server_listener_name: second_hop}
     - name: backend
       connect_timeout: 1s
       circuit_breakers: *many_calls
+      # A chunk of a response must fit in a gRPC message of 1 MiB.
+      per_connection_buffer_limit_bytes: 65536
       load_assignment:
         cluster_name: backend
         endpoints:
@@ -157,9 +120,3 @@ static_resources:
               - endpoint:
                   address:
                     socket_address: {address: 127.0.0.1, port_value: 9000}
-
-bootstrap_extensions:
-  - name: envoy.bootstrap.internal_listener
-    typed_config:
-      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
-      buffer_size_kb: 64

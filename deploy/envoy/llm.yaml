@@ -28,8 +28,8 @@ static_resources:
                 path_with_escaped_slashes_action: REJECT_REQUEST
                 # For the client to send its request, and for the check, a wait in a queue included.
                 request_timeout: 120s
-                # Longer than the second hop's, so that a silent provider is seen to fail.
-                stream_idle_timeout: 660s
+                # A model may think for minutes before its first byte.
+                stream_idle_timeout: 600s
 
                 http_filters:
                   # Replace this with your own authentication. A client is TENANT or TENANT/PROJECT.
@@ -87,18 +87,27 @@ static_resources:
                   virtual_hosts:
                     - name: api
                       domains: ["*"]
+                      # A client does not choose the account that the provider bills.
+                      request_headers_to_remove: [openai-organization, openai-project, x-envoy-external-address]
+                      # These describe your account with the provider.
+                      response_headers_to_remove: [openai-organization, openai-project, anthropic-organization-id, set-cookie]
+                      # The enforcer refuses any other method on these paths. A whole answer must end within
+                      # enforcer.ticket_life, or its reservation is not refunded.
                       routes:
-                        - match:
-                            safe_regex: {regex: "/v1/(chat/completions|responses|embeddings|messages|messages/count_tokens|responses/input_tokens)"}
-                            headers: [{name: ":method", string_match: {exact: POST}}]
-                          route: {cluster: second_hop, timeout: 0s}
-                        - match:
-                            safe_regex: {regex: "/v1/models(/[^/]+)?"}
-                            headers: [{name: ":method", string_match: {exact: GET}}]
-                          route: {cluster: second_hop, timeout: 0s}
+                        - match: {safe_regex: {regex: "/v1/messages(/count_tokens)?"}}
+                          route: &anthropic {cluster: anthropic, auto_host_rewrite: true, timeout: 3300s}
+                          request_headers_to_add: &anthropic_key
+                            - header: {key: x-api-key, value: "%ENVIRONMENT(ANTHROPIC_API_KEY)%"}
+                        - match: {safe_regex: {regex: "/v1/models(/[^/]+)?"}, headers: [{name: anthropic-version, present_match: true}]}
+                          route: *anthropic
+                          request_headers_to_add: *anthropic_key
+                        - match: {safe_regex: {regex: "/v1/(chat/completions|embeddings|responses(/input_tokens)?|models(/[^/]+)?)"}}
+                          route: {cluster: openai, auto_host_rewrite: true, timeout: 3300s}
+                          request_headers_to_add:
+                            - header: {key: authorization, value: "Bearer %ENVIRONMENT(OPENAI_API_KEY)%"}
                         # Images, audio, batches and the rest cost money that nothing here counts.
                         - match: {prefix: /}
-                          direct_response: {status: 404, body: {inline_string: The gateway does not serve this method and path.}}
+                          direct_response: {status: 404, body: {inline_string: The gateway does not serve this path.}}
                           typed_per_filter_config:
                             envoy.filters.http.ext_proc:
                               "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
@@ -130,56 +139,17 @@ static_resources:
                           request_id: "%REQ(X-REQUEST-ID)%"
                           decision_id: "%DYNAMIC_METADATA(quotaledger:decision_id)%"
 
-                # A client chooses neither its tenant, nor its request id, nor the account that the provider bills.
+                # A client chooses neither its tenant, even in the log, nor its request id.
                 early_header_mutation_extensions:
                   - name: envoy.http.early_header_mutation.header_mutation
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
-                      mutations: [{remove: x-client}, {remove: x-request-id}, {remove: openai-organization}, {remove: openai-project}]
-
-    # Envoy hides its own 503s and 504s from ext_proc, so a provider that is down would look like a client
-    # that left, and be charged for. This listener has no port. Its errors reach the first as any answer does.
-    - name: second_hop
-      internal_listener: {}
-      per_connection_buffer_limit_bytes: 65536
-      filter_chains:
-        - filters:
-            - name: envoy.filters.network.http_connection_manager
-              typed_config:
-                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-                stat_prefix: second_hop
-                stream_idle_timeout: 600s
-                # The first hop closes idle connections, so that none is closed under a new call.
-                common_http_protocol_options: {idle_timeout: 0s}
-                http_filters:
-                  - name: envoy.filters.http.router
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-                      suppress_envoy_headers: true
-                route_config:
-                  virtual_hosts:
-                    - name: providers
-                      domains: ["*"]
-                      # These describe your account with the provider.
-                      response_headers_to_remove: [openai-organization, openai-project, anthropic-organization-id, set-cookie]
-                      routes:
-                        # A whole answer must end within enforcer.ticket_life, or its reservation is not refunded.
-                        - match: {prefix: /v1/messages}
-                          route: &anthropic {cluster: anthropic, auto_host_rewrite: true, timeout: 3300s}
-                          request_headers_to_add: &anthropic_key
-                            - header: {key: x-api-key, value: "%ENVIRONMENT(ANTHROPIC_API_KEY)%"}
-                        - match: {prefix: /v1/models, headers: [{name: anthropic-version, present_match: true}]}
-                          route: *anthropic
-                          request_headers_to_add: *anthropic_key
-                        - match: {prefix: /}
-                          route: {cluster: openai, auto_host_rewrite: true, timeout: 3300s}
-                          request_headers_to_add:
-                            - header: {key: authorization, value: "Bearer %ENVIRONMENT(OPENAI_API_KEY)%"}
+                      mutations: [{remove: x-client}, {remove: x-request-id}]
 
   clusters:
     - name: quotaledger
       connect_timeout: 1s
-      # Each open call is a request to every cluster on its way, and the default allows 1,024.
+      # Each open call is a request to this cluster and to its upstream, and the default allows 1,024.
       circuit_breakers: &many_calls
         thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000}]
       typed_extension_protocol_options:
@@ -195,16 +165,6 @@ static_resources:
               - endpoint:
                   address:
                     socket_address: {address: 127.0.0.1, port_value: 8081}
-    - name: second_hop
-      circuit_breakers: *many_calls
-      per_connection_buffer_limit_bytes: 65536
-      load_assignment:
-        cluster_name: second_hop
-        endpoints:
-          - lb_endpoints:
-              - endpoint:
-                  address:
-                    envoy_internal_address: {server_listener_name: second_hop}
     # For OpenAI itself, write api.openai.com and 443, and uncomment transport_socket.
     - name: openai
       type: LOGICAL_DNS
@@ -238,9 +198,3 @@ static_resources:
               - endpoint:
                   address:
                     socket_address: {address: 127.0.0.1, port_value: 9000}
-
-bootstrap_extensions:
-  - name: envoy.bootstrap.internal_listener
-    typed_config:
-      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
-      buffer_size_kb: 64

@@ -41,9 +41,11 @@ type proxiedCall struct {
 	llm *llmRequest
 	// meter is set once the request has been read.
 	meter usageMeter
-	// allowed and refused are both false until the call has been checked.
-	allowed, refused bool
-	decisionID       string
+	// passing says that the call was allowed, or that Envoy answered it before its check.
+	passing bool
+	// refused says that the door has answered the call, which ends the stream.
+	refused    bool
+	decisionID string
 	// ticket is empty if there is nothing to settle, or no longer.
 	ticket string
 	// stopRenewing ends the renewal of the ticket's slots.
@@ -63,16 +65,21 @@ func (c *proxiedCall) handle(message *extprocv3.ProcessingRequest) error {
 		return c.counts.failed(invalid("observability_mode", "must be off, because Envoy would ignore every refusal"))
 	}
 	switch {
-	case c.allowed:
+	case c.passing:
 		return c.pass(message)
 	case c.llm == nil && message.GetRequestHeaders() != nil:
 		return c.start(message.GetRequestHeaders(), message.GetProtocolConfig())
 	case c.llm != nil && message.GetRequestBody() != nil:
 		return c.collect(message.GetRequestBody())
 	case c.llm != nil && message.GetRequestTrailers() != nil:
-		if err := c.checkLLM(false); err != nil || !c.allowed {
+		if err := c.checkLLM(false); err != nil || !c.passing {
 			return err
 		}
+		return c.pass(message)
+	case message.GetResponseHeaders() != nil:
+		// Envoy has answered by itself, as for a bad key or a slow upload. Nothing went upstream.
+		c.dropBody()
+		c.passing, c.meter = true, &plainMeter{}
 		return c.pass(message)
 	}
 	return c.refuseConfig(invalid("processing_mode", "must send a request's headers, and an LLM request's body"))
@@ -112,7 +119,7 @@ func (c *proxiedCall) start(request *extprocv3.HttpHeaders, protocol *extprocv3.
 	}
 	c.meter, c.check.Usage = meter, meter.estimate
 	metadata, err := c.decideOrRefuse()
-	if !c.allowed {
+	if !c.passing {
 		return err
 	}
 	return c.stream.Send(requestHeadersReply(nil, metadata))
@@ -146,11 +153,11 @@ func (c *proxiedCall) decideOrRefuse() (*structpb.Struct, error) {
 	if !answer.Allowed {
 		return nil, c.refuse(llmDenial(&answer), denial(&answer), &answer)
 	}
-	c.allowed, c.ticket = true, answer.Ticket
+	c.passing, c.ticket = true, answer.Ticket
 	return metadataOf(&answer), nil
 }
 
-// pass answers a message of a call that has been allowed.
+// pass answers a message of a call that is passing.
 func (c *proxiedCall) pass(message *extprocv3.ProcessingRequest) error {
 	var reply extprocv3.ProcessingResponse
 	switch m := message.GetRequest().(type) {
@@ -218,7 +225,7 @@ func (c *proxiedCall) feed(chunk []byte, last bool) []byte {
 // end frees what the call holds, and settles it if its response did not end.
 func (c *proxiedCall) end() {
 	c.dropBody()
-	if !c.allowed {
+	if !c.passing {
 		return
 	}
 	outcome := c.meter.outcome()

@@ -132,7 +132,7 @@ func (c *proxiedCall) checkLLM(last bool) error {
 		setAttribute(&c.check.Request, llm.ModelAttribute, request.Model)
 	}
 	metadata, err := c.decideOrRefuse()
-	if !c.allowed {
+	if !c.passing {
 		return err
 	}
 	return c.forward(mutation, metadata, last)

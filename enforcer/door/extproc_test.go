@@ -253,6 +253,21 @@ func TestAnLLMCallIsRefusedInItsProvidersFormat(t *testing.T) {
 	equal(t, "a wait for a slot", []string{header["x-should-retry"], header["retry-after"]}, []string{"true", "1"})
 }
 
+func TestEnvoysOwnAnswerToAnUncheckedCallPasses(t *testing.T) {
+	s := serve(t, proxiedPlans, Options{})
+	stream, err := extprocv3.NewExternalProcessorClient(s.conn).Process(t.Context())
+	must(t, err)
+	for status, e := range map[string]*envoyStream{
+		"401": {served: s, stream: stream},
+		"408": s.proxy(duplex, llmOf("acme"), "POST", "/v1/messages").upload("{", false),
+	} {
+		equal(t, status+" passes", e.respond(status) != nil, true)
+		equal(t, "its body", e.chunk("no", true), "no")
+	}
+	equal(t, "used", s.used("acme"), map[string]int64{})
+	s.awaitMetric("buffered_bytes 0")
+}
+
 func TestALargeRequestGoesBackWholeBeforeItsTrailers(t *testing.T) {
 	s := serve(t, proxiedPlans, Options{})
 	request := `{"model":"small","input":"` + strings.Repeat("x", 2*maxMessage) + `"}`
