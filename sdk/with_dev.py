@@ -17,6 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 GUIDE = Path(__file__).resolve().parents[1] / "docs" / "backend-guide.md"
+LLM_SAMPLES = GUIDE.parents[1] / "enforcer" / "internal" / "llm" / "testdata"
 
 # Added to the guide's plans and webhooks.
 TEST_PLAN = """\
@@ -28,6 +29,11 @@ TEST_PLAN = """\
       projects: {quota: 1000000/month, per: [project]}
       rows: {quota: 0/month, meter: rows, overage: {price: 0.01}}
       spend: {quota: 999999999.999999999/month, meter: cost}
+  llm:
+    limits:
+      calls: {quota: 1000/month}
+      input: {quota: 100000/month, meter: input_tokens}
+      output: {quota: 100000/month, meter: output_tokens}
 """
 TEST_WEBHOOK = '    - {name: typescript, url: "http://127.0.0.1:%d/", types: [grant.made]}\n'
 
@@ -73,6 +79,7 @@ def start(binary: str, folder: Path, stack: ExitStack) -> dict[str, str]:
         "DEV_URL": f"http://127.0.0.1:{http}",
         "GUIDE": str(GUIDE),
         "GUIDE_WEBHOOK_PORT": str(guide_hook),
+        "LLM_SAMPLES": str(LLM_SAMPLES),
         "TEST_WEBHOOK_PORT": str(test_hook),
         "WEBHOOK_SECRET": secret,
         "no_proxy": "127.0.0.1",

@@ -57,9 +57,32 @@ func (Token) RequireTransportSecurity() bool { return false }
 // call is what a handler's context knows of its check.
 type call struct {
 	decision *quotaledgerv1.CheckResponse
+	// inputEstimate is the input_tokens that the check reserved.
+	inputEstimate int64
 
-	mu    sync.Mutex
-	usage map[string]int64
+	mu       sync.Mutex
+	usage    map[string]int64
+	counters []*TokenCounter
+}
+
+// settlement adds the tokens that were counted to the usage that was added.
+func (c *call) settlement() *quotaledgerv1.SettleRequest {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	request := &quotaledgerv1.SettleRequest{Ticket: c.decision.GetTicket(), Usage: map[string]int64{}, Failed: len(c.counters) > 0}
+	for meter, units := range c.usage {
+		request.Usage[meter] = units
+		request.Failed = request.Failed && units == 0
+	}
+	for _, counter := range c.counters {
+		tokens := counter.Tokens()
+		for meter, units := range tokens.meters() {
+			request.Usage[meter] += units
+		}
+		request.Estimated = request.Estimated || tokens.Estimated
+		request.Failed = request.Failed && tokens.Failed
+	}
+	return request
 }
 
 type callKey struct{}
@@ -122,8 +145,8 @@ func ended(ctx context.Context) bool {
 }
 
 // admit runs the handler of an allowed call and then settles it, also if the handler panics.
-func (c *Client) admit(ctx context.Context, decision *quotaledgerv1.CheckResponse, handler func(context.Context)) {
-	admitted := &call{decision: decision}
+func (c *Client) admit(ctx context.Context, request *quotaledgerv1.CheckRequest, decision *quotaledgerv1.CheckResponse, handler func(context.Context)) {
+	admitted := &call{decision: decision, inputEstimate: request.GetUsage()[inputTokens]}
 	if decision.GetTicket() != "" {
 		defer c.settle(context.WithoutCancel(ctx), admitted)
 	}
@@ -134,11 +157,7 @@ func (c *Client) admit(ctx context.Context, decision *quotaledgerv1.CheckRespons
 const settleAttempts = 2
 
 func (c *Client) settle(ctx context.Context, admitted *call) {
-	admitted.mu.Lock()
-	request := &quotaledgerv1.SettleRequest{Ticket: admitted.decision.GetTicket(), Usage: admitted.usage}
-	admitted.usage = nil
-	admitted.mu.Unlock()
-
+	request := admitted.settlement()
 	var err error
 	for attempt := range settleAttempts {
 		bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)

@@ -66,7 +66,7 @@ func (c *Client) intercept(ctx context.Context, fullMethod string, describe Desc
 	if decision != nil && !decision.GetAllowed() {
 		return denial(decision)
 	}
-	c.admit(ctx, decision, func(ctx context.Context) { err = handler(ctx) })
+	c.admit(ctx, request, decision, func(ctx context.Context) { err = handler(ctx) })
 	return err
 }
 

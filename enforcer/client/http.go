@@ -39,7 +39,7 @@ func (c *Client) Middleware(describe func(*http.Request) *quotaledgerv1.CheckReq
 				problem.Denial(decision.GetReason(), decision.GetDeniedBy(), decision.GetDecisionId()).Write(w)
 				return
 			}
-			c.admit(r.Context(), decision, func(ctx context.Context) { next.ServeHTTP(w, r.WithContext(ctx)) })
+			c.admit(r.Context(), request, decision, func(ctx context.Context) { next.ServeHTTP(w, r.WithContext(ctx)) })
 		})
 	}
 }

@@ -7,4 +7,5 @@ export { type Describe, limitExpress, limitFetch } from "./middleware.js";
 export type { Call } from "./reserve.js";
 export type { Schemas } from "./schemas.js";
 export type { CallOptions } from "./server.js";
+export { TokenCounter, type Tokens } from "./tokens.js";
 export { type BillingEvent, verifyWebhook } from "./webhooks.js";

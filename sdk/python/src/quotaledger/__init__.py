@@ -5,6 +5,7 @@ from ._errors import Denied, QuotaledgerError
 from ._events import Rejected, Sent
 from ._reserve import Call
 from ._routes import AsyncListing, Listing
+from ._tokens import TokenCounter
 from ._webhooks import verify_webhook
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "QuotaledgerError",
     "Rejected",
     "Sent",
+    "TokenCounter",
     "verify_webhook",
 ]

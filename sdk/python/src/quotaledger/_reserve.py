@@ -2,17 +2,22 @@
 
 import operator
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ._errors import Denied, QuotaledgerError
 from ._steps import Server, Steps, log
-from .models import CheckRequest, CheckResponse
+from ._tokens import TokenCounter, is_provider_error
+from .models import CheckRequest, CheckResponse, SettleRequest
 
 
 class Call:
     """A call that was admitted. `decision` is None if no enforcer answered and the client fails open."""
 
-    def __init__(self, decision: CheckResponse | None) -> None:
+    def __init__(self, decision: CheckResponse | None, input_estimate: int = 0) -> None:
         self.decision = decision
+        self._input_estimate = input_estimate
+        self._counters: list[TokenCounter] = []
         self._usage: dict[str, int] = {}
         self._ended = False
         self._lock = threading.Lock()
@@ -30,10 +35,36 @@ class Call:
             for meter, count in units.items():
                 self._usage[meter] = self._usage.get(meter, 0) + operator.index(count)
 
-    def _end(self) -> dict[str, int]:
+    @contextmanager
+    def count_tokens(self) -> Iterator[TokenCounter]:
+        """Count one request to an LLM provider, and add its tokens to this call's usage.
+
+        An error of the provider's SDK that leaves the block counts as the provider's failure.
+        """
+        counter = TokenCounter(self._input_estimate)
+        with self._lock:
+            if self._ended:
+                log.warning("tokens are counted after their call was settled, and are not charged")
+            self._counters.append(counter)
+        try:
+            yield counter
+        except Exception as error:
+            if is_provider_error(error):
+                counter.fail()
+            raise
+
+    def _end(self) -> SettleRequest:
         with self._lock:
             self._ended = True
-            return dict(self._usage)
+            usage, counters = dict(self._usage), list(self._counters)
+        if counters and all(counter.failed for counter in counters) and not any(usage.values()):
+            return {"failed": True}
+        for counter in counters:
+            for meter, count in counter.usage.items():
+                usage[meter] = usage.get(meter, 0) + count
+        if any(counter.estimated for counter in counters):
+            return {"usage": usage, "estimated": True}
+        return {"usage": usage}
 
 
 def admit(enforcer: Server, request: CheckRequest, fail_open: bool) -> Steps[Call]:
@@ -48,17 +79,17 @@ def admit(enforcer: Server, request: CheckRequest, fail_open: bool) -> Steps[Cal
         return Call(None)
     if not decision["allowed"]:
         raise Denied(decision)
-    return Call(decision)
+    return Call(decision, int((request.get("usage") or {}).get("input_tokens") or 0))
 
 
 def settle(enforcer: Server, call: Call) -> Steps[None]:
     """Settle a call. A failure is logged and not raised, since it would hide the call's own result or exception."""
-    usage = call._end()
+    outcome = call._end()
     if not call.decision or not call.decision["ticket"]:
         return
     try:
-        yield from enforcer.call("POST", "/v1/settle", {"ticket": call.decision["ticket"], "usage": usage})
+        yield from enforcer.call("POST", "/v1/settle", {"ticket": call.decision["ticket"], **outcome})
     except Exception as error:
         log.warning(
-            "decision %s may stay charged at its estimate, not %s: %s", call.decision["decision_id"], usage, error
+            "decision %s may stay charged at its estimate, not %s: %s", call.decision["decision_id"], outcome, error
         )
