@@ -122,6 +122,14 @@ static_resources:
                     - filter: {status_code_filter: {comparison: {op: EQ, value: {default_value: 404, runtime_key: not_found}}}}
                       body_format_override:
                         json_format: {type: error, error: {type: not_found_error, message: "%LOCAL_REPLY_BODY%"}}
+                    - filter:
+                        extension_filter:
+                          name: envoy.access_loggers.extension_filters.cel
+                          typed_config:
+                            "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                            expression: response.code >= 500 && response.code_details != 'quotaledger_refused'
+                      body_format_override:
+                        json_format: {type: error, error: {type: api_error, message: The gateway got no answer from the provider or from its enforcer.}}
 
                 access_log:
                   - name: envoy.access_loggers.stdout
