@@ -22,7 +22,7 @@ REAL_ONLY = $(shell grep -rl --exclude-dir bin --exclude-dir sdk --include '*_te
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: build install dist run test test-real test-redis test-old-clickhouse test-race test-sdks compat baseline sim sim-billing sim-guards faults bench regions lint generate generate-sdks tools
+.PHONY: build install dist run test test-real test-redis test-old-clickhouse test-race test-sdks compat baseline sim sim-billing sim-guards faults bench bench-llm regions lint generate generate-sdks tools
 
 build:
 	go build -o bin/quotaledger ./cmd/quotaledger
@@ -99,6 +99,10 @@ sim-billing:
 # Needs what .ci/install installs. BENCHFLAGS=-help lists the flags.
 bench: build
 	go run ./test/bench $(BENCHFLAGS)
+
+# Needs what .ci/install installs, and `ulimit -n` of 12,000. Measures the ext_proc door behind Envoy.
+bench-llm: build
+	go run ./test/bench -parts streams,held $(BENCHFLAGS)
 
 # Takes each guard out of the product in turn, and demands that a seed catches it.
 sim-guards:

@@ -26,6 +26,8 @@ type options struct {
 	peerPIDs     []int
 	rounds, soak int
 	each         time.Duration
+	// streams is how many LLM streams are open while they are timed, and held how many while memory is read.
+	streams, held int
 }
 
 // A part prints one table.
@@ -34,6 +36,7 @@ type part func(context.Context, options) error
 var parts = map[string]part{
 	"cpu": compareCPU, "sustained": compareSustained, "tight": compareTight, "latency": compareLatency, "ledger": measureLedger,
 	"tenants": growTenants, "limits": growLimits, "enforcers": growEnforcers, "overload": overload, "soak": soak,
+	"streams": compareStreams, "held": holdStreams,
 }
 
 func main() {
@@ -50,9 +53,11 @@ func main() {
 		}
 		return nil
 	})
-	flag.IntVar(&o.rounds, "rounds", 3, "how often to run each load of cpu and latency; the median counts")
+	flag.IntVar(&o.rounds, "rounds", 3, "how often to run each load of cpu, latency, streams and held; the median counts")
 	flag.DurationVar(&o.each, "each", 8*time.Second, "the length of one load")
 	flag.IntVar(&o.soak, "soak", 100_000_000, "how many checks the soak makes")
+	flag.IntVar(&o.streams, "streams", 100, "how many LLM streams the part streams keeps open")
+	flag.IntVar(&o.held, "held", 5000, "how many LLM streams the part held keeps open")
 	flag.StringVar(&o.plot, "plot", "", "write latency against load to this SVG `FILE`")
 	names := flag.String("parts", "cpu,sustained,tight,latency,ledger,tenants,limits,enforcers,overload",
 		"what to measure, of "+strings.Join(slices.Sorted(maps.Keys(parts)), ", "))
@@ -70,8 +75,8 @@ func main() {
 func run(o options, names []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if (o.peer == "") != (len(o.peerPIDs) == 0) || o.rounds < 1 {
-		return fmt.Errorf("-peer and -peer-pids go together, and -rounds is at least 1")
+	if (o.peer == "") != (len(o.peerPIDs) == 0) || min(o.rounds, o.streams, o.held) < 1 {
+		return fmt.Errorf("-peer and -peer-pids go together, and -rounds, -streams and -held are at least 1")
 	}
 	for _, name := range names {
 		if parts[name] == nil {
