@@ -36,7 +36,7 @@ func StartEnvoy(dir, config, backend, enforcer string) (*Envoy, error) {
 	if err := os.WriteFile(path+".yaml", []byte(EnvoyOnPorts(config, e.Addr, backend, enforcer)), 0o600); err != nil {
 		return nil, err
 	}
-	e.Args = []string{program, "-c", path + ".yaml", "--disable-hot-restart", "--concurrency", "1", "--file-flush-interval-msec", "100"}
+	e.Args = []string{program, "-c", path + ".yaml", "--disable-hot-restart", "--concurrency", "1", "--file-flush-interval-msec", "100", "--log-level", "error"}
 	e.Env = []string{"OPENAI_API_KEY=key-for-openai", "ANTHROPIC_API_KEY=key-for-anthropic"} // Never the developer's own.
 	e.Log, e.Ready = path+".log", Listens(e.Addr)
 	return e, e.Start()
