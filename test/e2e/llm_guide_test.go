@@ -80,5 +80,5 @@ func TestTheLLMGuideWorksAsWritten(t *testing.T) {
 	equal(t, "commands that were not typed", strings.Join(commands, "\n"), "")
 
 	r.save("call.py", strings.ReplaceAll(blocks(t, page, "python")[0], "127.0.0.1:10000", gateway))
-	r.shell(`env -i PATH="$PATH" HOME="$PWD" ` + storetest.Program(t, "llm-python") + " call.py").expect(0, "the the the")
+	r.shell(`env -i PATH="$PATH" HOME="$PWD" `+storetest.Program(t, "llm-python")+" call.py").expect(0, "the the the")
 }
