@@ -174,9 +174,13 @@ func (g *gateways) timeStreams(ctx context.Context, through *servers.Envoy) (all
 	var callers sync.WaitGroup
 	for i := range g.streams {
 		callers.Go(func() {
-			time.Sleep(length * time.Duration(i) / time.Duration(g.streams))
+			// Without the extra pace, 100 streams would start whole paces apart, and write their tokens all at once.
+			time.Sleep((length + streamPace) * time.Duration(i) / time.Duration(g.streams))
+			starts := time.NewTicker(length)
+			defer starts.Stop()
 			errs[i] = g.timeStream(ctx, through, &delays{})
 			for n := max(1, g.each/length); n > 0 && errs[i] == nil; n-- {
+				<-starts.C
 				errs[i] = g.timeStream(ctx, through, &each[i])
 			}
 		})

@@ -159,6 +159,7 @@ func (c *call) withUsage(to, usage object) object {
 // generate gives emit each token, and returns them all. It returns false if the answer must end in an error event.
 func (c *call) generate(emit func(token string)) (text string, ok bool) {
 	var all strings.Builder
+	began := time.Now()
 	for c.usage.Output < c.length {
 		if c.usage.Output == c.script.After {
 			switch c.script.Fault {
@@ -173,9 +174,8 @@ func (c *call) generate(emit func(token string)) (text string, ok bool) {
 				return all.String(), false
 			}
 		}
-		if c.usage.Output > 0 {
-			time.Sleep(c.script.Pace)
-		}
+		// A late token does not delay the next, or one pause would put all streams in step for good.
+		time.Sleep(time.Until(began.Add(time.Duration(c.usage.Output) * c.script.Pace)))
 		select {
 		case <-c.done:
 			panic(http.ErrAbortHandler)
