@@ -128,6 +128,8 @@ static_resources:
                           typed_config:
                             "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
                             expression: response.code >= 500 && response.code_details != 'quotaledger_refused'
+                      headers_to_add:
+                        - {header: {key: quotaledger-decision-id, value: "%DYNAMIC_METADATA(quotaledger:decision_id)%"}, append_action: ADD_IF_ABSENT}
                       body_format_override:
                         json_format: {type: error, error: {type: api_error, message: The gateway got no answer from the provider or from its enforcer.}}
 

@@ -151,7 +151,7 @@ func (c *proxiedCall) decideOrRefuse() (*structpb.Struct, error) {
 
 	c.decisionID, c.limitHeaders = decisionID(&answer), headersOf(&answer, c.options.LegacyHeaders)
 	if !answer.Allowed {
-		return nil, c.refuse(llmDenial(&answer), denial(&answer), &answer)
+		return nil, c.refuse(llmDenial(&answer, c.check.Usage), denial(&answer), &answer)
 	}
 	c.passing, c.ticket = true, answer.Ticket
 	return metadataOf(&answer), nil

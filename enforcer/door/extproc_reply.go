@@ -66,17 +66,23 @@ func requestHeadersReply(mutation *extprocv3.HeaderMutation, metadata *structpb.
 }
 
 // llmDenial words a denied check for the client of an LLM API. Like a problem's body, it holds no limit's numbers.
-func llmDenial(a *enforcer.Answer) llm.Refusal {
+func llmDenial(a *enforcer.Answer, reserved map[string]int64) llm.Refusal {
 	r := llm.Refusal{Kind: llm.RateLimited, Message: fmt.Sprintf("The limit %q has no room for this call.", a.DeniedBy), RetryAfter: a.RetryAfter}
+	var size string
+	if output := reserved[llm.OutputTokens]; output > 0 {
+		size = fmt.Sprintf(" The call reserves %d input and %d output tokens, and would reserve fewer with a lower output limit.", reserved[llm.InputTokens], output)
+	}
 	switch a.Reason {
 	case enforcer.ReasonRate:
-	case enforcer.ReasonConcurrency:
+		if a.RetryAfter == 0 {
+			r.Message = fmt.Sprintf("The limit %q is too small for this call, so waiting will not help.", a.DeniedBy)
+		}
+		r.Message += size
+	case enforcer.ReasonConcurrency, enforcer.ReasonQueueTimeout:
 		// The answer's wait is until a slot's hold ends, but a slot returns as soon as any call does.
 		r.RetryAfter = min(r.RetryAfter, time.Second)
-	case enforcer.ReasonQueueTimeout:
-		r.RetryAfter = min(r.RetryAfter, time.Second)
 	case enforcer.ReasonQuota:
-		r.Kind = llm.QuotaSpent
+		r.Kind, r.Message = llm.QuotaSpent, r.Message+size
 	case enforcer.ReasonUnpriced:
 		r.Kind, r.Message = llm.Forbidden, "The model has no price, or none for some of this call's tokens."
 	case enforcer.ReasonSuspended, enforcer.ReasonBlocked, enforcer.ReasonUnknownTenant:

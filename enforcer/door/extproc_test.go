@@ -240,6 +240,7 @@ func TestAnLLMCallIsRefusedInItsProvidersFormat(t *testing.T) {
 	header := post("/v1/chat/completions").upload(tooMuch, true).refused(429, "insufficient_quota")
 	equal(t, "a retry", header["x-should-retry"], "false")
 	post("/v1/messages").upload(tooMuch, true).refused(429, `"type":"error"`)
+	post("/v1/messages").upload(tooMuch, true).refused(429, "input and 6000 output tokens")
 	post("/v1/chat/completions").upload(`{"secret`, true).refused(400, "invalid_request_error")
 	post("/v1/chat/completions").upload(strings.Replace(chatRequest, "large", `\u0000`, 1), true).refused(400, "model")
 	post("/v1/chat/completions", "content-length", "201").refused(413, "200 bytes")

@@ -101,6 +101,7 @@ func TestLLMCallsThroughEnvoy(t *testing.T) {
 	t.Run("a stream holds its slot until it ends", r.holdsASlot)
 	t.Run("an answer without usage is charged an estimate", r.estimates)
 	t.Run("a caller that leaves before the answer pays its input", r.chargesAnUnansweredCall)
+	t.Run("so does a call that is cut before its output", r.chargesACallCutBeforeItsOutput)
 	t.Run("an upstream error costs nothing", r.refundsErrors)
 	t.Run("any API frees its slots", r.servesAnyAPI)
 	t.Run("no prompt or answer is kept", r.keepsNoText)
@@ -372,6 +373,23 @@ func (r *llmRig) chargesAnUnansweredCall(t *testing.T) {
 	}()
 	eventually(t, "the upstream has the call", func() bool { return r.provider.Tally(call.Model).Stalled == 1 })
 	leave()
+	if got := r.charges(t, 1, call)[call.Model]; got.outcome != "estimated" || !within(got.Input, llmPromptWords) || got.Output != 0 {
+		t.Errorf("the charge is %+v, want an estimate of the input alone", got)
+	}
+}
+
+// Whether the client gets the upstream's 200 or Envoy's 502 is a race. Either way it can name the decision.
+func (r *llmRig) chargesACallCutBeforeItsOutput(t *testing.T) {
+	call := llmCall{Model: "cut-at-once"}
+	body := fmt.Sprintf(`{"model": %q, "input": %q, "stream": true}`, call.Model, llmPrompt)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+r.envoy.Addr+"/v1/responses", strings.NewReader(body))
+	must(t, err)
+	request.Header.Set("X-API-Key", "example-globex-key")
+	request.Header.Set("Stand-In", standin.Script{Fault: standin.Cut}.Header())
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	response.Body.Close()
+	equal(t, response.Status+" names its decision", response.Header.Get("Quotaledger-Decision-Id") != "", true)
 	if got := r.charges(t, 1, call)[call.Model]; got.outcome != "estimated" || !within(got.Input, llmPromptWords) || got.Output != 0 {
 		t.Errorf("the charge is %+v, want an estimate of the input alone", got)
 	}
