@@ -36,6 +36,11 @@ func TestRetryAfterIsWhenTheCallFits(t *testing.T) {
 	override := func(units int64, lasts time.Duration) func(*world) {
 		return func(w *world) { w.virtual.Add(-1); w.control(policy.Override, units, lasts) }
 	}
+	// later adds to a setup a grant that starts in two hours.
+	later := func(units int64, setup func(*world)) func(*world) {
+		return func(w *world) { setup(w); w.grant(units, 2*time.Hour) }
+	}
+	nothing := func(*world) {}
 	for name, c := range map[string]struct {
 		limits     string
 		setup      func(*world)
@@ -60,6 +65,12 @@ func TestRetryAfterIsWhenTheCallFits(t *testing.T) {
 		"a quota with the credit left":    {"l: {quota: 10/month}", credit(20), 27, 13, nextMonth},
 		"more than that":                  {"l: {quota: 10/month}", credit(20), 27, 14, never},
 		"credit that starts later":        {"l: {quota: 0/month}", func(w *world) { w.grant(5, time.Hour) }, 0, 5, time.Hour},
+		"later credit after excess":       {"l: {quota: 10/month, deny_when_spent: true}", later(2, nothing), 15, 0, 2 * time.Hour},
+		"too little of it":                {"l: {quota: 10/month}", later(2, nothing), 15, 3, nextMonth},
+		"later credit after overage":      {"l: {quota: 10/month, overage: {max: 5}}", later(2, credit(3)), 30, 2, 2 * time.Hour},
+		"later credit when overdrawn":     {"l: {quota: 0/month}", later(2, credit(20)), 25, 2, 2 * time.Hour},
+		"later credit after a raise":      {"l: {quota: 10/month, adjustable: {max: 50}}", later(20, override(50, time.Hour)), 40, 20, 2 * time.Hour},
+		"later credit under a ceiling":    {"l: {quota: 10/month}", later(2, override(10, 0)), 15, 1, nextMonth},
 		"a quota held at 0":               {"l: {quota: 10/day}", override(0, time.Hour), 0, 1, time.Hour},
 		"a quota held at 0 past its end":  {"l: {quota: 10/day}", override(0, 50*time.Hour), 0, 1, 50 * time.Hour},
 		"a quota held at 0 for good":      {"l: {quota: 10/day}", override(0, 0), 0, 1, never},

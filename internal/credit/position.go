@@ -115,12 +115,17 @@ func (g *Grant) remainder() Remainder { return Remainder{g.ID, g.unit(), g.Expir
 // finish sets what follows from the position's grants and from Before.
 func (p *Position) finish(q *Quota, granted, repaid int64) {
 	slices.SortStableFunc(p.Grants, func(x, y Remainder) int { return cmp.Compare(x.Expires, y.Expires) })
-	// Whatever earlier usage lies outside the present allowance, borrowing and overage takes no room from them.
-	t, b := p.Terms, p.Before
-	p.Credit = p.left() + p.Credited + b.Excess +
-		max(0, b.Included-p.Credited-t.Allowance(granted, repaid)) + max(0, b.Borrowed-t.BorrowMax) + max(0, b.Overage-t.OverageMax)
+	uncredited := p.Before
+	uncredited.Included -= p.Credited
+	p.Credit = p.left() + p.Credited + Outside(p.Terms, uncredited, granted, repaid)
 	if quota, found := q.History.Quota(q.Tenant, q.Limit, p.Since()); found {
 		// Without the position, this window would be taken for an unused one while its rollover lasts.
 		p.Keep = max(p.Keep, windowsLater(q.History, q.Account, p.Window, quota.Limit.RolloverWindows))
 	}
+}
+
+// Outside returns how much of a window's earlier usage lies outside the allowance, borrowing and overage of new terms.
+// It takes no room from them or from credit. before leaves out what grants covered.
+func Outside(t policy.Terms, before policy.Split, granted, repaid int64) int64 {
+	return before.Excess + max(0, before.Included-t.Allowance(granted, repaid)) + max(0, before.Borrowed-t.BorrowMax) + max(0, before.Overage-t.OverageMax)
 }

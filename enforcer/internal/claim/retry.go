@@ -3,6 +3,7 @@ package claim
 import (
 	"time"
 
+	"quotaledger/internal/credit"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
 )
@@ -101,16 +102,19 @@ func sizeOf(l *policy.Limit) int64 {
 
 // fitsQuotaAt returns when a need fits the claim's quota, which is next from an instant on, or Forever.
 func (c *Claim) fitsQuotaAt(next *policy.Applied, need int64, from policy.Instant) policy.Instant {
-	capOf := func(granted, repaid, credit int64) int64 {
+	capOf := func(granted, repaid, credited int64) int64 {
 		if next.Credit.History == nil {
-			credit = 0
+			credited = 0
 		} else {
-			credit += next.Credit.Granted - c.Applied.Credit.Granted
+			credited += next.Credit.Granted - c.Applied.Credit.Granted
 		}
-		return next.Ceiling.Over(next.Terms.Cap(granted, repaid) + max(0, credit))
+		return next.Ceiling.Over(next.Terms.Cap(granted, repaid) + max(0, credited))
 	}
+	// Usage takes the allowance, then credit, and then borrows.
+	beyond := c.Used - c.Terms.Allowance(c.Granted, c.Repaid)
+	drawn := max(0, min(beyond, c.Credited))
 	if next.Window.Start == c.Window.Start {
-		room := capOf(c.Granted, c.Repaid, c.Credited)
+		room := capOf(c.Granted, c.Repaid, c.Credited+c.outside(next, c.Used-drawn))
 		if c.Split {
 			room = c.RegionShare.Of(room)
 		}
@@ -119,20 +123,30 @@ func (c *Claim) fitsQuotaAt(next *policy.Applied, need int64, from policy.Instan
 		}
 		return policy.Forever
 	}
-	// Usage takes the allowance, then credit, and then borrows. The next window gets what is left of the credit and
-	// what rolls over, and repays what was borrowed.
-	beyond := c.Used - c.Terms.Allowance(c.Granted, c.Repaid)
-	drawn := max(0, min(beyond, c.Credited))
-	credit := c.Credited - drawn + max(0, min(-beyond, c.Applied.Limit.RolloverMax))
+	// The next window gets what is left of the credit and what rolls over, and repays what was borrowed.
+	left := c.Credited - drawn + max(0, min(-beyond, c.Applied.Limit.RolloverMax))
 	var repaid int64
 	if c.Terms.Repay && next.Window.Start == c.Window.End {
 		repaid = max(0, min(beyond-drawn, c.Terms.BorrowMax))
 	}
 	switch {
-	case need <= capOf(0, repaid, credit):
+	case need <= capOf(0, repaid, left):
 		return from
-	case need <= capOf(0, 0, credit):
+	case need <= capOf(0, 0, left):
 		return next.Window.End
 	}
 	return policy.Forever
+}
+
+// outside returns how much of the usage that no credit covered stops counting against the cap at the next terms
+// of the window, as credit.Position.Advance will find it.
+func (c *Claim) outside(next *policy.Applied, used int64) int64 {
+	if c.Split || next.Terms.Since <= c.Terms.Since {
+		return 0
+	}
+	under := c.Terms
+	if c.Applied.Credit.History == nil {
+		under = next.Terms // An account's first position knows of no earlier terms.
+	}
+	return credit.Outside(next.Terms, under.Split(used, policy.Split{}, c.Granted, c.Repaid), c.Granted, c.Repaid)
 }
