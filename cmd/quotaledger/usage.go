@@ -20,7 +20,9 @@ func newUsageCommand(s *settings) *cobra.Command {
 		Use:   "usage TENANT",
 		Short: "Show a tenant's quotas in their current windows",
 		Long: `Show a tenant's quotas in their current windows, as Redis counts them. Units that
-enforcers hold in leases count as used for up to a second; the statements view is exact.`,
+enforcers hold in leases count as used for up to a second; the statements view is exact.
+The column limit is the cap, with top-ups, credit, borrowing, overage, overrides and resets
+counted in, and remaining is what is left of it.`,
 		Example: `  quotaledger usage acme
   quotaledger usage acme --app billing --format json`,
 		Args: cobra.MaximumNArgs(1),
@@ -51,6 +53,7 @@ enforcers hold in leases count as used for up to a second; the statements view i
 }
 
 // printUsage shows a quota on a money meter in money, and adds columns for the currency and for credit if a quota has either.
+// The cap is the last column, so that scripts find the others in their places.
 func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.UsageResponse) error {
 	columns := []string{
 		"tenant", "plan", "limit_name", "subject", "meter", "window_start", "window_end",
@@ -59,7 +62,7 @@ func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.Usage
 	if slices.ContainsFunc(answer.GetLimits(), func(q *quotaledgerv1.QuotaUsage) bool { return q.Currency != nil || q.Credit != nil }) {
 		columns = append(columns, "credit", "currency")
 	}
-	rows := output.New(out, format, columns...)
+	rows := output.New(out, format, append(columns, "limit")...)
 	for _, q := range answer.GetLimits() {
 		count, unlimited := output.Int[int64], q.GetLimit() >= policy.Unbounded
 		if q.Currency != nil {
@@ -72,16 +75,16 @@ func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.Usage
 		if q.GetWindowEnd() != nil {
 			end = output.Time(q.GetWindowEnd().AsTime())
 		}
-		remaining := count(q.GetRemaining())
+		remaining, limit := count(q.GetRemaining()), count(q.GetLimit())
 		if format == output.Table && unlimited {
-			remaining = output.Text("unlimited")
+			remaining, limit = output.Text("unlimited"), output.Text("unlimited")
 		}
 		cells := []output.Cell{
 			output.Text(answer.GetTenant()), output.Text(answer.GetPlan()), output.Text(q.GetName()), output.Text(q.GetSubject()),
 			output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), end, count(q.GetQuota()), count(q.GetUsed()), remaining,
 			count(q.GetIncluded()), count(q.GetBorrowed()), count(q.GetOverage()), count(q.GetExcess()), count(q.GetCredit()), output.Text(q.GetCurrency()),
 		}
-		rows.Add(cells[:len(columns)]...)
+		rows.Add(append(cells[:len(columns)], limit)...)
 	}
 	return rows.Close()
 }
