@@ -67,6 +67,19 @@ func capWithRoom(a policy.Applied, units int64) string {
 	return text + " until " + a.Window.End.String()
 }
 
+// warnOfOverage says how much of a checked override's raise is billed.
+func (s *Service) warnOfOverage(d *draft) {
+	a, isQuota := s.History.Quota(d.Tenant, d.Limit, d.At)
+	if !isQuota || a.Limit.OveragePrice == nil {
+		return
+	}
+	l := a.Limit
+	if room := min(d.Units, l.Adjustable) - a.Terms.Cap(0, 0); room > 0 {
+		d.warn("up to %s beyond the plan's cap is billed as overage in each window; to give free room, use `adjust --grant` instead",
+			strings.TrimSpace(convert.Amount(room, l.Currency)+" "+l.Currency))
+	}
+}
+
 // warnOfRoom says what the room of a quota's checked reset costs, and what it comes to under an override.
 func (s *Service) warnOfRoom(d *draft, a policy.Applied) {
 	if a.Subject, a.Room = d.Subject, d.Units; a.Room == 0 {

@@ -33,7 +33,9 @@ func (s *Service) SetOverride(ctx context.Context, r *quotaledgerv1.OverrideRequ
 			if other, found := s.twin(d.Control); found {
 				d.warn("it replaces the override %q, which does not return when this one stops", other.ID)
 			}
-			d.Control, err = s.History.CheckControl(d.Control)
+			if d.Control, err = s.History.CheckControl(d.Control); err == nil {
+				s.warnOfOverage(d)
+			}
 			return err
 		},
 	})

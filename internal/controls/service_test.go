@@ -29,6 +29,7 @@ import (
 
 const document = `
 private: [phone]
+meters: {cost: {currency: USD, sum: [{meter: tokens, price: 0.01}]}}
 shared: {all: {rate: 9/second}}
 plans:
   p:
@@ -36,6 +37,7 @@ plans:
       burst: {rate: 10/second}
       daily: {quota: 100/day, per: [phone], adjustable: {max: 500}}
       calls: {quota: 100/month, overage: {max: 50, price: 1}, adjustable: {max: 500}}
+      spend: {quota: 1.00/month, meter: cost, excess: bill, adjustable: {max: 10.00}}
     currency: USD
   tight: {extends: p, limits: {calls: {adjustable: {max: 350}}, burst: null}}
 tenants: {acme: {plan: p}, globex: {plan: p}}
@@ -351,6 +353,14 @@ func TestAnswersSayWhatAControlComesTo(t *testing.T) {
 		s.warnOfRoom(d, a)
 		must(0, s.History.AddControl(d.Control))
 		return d.warnings
+	}
+	for _, c := range []struct{ limit, value, billed string }{
+		{"spend", "3.00", "2.00 USD"}, {"spend", "1.00", ""}, {"calls", "400", "250"}, {"calls", "150", ""}, {"daily", "400", ""}, {"burst", "5", ""},
+	} {
+		answer := must(s.SetOverride(w.ctx, &v1.OverrideRequest{Id: "o", Reason: "why", Tenant: "globex", Limit: c.limit, Value: c.value, DryRun: true}))
+		before, _, _ := strings.Cut(strings.Join(answer.GetOutcome().GetWarnings(), "\n"), " beyond the plan's cap is billed as overage")
+		_, billed, _ := strings.Cut(before, "up to ")
+		w.want("what is billed of "+c.limit+" at "+c.value, billed, c.billed)
 	}
 	w.want("a plain override", override("burst", "5").GetNote(), "")
 	w.want("a free reset", reset("daily", "phone=a"), "[]")
