@@ -12,6 +12,9 @@ import (
 // embeddedConfig matches a string that may hold a config file, in YAML or JSON.
 var embeddedConfig = regexp.MustCompile(`(?m)(^\s*|[{,]\s*)["']?descriptors["']?\s*:`)
 
+// embeddedMisspelt matches one that may hold a config file whose `descriptors` is misspelt.
+var embeddedMisspelt = regexp.MustCompile(`(?s)\bdomain["']?\s*:.*\brate_limit["']?\s*:|\brate_limit["']?\s*:.*\bdomain["']?\s*:`)
+
 // configsIn returns the configs in a file: the file itself, or those that a Kubernetes manifest or a Helm chart's values hold.
 func (r *reader) configsIn(file File) ([]yamldoc.Node, error) {
 	roots, err := yamldoc.ReadAll(file.Name, file.Text)
@@ -72,7 +75,7 @@ func (f *finder) search(n yamldoc.Node, embedded bool) {
 		for _, entry := range n.Written() {
 			f.search(entry.Node, embedded)
 		}
-	case !embedded && !n.IsNull() && embeddedConfig.MatchString(n.Text()):
+	case !embedded && !n.IsNull() && (embeddedConfig.MatchString(n.Text()) || embeddedMisspelt.MatchString(n.Text())):
 		roots, err := yamldoc.ReadAll(fmt.Sprintf("%s[%s]", f.file, n.Key().Text()[:min(len(n.Key().Text()), 80)]), []byte(n.Text()))
 		if err != nil {
 			f.errs = append(f.errs, err)
@@ -83,9 +86,29 @@ func (f *finder) search(n yamldoc.Node, embedded bool) {
 }
 
 // isConfig tells the service's descriptors from those of Envoy's own filters, which have no `key`. One that lacks
-// its domain is found too, so that it is refused and not passed over.
+// its domain, or has its descriptors under another key, is found too, so that it is refused and not passed over.
 func isConfig(n yamldoc.Node) bool {
 	return n.IsMapping() && slices.ContainsFunc(n.Written(), func(e yamldoc.Entry) bool {
-		return e.Name == "descriptors" && (has(n, "domain") || slices.ContainsFunc(e.List(), func(d yamldoc.Node) bool { return has(d, "key") }))
+		if e.Name != "descriptors" {
+			return has(n, "domain") && holdsLimit(e.Node, maxMisspeltDepth)
+		}
+		return has(n, "domain") || slices.ContainsFunc(e.List(), func(d yamldoc.Node) bool { return has(d, "key") })
+	})
+}
+
+// maxMisspeltDepth is how many levels of descriptors holdsLimit looks through. An alias could make them endless.
+const maxMisspeltDepth = 3
+
+// holdsLimit reports whether n is a descriptor, or a list of them, with a limit or with descriptors of its own.
+// A `key` alone is not enough: a chart's `tolerations` have one too.
+func holdsLimit(n yamldoc.Node, depth int) bool {
+	descriptors := []yamldoc.Node{n}
+	if n.IsList() {
+		descriptors = n.List()
+	}
+	return depth > 0 && slices.ContainsFunc(descriptors, func(d yamldoc.Node) bool {
+		return has(d, "key") && slices.ContainsFunc(d.Written(), func(e yamldoc.Entry) bool {
+			return e.Name == "rate_limit" || e.Name == "descriptors" || holdsLimit(e.Node, depth-1)
+		})
 	})
 }

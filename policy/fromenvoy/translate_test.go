@@ -199,12 +199,15 @@ func TestWhatTheServiceIgnoresIsNamed(t *testing.T) {
 
 func TestAFileWithoutLimitsIsAcceptedAndABrokenWrapperIsNot(t *testing.T) {
 	for text, want := range map[string]string{
-		"domain: d":                                "<nil>",
-		"domain: d\ndescriptors: []":               "<nil>",
-		"domain: d\ndescriptor: [{key: a}]":        `did you mean "descriptors"?`,
-		"kind: Deployment":                         "e.yaml: found no `domain` with `descriptors`",
-		"config: {descriptors: [{key: a}]}":        "needs a `domain`",
-		"data:\n  a.yaml: |\n    descriptors: [\n": "e.yaml[a.yaml]:",
+		"domain: d":                         "<nil>",
+		"domain: d\ndescriptors: []":        "<nil>",
+		"domain: d\ndescriptor: [{key: a}]": `did you mean "descriptors"?`,
+		"a: {domain: d, descriptors: []}\nb: {domain: e, descriptor: [{key: a, rate_limit: {}}]}":                      `e.yaml:2:16: unknown key "descriptor"`,
+		"a: {domain: d, descriptors: []}\nb: |\n  domain: e\n  limits: [{key: a, limits: [{key: b, rate_limit: {}}]}]": `e.yaml[b]:2:1: unknown key "limits"`,
+		"a: {domain: d, descriptors: []}\ndomain: example.com\ntolerations: [{key: a, value: b}]":                      "<nil>",
+		"kind: Deployment":                                                 "e.yaml: found no `domain` with `descriptors`",
+		"config: {descriptors: [{key: a}]}":                                "needs a `domain`",
+		"data:\n  a.yaml: |\n    descriptors: [\n":                         "e.yaml[a.yaml]:",
 		"data:\n  a.yaml: |\n    domain: d\n    descriptors: [{kee: a}]\n": `e.yaml[a.yaml]:2:16: unknown key "kee"`,
 	} {
 		if _, err := fromenvoy.Translate(fromenvoy.File{Name: "e.yaml", Text: []byte(text)}); !strings.Contains(fmt.Sprint(err), want) {
