@@ -73,6 +73,26 @@ func (t Tables) AllowedCalls(ctx context.Context, earliest, latest policy.Instan
 	return calls, err
 }
 
+// EstimatedCall is a reserved call that was never settled with its real usage.
+type EstimatedCall struct {
+	Tenant, DecisionID, TraceID string
+	// Charged is what stands charged, by meter.
+	Charged map[string]int64
+}
+
+// EstimatedCalls visits those of some tenants, from one instant to another inclusive.
+func (t Tables) EstimatedCalls(ctx context.Context, earliest, latest policy.Instant, tenants []string, visit func(EstimatedCall) error) error {
+	var c EstimatedCall
+	return t.db.Each(withRoomForNames(ctx), "read reservations", `
+		SELECT tenant, decision_id, trace_id, CAST(mapUpdate(estimate, usage), 'Map(String, Int64)') FROM reservations
+		WHERE time BETWEEN `+chsql.Instant(earliest)+` AND `+chsql.Instant(latest)+` AND tenant IN ($1) AND estimated`,
+		[]any{tenants}, []any{&c.Tenant, &c.DecisionID, &c.TraceID, &c.Charged}, func() error {
+			call := c
+			c.Charged = nil
+			return visit(call)
+		})
+}
+
 // TenantsWithCalls visits each tenant that has an allowed call from one instant to another inclusive.
 func (t Tables) TenantsWithCalls(ctx context.Context, earliest, latest policy.Instant, visit func(tenant string)) error {
 	var tenant string

@@ -55,7 +55,8 @@ var refusals = []int64{
 	http.StatusBadGateway, http.StatusServiceUnavailable,
 }
 
-// unbilledCall returns nil for a call that the gateway served without an answer from an enforcer.
+// unbilledCall returns nil for a call that the gateway served without an answer from an enforcer, and for one whose
+// line states usage that an enforcer may have charged only in part.
 func (j *job) unbilledCall(r sheet.Row) error {
 	cells := r.Cells
 	// Gateways write a dash for a value that they lack.
@@ -64,8 +65,12 @@ func (j *job) unbilledCall(r sheet.Row) error {
 			cells[i] = ""
 		}
 	}
+	stated := cells[usageCell] != ""
 	if cells[decisionCell] != "" {
 		j.hasDecision = true
+		if status, err := j.status(cells); stated && err == nil && status < http.StatusInternalServerError {
+			return nil
+		}
 		return errKnown
 	}
 	if cells[tenantCell] == "" {
@@ -76,12 +81,23 @@ func (j *job) unbilledCall(r sheet.Row) error {
 		j.unanswered.add(r.Line)
 		return errSkipped
 	}
-	status, err := sheet.Point.Int(j.number(cells[statusCell]))
-	if err != nil {
-		return fmt.Errorf("status: %q is not an HTTP status", cells[statusCell])
-	}
-	if slices.Contains(refusals, status) {
+	switch status, err := j.status(cells); {
+	case err != nil:
+		return err
+	case stated && status >= http.StatusInternalServerError:
+		return errSkipped
+	case stated && cells[upstreamCell] != "":
+		// The status is the upstream's, and not a refusal by the gateway.
+	case slices.Contains(refusals, status):
 		return errSkipped
 	}
 	return nil
+}
+
+func (j *job) status(cells []string) (int64, error) {
+	status, err := sheet.Point.Int(j.number(cells[statusCell]))
+	if err != nil {
+		return 0, fmt.Errorf("status: %q is not an HTTP status", cells[statusCell])
+	}
+	return status, nil
 }

@@ -37,6 +37,10 @@ const (
 	laterIDCell
 	laterMethodCell
 	laterPathCell
+	// These hold what an access log has under its statedHeaders.
+	usageCell
+	estimateCell
+	upstreamCell
 	attributeCells
 )
 
@@ -143,6 +147,11 @@ func (o Options) layout() layout {
 			l.columns[cell].Required = cell == timeCell || !o.AccessLog
 		} else {
 			o.lookFor(cell, l.columns)
+		}
+	}
+	if o.AccessLog {
+		for cell, header := range statedHeaders {
+			l.columns[cell].Names = []string{header}
 		}
 	}
 	for i, key := range l.attributes {

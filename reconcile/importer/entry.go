@@ -35,6 +35,9 @@ func (j *job) row(from sheet.Row) (r usagerow.Row, err error) {
 	if err := j.unbilledCall(from); err != nil {
 		return usagerow.Row{}, err
 	}
+	if from.Cells[usageCell] != "" {
+		return usagerow.Row{}, j.hold(from)
+	}
 	return j.loggedCall(from)
 }
 
@@ -149,7 +152,11 @@ func (j *job) request(cells []string) (*policy.Request, error) {
 			request.Attributes[key] = value
 		}
 	}
-	return request, j.addTokens(request, cells)
+	j.addTokens(request, cells)
+	if cells[usageCell] != "" {
+		request.Usage = j.stated
+	}
+	return request, nil
 }
 
 // usage leaves out the requests of a call in an access log, which then costs what its endpoint does.

@@ -205,7 +205,10 @@ tenants: {acme: {plan: pro}}
 	s.expectUsage("2026-03-02 all 1650; 2026-03-02 calls 3; 2026-03-02 spend 2200000000")
 	// A call without an id is the same call whether or not its tokens are read.
 	s.send(strings.Repeat(call(""), 3), options, importer.Result{Rows: 3, Known: 3})
-	s.expectRefusal(call(`,"input_tokens":-5`), options, "input_tokens: is -5")
+	s.send(call(`,"request_id":"r","model":"large","input_tokens":-5,"output_tokens":2`), options, importer.Result{Rows: 1, Imported: 1, Units: 3, Warnings: []string{
+		"usage.csv:1: a count that is not a whole number from 0 to 10^12 was read as absent in this row",
+	}})
+	s.expectRefusal(call(`,"input_tokens":-5`), importer.Options{AccessLog: true, Meters: names{"input_tokens": "input_tokens"}}, "input_tokens: is -5")
 }
 
 func TestAFlagThatCannotApplyIsAnError(t *testing.T) {

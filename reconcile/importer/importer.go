@@ -116,6 +116,7 @@ func (im *Importer) Import(ctx context.Context, file io.Reader, name string, opt
 		return Result{}, err
 	}
 	defer fresh.close()
+	defer func() { j.held.close() }()
 
 	hash := sha256.New()
 	if err := j.read(ctx, io.TeeReader(file, hash), read); err != nil {
@@ -159,6 +160,12 @@ type job struct {
 	moneyMeters map[string]bool
 	// match is reused for each row.
 	match policy.Match
+
+	// held is nil until a line states its usage.
+	held *heldLines
+	// stated is what the held line that is being read is charged, and mostStated the most meters that any has had.
+	stated     map[string]int64
+	mostStated int
 
 	// replaced holds the rows of Replaces, by keyOf. It is nil if there are none.
 	replaced *nameCounts

@@ -22,7 +22,7 @@ func (j *job) dropKnown(ctx context.Context, rows, fresh *spool) error {
 		}
 	}
 	// A row has a name for each of its meters, and may have a former id.
-	names, err := newNameCounts(rows.count * int64(len(j.layout.meters)+len(j.layout.tokenMeters)+2))
+	names, err := newNameCounts(rows.count * int64(len(j.layout.meters)+len(j.layout.tokenMeters)+j.mostStated+2))
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,8 @@ const maxBadRows = 20
 var (
 	errSkipped = errors.New("skipped")
 	errKnown   = errors.New("known")
+	// errHeld marks a line that readHeld will account for.
+	errHeld = errors.New("held")
 )
 
 // read turns every row of the file into an entry, whose charges have no tally yet.
@@ -46,6 +48,7 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) (err error) {
 		j.result.Rows++
 		j.report("read", j.result.Rows)
 		switch r, err := j.row(cells); {
+		case errors.Is(err, errHeld):
 		case errors.Is(err, errSkipped):
 			j.result.Skipped++
 		case errors.Is(err, errKnown):
@@ -73,7 +76,7 @@ func (j *job) read(ctx context.Context, file io.Reader, to *spool) (err error) {
 	if len(bad) > 0 {
 		return fmt.Errorf("nothing was imported:\n%w", errors.Join(bad...))
 	}
-	return nil
+	return j.readHeld(ctx, to)
 }
 
 // missingColumns names those that some row must have, though not every row need.

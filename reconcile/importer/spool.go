@@ -25,6 +25,13 @@ func scratchFile() (*os.File, error) {
 	return file, os.Remove(file.Name())
 }
 
+// rewind makes a scratch file that has been written ready to be read.
+func rewind(file *os.File, writer *bufio.Writer) error {
+	err := writer.Flush()
+	_, seekErr := file.Seek(0, io.SeekStart)
+	return errors.Join(err, seekErr)
+}
+
 // spool keeps rows on disk: they are added, and then read back.
 type spool struct {
 	file             *os.File
@@ -54,9 +61,7 @@ func (s *spool) entries(yield func(*ledgerv1.Entry, error) bool) {
 
 func (s *spool) all() iter.Seq2[usagerow.Row, error] {
 	return func(yield func(usagerow.Row, error) bool) {
-		err := s.writer.Flush()
-		_, seekErr := s.file.Seek(0, io.SeekStart)
-		if err = errors.Join(err, seekErr); err != nil {
+		if err := rewind(s.file, s.writer); err != nil {
 			yield(usagerow.Row{}, err)
 			return
 		}

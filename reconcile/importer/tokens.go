@@ -44,20 +44,32 @@ func (j *job) derivesFromTokens(meter string) bool {
 }
 
 // addTokens gives a request what those columns hold.
-func (j *job) addTokens(request *policy.Request, cells []string) (err error) {
+func (j *job) addTokens(request *policy.Request, cells []string) {
 	for i, text := range cells[j.layout.firstUnasked:] {
-		switch {
-		case text == "":
-		case i == len(j.layout.tokenMeters):
+		if text == "" {
+			continue
+		}
+		if i == len(j.layout.tokenMeters) {
 			request.Attributes[modelAttribute] = text
-		default:
-			meter := j.layout.tokenMeters[i]
-			if request.Usage[meter], err = j.units(meter, meter, text); err != nil {
-				return err
+			continue
+		}
+		meter := j.layout.tokenMeters[i]
+		if units, err := j.units(meter, meter, text); err == nil {
+			request.Usage[meter] = units
+		}
+	}
+}
+
+// hasBadCount reports whether addTokens leaves a count out. It is the upstream's word, and must not keep the rest of the log from being billed.
+func (j *job) hasBadCount(cells []string) bool {
+	for i, meter := range j.layout.tokenMeters {
+		if text := cells[j.layout.firstUnasked+i]; text != "" {
+			if _, err := j.units(meter, meter, text); err != nil {
+				return true
 			}
 		}
 	}
-	return nil
+	return false
 }
 
 // loggedCall makes the entry of a call in an access log. The policy chooses which token counts are read, so
@@ -68,6 +80,9 @@ func (j *job) loggedCall(from sheet.Row) (usagerow.Row, error) {
 	known, err := j.chargedWithLaterHeaders(bare)
 	if err != nil || slices.Equal(bare.Cells, from.Cells) {
 		return known, err
+	}
+	if j.hasBadCount(from.Cells) {
+		j.miscounted.add(from.Line)
 	}
 	r, err := j.chargedWithLaterHeaders(from)
 	if err == nil {

@@ -64,6 +64,8 @@ type oddities struct {
 	// unanswered calls of an access log have no status, and planless ones a tenant with no plan.
 	unanswered, planless oddRows
 	firstPlanless        string
+	// miscounted calls have a count from the upstream that cannot be read.
+	miscounted oddRows
 	// hasTenant and hasDecision say that some call of an access log named one.
 	hasTenant, hasDecision bool
 	// matched says of a log's tenants whether a request id found a decision. The unmatched have decisions, and none was found.
@@ -151,6 +153,7 @@ func (j *job) warnings() []string {
 	warn(j.differing, "a known id comes with another time or amount, which was ignored, in", toCorrect)
 	warn(j.redescribed, "a known id comes with other fields or attributes, which were ignored, in", toCorrect)
 	warn(j.voided, "a void keeps out", fmt.Sprintf("--replaces %s puts this file in place of that import", cmp.Or(j.voidedFrom, "STREAM")))
+	warn(j.miscounted, "a count that is not a whole number from 0 to 10^12 was read as absent in")
 	warn(j.unanswered, "a call that has no status was skipped in")
 	warn(j.planless, "a call whose tenant had no plan was skipped in", fmt.Sprintf("the first such tenant is %q", j.firstPlanless))
 	return warnings
