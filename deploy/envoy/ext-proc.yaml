@@ -10,12 +10,16 @@ static_resources:
     - name: api
       address:
         socket_address: {address: 127.0.0.1, port_value: 10000}
+      # A chunk of a response must fit in a gRPC message of 1 MiB. This does not limit a body's size.
+      per_connection_buffer_limit_bytes: 65536
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
+                # For a client that speaks HTTP/2, this takes the place of the buffer limit.
+                http2_protocol_options: {initial_stream_window_size: 262144}
                 use_remote_address: true
                 # The path that is checked must be the path that is served.
                 normalize_path: true
@@ -40,6 +44,7 @@ static_resources:
                           - {key: quotaledger-tenant, value: "%REQ(X-TENANT)%"}
                           - {key: quotaledger-trace-id, value: "%REQ(X-REQUEST-ID)%"}
                           # Your meters, and where the response reports each. Without this, only requests are counted.
+                          # The access log below names them too.
                           - {key: quotaledger-usage, value: "tokens=header:x-tokens, bytes=bytes"}
                           # What a call reserves until then. The default is 0.
                           # - {key: quotaledger-estimate, value: tokens=400}
@@ -81,8 +86,12 @@ static_resources:
                           status: "%RESPONSE_CODE%"
                           request_id: "%REQ(X-REQUEST-ID)%"
                           decision_id: "%DYNAMIC_METADATA(quotaledger:decision_id)%"
-                          tokens: "%RESP(X-TOKENS)%"
-                          bytes: "%BYTES_SENT%"
+                          # With these, `quotaledger import` bills a call as the enforcer would have.
+                          quotaledger:
+                            # The meters of quotaledger-usage and quotaledger-estimate. Change them together.
+                            usage: "tokens=%RESP(X-TOKENS)%, tokens=%TRAILER(X-TOKENS)%, bytes=%BYTES_SENT%"
+                            # estimate: tokens=400
+                            upstream: "%UPSTREAM_HOST%"
 
                 # A client chooses neither its tenant, even in the log, nor its request id.
                 early_header_mutation_extensions:
@@ -113,6 +122,11 @@ static_resources:
       circuit_breakers: *many_calls
       # A chunk of a response must fit in a gRPC message of 1 MiB.
       per_connection_buffer_limit_bytes: 65536
+      # To speak HTTP/2 to an upstream, keep this window, for the sake of that gRPC message.
+      # typed_extension_protocol_options:
+      #   envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      #     "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      #     explicit_http_config: {http2_protocol_options: {initial_stream_window_size: 262144}}
       load_assignment:
         cluster_name: backend
         endpoints:

@@ -20,6 +20,8 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
+                # For a client that speaks HTTP/2, this takes the place of the buffer limit.
+                http2_protocol_options: {initial_stream_window_size: 262144}
                 use_remote_address: true
                 skip_xff_append: true
                 # The path that is checked must be the path that is served.
@@ -181,6 +183,11 @@ static_resources:
       dns_lookup_family: V4_PREFERRED
       circuit_breakers: *many_calls
       per_connection_buffer_limit_bytes: 65536
+      # To speak HTTP/2 to an upstream, keep this window, so that a chunk fits in a gRPC message.
+      # typed_extension_protocol_options:
+      #   envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      #     "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      #     explicit_http_config: {http2_protocol_options: {initial_stream_window_size: 262144}}
       load_assignment:
         cluster_name: openai
         endpoints:

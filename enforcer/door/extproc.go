@@ -11,6 +11,8 @@ import (
 	"time"
 
 	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"quotaledger/enforcer/internal/llm"
 	"quotaledger/internal/defaults"
@@ -77,6 +79,11 @@ func (p *extProc) Process(stream extprocv3.ExternalProcessor_ProcessServer) erro
 		message, err := stream.Recv()
 		if err == nil {
 			err = c.handle(message)
+		} else if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Internal {
+			// gRPC has ended the stream already, so there can be no refusal.
+			c.counts.failures.WithLabelValues(code.String()).Inc()
+			c.options.Logger.Error("a message from Envoy is too large or unreadable, so the rest of its call is not metered; "+
+				"keep Envoy's buffer limits and HTTP/2 stream windows as in deploy/envoy/ext-proc.yaml", "decision_id", c.decisionID, "cause", err)
 		}
 		if errors.Is(err, io.EOF) {
 			break

@@ -1,9 +1,11 @@
 package door
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strconv"
@@ -335,4 +337,19 @@ func TestAnyAPIIsMeteredByAHeaderAndItsBytes(t *testing.T) {
 	for _, usage := range []string{"tokens", "tokens=header:", "=bytes", "a=bytes,a=bytes"} {
 		call("acme", usage).refused(503, usageKey)
 	}
+}
+
+func TestAMessageThatIsTooLargeIsCountedAndLogged(t *testing.T) {
+	logged, log := io.Pipe()
+	s := serve(t, proxiedPlans, Options{Logger: slog.New(slog.NewTextHandler(log, nil))})
+	e := s.proxy(noBody, []string{"quotaledger-tenant", "acme", "quotaledger-usage", "egress=bytes"}, http.MethodGet, "/")
+	e.receive()
+	id := headersSet(e.respond("200"))["quotaledger-decision-id"]
+	e.send(&extprocv3.ProcessingRequest{Request: &extprocv3.ProcessingRequest_ResponseBody{ResponseBody: &extprocv3.HttpBody{Body: make([]byte, maxMessage)}}})
+	line, err := bufio.NewReader(logged).ReadString('\n')
+	must(t, errors.Join(err, logged.Close()))
+	if !strings.Contains(line, "too large") || !strings.Contains(line, "decision_id="+id+" ") {
+		t.Errorf("the log has %s", line)
+	}
+	s.expect(s.http("GET", "/metrics", ""), 200, `quotaledger_request_errors_total{code="ResourceExhausted",door="ext_proc"} 1`)
 }
