@@ -206,7 +206,7 @@ func (c *Change) undoIfOverdrawn(ctx context.Context, tail billingstore.Adjustin
 		return nil
 	}
 	_, overdrawn, err := c.amounts(ctx, c.unchanged(), []string{entry.GetTenant()}, nil)
-	overdraws := overdrawn.deeperThan(c.overdrawnBefore)
+	overdraws := overdrawn.deeperThan(c.overdrawnBefore, nil)
 	if err != nil || len(overdraws) == 0 {
 		return err
 	}

@@ -115,6 +115,7 @@ func (b *bill) addWindow(days []books.DayUsage, repaid int64) {
 		if b.overdrawn == nil {
 			b.overdrawn = overdrafts{}
 		}
+		o.currency = currencyAt(b.history, days[0].Account, max(days[0].Window.Start, days[len(days)-1].Terms.Since))
 		b.overdrawn[days[0].AccountWindow] = o
 	}
 }

@@ -41,6 +41,8 @@ type Change struct {
 	// overdraws is set by Effects, and describes the windows whose balance the change takes further below 0 than overdrawnBefore.
 	overdraws       []string
 	overdrawnBefore overdrafts
+	// corrections are the usage corrections that the change's restatements came across.
+	corrections corrections
 	// pending is the usage that a biller has still to restate without the change, by tenant. It counts only before the change,
 	// since the change's own restatements take its place.
 	pending map[string]map[ledger.AccountWindow][]books.DayUsage
@@ -98,7 +100,7 @@ func (b *Biller) NewChange(ctx context.Context) (*Change, error) {
 func (b *Biller) emptyChange() *Change {
 	return &Change{
 		biller: b, history: b.config.History, from: map[string]policy.Instant{}, to: map[string]policy.Instant{}, until: b.now(),
-		usage: map[string]map[ledger.AccountWindow][]books.DayUsage{}, entered: map[string][]books.Adjustment{},
+		usage: map[string]map[ledger.AccountWindow][]books.DayUsage{}, entered: map[string][]books.Adjustment{}, corrections: corrections{},
 	}
 }
 
@@ -275,6 +277,9 @@ func (c *Change) addRestatements(ctx context.Context, scopes map[string]*restate
 		if outcome.Refused != nil {
 			c.Refusals = append(c.Refusals, outcome.Refused)
 		}
+		for _, correction := range outcome.Corrections {
+			c.corrections[correction.AccountWindow] = append(c.corrections[correction.AccountWindow], correction)
+		}
 		if outcome.Unmoved > 0 {
 			c.Warnings = append(c.Warnings, fmt.Sprintf(
 				"tenant %q has top-ups or usage corrections (%d) to a quota that it no longer has at their time. They stay as they were; enter them again with `adjust`",
@@ -298,7 +303,7 @@ func (c *Change) Effects(ctx context.Context) ([]Effect, error) {
 			return nil, err
 		}
 		maps.Copy(c.overdrawnBefore, overdrawnBefore)
-		c.overdraws = append(c.overdraws, overdrawn.deeperThan(overdrawnBefore)...)
+		c.overdraws = append(c.overdraws, overdrawn.deeperThan(overdrawnBefore, c.corrections)...)
 		both := maps.Clone(before)
 		maps.Copy(both, after)
 		for key, e := range both {

@@ -34,7 +34,7 @@ func TestARestatedRowIsExplainedAsItCountsNow(t *testing.T) {
 		"Charged":   `under plan "starter"`,
 		"Statement": `the allowance is that of plan "pro"`,
 		"Restated":  l.SQL(`SELECT DISTINCT decision_id FROM usage_entries WHERE kind = 'restatement'`),
-		"Now":       `counts under plan "pro"`,
+		"Now":       `counts under plan "pro" at the prices of release 1`,
 	} {
 		if !strings.Contains(told[topic], want) {
 			t.Errorf("%s: got %q, want it to have %q", topic, told[topic], want)

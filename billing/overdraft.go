@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/balances"
 	"quotaledger/ledger"
+	"quotaledger/policy"
 )
 
 // undoTheCorrection is the way out of an overdraft.
@@ -19,6 +21,8 @@ const undoTheCorrection = "the view adjustments has the correction, and `adjust`
 type overdraft struct {
 	// units are those that found no usage before them, and allowance is how far the quota and the top-ups are below 0.
 	units, allowance int64
+	// currency is empty unless the quota counts money.
+	currency string
 }
 
 // overdraftOf takes a window's days, each with its Period.
@@ -38,24 +42,48 @@ func overdraftOf(days []books.DayUsage) overdraft {
 // overdrafts are those of some tenants' windows.
 type overdrafts map[ledger.AccountWindow]overdraft
 
-// deeperThan describes those that have grown, in order.
-func (o overdrafts) deeperThan(before overdrafts) (descriptions []string) {
-	for _, w := range slices.SortedFunc(maps.Keys(o), func(a, b ledger.AccountWindow) int {
-		return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Limit, b.Limit), strings.Compare(a.Subject, b.Subject), cmp.Compare(a.Window.Start, b.Window.Start))
-	}) {
-		where := fmt.Sprintf("tenant %q, quota %q", w.Tenant, w.Limit)
-		if w.Subject != "" {
-			where += fmt.Sprintf(", subject %q", w.Subject)
-		}
-		if w.Window.Start != 0 {
-			where += fmt.Sprintf(", window from %s", w.Window.Start)
+// deeperThan describes those that have grown, in order. It names the corrections that are known.
+func (o overdrafts) deeperThan(before overdrafts, known corrections) (descriptions []string) {
+	for _, w := range slices.SortedFunc(maps.Keys(o), compareWindows) {
+		more := func(units int64) string {
+			if currency := o[w].currency; currency != "" {
+				return balances.Words(units, currency) + " more"
+			}
+			return fmt.Sprintf("%d more units", units)
 		}
 		if o[w].units > before[w].units {
-			descriptions = append(descriptions, fmt.Sprintf("%s: corrections would take back %d more units than were used, so later calls would be free", where, o[w].units))
+			text := fmt.Sprintf("%s: corrections would take back %s than were used, so later calls would be free", describeWindow(w), more(o[w].units))
+			if len(known[w]) > 0 {
+				text += ". They are " + known.describe(w, o[w].currency)
+			}
+			descriptions = append(descriptions, text)
 		}
 		if o[w].allowance > before[w].allowance {
-			descriptions = append(descriptions, fmt.Sprintf("%s: grants would take away %d more units than the quota and its top-ups have", where, o[w].allowance))
+			descriptions = append(descriptions, fmt.Sprintf("%s: grants would take away %s than the quota and its top-ups have", describeWindow(w), more(o[w].allowance)))
 		}
 	}
 	return descriptions
+}
+
+func compareWindows(a, b ledger.AccountWindow) int {
+	return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Limit, b.Limit), strings.Compare(a.Subject, b.Subject), cmp.Compare(a.Window.Start, b.Window.Start))
+}
+
+func describeWindow(w ledger.AccountWindow) string {
+	text := fmt.Sprintf("tenant %q, quota %q", w.Tenant, w.Limit)
+	if w.Subject != "" {
+		text += fmt.Sprintf(", subject %q", w.Subject)
+	}
+	if w.Window.Start != 0 {
+		text += fmt.Sprintf(", window from %s", w.Window.Start)
+	}
+	return text
+}
+
+// currencyAt returns "" unless the account's quota counts money at that time.
+func currencyAt(history *policy.History, account ledger.Account, at policy.Instant) string {
+	if quota, found := history.Quota(account.Tenant, account.Limit, at); found {
+		return quota.Limit.Currency
+	}
+	return ""
 }

@@ -98,7 +98,7 @@ func TestACorrectionIsNotLeftWithoutItsUnits(t *testing.T) {
 	l.Close("2026-03-20 12:00")
 	wantOverdrawn := func(windows int) {
 		t.Helper()
-		if found, err := tables.Of(l.Store).OverdrawnWindows(t.Context()); err != nil || len(found) != windows || windows > 0 && found[0].Units != 5000 {
+		if found, err := tables.Of(l.Store).OverdrawnWindows(t.Context()); err != nil || len(found) != windows || windows > 0 && (found[0].Units != 5000 || found[0].Currency != "") {
 			t.Errorf("overdrawn: %+v, %v", found, err)
 		}
 	}

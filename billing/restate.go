@@ -79,7 +79,7 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 	}
 	done, lacking, err := change.conclude(ctx, scopes)
 	if len(corrections) > 0 {
-		done.Span = corrections[0].Span
+		done.Span, done.Warnings = corrections[0].Span, append(done.Warnings, change.unrepriced()...)
 	}
 	if err != nil {
 		return done, err

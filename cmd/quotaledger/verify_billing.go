@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"quotaledger/billing"
+	"quotaledger/internal/balances"
 	"quotaledger/internal/node"
 	"quotaledger/internal/tables"
 	"quotaledger/internal/verify"
@@ -26,7 +27,8 @@ func billingCheck(stores *node.Stores) verify.Check {
 		}
 		for _, o := range overdrawn {
 			differences = append(differences, fmt.Sprintf(
-				"%s: corrections take back %d more units than were used, so that many would be free; `adjust --usage %[2]d`, with an --at in that window, mends it", o.AccountWindow, o.Units))
+				"%s: corrections take back %s more than were used, which would be free; `adjust --usage %s`, with an --at in that window, mends it",
+				o.AccountWindow, balances.Words(o.Units, o.Currency), balances.Amount(o.Units, o.Currency)))
 		}
 		overearned, err := tables.Of(store).OverearnedGrants(ctx)
 		if err != nil {

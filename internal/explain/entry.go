@@ -173,7 +173,9 @@ func restatementLines(r tables.Restated) (lines []Line) {
 		lines = append(lines, Line{"Restated", fmt.Sprintf("its hour, as %s, %s", s.EntryID, describeActor(s))})
 	}
 	for _, plan := range r.Plans {
-		lines = append(lines, Line{"Now", fmt.Sprintf("usage of its hour counts under plan %q", plan)})
+		for _, release := range r.Releases[plan] {
+			lines = append(lines, Line{"Now", fmt.Sprintf("usage of its hour counts under plan %q at the prices of release %d; the charges above are as first recorded", plan, release)})
+		}
 	}
 	return lines
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"quotaledger/ledger"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -60,6 +61,16 @@ type Outcome struct {
 	Refused *Refusal
 	// Unmoved counts the top-ups and usage corrections whose quota the tenant no longer has at their time.
 	Unmoved int
+	// Corrections are the usage corrections in the scope, oldest first. Each keeps its size, whatever the calls now come to.
+	Corrections []Correction
+}
+
+// Correction is a usage correction, in the window where it now counts.
+type Correction struct {
+	ledger.AccountWindow
+	ID    string
+	At    policy.Instant
+	Units int64
 }
 
 // Run emits the restatements that a scope lacks, oldest first. Its memory grows with the accounts that one
@@ -105,6 +116,10 @@ func (r Restater) Run(ctx context.Context, scope Scope, emit func(*ledgerv1.Entr
 		charges, err := matcher.charges(e)
 		if err != nil && wanted {
 			wanted, outcome.Refused = false, &Refusal{scope.Tenant, hour, fmt.Sprintf("the %s %s %v", e.Kind, e.ID, err)}
+		}
+		if e.Kind == Adjustment && wanted && len(charges) > 0 && charges[0].Units != 0 &&
+			!(e.Repeated && slices.ContainsFunc(outcome.Corrections, func(c Correction) bool { return c.ID == e.Reference })) {
+			outcome.Corrections = append(outcome.Corrections, Correction{charges[0].AccountWindow, e.Reference, e.At, charges[0].Units})
 		}
 		d.addMatched(e, charges)
 		return nil

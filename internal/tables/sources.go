@@ -57,6 +57,8 @@ type Restated struct {
 	Restatements []Source `json:"restatements,omitempty"`
 	// Plans are those under which the hour's units count now. It is empty if the hour was never restated.
 	Plans []string `json:"plans_now,omitempty"`
+	// Releases has, for each of those plans, the releases whose prices count now.
+	Releases map[string][]uint32 `json:"releases_now,omitempty"`
 }
 
 // RestatedAt looks up the hour that holds an instant.
@@ -68,8 +70,17 @@ func (t Tables) RestatedAt(ctx context.Context, tenant string, at time.Time) (r 
 	if err != nil || len(r.Restatements) == 0 {
 		return r, err
 	}
-	r.Plans, err = chsql.All(ctx, t.db, "look up an hour's plans", `SELECT plan`+counted+` GROUP BY plan HAVING sum(units) > 0 ORDER BY plan`,
-		[]any{tenant}, func(plan *string) []any { return []any{plan} })
+	var plan string
+	var version uint32
+	r.Releases = map[string][]uint32{}
+	err = t.db.Each(ctx, "look up an hour's plans", `SELECT plan, policy_version`+counted+` GROUP BY ALL HAVING sum(units) > 0 ORDER BY ALL`,
+		[]any{tenant}, []any{&plan, &version}, func() error {
+			if r.Releases[plan] == nil {
+				r.Plans = append(r.Plans, plan)
+			}
+			r.Releases[plan] = append(r.Releases[plan], version)
+			return nil
+		})
 	return r, err
 }
 
