@@ -53,6 +53,9 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		bufferedBytes: gauge("ext_proc_buffered_bytes", "Bytes of LLM requests that are held for their checks."),
 		endedCalls:    counter("ext_proc_settled_calls_total", "Calls settled, by whether the usage was counted or estimated, or the upstream failed.", "outcome"),
 	}
+	for _, outcome := range []string{"counted", "estimated", "failed"} {
+		m.endedCalls.WithLabelValues(outcome)
+	}
 	for rank := 1; rank <= hotRanks; rank++ {
 		register.NewGaugeFunc(prometheus.GaugeOpts{
 			Namespace: "quotaledger", Name: "hot_key_checks_per_second", ConstLabels: prometheus.Labels{"rank": strconv.Itoa(rank)},
