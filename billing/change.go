@@ -41,6 +41,8 @@ type Change struct {
 	// overdraws is set by Effects, and describes the windows whose balance the change takes further below 0 than overdrawnBefore.
 	overdraws       []string
 	overdrawnBefore overdrafts
+	// resettlement is nil unless the change corrects a call.
+	resettlement *restate.Resettlement
 	// corrections are the usage corrections that the change's restatements came across.
 	corrections corrections
 	// pending is the usage that a biller has still to restate without the change, by tenant. It counts only before the change,
@@ -260,6 +262,9 @@ func (c *Change) readPending(ctx context.Context, scopes map[string]*restate.Sco
 }
 
 func (c *Change) restater() restate.Restater {
+	if c.resettlement != nil {
+		return restate.Restater{History: c.history, Ledger: c.resettlement.AddedTo(c.biller.entries)}
+	}
 	return restate.Restater{History: c.history, Ledger: c.biller.entries}
 }
 

@@ -26,11 +26,16 @@ const LongestWait = time.Minute
 
 // Adjust implements the RPC.
 func (s *Service) Adjust(ctx context.Context, r *quotaledgerv1.AdjustRequest) (*quotaledgerv1.Adjustment, error) {
-	_, done, err := s.submit(ctx, func() (write, error) { return s.readAdjustment(r) })
+	w, done, err := s.submit(ctx, func() (write, error) { return s.readAdjustment(r) })
 	if err != nil {
 		return nil, err
 	}
 	answer := done.adjustment
+	if w.kind == callCorrection {
+		answer = &quotaledgerv1.Adjustment{
+			Id: w.id, Reason: cmp.Or(s.Follower.Write(w.tenant, w.id).GetReason(), w.reason), Tenant: w.tenant, Kind: w.kind, Actor: done.actor, Description: done.description,
+		}
+	}
 	answer.Status, answer.Outcome, answer.Notes = done.status, done.outcome, done.notes
 	return answer, nil
 }
@@ -48,6 +53,9 @@ func (s *Service) readAdjustment(asked *quotaledgerv1.AdjustRequest) (w write, e
 	w = write{kind: adjustment, id: asked.GetId(), reason: asked.GetReason(), dryRun: asked.GetDryRun()}
 	if w.tenant, err = convert.Name("tenant", asked.GetTenant()); err != nil {
 		return w, err
+	}
+	if asked.GetDecisionId() != "" || len(asked.GetUsed()) > 0 {
+		return s.readCallCorrection(w, asked)
 	}
 	if err := checkAdjustFields(asked); err != nil {
 		return w, err

@@ -132,7 +132,7 @@ func (s *Service) approve(ctx context.Context, a *attempt) (*quotaledgerv1.Outco
 // reread returns the write that a record holds.
 func (s *Service) reread(record *ledgerv1.Write) (write, error) {
 	switch record.GetKind() {
-	case adjustment:
+	case adjustment, callCorrection:
 		return decoded(record, s.readAdjustment)
 	case discount:
 		return decoded(record, s.readDiscount)

@@ -24,6 +24,8 @@ const (
 	discount    = "discount"
 	void        = "void"
 	restatement = "restatement"
+	// callCorrection is asked for as an adjustment is, and takes its id as a restatement does.
+	callCorrection = "call correction"
 )
 
 // longestWrite leaves time for a restatement of every tenant. Each wait for a store has a shorter bound of its own.

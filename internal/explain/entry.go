@@ -57,8 +57,12 @@ func readDecided(ctx context.Context, t tables.Tables, story Story) (d decided, 
 	for _, c := range d.Charges {
 		d.noteCurrency(c)
 	}
+	restated := d.Time
+	if s := d.Settlement; s != nil && s.Outcome == "corrected" {
+		restated = s.Time
+	}
 	if err = d.readTerms(ctx, t, d.Tenant, d.ID, d.Time, d.Reserved); err == nil {
-		d.Restated, err = t.RestatedAt(ctx, d.Tenant, d.Time)
+		d.Restated, err = t.RestatedAt(ctx, d.Tenant, restated)
 	}
 	return d, err
 }

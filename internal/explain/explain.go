@@ -48,6 +48,7 @@ var outcomes = map[string]string{
 	"unsettled": "not settled, so the call is charged its estimate",
 	"settled":   "settled with its real usage",
 	"estimated": "settled with an estimate, since its real usage was not known",
+	"corrected": "corrected to its real usage, which the charges below leave out",
 	"failed":    "failed, so every quota was refunded",
 	"expired":   "settled after its ticket had expired, so no part of its estimate was refunded",
 }

@@ -103,10 +103,16 @@ func (m *matcher) charges(e *Entry) ([]Charge, error) {
 			v.sameSelection = v.sameSelection && earlier.Meter == l.Meter && slices.Equal(earlier.Per, l.Per)
 			v.unkept = cmp.Or(v.unkept, m.verdict(call, now, earlier).unkept)
 		}
+		known := v.unkept == "" && !call.Ambiguous
 		switch {
+		// A call's correction is charged to every quota, even at no units, so that its other settlements count in none.
+		case e.corrects() && known:
+			rematched = append(rematched, l.Name)
+		// It never changes the call's requests, so a quota on those alone can do without the facts.
+		case e.corrects() && !slices.ContainsFunc(e.Meters, func(meter string) bool { return meter != policy.Requests && quota.Limit.Counts(meter) }):
 		// An entry with no charge may have been passed over by an earlier form, which its facts tell if it has them.
-		case v.sameSelection && m.sameSum(e, quota) && m.carryOver(e, quota, call.At) && (len(m.result) > carried || v.unkept != "" || call.Ambiguous):
-		case !counts(quota.Limit, e) && !counts(quota.Limit, call):
+		case !e.corrects() && v.sameSelection && m.sameSum(e, quota) && m.carryOver(e, quota, call.At) && (len(m.result) > carried || !known):
+		case !e.corrects() && !counts(quota.Limit, e) && !counts(quota.Limit, call):
 		case v.unkept != "":
 			return nil, fmt.Errorf("lacks %s, and the quota %q of plan %q needs it", v.unkept, l.Name, now.Plan)
 		case call.Ambiguous:

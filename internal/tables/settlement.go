@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	"quotaledger/internal/restate"
 	"quotaledger/internal/tables/chsql"
+	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 )
@@ -38,7 +40,7 @@ func (t Tables) SettlementOf(ctx context.Context, d clickhouse.Decision) (*Settl
 		return nil, err
 	}
 	found, err := chsql.All(ctx, t.db, action, `
-		SELECT multiIf(reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled'), time, mapFromArrays(usage_meters, usage_units)
+		SELECT multiIf(basis = 1, 'corrected', reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled'), time, mapFromArrays(usage_meters, usage_units)
 		FROM entries WHERE tenant = $1 AND kind = 'settlement' AND has($2, reference) AND time >= `+chsql.Instant(since.Add(-settlementSkew))+`
 		ORDER BY time, stream, seq LIMIT 1`,
 		[]any{d.Tenant, ids}, func(s *Settlement) []any { return []any{&s.Outcome, &s.Time, &s.Usage} })
@@ -46,4 +48,18 @@ func (t Tables) SettlementOf(ctx context.Context, d clickhouse.Decision) (*Settl
 		return &Settlement{Outcome: "unsettled"}, err
 	}
 	return &found[0], nil
+}
+
+// Call returns a decision as a restatement reads it, or nil if it is not yet recorded whole.
+func (t Restating) Call(ctx context.Context, tenant string, at policy.Instant, id ledger.EntryID) (*restate.Entry, error) {
+	span := policy.Window{Start: at, End: at + 1}
+	r, err := t.newEntryReader(ctx, `tenant = $1 AND `+during(span), tenant)
+	if err != nil {
+		return nil, err
+	}
+	found, err := r.byID(ctx, tenant, span, []ledger.EntryID{id})
+	if len(found) == 0 {
+		return nil, err
+	}
+	return found[0], err
 }

@@ -109,6 +109,7 @@ type Call struct {
 	// Tokens is its usage of a second meter.
 	Tokens   int64
 	Degraded bool
+	Reserved bool
 	// Usage is that of any other meters.
 	Usage map[string]int64
 }
@@ -132,7 +133,7 @@ func (s *Stream) Call(c Call) *Stream {
 		Must(s.ledger.t, fmt.Errorf("%+v: %s", c, m.Outcome))
 	}
 	entry := &ledgerv1.Entry{TimeUs: int64(c.At), Tenant: c.Tenant, Basis: m.Basis, Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{
-		Allowed: true, Reason: "ok", Calls: 1, App: c.App, Plan: m.Plan, PolicyVersion: m.Version, Degraded: c.Degraded,
+		Allowed: true, Reason: "ok", Calls: 1, App: c.App, Plan: m.Plan, PolicyVersion: m.Version, Degraded: c.Degraded, Reserved: c.Reserved,
 	}}}
 	for _, a := range m.Usage {
 		entry.GetDecision().Usage = append(entry.GetDecision().Usage, &ledgerv1.Amount{Meter: a.Meter, Units: a.Units})
@@ -198,6 +199,25 @@ func (s *Stream) Settle(at string, units int64) *Stream {
 		entry.Charges = append(entry.Charges, c)
 	}
 	return s.Add(entry)
+}
+
+// SettleTokens is Settle for a guess of the latest call's tokens, in which every quota that it charged must be linear.
+func (s *Stream) SettleTokens(at string, tokens int64) *Stream {
+	s.Settle(at, 1)
+	entry, reserved := s.pending[len(s.pending)-1].Entry, s.last.GetDecision().GetUsage()[1].GetUnits()
+	body := entry.GetSettlement()
+	body.Usage, body.Estimated = append(body.Usage, &ledgerv1.Amount{Meter: "tokens", Units: tokens}), true
+	for i, c := range entry.GetCharges() {
+		if c.GetMeter() == policy.Requests {
+			continue
+		}
+		c.Units = s.last.GetCharges()[i].GetUnits() / reserved * (tokens - reserved)
+		c.Tally.Spent, c.Tally.Refunded = max(0, c.GetUnits()), max(0, -c.GetUnits())
+		for _, p := range c.GetPriced() {
+			p.Quantity, p.TallyQuantity = tokens-reserved, tokens-reserved
+		}
+	}
+	return s
 }
 
 // Name returns the stream's name.

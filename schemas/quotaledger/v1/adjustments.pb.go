@@ -24,7 +24,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage and amount.
+// Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage, amount and decision_id.
 type AdjustRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -48,7 +48,11 @@ type AdjustRequest struct {
 	Paid   string `protobuf:"bytes,11,opt,name=paid,proto3" json:"paid,omitempty"`
 	DryRun bool   `protobuf:"varint,12,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s.
-	Wait          *durationpb.Duration `protobuf:"bytes,13,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,13,opt,name=wait,proto3" json:"wait,omitempty"`
+	// A reserved call whose usage is to be corrected. It takes `used`, and no limit, subject or time.
+	DecisionId string `protobuf:"bytes,14,opt,name=decision_id,json=decisionId,proto3" json:"decision_id,omitempty"`
+	// That call's real usage, by meter. A meter left out stays as it is.
+	Used          map[string]int64 `protobuf:"bytes,15,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +174,20 @@ func (x *AdjustRequest) GetDryRun() bool {
 func (x *AdjustRequest) GetWait() *durationpb.Duration {
 	if x != nil {
 		return x.Wait
+	}
+	return nil
+}
+
+func (x *AdjustRequest) GetDecisionId() string {
+	if x != nil {
+		return x.DecisionId
+	}
+	return ""
+}
+
+func (x *AdjustRequest) GetUsed() map[string]int64 {
+	if x != nil {
+		return x.Used
 	}
 	return nil
 }
@@ -1097,7 +1115,7 @@ var File_quotaledger_v1_adjustments_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	"\n" +
-	" quotaledger/v1/adjustments.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xb6\x03\n" +
+	" quotaledger/v1/adjustments.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xcd\x04\n" +
 	"\rAdjustRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -1113,10 +1131,16 @@ const file_quotaledger_v1_adjustments_proto_rawDesc = "" +
 	" \x01(\tR\texpiresAt\x12\x12\n" +
 	"\x04paid\x18\v \x01(\tR\x04paid\x12\x17\n" +
 	"\adry_run\x18\f \x01(\bR\x06dryRun\x12-\n" +
-	"\x04wait\x18\r \x01(\v2\x19.google.protobuf.DurationR\x04wait\x1a:\n" +
+	"\x04wait\x18\r \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1f\n" +
+	"\vdecision_id\x18\x0e \x01(\tR\n" +
+	"decisionId\x12;\n" +
+	"\x04used\x18\x0f \x03(\v2'.quotaledger.v1.AdjustRequest.UsedEntryR\x04used\x1a:\n" +
 	"\fSubjectEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tUsedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x8e\x05\n" +
 	"\n" +
 	"Adjustment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -1229,7 +1253,7 @@ func file_quotaledger_v1_adjustments_proto_rawDescGZIP() []byte {
 	return file_quotaledger_v1_adjustments_proto_rawDescData
 }
 
-var file_quotaledger_v1_adjustments_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_quotaledger_v1_adjustments_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_quotaledger_v1_adjustments_proto_goTypes = []any{
 	(*AdjustRequest)(nil),           // 0: quotaledger.v1.AdjustRequest
 	(*Adjustment)(nil),              // 1: quotaledger.v1.Adjustment
@@ -1242,45 +1266,47 @@ var file_quotaledger_v1_adjustments_proto_goTypes = []any{
 	(*Approval)(nil),                // 8: quotaledger.v1.Approval
 	(*ListApprovalsResponse)(nil),   // 9: quotaledger.v1.ListApprovalsResponse
 	nil,                             // 10: quotaledger.v1.AdjustRequest.SubjectEntry
-	nil,                             // 11: quotaledger.v1.Adjustment.SubjectEntry
-	(*durationpb.Duration)(nil),     // 12: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 13: google.protobuf.Timestamp
-	(*Outcome)(nil),                 // 14: quotaledger.v1.Outcome
-	(*ListRequest)(nil),             // 15: quotaledger.v1.ListRequest
+	nil,                             // 11: quotaledger.v1.AdjustRequest.UsedEntry
+	nil,                             // 12: quotaledger.v1.Adjustment.SubjectEntry
+	(*durationpb.Duration)(nil),     // 13: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 14: google.protobuf.Timestamp
+	(*Outcome)(nil),                 // 15: quotaledger.v1.Outcome
+	(*ListRequest)(nil),             // 16: quotaledger.v1.ListRequest
 }
 var file_quotaledger_v1_adjustments_proto_depIdxs = []int32{
 	10, // 0: quotaledger.v1.AdjustRequest.subject:type_name -> quotaledger.v1.AdjustRequest.SubjectEntry
-	12, // 1: quotaledger.v1.AdjustRequest.wait:type_name -> google.protobuf.Duration
-	11, // 2: quotaledger.v1.Adjustment.subject:type_name -> quotaledger.v1.Adjustment.SubjectEntry
-	13, // 3: quotaledger.v1.Adjustment.at:type_name -> google.protobuf.Timestamp
-	13, // 4: quotaledger.v1.Adjustment.expires_at:type_name -> google.protobuf.Timestamp
-	14, // 5: quotaledger.v1.Adjustment.outcome:type_name -> quotaledger.v1.Outcome
-	1,  // 6: quotaledger.v1.ListAdjustmentsResponse.adjustments:type_name -> quotaledger.v1.Adjustment
-	14, // 7: quotaledger.v1.Correction.outcome:type_name -> quotaledger.v1.Outcome
-	13, // 8: quotaledger.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
-	14, // 9: quotaledger.v1.Approval.outcome:type_name -> quotaledger.v1.Outcome
-	13, // 10: quotaledger.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	13, // 11: quotaledger.v1.Approval.decided_at:type_name -> google.protobuf.Timestamp
-	8,  // 12: quotaledger.v1.ListApprovalsResponse.approvals:type_name -> quotaledger.v1.Approval
-	0,  // 13: quotaledger.v1.Adjustments.Adjust:input_type -> quotaledger.v1.AdjustRequest
-	15, // 14: quotaledger.v1.Adjustments.ListAdjustments:input_type -> quotaledger.v1.ListRequest
-	3,  // 15: quotaledger.v1.Adjustments.GiveDiscount:input_type -> quotaledger.v1.DiscountRequest
-	4,  // 16: quotaledger.v1.Adjustments.Void:input_type -> quotaledger.v1.VoidRequest
-	5,  // 17: quotaledger.v1.Adjustments.Restate:input_type -> quotaledger.v1.RestateRequest
-	15, // 18: quotaledger.v1.Adjustments.ListApprovals:input_type -> quotaledger.v1.ListRequest
-	7,  // 19: quotaledger.v1.Adjustments.Approve:input_type -> quotaledger.v1.ApproveRequest
-	1,  // 20: quotaledger.v1.Adjustments.Adjust:output_type -> quotaledger.v1.Adjustment
-	2,  // 21: quotaledger.v1.Adjustments.ListAdjustments:output_type -> quotaledger.v1.ListAdjustmentsResponse
-	6,  // 22: quotaledger.v1.Adjustments.GiveDiscount:output_type -> quotaledger.v1.Correction
-	6,  // 23: quotaledger.v1.Adjustments.Void:output_type -> quotaledger.v1.Correction
-	6,  // 24: quotaledger.v1.Adjustments.Restate:output_type -> quotaledger.v1.Correction
-	9,  // 25: quotaledger.v1.Adjustments.ListApprovals:output_type -> quotaledger.v1.ListApprovalsResponse
-	8,  // 26: quotaledger.v1.Adjustments.Approve:output_type -> quotaledger.v1.Approval
-	20, // [20:27] is the sub-list for method output_type
-	13, // [13:20] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	13, // 1: quotaledger.v1.AdjustRequest.wait:type_name -> google.protobuf.Duration
+	11, // 2: quotaledger.v1.AdjustRequest.used:type_name -> quotaledger.v1.AdjustRequest.UsedEntry
+	12, // 3: quotaledger.v1.Adjustment.subject:type_name -> quotaledger.v1.Adjustment.SubjectEntry
+	14, // 4: quotaledger.v1.Adjustment.at:type_name -> google.protobuf.Timestamp
+	14, // 5: quotaledger.v1.Adjustment.expires_at:type_name -> google.protobuf.Timestamp
+	15, // 6: quotaledger.v1.Adjustment.outcome:type_name -> quotaledger.v1.Outcome
+	1,  // 7: quotaledger.v1.ListAdjustmentsResponse.adjustments:type_name -> quotaledger.v1.Adjustment
+	15, // 8: quotaledger.v1.Correction.outcome:type_name -> quotaledger.v1.Outcome
+	14, // 9: quotaledger.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
+	15, // 10: quotaledger.v1.Approval.outcome:type_name -> quotaledger.v1.Outcome
+	14, // 11: quotaledger.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	14, // 12: quotaledger.v1.Approval.decided_at:type_name -> google.protobuf.Timestamp
+	8,  // 13: quotaledger.v1.ListApprovalsResponse.approvals:type_name -> quotaledger.v1.Approval
+	0,  // 14: quotaledger.v1.Adjustments.Adjust:input_type -> quotaledger.v1.AdjustRequest
+	16, // 15: quotaledger.v1.Adjustments.ListAdjustments:input_type -> quotaledger.v1.ListRequest
+	3,  // 16: quotaledger.v1.Adjustments.GiveDiscount:input_type -> quotaledger.v1.DiscountRequest
+	4,  // 17: quotaledger.v1.Adjustments.Void:input_type -> quotaledger.v1.VoidRequest
+	5,  // 18: quotaledger.v1.Adjustments.Restate:input_type -> quotaledger.v1.RestateRequest
+	16, // 19: quotaledger.v1.Adjustments.ListApprovals:input_type -> quotaledger.v1.ListRequest
+	7,  // 20: quotaledger.v1.Adjustments.Approve:input_type -> quotaledger.v1.ApproveRequest
+	1,  // 21: quotaledger.v1.Adjustments.Adjust:output_type -> quotaledger.v1.Adjustment
+	2,  // 22: quotaledger.v1.Adjustments.ListAdjustments:output_type -> quotaledger.v1.ListAdjustmentsResponse
+	6,  // 23: quotaledger.v1.Adjustments.GiveDiscount:output_type -> quotaledger.v1.Correction
+	6,  // 24: quotaledger.v1.Adjustments.Void:output_type -> quotaledger.v1.Correction
+	6,  // 25: quotaledger.v1.Adjustments.Restate:output_type -> quotaledger.v1.Correction
+	9,  // 26: quotaledger.v1.Adjustments.ListApprovals:output_type -> quotaledger.v1.ListApprovalsResponse
+	8,  // 27: quotaledger.v1.Adjustments.Approve:output_type -> quotaledger.v1.Approval
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_adjustments_proto_init() }
@@ -1295,7 +1321,7 @@ func file_quotaledger_v1_adjustments_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_v1_adjustments_proto_rawDesc), len(file_quotaledger_v1_adjustments_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

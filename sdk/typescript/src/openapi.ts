@@ -484,12 +484,14 @@ export interface components {
             /** Format: date-time */
             window_start: string | null;
         };
-        /** @description Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage and amount. */
+        /** @description Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage, amount and decision_id. */
         AdjustRequest: {
             /** @description Money for the bill. With a minus it is a credit. */
             amount?: string;
             /** @description The default is now. */
             at?: string;
+            /** @description A reserved call whose usage is to be corrected. It takes `used`, and no limit, subject or time. */
+            decision_id?: string;
             dry_run?: boolean;
             /** @description A time or "never" makes the grant a lasting one. Without it, the grant is a top-up of one window. */
             expires_at?: string;
@@ -508,6 +510,10 @@ export interface components {
             tenant?: string;
             /** @description Adds to what was used, or with a minus takes from it. */
             usage?: string;
+            /** @description That call's real usage, by meter. A meter left out stays as it is. */
+            used?: {
+                [key: string]: number | string;
+            };
             /** @description How long to wait for the ledger to show an adjustment that is safe in Kafka. The default is 5 s, and the most 60 s. */
             wait?: string;
         };

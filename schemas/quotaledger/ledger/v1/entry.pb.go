@@ -267,7 +267,7 @@ type Entry struct {
 	// For an entry that another stream may repeat: the name of its charges' tallies, even if it has no charge.
 	Name string `protobuf:"bytes,14,opt,name=name,proto3" json:"name,omitempty"`
 	// The digest of the tenant's plan, release and calendar that the entry was charged under. Where the
-	// history now gives another, the entry is restated. The first release left it 0.
+	// history now gives another, the entry is restated. The first release left it 0. A settlement that corrects a call has 1.
 	Basis         uint64 `protobuf:"fixed64,15,opt,name=basis,proto3" json:"basis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -29,7 +29,7 @@ type Write struct {
 	// Empty for a write to several tenants.
 	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	Id     string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// "adjustment", "discount", "void" or "restatement".
+	// "adjustment", "call correction", "discount", "void" or "restatement".
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Tells a repeat from another write with the same id.
 	Digest string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`

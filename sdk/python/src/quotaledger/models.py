@@ -25,7 +25,7 @@ class Account(TypedDict):
 
 class AdjustRequest(TypedDict):
     """
-    Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage and amount.
+    Amounts are money for a limit on a money meter, and otherwise units. Give one of grant, usage, amount and decision_id.
     """
 
     amount: NotRequired[str | Decimal]
@@ -35,6 +35,10 @@ class AdjustRequest(TypedDict):
     at: NotRequired[str | datetime | date]
     """
     The default is now.
+    """
+    decision_id: NotRequired[str]
+    """
+    A reserved call whose usage is to be corrected. It takes `used`, and no limit, subject or time.
     """
     dry_run: NotRequired[bool]
     expires_at: NotRequired[str | datetime | date]
@@ -63,6 +67,10 @@ class AdjustRequest(TypedDict):
     usage: NotRequired[str | Decimal]
     """
     Adds to what was used, or with a minus takes from it.
+    """
+    used: NotRequired[Mapping[str, int | str]]
+    """
+    That call's real usage, by meter. A meter left out stays as it is.
     """
     wait: NotRequired[str | timedelta]
     """
