@@ -11,7 +11,7 @@ import (
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
-// correctingBasis marks a settlement that corrects a call. Migration 029 has the same number. No history gives this
+// correctingBasis marks a settlement that corrects a call. Migration 028 has the same number. No history gives this
 // digest, so the entry is always matched again, and a biller restates its hour if its writer did not.
 const correctingBasis = 1
 

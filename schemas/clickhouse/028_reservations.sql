@@ -6,6 +6,7 @@ ALTER TABLE entries
 -- Each reserved call with its earliest settlement, whichever of the call's repeats gave out that ticket.
 -- `series` is the same for a call and its repeats. A key counts again in a new window.
 -- The repeats that the first release stored have only their flag.
+-- A settlement that corrects a call has the basis 1, and is dated before the call's others.
 CREATE VIEW IF NOT EXISTS reservations AS
 WITH reserving AS (
     SELECT time, stream, seq, concat(stream, '-', toString(seq)) AS decision_id, tenant, app, endpoint, method, plan, trace_id,
@@ -15,7 +16,7 @@ WITH reserving AS (
 SELECT time, decision_id, tenant, app, endpoint, method, plan, trace_id,
     mapFromArrays(attribute_keys, attribute_values) AS attributes,
     if(ending = '', 'unsettled', ending) AS outcome,
-    toBool(ending NOT IN ('settled', 'failed')) AS estimated,
+    toBool(ending NOT IN ('settled', 'failed', 'corrected')) AS estimated,
     mapFromArrays(usage_meters, usage_units) AS estimate,
     mapFromArrays(if(ending = '', usage_meters, actual_meters), multiIf(ending = '', usage_units, ending != 'expired', actual_units,
         arrayMap((m, u) -> greatest(u, usage_units[indexOf(usage_meters, m)]), actual_meters, actual_units))) AS usage,
@@ -33,7 +34,7 @@ LEFT JOIN (
             row_number() OVER (PARTITION BY tenant, series ORDER BY ended_at, stream, seq) AS arrival
         FROM (
             SELECT tenant, reference AS decision_id, time AS ended_at, stream, seq, usage_meters AS actual_meters, usage_units AS actual_units,
-                multiIf(reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled') AS ending
+                multiIf(basis = 1, 'corrected', reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled') AS ending
             FROM entries FINAL WHERE kind = 'settlement'
         ) AS settling
         LEFT JOIN (SELECT tenant, decision_id, series AS keyed_series FROM reserving WHERE name != '') AS keyed USING (tenant, decision_id))

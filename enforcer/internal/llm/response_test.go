@@ -365,7 +365,7 @@ func FuzzResponse(f *testing.F) {
 		if out, got := a.read(int(size) + 1); out != wantOut || got != want {
 			t.Fatalf("split: %+v %q\nwhole: %+v %q", got, out, want, wantOut)
 		}
-		if !(streamed && asked) && wantOut != body {
+		if (!streamed || !asked) && wantOut != body {
 			t.Fatalf("the client got %q", wantOut)
 		}
 		if u := want.Usage; min(u.Cached, u.CacheWrite, u.Output) < 0 || u.Cached+u.CacheWrite > u.Input || want.Failed != (u.Input == 0) {

@@ -39,9 +39,8 @@ type facts struct {
 type eventKind uint8
 
 const (
-	otherEvent eventKind = iota
 	// startEvent has the counts at the start of an answer.
-	startEvent
+	startEvent eventKind = iota + 1
 	// audioEvent has base64 where other events have text.
 	audioEvent
 )
