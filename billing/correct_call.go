@@ -101,7 +101,7 @@ func (b *Biller) resettlementFor(ctx context.Context, c CallCorrection) (d click
 	if err != nil {
 		return d, r, err
 	}
-	r.At, r.Usage = r.Call.At.Add(unsettledLead), maps.Clone(d.Usage)
+	r.At, r.Usage, r.Actor, r.Reason = r.Call.At.Add(unsettledLead), maps.Clone(d.Usage), c.Actor, c.Reason
 	if !settled.Time.IsZero() {
 		r.At = policy.InstantOf(settled.Time) - 1
 	}

@@ -45,21 +45,15 @@ type overdrafts map[ledger.AccountWindow]overdraft
 // deeperThan describes those that have grown, in order. It names the corrections that are known.
 func (o overdrafts) deeperThan(before overdrafts, known corrections) (descriptions []string) {
 	for _, w := range slices.SortedFunc(maps.Keys(o), compareWindows) {
-		more := func(units int64) string {
-			if currency := o[w].currency; currency != "" {
-				return balances.Words(units, currency) + " more"
-			}
-			return fmt.Sprintf("%d more units", units)
-		}
 		if o[w].units > before[w].units {
-			text := fmt.Sprintf("%s: corrections would take back %s than were used, so later calls would be free", describeWindow(w), more(o[w].units))
+			text := fmt.Sprintf("%s: corrections would take back %s than were used, so later calls would be free", describeWindow(w), balances.More(o[w].units, o[w].currency))
 			if len(known[w]) > 0 {
 				text += ". They are " + known.describe(w, o[w].currency)
 			}
 			descriptions = append(descriptions, text)
 		}
 		if o[w].allowance > before[w].allowance {
-			descriptions = append(descriptions, fmt.Sprintf("%s: grants would take away %s than the quota and its top-ups have", describeWindow(w), more(o[w].allowance)))
+			descriptions = append(descriptions, fmt.Sprintf("%s: grants would take away %s than the quota and its top-ups have", describeWindow(w), balances.More(o[w].allowance, o[w].currency)))
 		}
 	}
 	return descriptions

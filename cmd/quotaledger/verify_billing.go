@@ -27,8 +27,8 @@ func billingCheck(stores *node.Stores) verify.Check {
 		}
 		for _, o := range overdrawn {
 			differences = append(differences, fmt.Sprintf(
-				"%s: corrections take back %s more than were used, which would be free; `adjust --usage %s`, with an --at in that window, mends it",
-				o.AccountWindow, balances.Words(o.Units, o.Currency), balances.Amount(o.Units, o.Currency)))
+				"%s: corrections take back %s than were used, which would be free; `adjust --usage %s`, with an --at in that window, mends it",
+				o.AccountWindow, balances.More(o.Units, o.Currency), balances.Amount(o.Units, o.Currency)))
 		}
 		overearned, err := tables.Of(store).OverearnedGrants(ctx)
 		if err != nil {

@@ -31,3 +31,11 @@ func Words(units int64, currency string) string {
 	}
 	return Amount(units, currency).String() + " " + currency
 }
+
+// More writes by how much one amount passes another, such as "500 more units" or "0.46 USD more".
+func More(units int64, currency string) string {
+	if currency == "" {
+		return strconv.FormatInt(units, 10) + " more units"
+	}
+	return Words(units, currency) + " more"
+}

@@ -124,6 +124,9 @@ func describeSettlement(s *tables.Settlement) string {
 	if s.Outcome != "unsettled" && s.Outcome != "failed" {
 		text += ": " + strings.Join(describeUsage(s.Usage), ", ")
 	}
+	if s.Actor != "" {
+		text += fmt.Sprintf("; by %q: %q", s.Actor, s.Reason)
+	}
 	return text
 }
 

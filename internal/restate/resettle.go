@@ -23,7 +23,8 @@ type Resettlement struct {
 	Call *Entry
 	At   policy.Instant
 	// Usage has every meter, and not only those that change.
-	Usage map[string]int64
+	Usage         map[string]int64
+	Actor, Reason string
 }
 
 // name is the one that the call's ticket gives to its settlements.
@@ -37,7 +38,7 @@ func (r Resettlement) name() string {
 
 // Entry returns it as the log takes it.
 func (r Resettlement) Entry() *ledgerv1.Entry {
-	body := &ledgerv1.Settlement{DecisionId: r.Call.ID.String()}
+	body := &ledgerv1.Settlement{DecisionId: r.Call.ID.String(), Actor: r.Actor, Reason: r.Reason}
 	for _, meter := range slices.Sorted(maps.Keys(r.Usage)) {
 		body.Usage = append(body.Usage, &ledgerv1.Amount{Meter: meter, Units: r.Usage[meter]})
 	}

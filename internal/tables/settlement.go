@@ -19,6 +19,9 @@ type Settlement struct {
 	Time time.Time `json:"time,omitzero"`
 	// Usage is what the settlement reported.
 	Usage map[string]int64 `json:"usage,omitempty"`
+	// Actor and Reason are those of a correction.
+	Actor  string `json:"actor,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // SettlementOf returns the earliest settlement of a reserved call, whichever of the call's repeats gave out its ticket.
@@ -40,10 +43,11 @@ func (t Tables) SettlementOf(ctx context.Context, d clickhouse.Decision) (*Settl
 		return nil, err
 	}
 	found, err := chsql.All(ctx, t.db, action, `
-		SELECT multiIf(basis = 1, 'corrected', reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled'), time, mapFromArrays(usage_meters, usage_units)
+		SELECT multiIf(basis = 1, 'corrected', reason = 'expired', 'expired', failed, 'failed', estimated, 'estimated', 'settled'), time,
+			mapFromArrays(usage_meters, usage_units), actor, actor_reason
 		FROM entries WHERE tenant = $1 AND kind = 'settlement' AND has($2, reference) AND time >= `+chsql.Instant(since.Add(-settlementSkew))+`
 		ORDER BY time, stream, seq LIMIT 1`,
-		[]any{d.Tenant, ids}, func(s *Settlement) []any { return []any{&s.Outcome, &s.Time, &s.Usage} })
+		[]any{d.Tenant, ids}, func(s *Settlement) []any { return []any{&s.Outcome, &s.Time, &s.Usage, &s.Actor, &s.Reason} })
 	if len(found) == 0 {
 		return &Settlement{Outcome: "unsettled"}, err
 	}

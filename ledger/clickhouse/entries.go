@@ -84,8 +84,12 @@ var entryColumns = []column[entryRow]{
 	field("reference", func(r *entryRow) string { return r.reference }),
 	field("name", func(r *entryRow) string { return r.entry.GetName() }),
 	field("basis", func(r *entryRow) uint64 { return r.entry.GetBasis() }),
-	field("actor", func(r *entryRow) string { return r.entry.GetAdjustment().GetActor() }),
-	field("actor_reason", func(r *entryRow) string { return r.entry.GetAdjustment().GetReason() }),
+	field("actor", func(r *entryRow) string {
+		return cmp.Or(r.entry.GetAdjustment().GetActor(), r.entry.GetSettlement().GetActor())
+	}),
+	field("actor_reason", func(r *entryRow) string {
+		return cmp.Or(r.entry.GetAdjustment().GetReason(), r.entry.GetSettlement().GetReason())
+	}),
 	field("line", func(r *entryRow) uint64 { return r.entry.GetImported().GetLine() }),
 	field("content", func(r *entryRow) uint64 { return r.entry.GetImported().GetContent() }),
 	field("ambiguous", (*entryRow).GetAmbiguous),

@@ -38,7 +38,7 @@ func (w *world) command(name string, run func(*process) ([]billing.Effect, error
 			w.checkEffects(name, effects, before)
 		}
 		says := func(words string) bool { return strings.Contains(fmt.Sprint(err), words) }
-		if says("more units than") || says("governs nothing") || says("has no record and no usage") || p.disturbed && says("when this began") {
+		if says("corrections would take back") || says("grants would take away") || says("governs nothing") || says("has no record and no usage") || p.disturbed && says("when this began") {
 			w.trace("%s is refused: %v", name, err)
 			return nil
 		}

@@ -947,7 +947,10 @@ type Settlement struct {
 	// The usage is the caller's best guess, not a count.
 	Estimated bool `protobuf:"varint,4,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	// The work failed, so the usage of every meter is 0.
-	Failed        bool `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	Failed bool `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Who corrected the call, and why. Both are empty in the call's own settlement.
+	Actor         string `protobuf:"bytes,6,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason        string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1015,6 +1018,20 @@ func (x *Settlement) GetFailed() bool {
 		return x.Failed
 	}
 	return false
+}
+
+func (x *Settlement) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Settlement) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 // ImportedUsage is one row of an import.
@@ -1847,7 +1864,7 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x05units\x18\x02 \x01(\x12R\x05units\"3\n" +
 	"\tAttribute\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"\xb2\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\xe0\x01\n" +
 	"\n" +
 	"Settlement\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\tR\n" +
@@ -1855,7 +1872,9 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x05usage\x18\x02 \x03(\v2\x1d.quotaledger.ledger.v1.AmountR\x05usage\x12\x18\n" +
 	"\aexpired\x18\x03 \x01(\bR\aexpired\x12\x1c\n" +
 	"\testimated\x18\x04 \x01(\bR\testimated\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\bR\x06failed\"\xe0\x02\n" +
+	"\x06failed\x18\x05 \x01(\bR\x06failed\x12\x14\n" +
+	"\x05actor\x18\x06 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\"\xe0\x02\n" +
 	"\rImportedUsage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
