@@ -53,7 +53,7 @@ func newExtProc(d *Doors) *extProc {
 		Doors: d, counts: d.metrics.door("ext_proc"), maxCalls: int64(cmp.Or(o.MaxCalls, defaults.ExtProcMaxCalls)),
 		reading: llm.Options{
 			MaxRequestBytes: cmp.Or(o.MaxRequestBytes, defaults.ExtProcMaxRequestBytes),
-			OutputTokens:    cmp.Or(o.OutputTokens, defaults.ExtProcOutputTokens),
+			OutputTokens:    o.OutputTokens,
 		},
 		inflating: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}

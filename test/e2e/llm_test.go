@@ -357,15 +357,29 @@ func (r *llmRig) estimates(t *testing.T) {
 	}
 }
 
-func (r *llmRig) chargesAnUnansweredCall(t *testing.T) {
-	call := llmCall{Model: "unanswered"}
-	ctx, leave := context.WithCancel(t.Context())
-	defer leave()
-	body := fmt.Sprintf(`{"model": %q, "input": %q}`, call.Model, llmPrompt)
+// faultyRequest is a call without a provider's client, at which the upstream has a fault before any output.
+func (r *llmRig) faultyRequest(ctx context.Context, t *testing.T, call llmCall) *http.Request {
+	t.Helper()
+	body := fmt.Sprintf(`{"model": %q, "input": %q, "stream": %t}`, call.Model, llmPrompt, call.Stream)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+r.envoy.Addr+"/v1/responses", strings.NewReader(body))
 	must(t, err)
 	request.Header.Set("X-API-Key", "example-globex-key")
-	request.Header.Set("Stand-In", standin.Script{Fault: standin.Stall}.Header())
+	request.Header.Set("Stand-In", call.Script.Header())
+	return request
+}
+
+func (r *llmRig) expectInputAlone(t *testing.T, call llmCall) {
+	t.Helper()
+	if got := r.charges(t, 1, call)[call.Model]; got.outcome != "estimated" || !within(got.Input, llmPromptWords) || got.Output != 0 {
+		t.Errorf("the charge is %+v, want an estimate of the input alone", got)
+	}
+}
+
+func (r *llmRig) chargesAnUnansweredCall(t *testing.T) {
+	call := llmCall{Model: "unanswered", Script: standin.Script{Fault: standin.Stall}}
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	request := r.faultyRequest(ctx, t, call)
 	go func() {
 		if response, err := http.DefaultClient.Do(request); err == nil {
 			response.Body.Close()
@@ -373,26 +387,17 @@ func (r *llmRig) chargesAnUnansweredCall(t *testing.T) {
 	}()
 	eventually(t, "the upstream has the call", func() bool { return r.provider.Tally(call.Model).Stalled == 1 })
 	leave()
-	if got := r.charges(t, 1, call)[call.Model]; got.outcome != "estimated" || !within(got.Input, llmPromptWords) || got.Output != 0 {
-		t.Errorf("the charge is %+v, want an estimate of the input alone", got)
-	}
+	r.expectInputAlone(t, call)
 }
 
 // Whether the client gets the upstream's 200 or Envoy's 502 is a race. Either way it can name the decision.
 func (r *llmRig) chargesACallCutBeforeItsOutput(t *testing.T) {
-	call := llmCall{Model: "cut-at-once"}
-	body := fmt.Sprintf(`{"model": %q, "input": %q, "stream": true}`, call.Model, llmPrompt)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+r.envoy.Addr+"/v1/responses", strings.NewReader(body))
-	must(t, err)
-	request.Header.Set("X-API-Key", "example-globex-key")
-	request.Header.Set("Stand-In", standin.Script{Fault: standin.Cut}.Header())
-	response, err := http.DefaultClient.Do(request)
+	call := llmCall{Model: "cut-at-once", Stream: true, Script: standin.Script{Fault: standin.Cut}}
+	response, err := http.DefaultClient.Do(r.faultyRequest(t.Context(), t, call))
 	must(t, err)
 	response.Body.Close()
 	equal(t, response.Status+" names its decision", response.Header.Get("Quotaledger-Decision-Id") != "", true)
-	if got := r.charges(t, 1, call)[call.Model]; got.outcome != "estimated" || !within(got.Input, llmPromptWords) || got.Output != 0 {
-		t.Errorf("the charge is %+v, want an estimate of the input alone", got)
-	}
+	r.expectInputAlone(t, call)
 }
 
 // expectFree makes calls that must fail, and cost nothing.

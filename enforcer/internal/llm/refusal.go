@@ -19,8 +19,6 @@ type Kind uint8
 const (
 	// Invalid is a request that cannot be read or metered: 400.
 	Invalid Kind = iota
-	// Unauthenticated is a call that names no tenant, or has no valid key: 401.
-	Unauthenticated
 	// Forbidden is a call that the tenant may not make: 403.
 	Forbidden
 	// TooLarge is a body past the size limit: 413.
@@ -77,13 +75,12 @@ var formats = [...]struct {
 	status                                int
 	openAIType, openAICode, anthropicType string
 }{
-	Invalid:         {http.StatusBadRequest, "invalid_request_error", "", "invalid_request_error"},
-	Unauthenticated: {http.StatusUnauthorized, "invalid_request_error", "invalid_api_key", "authentication_error"},
-	Forbidden:       {http.StatusForbidden, "invalid_request_error", "permission_denied", "permission_error"},
-	TooLarge:        {http.StatusRequestEntityTooLarge, "invalid_request_error", "request_too_large", "invalid_request_error"},
-	RateLimited:     {http.StatusTooManyRequests, "rate_limit_error", "rate_limit_exceeded", "rate_limit_error"},
-	QuotaSpent:      {http.StatusTooManyRequests, "insufficient_quota", "insufficient_quota", "rate_limit_error"},
-	Unavailable:     {http.StatusServiceUnavailable, "server_error", "", "api_error"},
+	Invalid:     {http.StatusBadRequest, "invalid_request_error", "", "invalid_request_error"},
+	Forbidden:   {http.StatusForbidden, "invalid_request_error", "permission_denied", "permission_error"},
+	TooLarge:    {http.StatusRequestEntityTooLarge, "invalid_request_error", "request_too_large", "invalid_request_error"},
+	RateLimited: {http.StatusTooManyRequests, "rate_limit_error", "rate_limit_exceeded", "rate_limit_error"},
+	QuotaSpent:  {http.StatusTooManyRequests, "insufficient_quota", "insufficient_quota", "rate_limit_error"},
+	Unavailable: {http.StatusServiceUnavailable, "server_error", "", "api_error"},
 }
 
 func orNull(s string) any {

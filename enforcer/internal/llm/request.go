@@ -13,12 +13,8 @@ import (
 	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
-)
 
-// The values of Options' zero fields.
-const (
-	DefaultMaxRequestBytes = 32 << 20
-	DefaultOutputTokens    = 4096
+	"quotaledger/internal/defaults"
 )
 
 // Bounds on a request's fields, far above any provider's, under which no estimate overflows.
@@ -28,7 +24,7 @@ const (
 	maxChoices     = 10_000
 )
 
-// Options are the operator's settings for reading requests.
+// Options are the operator's settings for reading requests. A field that is 0 takes its default.
 type Options struct {
 	// MaxRequestBytes is the size of the largest body that is read, before and after decompression.
 	MaxRequestBytes int
@@ -53,7 +49,7 @@ type Request struct {
 // If forward is not nil, the upstream must get it in place of the body, with its Content-Length and
 // no Content-Encoding. A request that cannot be metered is refused.
 func ReadRequest(api API, encoding string, body []byte, opts Options) (req Request, forward []byte, refusal *Refusal) {
-	body, refusal = decodeRequest(encoding, body, cmp.Or(opts.MaxRequestBytes, DefaultMaxRequestBytes))
+	body, refusal = decodeRequest(encoding, body, cmp.Or(opts.MaxRequestBytes, defaults.ExtProcMaxRequestBytes))
 	if refusal != nil {
 		return Request{}, nil, refusal
 	}
@@ -65,7 +61,7 @@ func ReadRequest(api API, encoding string, body []byte, opts Options) (req Reque
 	req = Request{API: api, Model: p.model, Stream: p.stream, Estimate: Usage{Input: max(p.prompt.tokens(), 1)}}
 	// To Anthropic a limit of 0 means no output. To some servers of OpenAI's APIs it means no limit.
 	if p.limit < 0 || p.limit == 0 && api != Messages {
-		p.limit = min(cmp.Or(opts.OutputTokens, DefaultOutputTokens), maxOutputLimit)
+		p.limit = min(cmp.Or(opts.OutputTokens, defaults.ExtProcOutputTokens), maxOutputLimit)
 	}
 	if api != Embeddings {
 		req.Estimate.Output = p.limit * p.choices
