@@ -149,8 +149,9 @@ func TestNoRequestFromTheOpenAPIFileIsAServerError(t *testing.T) {
 	}{{likely, "positive", *fuzzExamples}, {served, "all", *fuzzExamples / 2}} {
 		dir := t.TempDir()
 		must(t, os.WriteFile(filepath.Join(dir, "openapi.json"), pass.file, 0o600))
+		// One worker, because the fuzzer parses Python source, and in 3.11 the parser fails when two threads use it at once.
 		t.Log(runIn(t, dir, []string{"no_proxy=127.0.0.1"}, fuzzer, "run", "openapi.json", "--url", "http://"+s.dev.http, "--phases", "fuzzing", "--mode", pass.mode,
-			"--checks", "not_a_server_error,content_type_conformance,response_schema_conformance", "--max-redirects", "0", "--workers", "2",
+			"--checks", "not_a_server_error,content_type_conformance,response_schema_conformance", "--max-redirects", "0", "--workers", "1",
 			"--max-examples", strconv.Itoa(pass.examples), "--seed", strconv.Itoa(*fuzzSeed), "--no-shrink", "--generation-database", "none",
 			"--request-timeout", "120", "--suppress-health-check", "all", "--warnings", "off", "--no-color").expect(0).stdout)
 	}
