@@ -65,6 +65,7 @@ func (h *History) viewAhead(present *view, owner string, at Instant) *view {
 	v := h.viewOf(present.releases, present.tenant, owner, at)
 	present.tenant.view.CompareAndSwap(v, present)
 	present.ahead.Store(at, v)
+	h.views.count(&present.tenant.view, 1)
 	return v
 }
 

@@ -122,11 +122,13 @@ func (h *History) AddControl(c Control) error {
 
 func (h *History) addControl(c Control) {
 	c.Tenant, c.Limit, c.Replaced = Normalize(c.Tenant), Normalize(c.Limit), 0
-	cs := h.controlsOf(c.Tenant)
-	if cs == nil {
-		cs = &controls{byID: map[controlID]int{}, accounts: map[grantAccount]*accountControls{}}
-		h.controls.Store(c.Tenant, cs)
+	if h.storeControl(c) {
+		h.controlled.Add(1)
 	}
+}
+
+// add reports whether the control changed anything.
+func (cs *controls) add(c Control) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	switch i, known := cs.byID[controlID{c.Kind, c.ID}]; {
@@ -139,9 +141,9 @@ func (h *History) addControl(c Control) {
 			cs.blocks.root.remove(blockKeys(first), first.ID)
 		}
 	default:
-		return
+		return false
 	}
-	h.controlled.Add(1)
+	return true
 }
 
 func (cs *controls) append(c Control) {
@@ -176,16 +178,6 @@ func (cs *controls) append(c Control) {
 	a.overrides = append(a.overrides, i)
 }
 
-// controlsOf returns nil for a tenant that has none.
-func (h *History) controlsOf(tenant string) *controls {
-	if h.controlled.Load() == 0 {
-		return nil
-	}
-	found, _ := h.controls.Load(tenant)
-	cs, _ := found.(*controls)
-	return cs
-}
-
 // Control returns a tenant's control of that kind and id, and whether there is one.
 func (h *History) Control(tenant string, kind ControlKind, id string) (Control, bool) {
 	cs := h.controlsOf(Normalize(tenant))
@@ -216,18 +208,25 @@ func (h *History) Controls(tenant string) []Control {
 // Controlled returns every tenant that has a control, sorted. It includes "" if there is a block for every tenant.
 func (h *History) Controlled() []string {
 	var names []string
-	for name := range h.controls.Range {
-		names = append(names, name.(string))
+	for e := range h.controls.all {
+		names = append(names, e.name)
 	}
 	slices.Sort(names)
 	return names
 }
 
 // copyControls adds the controls of another history that this one lacks, and ends those that have ended there.
+// The two must share their dictionary.
 func (h *History) copyControls(from *History) {
-	for _, tenant := range from.Controlled() {
-		for _, c := range from.Controls(tenant) {
-			h.addControl(c)
+	for e := range from.controls.all {
+		switch own := h.controls.get(e.name); {
+		case e.packed != "" && own == nil:
+			h.controls.put(&controlled{name: e.name, packed: e.packed})
+			h.controlled.Add(1)
+		case e.packed == "" || own.packed != e.packed:
+			for _, c := range from.Controls(e.name) {
+				h.addControl(c)
+			}
 		}
 	}
 }

@@ -47,15 +47,15 @@ func (h *History) AddCorrection(c PriceCorrection) error {
 		h.releases.Store(&next)
 		return nil
 	}
-	next := h.tenant(c.Tenant).copied()
-	next.corrections, next.signed = withCorrections(next.corrections, c), max(next.signed, c.Made)
-	h.tenants.Store(c.Tenant, next)
+	next := h.changing(c.Tenant)
+	next.rare, next.signed = &rareRecords{withCorrections(next.corrections(), c), next.grants()}, max(next.signed, c.Made)
+	h.tenants.put(next)
 	return nil
 }
 
 // Corrections returns those that apply to a tenant, in the order in which they were made.
 func (h *History) Corrections(tenant string) []PriceCorrection {
-	return withCorrections(h.tenant(Normalize(tenant)).corrections, h.releases.Load().corrections...)
+	return withCorrections(h.tenant(Normalize(tenant)).corrections(), h.releases.Load().corrections...)
 }
 
 func withCorrections(old []PriceCorrection, more ...PriceCorrection) []PriceCorrection {

@@ -42,8 +42,9 @@ type begunGrants struct {
 // creditIn works out the credit of the last of a tenant's segments.
 func (h *History) creditIn(t *tenant, segments []segment) viewCredit {
 	c, now := viewCredit{}, segments[len(segments)-1].Start
-	for i := range t.grants {
-		g := &t.grants[i]
+	grants := t.grants()
+	for i := range grants {
+		g := &grants[i]
 		if c.version++; g.Voided {
 			c.version++
 		}

@@ -18,9 +18,9 @@ type Fork struct {
 func (h *History) Clone() *History {
 	h.adding.Lock()
 	defer h.adding.Unlock()
-	clone := &History{hasher: h.hasher, shapes: maps.Clone(h.shapes)}
-	for name, t := range h.tenants.Range {
-		clone.tenants.Store(name, t.(*tenant).copied())
+	clone := &History{hasher: h.hasher, words: h.words, shapes: maps.Clone(h.shapes)}
+	for t := range h.tenants.all {
+		clone.tenants.put(t.copied())
 	}
 	clone.copyControls(h)
 	clone.granted.Store(h.granted.Load())
@@ -58,14 +58,14 @@ func (f *Fork) Refresh() {
 	f.adding.Lock()
 	defer f.adding.Unlock()
 	f.copyControls(f.origin)
-	for key, t := range f.origin.tenants.Range {
-		name := key.(string)
-		for _, r := range t.(*tenant).records {
+	for t := range f.origin.tenants.all {
+		name := t.name
+		for _, r := range t.records {
 			if r.release == 0 && !slices.Contains(f.tenant(name).records, r) {
 				f.add(r.expand(name), 0)
 			}
 		}
-		if grants := t.(*tenant).grants; !slices.Equal(grants, f.tenant(name).grants) {
+		if grants := t.grants(); !slices.Equal(grants, f.tenant(name).grants()) {
 			for _, g := range grants {
 				_ = f.addGrant(g) // The origin has accepted it.
 			}

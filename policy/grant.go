@@ -60,20 +60,21 @@ func (h *History) AddGrant(g Grant) error {
 
 func (h *History) addGrant(g Grant) error {
 	g.Tenant, g.Limit = Normalize(g.Tenant), Normalize(g.Limit)
-	next := h.tenant(g.Tenant).copied()
-	switch i := slices.IndexFunc(next.grants, func(known Grant) bool { return known.ID == g.ID }); {
-	case i < 0 && g.Units > roomIn(g.account(), next.grants):
+	next := h.changing(g.Tenant)
+	grants := next.grants()
+	switch i := slices.IndexFunc(grants, func(known Grant) bool { return known.ID == g.ID }); {
+	case i < 0 && g.Units > roomIn(g.account(), grants):
 		return &FieldError{"grant", fmt.Sprintf("would take the account's grants past %d units in all", MaxMoney)}
 	case i < 0:
-		next.grants = append(slices.Clip(next.grants), g)
-	case g.Voided && !next.grants[i].Voided:
-		next.grants = slices.Clone(next.grants)
-		next.grants[i].Voided = true
+		grants = append(slices.Clip(grants), g)
+	case g.Voided && !grants[i].Voided:
+		grants = slices.Clone(grants)
+		grants[i].Voided = true
 	default:
 		return nil
 	}
-	next.signed = max(next.signed, g.Made)
-	h.tenants.Store(g.Tenant, next)
+	next.rare, next.signed = &rareRecords{next.corrections(), grants}, max(next.signed, g.Made)
+	h.tenants.put(next)
 	h.added.Add(1)
 	h.granted.Store(true)
 	return nil
@@ -81,11 +82,11 @@ func (h *History) addGrant(g Grant) error {
 
 // Grants returns a tenant's lasting grants, voided ones too, in the order in which they were made.
 // The slice must not be changed.
-func (h *History) Grants(tenant string) []Grant { return h.tenant(Normalize(tenant)).grants }
+func (h *History) Grants(tenant string) []Grant { return h.tenant(Normalize(tenant)).grants() }
 
 // Grantees returns every tenant that has a lasting grant, sorted.
 func (h *History) Grantees() []string {
-	return h.tenantsWith(func(t *tenant) bool { return len(t.grants) > 0 })
+	return h.tenantsWith(func(t *tenant) bool { return len(t.grants()) > 0 })
 }
 
 // HasCredit reports whether any tenant has a lasting grant, or any release so far a quota with `rollover`.

@@ -19,13 +19,14 @@ type Release struct {
 }
 
 // History is the releases and tenant records known so far. Its answers depend on what it holds,
-// and not on how releases and records were interleaved. Reads take no lock, except on a tenant's controls.
+// and not on how releases and records were interleaved. Reads take no lock, except on a tenant's controls
+// and to cache what they have worked out.
 type History struct {
 	hasher   *hasher
 	releases atomic.Pointer[releases]
-	// tenants holds a *tenant for each name with a record. All other names share unknown, so
+	// tenants has each name with a record. All other names share unknown, so
 	// made-up tenants cost nothing.
-	tenants sync.Map
+	tenants byName[tenant, *tenant]
 	// unknown stands for every tenant without a record, until a canary divides them into
 	// releases.unknownGroups.
 	unknown tenant
@@ -33,9 +34,14 @@ type History struct {
 	shared tenant
 	// recent is the timeline that was last worked out.
 	recent atomic.Pointer[recentTimeline]
-	// controls holds a *controls for each tenant that has any, and controlled counts those that were added or ended.
-	controls   sync.Map
+	// views bounds the views that tenants have cached.
+	views cacheBound[view]
+	// controls has each tenant with any, and controlled counts those that were added or ended.
+	controls   byName[controlled, *controlled]
 	controlled atomic.Uint64
+	// words is what packed controls refer to, and unpacked bounds their cached copies.
+	words    *dictionary
+	unpacked cacheBound[controls]
 
 	// adding is held by whatever adds a release or a record, and guards shapes.
 	adding sync.Mutex
@@ -76,20 +82,57 @@ type releases struct {
 // tenant holds one tenant's records. They never change: a new record replaces the whole value, and so
 // drops the cached view.
 type tenant struct {
+	name    string
 	records []record
-	// corrections are in the order in which they were made.
-	corrections []PriceCorrection
-	// grants are in the order in which they were made.
-	grants []Grant
+	// rare is nil for most tenants.
+	rare *rareRecords
 	// signed is the latest time at which one of those is known to have been signed.
 	signed Instant
 	// view is the latest answer of History.viewOf.
 	view atomic.Pointer[view]
 }
 
+// rareRecords are each in the order in which they were made.
+type rareRecords struct {
+	corrections []PriceCorrection
+	grants      []Grant
+}
+
+func (t *tenant) key() string { return t.name }
+
+func (t *tenant) corrections() []PriceCorrection {
+	if t.rare == nil {
+		return nil
+	}
+	return t.rare.corrections
+}
+
+func (t *tenant) grants() []Grant {
+	if t.rare == nil {
+		return nil
+	}
+	return t.rare.grants
+}
+
 // copied returns the tenant without its cached view.
 func (t *tenant) copied() *tenant {
-	return &tenant{records: t.records, corrections: t.corrections, grants: t.grants, signed: t.signed}
+	return &tenant{name: t.name, records: t.records, rare: t.rare, signed: t.signed}
+}
+
+// changing returns a copy of a tenant, or a new one, to be changed and put in its place.
+func (h *History) changing(name string) *tenant {
+	if t := h.tenants.get(name); t != nil {
+		return t.copied()
+	}
+	return &tenant{name: strings.Clone(name)}
+}
+
+// heldName returns a copy of a name to keep: the one that the tenant's records have, if it has any.
+func (h *History) heldName(name string) string {
+	if t := h.tenants.get(name); t != nil {
+		return t.name
+	}
+	return strings.Clone(name)
 }
 
 // record is a TenantRecord in 32 bytes, since most tenants' records say the same.
@@ -111,7 +154,7 @@ func (r record) expand(tenant string) TenantRecord {
 
 // NewHistory returns an empty history. Only Match needs the key, and only for a policy with `private`.
 func NewHistory(key PrivateKey) *History {
-	h := &History{hasher: newHasher(key), shapes: map[string]*Limit{}}
+	h := &History{hasher: newHasher(key), words: newDictionary(), shapes: map[string]*Limit{}}
 	h.releases.Store(&releases{})
 	return h
 }
@@ -201,19 +244,17 @@ func (h *History) AddSignedRecord(r TenantRecord, signed Instant) error {
 func (h *History) LastSigned(tenant string) Instant { return h.tenant(Normalize(tenant)).signed }
 
 func (h *History) add(r TenantRecord, signed Instant) {
-	name := strings.Clone(Normalize(r.Tenant))
-	added, old := compact(r), h.tenant(name)
-	if !slices.Contains(old.records, added) {
-		next := old.copied()
-		next.records, next.signed = append(slices.Clip(old.records), added), max(old.signed, signed)
-		h.tenants.Store(name, next)
+	added, next := compact(r), h.changing(Normalize(r.Tenant))
+	if !slices.Contains(next.records, added) {
+		next.records, next.signed = append(slices.Clip(next.records), added), max(next.signed, signed)
+		h.tenants.put(next)
 		h.added.Add(1)
 	}
 }
 
 func (h *History) tenant(name string) *tenant {
-	if t, ok := h.tenants.Load(name); ok {
-		return t.(*tenant)
+	if t := h.tenants.get(name); t != nil {
+		return t
 	}
 	return &h.unknown
 }
@@ -294,9 +335,9 @@ func (h *History) Tenants() []string {
 
 func (h *History) tenantsWith(has func(*tenant) bool) []string {
 	var names []string
-	for name, t := range h.tenants.Range {
-		if has(t.(*tenant)) {
-			names = append(names, name.(string))
+	for t := range h.tenants.all {
+		if has(t) {
+			names = append(names, t.name)
 		}
 	}
 	slices.Sort(names)

@@ -113,8 +113,8 @@ func (h *History) timelineOf(name string) timeline {
 }
 
 func (h *History) timeline(rs *releases, t *tenant, name string) timeline {
-	records, corrections := rs.dated(t.records), withCorrections(t.corrections, rs.corrections...)
-	line, boundaries := timeline{calendar: calendarOf(records)}, grantBoundaries(t.grants)
+	records, corrections := rs.dated(t.records), withCorrections(t.corrections(), rs.corrections...)
+	line, boundaries := timeline{calendar: calendarOf(records)}, grantBoundaries(t.grants())
 	listedAs := name
 	if len(t.records) == 0 {
 		listedAs = "" // The timeline serves other unknown tenants too.

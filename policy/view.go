@@ -8,6 +8,7 @@ import (
 
 // view caches what a tenant's timeline says at one instant, so that a check does no calendar
 // arithmetic. It is valid until the day or the segment ends, or a release or record arrives.
+// The views of at most maxCached tenants are kept.
 type view struct {
 	releases *releases
 	tenant   *tenant
@@ -37,7 +38,7 @@ func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view
 	// For an unknown tenant, the name only says which canaries the view's tenants are in.
 	recent := h.recentOf(rs, t, name)
 	if v, known := recent.views.Load(at); known {
-		t.view.Store(v.(*view))
+		h.views.store(&t.view, v.(*view), 1)
 		return v.(*view)
 	}
 	line := recent.timeline
@@ -46,7 +47,7 @@ func (h *History) viewOf(rs *releases, t *tenant, name string, at Instant) *view
 	v.parts = line.parts(i, at, &v.today)
 	v.credit = h.creditIn(t, line.segments[:i+1])
 	v.holds, v.basis = v.segment.within(v.today.span), v.digest(line, i)
-	if t.view.Store(v); recent.asked.Add(1) <= maxRecentViews {
+	if h.views.store(&t.view, v, 1); recent.asked.Add(1) <= maxRecentViews {
 		recent.views.Store(at, v)
 	}
 	return v
