@@ -63,7 +63,12 @@ func (c *caller) tenant() []byte {
 // call counts its latency from the time when it was due.
 func (c *caller) call(ctx context.Context, due time.Time, checks int) {
 	answer := &reply{api: c.API}
-	err := c.send(ctx, c.requests.build(checks, c.tenant), answer)
+	var err error
+	if c.Call != nil {
+		answer.Counts, err = c.Call(ctx, c.conn, checks, func() string { return string(c.tenant()) })
+	} else {
+		err = c.send(ctx, c.requests.build(checks, c.tenant), answer)
+	}
 	if err != nil {
 		c.counts.Add(Counts{Failed: int64(checks), Failure: err})
 		time.Sleep(failurePause)

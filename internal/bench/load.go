@@ -70,7 +70,13 @@ type Load struct {
 	// Domain and Descriptors are Envoy's. A descriptor is KEY=VALUE,... and the value {tenant} stands for the tenant.
 	Domain      string
 	Descriptors []string
+
+	// Call, unless it is nil, takes the place of the API's message. The API still says how many checks a call has.
+	Call Call
 }
+
+// Call makes one call of so many checks, each for the next tenant, and counts its answers. It must be safe for concurrent use.
+type Call func(ctx context.Context, conn *grpc.ClientConn, checks int, nextTenant func() string) (Counts, error)
 
 // Default returns one hot tenant's Envoy checks, each with two descriptors, from 64 callers.
 func Default() Load {

@@ -3,12 +3,17 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"quotaledger/internal/bench"
-	"quotaledger/internal/config"
+)
+
+const (
+	ourName      = "quotaledger"
+	usualTenants = 10_000
 )
 
 // contender is a server to compare.
@@ -17,54 +22,45 @@ type contender struct {
 	measure func(context.Context, bench.Load) (measurement, error)
 }
 
-const ourName = "quotaledger"
-
-// contenders returns ours and then the peer, if there is one, both warmed up.
-func (r *rig) contenders(ctx context.Context) ([]contender, error) {
-	all := []contender{{ourName, r.measure}}
-	if r.peer != "" {
-		peer, err := r.reach(r.peer)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, otherServer("peer", peer, r.peerPIDs...))
-	}
-	for _, c := range all {
-		if err := r.warmUp(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
-}
-
-// contendersAndIdle adds the server that does nothing, which shows what gRPC alone costs.
-func (r *rig) contendersAndIdle(ctx context.Context) ([]contender, error) {
-	all, err := r.contenders(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s, err := r.startIdle()
-	if err != nil {
-		return nil, err
-	}
-	idle := otherServer("idle server", s, s.PID())
-	return append(all, idle), r.warmUp(ctx, idle)
-}
-
-func otherServer(name string, s *server, pids ...int) contender {
+// otherServer is one that keeps no ledger. Each load has a new connection, so a moment of it goes unmeasured first.
+func otherServer(name, address string, pids ...int) contender {
 	return contender{name, func(ctx context.Context, load bench.Load) (measurement, error) {
-		return measureOther(ctx, load, s, pids...)
+		conn, err := dial(address)
+		if err != nil {
+			return measurement{}, err
+		}
+		defer func() { _ = conn.Close() }()
+		warmUp := load
+		warmUp.Duration = 300 * time.Millisecond
+		if m, err := measureOther(ctx, warmUp, conn, pids...); err != nil {
+			return m, err
+		}
+		return measureOther(ctx, load, conn, pids...)
 	}}
 }
 
-func (r *rig) warmUp(ctx context.Context, c contender) error {
-	load := r.load(bench.Envoy, usualTenants)
-	load.Duration = 3 * time.Second
-	_, err := c.measure(ctx, load)
-	return err
+func (o options) peerServer() contender { return otherServer("peer", o.peer, o.peerPIDs...) }
+
+// peerCheck returns the peer's µs for a check in one short load, or 0 if there is no peer.
+func (o options) peerCheck(ctx context.Context, tenants int) (float64, error) {
+	if o.peer == "" {
+		return 0, nil
+	}
+	m, err := o.peerServer().measure(ctx, o.load(bench.Envoy, tenants))
+	if err != nil {
+		return 0, fmt.Errorf("the peer: %w", err)
+	}
+	return m.frontPerCheck(), nil
 }
 
-const usualTenants = 10_000
+// contenders returns ours, warmed up for one tenant, and then the peer if there is one.
+func (r *rig) contenders(ctx context.Context) ([]contender, error) {
+	all := []contender{{ourName, r.measure}}
+	if r.peer != "" {
+		all = append(all, r.peerServer())
+	}
+	return all, r.warmUp(ctx, r.load(bench.Envoy, 1), 2*time.Second)
+}
 
 // row is one load on one contender, in every round.
 type row struct {
@@ -75,8 +71,8 @@ type row struct {
 }
 
 // interleave runs each row once in each round, so that a slow minute of the machine favours nobody.
-func (r *rig) interleave(ctx context.Context, rows []*row) error {
-	for range r.rounds {
+func interleave(ctx context.Context, rounds int, rows []*row) error {
+	for range rounds {
 		for _, row := range rows {
 			m, err := row.measure(ctx, row.load)
 			if err != nil {
@@ -96,126 +92,115 @@ func (row *row) irregular() (n int64) {
 	return n
 }
 
-func compareCPU(ctx context.Context, o options) error {
-	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		contenders, err := r.contendersAndIdle(ctx)
-		if err != nil {
-			return err
-		}
-		zipf := r.load(bench.Envoy, usualTenants)
-		zipf.Spread = bench.Zipf
-		var rows []*row
-		for i, l := range []row{
-			{label: "Envoy, one tenant", load: r.load(bench.Envoy, 1)},
-			{label: "Envoy, 10,000 tenants", load: r.load(bench.Envoy, usualTenants)},
-			{label: "Envoy, 10,000 tenants, Zipf", load: zipf},
-			{label: "Check, one tenant", load: r.load(bench.Check, 1)},
-			{label: "CheckBatch, 10 tenants", load: r.load(bench.Batch, 10)},
-			{label: "CheckStream, 10 tenants", load: r.load(bench.Stream, 10)},
-		} {
-			// Batches fill the ledger thirty times as fast.
-			if l.load.API == bench.Batch || l.load.API == bench.Stream {
-				l.load.Checks = 1_000_000
-			}
-			for _, c := range contenders {
-				if c.name == ourName || c.name == "peer" && l.load.API == bench.Envoy || i == 0 {
-					rows = append(rows, &row{contender: c, label: l.label, load: l.load})
-				}
-			}
-		}
-		return r.printCPU(ctx, rows)
-	})
+// mostIrregular is the share of a run's checks that may be degraded or refused. So few cannot move a figure's third digit.
+const mostIrregular = 0.001
+
+// median leaves out the runs with too many checks that were degraded or refused, since those are cheaper than a real
+// answer. It is NaN if there is no other run, and 0 if the row was not run.
+func (row *row) median(of func(measurement) float64) float64 {
+	if len(row.runs) == 0 {
+		return 0
+	}
+	runs := slices.DeleteFunc(slices.Clone(row.runs), func(m measurement) bool { return float64(m.irregular()) > mostIrregular*float64(m.Answered()) })
+	if len(runs) == 0 {
+		return math.NaN()
+	}
+	return median(runs, of)
 }
 
-// printCPU leaves out the runs that had a degraded or refused check, and fails if a row has no other.
-func (r *rig) printCPU(ctx context.Context, rows []*row) error {
-	if err := r.interleave(ctx, rows); err != nil {
-		return err
-	}
-	header("load", "server", "checks/s", "µs a check, with Redis", "µs, whole system", "scripts a check", "runs that count")
+func (row *row) front() float64 { return row.median(measurement.frontPerCheck) }
+func (row *row) whole() float64 { return row.median(measurement.wholePerCheck) }
+
+func (row *row) scripts() float64 {
+	return row.median(func(m measurement) float64 { return float64(m.scripts) / float64(m.Answered()) })
+}
+
+// printCPU gives the µs that each process spent on one check, reservation or event.
+func printCPU(rows ...*row) {
+	header(slices.Concat([]string{"load", "server", "a second", "µs with Redis", "µs in all"}, processNames, []string{"scripts each", "degraded or refused"})...)
 	for _, row := range rows {
-		runs := slices.DeleteFunc(slices.Clone(row.runs), func(m measurement) bool { return m.irregular() > 0 })
-		if len(runs) == 0 {
-			return fmt.Errorf("%s, %s: every run had degraded or refused checks, %d in all", row.name, row.label, row.irregular())
+		fmt.Printf("| %s | %s | %.0f | %.1f | %.1f |", row.label, row.name, median(row.runs, measurement.perSecond),
+			median(row.runs, measurement.frontPerCheck), median(row.runs, measurement.wholePerCheck))
+		if row.name != ourName {
+			fmt.Println(strings.Repeat(" |", len(processNames)+2))
+			continue
 		}
-		scripts := ""
-		if row.name == ourName {
-			scripts = fmt.Sprintf("%.4f", median(runs, func(m measurement) float64 { return float64(m.scripts) / float64(m.Answered()) }))
+		for _, name := range processNames {
+			fmt.Printf(" %.1f |", median(row.runs, func(m measurement) float64 { return m.perCheck(m.processes[name]) }))
 		}
-		fmt.Printf("| %s | %s | %.0f | %.1f | %.1f | %s | %d |\n", row.label, row.name, median(runs, measurement.perSecond),
-			median(runs, measurement.frontPerCheck), median(runs, measurement.wholePerCheck), scripts, len(runs))
+		fmt.Printf(" %.4f | %d |\n", row.scripts(), row.irregular())
 	}
-	return nil
 }
 
-// compareSustained runs one load for long enough that its seals, true ups and merges fall within it.
-// The peer goes first, so that none of that work is beside it.
-func compareSustained(ctx context.Context, o options) error {
-	o.rounds = 1
+// oneTenant compares short loads. With so few accounts, the work that comes each minute is too small to show.
+func oneTenant(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
 		contenders, err := r.contenders(ctx)
 		if err != nil {
 			return err
 		}
-		var rows []*row
-		for _, c := range slices.Backward(contenders) {
-			load := r.load(bench.Envoy, usualTenants)
-			if load.Duration *= 4; c.name == ourName {
-				load.Duration = 2*config.Default().Reconciler.SealEvery + r.each
-			}
-			rows = append(rows, &row{contender: c, label: fmt.Sprint("Envoy, 10,000 tenants, for ", load.Duration), load: load})
+		server, err := r.startEmpty()
+		if err != nil {
+			return err
 		}
-		return r.printCPU(ctx, rows)
+		const label = "Envoy, one tenant"
+		single := r.load(bench.Envoy, 1)
+		ours, peer := &row{contender: contenders[0], label: label, load: single}, &row{contender: o.peerServer(), label: label, load: single}
+		batch := &row{contender: contenders[0], label: "CheckBatch, 10 tenants", load: r.load(bench.Batch, 10)}
+		stream := &row{contender: contenders[0], label: "CheckStream, 10 tenants", load: r.load(bench.Stream, 10)}
+		empty := &row{contender: otherServer("empty gRPC server", server.conn.Target(), server.PID()), label: label, load: single}
+		// Batches fill the ledger thirty times as fast.
+		batch.load.Checks, stream.load.Checks, empty.load.Duration = 400_000, 400_000, r.each/3
+		rows := []*row{ours, peer, batch, stream, empty}
+		if o.peer == "" {
+			rows = slices.Delete(rows, 1, 2)
+		}
+		if err := interleave(ctx, o.rounds, rows); err != nil {
+			return err
+		}
+		printCPU(rows...)
+		o.ratio("CPU for a check, enforcer and Redis, one tenant", ours.front(), peer.front(), "µs", 0.25)
+		o.ratio("CPU for a check, every role and store, one tenant", ours.whole(), peer.front(), "µs", 0.4)
+		o.ratio("CPU for a decision in `CheckBatch`, enforcer and Redis", batch.front(), peer.front(), "µs", 1.0/25)
+		o.ratio("CPU for a decision in `CheckStream`, enforcer and Redis", stream.front(), peer.front(), "µs", 1.0/25)
+		o.target("Redis scripts for a check, one tenant", ours.scripts(), "scripts", 0.01)
+		return nil
 	})
 }
 
-// compareTight has rates of a real plan's size, which leave little or no room for a lease.
-func compareTight(ctx context.Context, o options) error {
-	for _, rate := range []string{"200/second", "16/second"} {
-		err := withRig(ctx, o, strings.Replace(standardPolicy, roomyRate, rate, 1), func(r *rig) error {
-			contenders, err := r.contenders(ctx)
-			if err != nil {
-				return err
-			}
-			var rows []*row
-			for _, c := range contenders {
-				rows = append(rows, &row{contender: c, label: "Envoy, 10,000 tenants, " + rate, load: r.load(bench.Envoy, usualTenants)})
-			}
-			return r.printCPU(ctx, rows)
-		})
-		if err != nil {
-			return err
-		}
-		fmt.Println()
-	}
-	return nil
-}
-
+// compareLatency measures higher loads than the target's only for a plot, and once.
 func compareLatency(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		contenders, err := r.contendersAndIdle(ctx)
+		contenders, err := r.contenders(ctx)
 		if err != nil {
 			return err
 		}
-		var rows []*row
-		for _, rate := range []int{2000, 5000, 10_000, 20_000} {
-			load := r.load(bench.Envoy, 1)
-			load.Rate = rate
-			if rate > 2000 {
-				load.Duration /= 2
-			}
-			for _, c := range contenders {
-				rows = append(rows, &row{contender: c, label: fmt.Sprint(rate), load: load})
-			}
+		rates := []int{2000}
+		if o.plot != "" {
+			rates = append(rates, 5000, 10_000, 20_000)
 		}
-		if err := r.interleave(ctx, rows); err != nil {
-			return err
+		var rows []*row
+		rounds, load := o.rounds, r.load(bench.Envoy, 1)
+		for _, load.Rate = range rates {
+			for _, c := range contenders {
+				rows = append(rows, &row{contender: c, label: fmt.Sprint(load.Rate), load: load})
+			}
+			if err := interleave(ctx, rounds, rows[len(rows)-len(contenders):]); err != nil {
+				return err
+			}
+			rounds, load.Duration = 1, o.each/2
 		}
 		header("checks/s offered", "server", "served", "p50 ms", "p99 ms", "degraded or refused")
 		for _, row := range rows {
 			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %d |\n", row.label, row.name, median(row.runs, measurement.perSecond),
 				median(row.runs, measurement.p50), median(row.runs, measurement.p99), row.irregular())
 		}
+		ours, peer := rows[0], &row{}
+		if o.peer != "" {
+			peer = rows[1]
+		}
+		o.ratio("p50 at 2,000 checks/s", ours.median(measurement.p50), peer.median(measurement.p50), "ms", 1)
+		o.ratio("p99 at 2,000 checks/s", ours.median(measurement.p99), peer.median(measurement.p99), "ms", 1)
 		if o.plot == "" {
 			return nil
 		}

@@ -16,26 +16,11 @@ import (
 
 func measureLedger(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		singles := r.load(bench.Envoy, usualTenants)
-		singles.Duration *= 3
-		stored, err := r.measure(ctx, singles)
-		if err != nil {
-			return err
-		}
-		var inClickHouse uint64
-		err = r.ledger.Conn().QueryRow(ctx, `SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = currentDatabase()`).Scan(&inClickHouse)
-		if err != nil {
-			return err
-		}
-		inKafka, err := r.kafkaBytes(ctx)
-		if err != nil {
-			return err
-		}
 		top, err := r.measure(ctx, r.load(bench.Envoy, 1))
 		if err != nil {
 			return err
 		}
-		if n := stored.irregular() + top.irregular(); n > 0 {
+		if n := top.irregular(); n > 0 {
 			return fmt.Errorf("%d checks were degraded or refused, so the run does not count", n)
 		}
 		visible, err := r.timeToVisible(ctx)
@@ -47,12 +32,27 @@ func measureLedger(ctx context.Context, o options) error {
 			return err
 		}
 		header("figure", "value")
-		fmt.Printf("| ClickHouse bytes a decision, 10,000 tenants | %.1f |\n", float64(inClickHouse)/float64(stored.Recorded))
-		fmt.Printf("| Kafka bytes a decision, one copy | %.1f |\n", float64(inKafka)/float64(stored.Recorded))
 		fmt.Printf("| decision to visible in SQL at 2,000 checks/s, p50 and p99 | %.0f ms, %.0f ms |\n", millis(visible.Quantile(0.5)), millis(visible.Quantile(0.99)))
 		fmt.Printf("| recorder, catching up | %.0f entries/s, %.1f × an enforcer's %.0f single checks/s |\n", caughtUp, caughtUp/top.PerSecond(), top.PerSecond())
+		o.target("decision to visible in SQL, p99", visible.Quantile(0.99).Seconds(), "s", 2)
+		o.ratioAtLeast("recorder catching up, against an enforcer's single checks", caughtUp, top.PerSecond(), "a second", 5)
 		return nil
 	})
+}
+
+// printStored gives the bytes of a decision, in a rig that has stored nothing else.
+func (r *rig) printStored(ctx context.Context) error {
+	var decisions, inClickHouse uint64
+	err := r.ledger.Conn().QueryRow(ctx, `SELECT (SELECT count() FROM entries WHERE kind = 'decision'), sum(bytes_on_disk)
+		FROM system.parts WHERE active AND database = currentDatabase()`).Scan(&decisions, &inClickHouse)
+	if err != nil {
+		return err
+	}
+	inKafka, err := r.kafkaBytes(ctx)
+	each := float64(inClickHouse) / float64(decisions)
+	fmt.Printf("\nA decision takes %.1f bytes in ClickHouse, and %.1f in each copy of the log.\n", each, float64(inKafka)/float64(decisions))
+	r.target("ClickHouse bytes for a decision, 10,000 tenants", each, "bytes", 30)
+	return err
 }
 
 func (r *rig) kafkaBytes(ctx context.Context) (int64, error) {
@@ -122,7 +122,7 @@ func (r *rig) catchUp(ctx context.Context) (float64, error) {
 	}
 	r.back.Stop()
 	load := r.load(bench.Batch, 1000)
-	load.Duration, load.Checks = time.Minute, 3_000_000
+	load.Duration, load.Checks = time.Minute, 2_000_000
 	since := time.Now()
 	result, err := r.send(ctx, load)
 	if err != nil {

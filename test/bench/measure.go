@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"net/http"
 	"regexp"
 	"strconv"
 	"time"
 
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
-	"github.com/prometheus/procfs"
 	"google.golang.org/grpc"
 
 	"quotaledger/internal/bench"
@@ -24,8 +20,11 @@ type measurement struct {
 	*bench.Result
 	// front is the CPU of the servers that answer, with their Redis. whole adds the ledger's.
 	front, whole time.Duration
-	scripts      int64
-	degraded     uint64
+	// processes divides whole. It is nil for a server that is not ours.
+	processes cpuTimes
+	scripts   int64
+	seals     float64
+	degraded  uint64
 }
 
 func (m measurement) perCheck(cpu time.Duration) float64 {
@@ -42,9 +41,9 @@ func (m measurement) p50() float64           { return millis(m.Latency.Quantile(
 func (m measurement) p99() float64           { return millis(m.Latency.Quantile(0.99)) }
 
 // load is the default load at the suite's length.
-func (r *rig) load(api bench.API, tenants int) bench.Load {
+func (o options) load(api bench.API, tenants int) bench.Load {
 	l := bench.Default()
-	l.API, l.Tenants, l.Duration = api, tenants, r.each
+	l.API, l.Tenants, l.Duration = api, tenants, o.each
 	if api == bench.Batch || api == bench.Stream {
 		l.Callers = 8
 	}
@@ -52,56 +51,64 @@ func (r *rig) load(api bench.API, tenants int) bench.Load {
 }
 
 // measureOther runs a load on a server that keeps no ledger.
-func measureOther(ctx context.Context, load bench.Load, s *server, pids ...int) (m measurement, err error) {
+func measureOther(ctx context.Context, load bench.Load, conn *grpc.ClientConn, pids ...int) (m measurement, err error) {
 	before, err := bench.CPU(pids...)
 	if err != nil {
 		return m, err
 	}
-	if m.Result, err = bench.Run(ctx, load, s.conn); err != nil {
+	if m.Result, err = bench.Run(ctx, load, conn); err != nil {
 		return m, err
 	}
 	after, err := bench.CPU(pids...)
 	m.front, m.whole = after-before, after-before
 	if m.Allowed == 0 || m.Allowed != m.Answered() {
-		err = errors.Join(err, fmt.Errorf("%s allowed %d of %d checks, and must allow all", s.conn.Target(), m.Allowed, m.Answered()))
+		err = errors.Join(err, fmt.Errorf("%s allowed %d of %d checks, and must allow all", conn.Target(), m.Allowed, m.Answered()))
 	}
 	return m, errors.Join(err, m.Failure)
 }
 
 // costs reads what a measurement is the difference of.
 func (r *rig) costs() (m measurement, err error) {
-	front := []int{r.redis.PID()}
-	for _, e := range r.enforcers {
-		front = append(front, e.PID())
-	}
 	var errs [3]error
-	m.front, errs[0] = bench.CPU(front...)
-	m.whole, errs[1] = bench.CPU(append(front, r.back.PID(), r.kafka.PID(), r.clickHouse.ClickHouse.PID())...)
-	m.scripts, errs[2] = r.redisFigure("commandstats", "cmdstat_evalsha:calls=")
+	var back metrics
+	back, errs[0] = r.back.metrics()
+	m.seals = back.value("quotaledger_reconciler_seals_total")
+	m.scripts, errs[1] = r.redisFigure("commandstats", "cmdstat_evalsha:calls=")
+	m.processes, errs[2] = r.cpu()
 	return m, errors.Join(errs[:]...)
 }
 
-// measure runs a load on the enforcers. Its costs run on until the ledger has all of it.
-func (r *rig) measure(ctx context.Context, load bench.Load) (measurement, error) {
+// spend runs a load. Its costs run on until recorded returns, which waits until the ledger has all of it.
+func (r *rig) spend(ctx context.Context, load bench.Load, recorded func(context.Context) error) (measurement, error) {
 	before, err := r.costs()
 	if err != nil {
 		return before, err
 	}
-	began := time.Now()
+	awaitProfiles := r.profile(ctx, load)
 	result, err := r.send(ctx, load)
+	if err == nil {
+		err = recorded(ctx)
+	}
 	if err != nil {
 		return before, err
 	}
-	if err := r.awaitLedger(ctx); err != nil {
-		return before, err
-	}
 	after, err := r.costs()
-	m := measurement{Result: result, front: after.front - before.front, whole: after.whole - before.whole, scripts: after.scripts - before.scripts}
-	if err == nil {
-		m.degraded, err = r.audit(ctx, began, result.Counts)
+	used := after.processes.since(before.processes)
+	return measurement{
+		Result: result, front: used.front(), whole: used.whole(), processes: used, scripts: after.scripts - before.scripts, seals: after.seals - before.seals,
+	}, errors.Join(err, awaitProfiles())
+}
+
+// measure runs a load of checks on the enforcers, and audits it.
+func (r *rig) measure(ctx context.Context, load bench.Load) (measurement, error) {
+	began := time.Now()
+	m, err := r.spend(ctx, load, r.awaitLedger)
+	if err != nil {
+		return m, err
 	}
-	log.Printf("%s, %d tenants, %s: %.0f/s, %.2f µs, whole %.2f µs, p99 %.2f ms, %d degraded, %d refused",
-		load.API, load.Tenants, load.Spread, m.PerSecond(), m.frontPerCheck(), m.wholePerCheck(), m.p99(), m.degraded, m.Unavailable)
+	m.degraded, err = r.audit(ctx, began, m.Counts)
+	log.Printf("%s, %d tenants: %.0f/s, %.2f µs, whole %.2f µs, p99 %.2f ms, %d degraded, %d refused",
+		load.API, load.Tenants, m.PerSecond(), m.frontPerCheck(), m.wholePerCheck(), m.p99(), m.degraded, m.Unavailable)
 	return m, err
 }
 
@@ -154,32 +161,4 @@ func (r *rig) redisFigure(section, label string) (int64, error) {
 		return 0, fmt.Errorf("INFO %s has no %s", section, label)
 	}
 	return strconv.ParseInt(found[1], 10, 64)
-}
-
-// footprint is what a process holds.
-type footprint struct{ megabytes, goroutines, files float64 }
-
-func (s *server) footprint() (footprint, error) {
-	response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + s.web + "/metrics")
-	if err != nil {
-		return footprint{}, err
-	}
-	defer response.Body.Close()
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(response.Body)
-	if err != nil {
-		return footprint{}, err
-	}
-	gauge := func(name string) float64 { return families[name].GetMetric()[0].GetGauge().GetValue() }
-	return footprint{gauge("process_resident_memory_bytes") / 1e6, gauge("go_goroutines"), gauge("process_open_fds")}, nil
-}
-
-// peakMegabytes is the most memory that the process has held.
-func (s *server) peakMegabytes() (float64, error) {
-	process, err := procfs.NewProc(s.PID())
-	if err != nil {
-		return 0, err
-	}
-	status, err := process.NewStatus()
-	return float64(status.VmHWM) / 1e6, err
 }

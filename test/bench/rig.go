@@ -47,14 +47,17 @@ type rig struct {
 	ledger     *clickhouse.Store
 	counters   *counter.Redis
 
-	back      *server
+	back *server
+	// api is nil unless a part has started a process with that role.
+	api       *server
 	enforcers []*server
 	started   []*server
 }
 
-// server is a process that the rig started, or the peer.
+// server is a process that the rig started.
 type server struct {
 	servers.Process
+	name string
 	web  string
 	conn *grpc.ClientConn
 }
@@ -93,6 +96,10 @@ func (r *rig) start(ctx context.Context, policy string) (err error) {
 	c := config.Default()
 	c.Redis, c.Kafka, c.ClickHouse = r.redis.URL(), r.kafka.Brokers(), r.clickHouse.ClickHouse.URL()
 	c.Keys.Trusted, c.Keys.Tickets = keys.Trust, []config.Secret{config.NewSecret("bench")}
+	c.Keys.Tenants = filepath.Join(r.dir, "keys", "tenants.key")
+	if r.tune != nil {
+		r.tune(&c)
+	}
 	r.stores = &node.Stores{Config: c, Logger: slog.New(slog.DiscardHandler)}
 	releases, err := r.stores.Releases(ctx)
 	if err != nil {
@@ -106,7 +113,7 @@ func (r *rig) start(ctx context.Context, policy string) (err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	if r.back, err = r.serve("back", "recorder,reconciler,biller"); err != nil {
+	if r.back, err = r.serve("back", r.roles); err != nil {
 		return err
 	}
 	if err := await(ctx, "Redis is proven", r.counters.Proven); err != nil {
@@ -129,13 +136,13 @@ func (r *rig) serve(name, roles string) (*server, error) {
 	})
 }
 
-func (r *rig) startIdle() (*server, error) {
+func (r *rig) startEmpty() (*server, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	return r.launch("idle", func(s *server, address string) {
-		s.Args = []string{self, "-idle", address}
+	return r.launch("empty", func(s *server, address string) {
+		s.Args = []string{self, "-empty", address}
 		s.Ready = servers.Listens(address)
 	})
 }
@@ -145,10 +152,11 @@ func (r *rig) launch(name string, describe func(s *server, address string)) (*se
 	if err != nil {
 		return nil, err
 	}
-	s, err := r.reach(address)
-	if err != nil {
+	s := &server{name: name}
+	if s.conn, err = dial(address); err != nil {
 		return nil, err
 	}
+	r.started = append(r.started, s)
 	if s.web, err = servers.FreeAddr(); err != nil {
 		return nil, err
 	}
@@ -157,14 +165,8 @@ func (r *rig) launch(name string, describe func(s *server, address string)) (*se
 	return s, s.Start()
 }
 
-func (r *rig) reach(address string) (*server, error) {
-	conn, err := node.Dial(config.Config{GRPC: address}, 0)
-	if err != nil {
-		return nil, err
-	}
-	s := &server{conn: conn}
-	r.started = append(r.started, s)
-	return s, nil
+func dial(address string) (*grpc.ClientConn, error) {
+	return node.Dial(config.Config{GRPC: address}, 0)
 }
 
 func (r *rig) stop() {

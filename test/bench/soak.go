@@ -13,7 +13,10 @@ import (
 	"quotaledger/reconcile"
 )
 
-const soakTenants = 1000
+const (
+	soakTenants  = 1000
+	shortestSoak = 4 * time.Minute
+)
 
 // soak keeps a closed loop on the system, in ten spans of as many checks. After each it reports what the processes hold,
 // and what a statement and a repair pass cost with that many entries stored. It fails if any of those has grown.
@@ -21,7 +24,7 @@ func soak(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
 		const spans = 10
 		load := r.load(bench.Batch, soakTenants)
-		load.Callers, load.BatchSize, load.Checks, load.Duration = 2, 500, o.soak/spans, time.Hour
+		load.Callers, load.BatchSize, load.Duration = 2, 500, o.soak/spans
 		began := time.Now()
 		header("minute", "entries", "tallies", "MB, enforcer and ledger roles", "goroutines", "files", "Redis keys", "statement ms", "repair pass ms", "reads of a true up ms", "degraded or refused")
 		var entries int64

@@ -11,20 +11,20 @@ import (
 	"quotaledger/enforcer/door"
 )
 
-// idle allows everything, which is the least that a grpc-go server can cost.
-type idle struct{}
+// empty allows everything, which is the least that a grpc-go server can cost.
+type empty struct{}
 
-func (idle) ShouldRateLimit(context.Context, *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
+func (empty) ShouldRateLimit(context.Context, *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
 	return &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK}, nil
 }
 
-func serveIdle(address string) error {
+func serveEmpty(address string) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
 	debug.SetGCPercent(400)
 	server := grpc.NewServer(door.ServerOptions()...)
-	rlsv3.RegisterRateLimitServiceServer(server, idle{})
+	rlsv3.RegisterRateLimitServiceServer(server, empty{})
 	return server.Serve(listener)
 }
