@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// GrantLife is how long after a take its units may be spent. A true up waits that long after
-	// its seal, so enforcers and reconcilers must agree on it: it is not a setting.
+	// GrantLife is how long after a take, or after a renewal of a lease that lasts, its units may be spent. A true
+	// up waits that long after its seal, so enforcers and reconcilers must agree on it: it is not a setting.
 	GrantLife = time.Second
 	// KeyLife is how long an idempotency key is remembered.
 	KeyLife = 10 * time.Minute
@@ -84,6 +84,8 @@ type Claim struct {
 	// Wish is how many units the enforcer would like as a lease, on top of Need. The take grants at
 	// most a small fraction of what remains.
 	Wish int64
+	// Lasting asks for that lease to last; see lease.go.
+	Lasting bool
 
 	// Terms give a quota its cap.
 	Terms policy.Terms
@@ -111,7 +113,7 @@ type Claim struct {
 // tenant is empty, go in a take of their own.
 type Take struct {
 	Claims []Claim
-	// Look answers as a take would, and changes nothing.
+	// Look answers as a take would, and changes no count.
 	Look bool
 	// Balances asks for the Balance of each claim that has credit, which costs a further read.
 	Balances bool
@@ -120,6 +122,8 @@ type Take struct {
 	Key string
 	// Slot names the slots that the take holds. It is random, and goes in the ticket.
 	Slot uint64
+	// SealEvery is how often the caller expects a counter to be sealed. A quota's lease lasts no longer than until then.
+	SealEvery time.Duration
 }
 
 // Outcome is the answer to a take.
@@ -147,6 +151,8 @@ type Result struct {
 	Taken int64
 	// Expires is the last instant that an entry spending Taken may be stamped with.
 	Expires policy.Instant
+	// Until, if set, is how far renewals may put Expires off.
+	Until policy.Instant
 	// Cap is a quota's cap, a bucket's size, or Max.
 	Cap int64
 	// Used includes Taken, every enforcer's leases, and Owed while that counts.
@@ -226,6 +232,8 @@ type Renewal struct {
 	// Clock is the time on the caller's machine, or 0 if it has no opinion. A store whose own clock is
 	// far from every caller's, or has run backwards, becomes unproven.
 	Clock policy.Instant
+	// Recalls says that the enforcer's takes recall leases, and asks for the recalls.
+	Recalls bool
 }
 
 // Pulse is the answer to a renewal.
@@ -238,6 +246,9 @@ type Pulse struct {
 	Enforcers int
 	// Proven reports whether every bucket has a current marker.
 	Proven bool
+	// Recalls is nil if no lease may last: they were not asked for or could not all be read, or a process
+	// that makes none is running.
+	Recalls *Recalls
 }
 
 // Registry is the streams that enforcers have renewed.

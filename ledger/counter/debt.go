@@ -3,7 +3,6 @@ package counter
 import (
 	"context"
 	"strconv"
-	"strings"
 	"time"
 
 	"quotaledger/ledger"
@@ -75,19 +74,4 @@ func (r *Redis) PutDebts(ctx context.Context, after, through policy.Instant, deb
 		return 0, err
 	}
 	return least, nil
-}
-
-// inherited cuts off the reply's next item what the script took the window to repay, if the counter does not know.
-func (r *reply) inherited() int64 {
-	if len(r.items) == 0 {
-		return 0
-	}
-	text, _ := r.items[0].(string)
-	text, found := strings.CutPrefix(text, "=")
-	if !found {
-		return 0
-	}
-	units := r.number(&text)
-	r.items[0] = text
-	return units
 }

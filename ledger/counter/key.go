@@ -93,21 +93,28 @@ func appendMicros(key []byte, i policy.Instant) []byte {
 }
 
 // quotaOf reads a quota counter's key, and reports false for any other.
-func (k *keyspace) quotaOf(key string) (a ledger.AccountWindow, ok bool) {
+func (k *keyspace) quotaOf(key string) (ledger.AccountWindow, bool) {
+	a, ok := k.accountOf(key)
+	return a.AccountWindow, ok && a.Kind == Quota
+}
+
+// accountOf reads a counter's key, and reports false for any other.
+func (k *keyspace) accountOf(key string) (a Recall, ok bool) {
 	start := len(k.buckets[0])
 	if len(key) <= start {
 		return a, false
 	}
-	a.Shadow = key[start] == shadowLetters[Quota]
-	var length policy.Instant
-	rest := key[start+1:]
-	a.Tenant, rest = cutText(rest)
-	a.Limit, rest = cutText(rest)
-	a.Window.Start, rest = cutMicros(rest)
-	length, a.Subject = cutMicros(rest)
-	a.Window.End = a.Window.Start + length
+	letter := max(0, strings.IndexByte(kindLetters+shadowLetters, key[start]))
+	a.Kind, a.Shadow = Kind(letter%len(kindLetters)), letter >= len(kindLetters) //nolint:gosec // It is below 5.
+	a.Tenant, a.Subject = cutText(key[start+1:])
+	a.Limit, a.Subject = cutText(a.Subject)
+	if a.Kind == Quota {
+		a.Window.Start, a.Subject = cutMicros(a.Subject)
+		a.Window.End, a.Subject = cutMicros(a.Subject)
+		a.Window.End += a.Window.Start
+	}
 	// The cuts above report no errors: a key that they misread does not encode back to itself.
-	return a, k.of(Quota, &a) == key
+	return a, k.of(a.Kind, &a.AccountWindow) == key
 }
 
 func cutText(s string) (text, rest string) {

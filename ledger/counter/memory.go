@@ -38,6 +38,9 @@ type Memory struct {
 	buckets  [Buckets]memoryBucket
 	registry memoryRegistry
 	reports  []memoryReport
+	recalls  []memoryRecall
+	// leased says that a lease has ever lasted here.
+	leased bool
 }
 
 // value is what one key holds.
@@ -52,6 +55,7 @@ type value struct {
 	leader  string
 	share   memoryShare
 	debt    memoryDebt
+	lease   leaseNote
 	// position is replaced, and never changed.
 	position *StoredPosition
 }
@@ -88,7 +92,7 @@ func (m *Memory) Flush() {
 	defer m.mu.Unlock()
 	clear(m.keys)
 	clear(m.tickets)
-	m.buckets, m.registry, m.reports = [Buckets]memoryBucket{}, memoryRegistry{}, nil
+	m.buckets, m.registry, m.reports, m.recalls = [Buckets]memoryBucket{}, memoryRegistry{}, nil, nil
 }
 
 // Clone returns another server with the same data, like a promoted replica or a restored snapshot.
@@ -97,9 +101,10 @@ func (m *Memory) Clone() *Memory {
 	defer m.mu.Unlock()
 	c := &Memory{now: m.now, random: m.random, keys: make(map[string]*value, len(m.keys)), buckets: m.buckets, registry: m.registry}
 	c.server, c.tickets, c.most = m.random(), maps.Clone(m.tickets), m.most
-	c.registry.streams = slices.Clone(m.registry.streams)
+	c.registry.streams, c.recalls, c.leased = slices.Clone(m.registry.streams), slices.Clone(m.recalls), m.leased
 	for key, v := range m.keys {
-		copied := &value{expires: v.expires, rebased: v.rebased, marks: slices.Clone(v.marks), slots: maps.Clone(v.slots), leader: v.leader, share: v.share, debt: v.debt, position: v.position}
+		copied := new(*v)
+		copied.marks, copied.slots = slices.Clone(v.marks), maps.Clone(v.slots)
 		if v.quota != nil {
 			copied.quota = new(*v.quota)
 		}
@@ -190,6 +195,7 @@ func (m *Memory) takeOnce(_ context.Context, take Take) (Outcome, error) {
 		var held marks
 		*r, held = m.describe(key, c, o.Now)
 		r.finish(c, held, fits, taken, &o)
+		m.keepLeases(key, &take, c, r, o.Now)
 	}
 	return o, nil
 }
@@ -403,5 +409,12 @@ func (m *Memory) change(ch *Change, units int64, journaled, now policy.Instant) 
 		// The ledger has these units outside the present epoch, so they go where a raise would put them.
 		v.quota.Base = min(v.quota.Base+units, policy.UnboundedMoney)
 		m.touch(key, v.quota, now)
+	}
+	if v = m.get(key, now); units > 0 && v != nil && c.Kind != Slots {
+		used := v.marks.used()
+		if c.Kind == Quota {
+			used = v.quota.Used()
+		}
+		m.recallPast(key, used, now)
 	}
 }

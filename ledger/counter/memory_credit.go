@@ -38,6 +38,9 @@ func (m *Memory) PutPositions(_ context.Context, puts []PositionPut) ([]bool, er
 		if s := m.state(previousKey, now); m.position(&next.Account).Stamp != p.Read.Stamp || p.Used != nil && s.Used() != *p.Used {
 			continue
 		}
+		if m.state(key, now).Credit != creditOf(&p.Next) {
+			m.recall(key, now)
+		}
 		if v := m.get(previousKey, now); v != nil {
 			v.quota.Credit, v.expires = Credit{}, lingering(expiryOf(previous.Window), now)
 		}

@@ -96,6 +96,9 @@ func (m *Memory) Repair(_ context.Context, repairs []Repair) ([]Repaired, error)
 		if m.repair(key, s, r, now); r.Kind != Seal && s.Base != min(before.Base+r.WrittenChange(), policy.UnboundedMoney) {
 			m.keys[key].rebased = now
 		}
+		if s.Used() > before.Used() || r.WrittenChange() != 0 || s.Granted != before.Granted || s.Repaid > before.Repaid {
+			m.recall(key, now)
+		}
 		done[i] = Repaired{Applied: true, UsedBefore: before.Used(), After: *s}
 	}
 	return done, nil
@@ -141,6 +144,7 @@ func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
 			b.sealed = without(b.sealed, key)
 		}
 		s.Stage, s.Since, b.sealed = Sealed, now, append(b.sealed, key)
+		m.recall(key, now)
 	case TrueUp:
 		again := s.Stage == Resumed || !r.RepaidKnown
 		s.Base, s.TruedUp, s.Stage = total, r.Watermark, Idle

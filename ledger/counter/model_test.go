@@ -49,6 +49,8 @@ type twins struct {
 	split  []counter.Claim
 	// history has the lasting grants.
 	history *policy.History
+	// heard is when each account was last recalled.
+	heard map[counter.Recall]policy.Instant
 }
 
 // TestMemoryEqualsLua is what lets the simulator stand Memory in for Redis.
@@ -60,15 +62,16 @@ func TestMemoryEqualsLua(t *testing.T) {
 	r := open(t, url)
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future, history: creditHistory(t, "{quota: 20/minute, borrow: {max: 5}, overage: {max: 9}}")}
+			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future, heard: map[counter.Recall]policy.Instant{}, history: creditHistory(t, "{quota: 20/minute, borrow: {max: 5}, overage: {max: 9}}")}
 			epoch := func() uint64 { return w.step * 0x9e3779b97f4a7c15 }
 			r.UseTestClock(epoch)
 			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
 			w.flush()
 			w.both("assume", func(s store) (any, error) { return nil, counter.Assume(t.Context(), s) })
-			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit, w.drawCredit, w.drawCredit, w.spendMoney}
+			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit, w.drawCredit, w.drawCredit, w.spendMoney, w.lease, w.lease}
 			for w.step = 1; w.step <= 460; w.step++ {
 				pick(w, steps...)()
+				w.recalls()
 			}
 		})
 	}
@@ -155,12 +158,12 @@ func (w *twins) account(tenant string) ledger.AccountWindow {
 func (w *twins) tenant() string { return pick(w, "acme", "acme", "", "{é} 1:") }
 
 func (w *twins) newTake() counter.Take {
-	take := counter.Take{Look: w.IntN(8) == 0, Key: pick(w, "", "", "", "k"), Slot: pick(w, w.Uint64(), w.Uint64(), 7)}
+	take := counter.Take{Look: w.IntN(8) == 0, Key: pick(w, "", "", "", "k"), Slot: pick(w, w.Uint64(), w.Uint64(), 7), SealEvery: pick(w, 2*time.Second, time.Minute)}
 	tenant, scale := w.tenant(), pick[int64](w, 1, 1, 1, 1, 1, 1, 50, 1e9)
 	for _, kind := range w.Perm(5)[:1+w.IntN(3)] {
 		c := counter.Claim{
 			Kind: counter.Kind(kind), Mode: pick(w, counter.Enforce, counter.Enforce, counter.Enforce, counter.Force, counter.Shadow, counter.Either),
-			AccountWindow: w.account(tenant), Need: (w.Int64N(12) - 2) * scale, Wish: pick[int64](w, 0, 3, 1e12),
+			AccountWindow: w.account(tenant), Need: (w.Int64N(12) - 2) * scale, Wish: pick[int64](w, 0, 3, 1e12), Lasting: w.IntN(3) > 0,
 		}
 		switch c.Kind {
 		case counter.Quota:
@@ -248,6 +251,38 @@ func (w *twins) repair() {
 		})
 	}
 	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+}
+
+// lease asks for leases that last, of accounts with room for them, and now and then takes much of that room.
+func (w *twins) lease() {
+	c := counter.Claim{Kind: pick(w, counter.Quota, counter.Quota, counter.Bucket, counter.Sliding, counter.Fixed), AccountWindow: w.account(w.tenant()), Wish: 4, Lasting: true}
+	if c.Terms.Quota = 2000; c.Kind != counter.Quota {
+		c.Limit, c.Window, c.Shadow, c.Max, c.Burst, c.Period = "roomy", policy.Window{}, false, 2000, 2000, time.Minute
+	}
+	for _, c.Need = range []int64{1, pick[int64](w, 1, 1, 1, 300, 1200, 5000)} {
+		take := counter.Take{Claims: []counter.Claim{c}, SealEvery: pick(w, 3*time.Second, time.Minute)}
+		o := w.both(take, func(s store) (any, error) { return s.Take(w.Context(), take) }).(counter.Outcome)
+		w.grants = append(w.grants, counter.Change{Claim: c, Units: pick[int64](w, 5, 1500), Epoch: o.Results[0].Epoch, At: o.Now})
+	}
+}
+
+// recalls compares the recalls that are new. How long the two keep telling of old ones may differ.
+func (w *twins) recalls() {
+	heard := w.both("recalls", func(s store) (any, error) {
+		pulse, err := s.Renew(w.Context(), counter.Renewal{Recalls: true})
+		fresh := map[counter.Recall]bool{}
+		if pulse.Recalls != nil {
+			for _, recall := range pulse.Recalls.Accounts {
+				if at, known := w.heard[recall]; !known || w.now.Sub(at) >= 5*time.Second {
+					fresh[recall] = true
+				}
+			}
+		}
+		return fresh, err
+	})
+	for recall := range heard.(map[counter.Recall]bool) {
+		w.heard[recall] = w.now
+	}
 }
 
 // put moves the shares of recent claims, at versions that are often out of date, and takes under them.
@@ -357,8 +392,12 @@ func (w *twins) rarely() {
 	case n < 10 && w.begun != nil:
 		w.both("finish", func(s store) (any, error) { return s.FinishProof(ctx, w.begun) })
 	case n < 14:
-		renewal := counter.Renewal{Enforcer: pick(w, "e 1", ""), Live: token, Unshipped: pick(w, nil, []string{"old"}), Shipped: pick(w, nil, nil, []string{token})}
-		w.both(renewal, func(s store) (any, error) { return s.Renew(ctx, renewal) })
+		renewal := counter.Renewal{Enforcer: pick(w, "e 1", ""), Live: token, Unshipped: pick(w, nil, []string{"old"}), Shipped: pick(w, nil, nil, []string{token}), Recalls: true}
+		w.both(renewal, func(s store) (any, error) {
+			pulse, err := s.Renew(ctx, renewal)
+			pulse.Recalls = nil // Each step compares those.
+			return pulse, err
+		})
 		w.both("registry", func(s store) (any, error) { return s.Registry(ctx) })
 	default:
 		w.both("scan", func(s store) (any, error) {

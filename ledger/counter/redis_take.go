@@ -101,6 +101,9 @@ const modeLetters = "efso"
 func (t *Take) describe(c *Claim) string {
 	var space [160]byte
 	text := appendNumbers(append(space[:0], kindLetters[c.Kind], modeLetters[c.Mode]), c.need(), t.wish(c))
+	if c.lasting() {
+		text = strconv.AppendInt(append(text, '~'), t.SealEvery.Microseconds(), 10)
+	}
 	switch c.Kind {
 	case Quota:
 		text = appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms), expiryMillis(expiryOf(c.Window)))
@@ -183,7 +186,7 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 			result.Fits, result.Unproven = true, true
 			continue
 		}
-		inherited := reply.inherited()
+		until, inherited := policy.Instant(reply.note("~")), reply.note("=")
 		if c.Split {
 			c = reply.share(c)
 		}
@@ -200,6 +203,9 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 			*result = held.result(c, o.Now)
 		}
 		result.finish(c, held, code&1 == 1, code>>1, &o)
+		if until != 0 {
+			result.last(c, until)
+		}
 	}
 	if reply.err != nil {
 		return Outcome{}, reply.err

@@ -34,7 +34,9 @@ type memoryRegistry struct {
 	since, used policy.Instant
 	// streams is sorted by name.
 	streams []Registration
-	clock   clockState
+	// older is the latest renewal by an enforcer that makes no recalls.
+	older policy.Instant
+	clock clockState
 }
 
 func (m *Memory) openRegistry(now policy.Instant) *memoryRegistry {
@@ -64,11 +66,17 @@ func (m *Memory) Renew(_ context.Context, renewal Renewal) (Pulse, error) {
 		if r.streams[i].Drained = 0; live {
 			r.streams[i].Drained = renewal.Drained
 		}
+		if live && !renewal.Recalls {
+			r.older = pulse.Now
+		}
 	})
 	for _, s := range r.streams {
 		if s.Live && pulse.Now.Sub(s.Renewed) < aliveFor {
 			pulse.Enforcers++
 		}
+	}
+	if renewal.Recalls && pulse.Now.Sub(r.older) >= aliveFor {
+		pulse.Recalls = m.recalled(pulse.Now)
 	}
 	return pulse, nil
 }

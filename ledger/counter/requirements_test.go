@@ -37,7 +37,7 @@ func TestTheScriptsTheCheckAndTheManualNameTheSameCommands(t *testing.T) {
 	for _, file := range files {
 		source, err := os.ReadFile(file)
 		check(t, err)
-		for _, found := range regexp.MustCompile(`call\(([^,)]*)`).FindAllStringSubmatch(string(source), -1) {
+		for _, found := range regexp.MustCompile(`\bcall\(([^,)]*)`).FindAllStringSubmatch(string(source), -1) {
 			used = append(used, strings.ToLower(strings.Trim(found[1], "'")))
 		}
 	}

@@ -32,7 +32,7 @@ func newScript(source string) *script {
 }
 
 type scripts struct {
-	take, change, repair, due, marker, registry, put, debts, position, lead, identify, clock *script
+	take, change, repair, due, marker, registry, renew, put, debts, position, lead, identify, clock *script
 }
 
 // newScripts joins the Lua files, and fills in the numbers that Go defines. Tests edit the result.
@@ -52,6 +52,13 @@ func newScripts(edit ...string) scripts {
 		"$SLIDING_SLICES", number(slidingSlices),
 		"$QUOTA_LEASE_PARTS", number(quotaLeaseParts),
 		"$RATE_LEASE_PARTS", number(rateLeaseParts),
+		"$GRANT_LIFE", number(GrantLife.Microseconds()),
+		"$LONGEST_LEASE", number(LongestLease.Microseconds()),
+		"$RETURN_TIME", number(returnTime.Microseconds()),
+		"$SEAL_DELAY", number(sealDelay.Microseconds()),
+		"$RECALL_PAUSE", number(recallPause.Microseconds()),
+		"$RECALL_LIFE", number(recallLife.Microseconds()),
+		"$MAX_RECALLS", number(maxRecalls),
 		"$ALIVE_FOR", number(aliveFor.Microseconds()),
 		"$REGISTERED_FOR", number(registeredFor.Microseconds()),
 		"$MAX_SKEW", number(defaults.MaxSkew.Microseconds()),
@@ -73,10 +80,10 @@ func newScripts(edit ...string) scripts {
 		return s
 	}
 	return scripts{
-		take: join("big", "quota", "cap", "rate", "share", "debt", "take"), change: join("big", "quota", "rate", "share", "change"),
-		repair: join("big", "quota", "repair"), put: join("big", "quota", "cap", "rate", "share", "debt", "put"), position: join("big", "quota", "position"),
-		due: join("due"), marker: join("marker"), registry: join("registry"),
-		lead: join("lead"), debts: join("quota", "debt", "debts"), identify: newScript(read("prelude", "identify")), clock: join("clock"),
+		take: join("big", "lease", "quota", "cap", "rate", "share", "debt", "take"), change: join("big", "lease", "quota", "rate", "share", "change"),
+		repair: join("big", "lease", "quota", "repair"), put: join("big", "lease", "quota", "cap", "rate", "share", "debt", "put"), position: join("big", "lease", "quota", "position"),
+		due: join("due"), marker: join("marker"), registry: join("registry"), renew: join("renew"),
+		lead: join("lead"), debts: join("lease", "quota", "debt", "debts"), identify: newScript(read("prelude", "identify")), clock: join("clock"),
 	}
 }
 
@@ -216,6 +223,21 @@ func (r *reply) inBase(base int, fields *string) int64 {
 	digits, *fields, _ = strings.Cut(*fields, " ")
 	n, err := strconv.ParseInt(digits, base, 64)
 	r.check(err == nil)
+	return n
+}
+
+// note cuts a number that begins with a sign off the next item, and returns 0 if there is none.
+func (r *reply) note(sign string) int64 {
+	if len(r.items) == 0 {
+		return 0
+	}
+	text, _ := r.items[0].(string)
+	text, found := strings.CutPrefix(text, sign)
+	if !found {
+		return 0
+	}
+	n := r.number(&text)
+	r.items[0] = text
 	return n
 }
 

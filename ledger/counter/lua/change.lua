@@ -24,6 +24,11 @@ for i = 2, #KEYS do
     elseif stage and journaled and units > 0 and tonumber(journaled) > max(now - $LINGER, tonumber(call('GET', rebasedKey(key)) or 0)) then
       stage, since = touch(key, stage, since, now)
       call('SET', key, stage .. since .. ' ' .. live .. ' ' .. sum(base, units) .. string.sub(rest, #base + 2), 'KEEPTTL')
+    else
+      units = 0
+    end
+    if units > 0 then
+      recall(key, live + base + units)
     end
   else
     local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}
@@ -33,7 +38,9 @@ for i = 2, #KEYS do
     end
     if units > 0 or units < 0 and counts(c, at) then
       local marks, used = aged(c, call('GET', key))
-      changeRate(key, c, marks, used, units, at)
+      if changeRate(key, c, marks, used, units, at) > 0 then
+        recall(key, used + units)
+      end
     end
   end
 end

@@ -20,6 +20,9 @@ for i = 1, #KEYS / 3 do
   local old = call('GET', oldKey)
   reply[i] = 0
   if match(call('GET', position) or '0', '^%S+') == stamp and holds(old, used) then
+    if match(call('GET', key) or '', '^%S+ %S+ %S+ %S+ %S+ %S+ %S+ %S+( [^=]*%d)') ~= credit then
+      recall(key)
+    end
     if old and oldKey ~= key then
       create(oldKey, match(old, '^%S+ %S+ %S+ %S+ %S+ %S+ %S+ %S+') .. (match(old, ' =.*') or ''), oldExpiry)
     end

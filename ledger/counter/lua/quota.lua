@@ -39,13 +39,14 @@ local function touch(key, stage, since, at)
   return stage == 's' and 'r' or stage, since
 end
 
--- seal queues a counter for its true up, and returns its new stage and since.
+-- seal queues a counter for its true up and recalls its leases. It returns its new stage and since.
 local function seal(key, stage)
   local bucket, name = queueOf(key)
   if stage ~= 'i' then
     call('LREM', bucket .. (stage == 'a' and 'a' or 'p'), 1, name)
   end
   call('RPUSH', bucket .. 'p', name)
+  recall(key)
   return 's', format('%d', now)
 end
 

@@ -1,10 +1,12 @@
 -- Renews streams, or lists them.
 --
 -- KEYS: the registry's birth ("id since"), a hash of streams ("live first renewed enforcer"), the
---       live streams by their last renewal, and a hash of up to when streams are drained.
--- ARGV: nothing to list; to renew, the enforcer, and then each stream, whether it is live, and up to
---       when it is drained, or 0.
--- Reply: now, since, the enforcers alive, and when listing each stream, its record and that instant.
+--       live streams by their last renewal, a hash of up to when streams are drained, those of the live
+--       streams whose enforcers recall leases, and the reconcilers' job.
+-- ARGV: nothing to list; to renew, the enforcer and 1 if it recalls leases, and then each stream, whether
+--       it is live, and up to when it is drained, or 0.
+-- Reply: now, since, the enforcers alive, and then when renewing 1 if every process recalls leases, or
+--        when listing each stream, its record and that instant.
 
 local expiry = millis(now + $REGISTERED_FOR)
 local owner, since = match(call('GET', KEYS[1]) or '', '^(%S+) (%d+)')
@@ -19,7 +21,7 @@ local function current(record)
   return first and now - renewed <= $REGISTERED_FOR and renewed - now <= $MAX_SKEW and tonumber(first)
 end
 
-for i = 2, #ARGV, 3 do
+for i = 3, #ARGV, 3 do
   local stream, live, drained = ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local first = current(call('HGET', KEYS[2], stream)) or now
   call('HSET', KEYS[2], stream, format('%s %d %d %s', live, first, now, ARGV[1]))
@@ -28,20 +30,26 @@ for i = 2, #ARGV, 3 do
   else
     call('HDEL', KEYS[4], stream)
   end
-  if live == '1' then
-    call('ZADD', KEYS[3], format('%d', now), stream)
-  else
-    call('ZREM', KEYS[3], stream)
+  for _, alive in ipairs({KEYS[3], ARGV[2] == '1' and KEYS[5] or nil}) do
+    if live == '1' then
+      call('ZADD', alive, format('%d', now), stream)
+    else
+      call('ZREM', alive, stream)
+    end
   end
 end
-call('ZREMRANGEBYSCORE', KEYS[3], '-inf', format('%d', now - $ALIVE_FOR))
-call('ZREMRANGEBYSCORE', KEYS[3], format('(%d', now + $MAX_SKEW), '+inf')
+for _, alive in ipairs({KEYS[3], KEYS[5]}) do
+  call('ZREMRANGEBYSCORE', alive, '-inf', format('%d', now - $ALIVE_FOR))
+  call('ZREMRANGEBYSCORE', alive, format('(%d', now + $MAX_SKEW), '+inf')
+end
 
 local reply = {now, tonumber(since), call('ZCARD', KEYS[3])}
 if #ARGV > 0 then
-  for i = 2, 4 do
+  for i = 2, 5 do
     call('PEXPIREAT', KEYS[i], expiry)
   end
+  -- The first release names its reconcilers in capitals and digits alone.
+  reply[4] = call('ZCARD', KEYS[5]) == reply[3] and not match(call('GET', KEYS[6]) or '', '^[%u%d]+$') and 1 or 0
   return reply
 end
 local streams = call('HGETALL', KEYS[2])

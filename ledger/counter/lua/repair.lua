@@ -24,7 +24,9 @@ for i, key in ipairs(KEYS) do
       or kind == 's' and stage == 'a'
       or kind == 't' and (stage == 's' or stage == 'r')
       or kind == 'p' and underProof(bucket, token)) then
+    local shrinks = false
     if kind ~= 's' then
+      shrinks = change ~= '0' or granted ~= newGranted or (tonumber(newRepaid) or 0) > (tonumber(repaid) or 0)
       granted, repaid = newGranted, newRepaid
     end
     if kind == 'r' then
@@ -48,6 +50,9 @@ for i, key in ipairs(KEYS) do
     end
     if kind ~= 's' and base ~= moved then
       call('SET', rebasedKey(key), format('%d', now), 'PXAT', millis(now + $LINGER))
+    end
+    if shrinks or base + live > max(0, tonumber(before)) then
+      recall(key)
     end
     rest = string.gsub(rest, ' =.*', '') .. noteOf(version + 1, written)
     text = format('%s%s %s %s %s %s %s %d %s%s', stage, since, live, base, granted, repaid, truedUp, version + 1, epoch, rest)

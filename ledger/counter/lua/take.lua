@@ -7,6 +7,7 @@
 -- Reply: now; then for each take its status, and for each claim
 --        2 × taken + fits, and the account's string, after its share if it is split. Before both,
 --        a quota that lends and does not know what it repays has "=units ", what it was taken to repay.
+--        Before that, a lease that lasts has "~until ".
 --
 -- Take.describe in redis_take.go writes the descriptions. Their letters are:
 --   kind: q quota, b token bucket, w sliding window, f fixed window, s slots
@@ -25,7 +26,7 @@ end
 -- Tenants on one plan send the same descriptions, so each is parsed once.
 local described = {}
 local function describe(text)
-  local kind, mode, need, wish, limit, a, b, rest, opening = match(text, '^(.)(.) (%S+) (%S+) (%S+) (%S+) ([^ @]+) ?([^@]*)@?(.*)')
+  local kind, mode, need, wish, sealEvery, limit, a, b, rest, opening = match(text, '^(.)(.) (%S+) (%d+)~?(%d*) (%S+) (%S+) ([^ @]+) ?([^@]*)@?(.*)')
   local c
   if kind == 'q' then
     local numbers, ceiling = cutCeiling(rest)
@@ -48,6 +49,9 @@ local function describe(text)
   end
   if opening ~= '' then
     c.opening = tonumber(opening)
+  end
+  if sealEvery ~= '' then
+    c.sealEvery = tonumber(sealEvery)
   end
   described[text] = c
   return c
@@ -180,12 +184,25 @@ while a < #ARGV do
         units = max(units, -useds[i])
         stage, since = touch(key, stage, since, now)
         text = stage .. since .. ' ' .. sum(lives[i], units) .. states[i]
-        values[key] = text
+        values[key], sinces[i] = text, since
         if existed then
           call('SET', key, text, 'KEEPTTL')
         else
           create(key, text, c.expiry)
         end
+      end
+    end
+    if room and c.kind ~= 's' and not outdated then
+      local used, left = useds[i] + units, room - units
+      if look or not fits then
+        recall(key)
+      elseif used > left then
+        recall(key, used)
+      end
+      local ends = c.sealEvery and units > max(0, c.need) and makeLasting(key, used, left, c.kind == 'q' and sinces[i], c.sealEvery)
+      if ends then
+        notes = notes or {}
+        notes[r + 2] = format('~%d %s', ends, notes[r + 2] or '')
       end
     end
     if c.share then
