@@ -54,6 +54,8 @@ type Enforcer struct {
 	triedRedis atomic.Bool
 	// wasReady says that the wait at start is over. After that, no state of Redis makes the enforcer unready.
 	wasReady atomic.Bool
+	// rest is the microseconds between heartbeats that the latest renewal allowed, or 0.
+	rest atomic.Int64
 	// wentBack says that the stream's stamps were far ahead of the clock at the latest tick.
 	wentBack             atomic.Bool
 	closed               atomic.Bool

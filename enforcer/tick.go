@@ -28,6 +28,8 @@ type tickState struct {
 	healthy bool
 	// stale is what the policy was at the last heartbeat.
 	stale bool
+	// version is the release that the last heartbeat named.
+	version uint32
 	// refusing says that the journal refused the last heartbeat.
 	refusing bool
 	// beat is the latest time of any heartbeat.
@@ -78,7 +80,7 @@ func (e *Enforcer) Tick(ctx context.Context) {
 	}
 	e.wentBack.Store(skew.Ahead(max(t.beat, e.time.Now()), e.clock.Now()))
 	e.pipeline.writer.FlushMerged(e.time.Now())
-	if e.due(&t.heartbeat, heartbeatEvery) {
+	if !e.rests() && e.due(&t.heartbeat, heartbeatEvery) {
 		e.heartbeat()
 	}
 	e.taker.ReturnLeases(ctx, e.time.Now())
@@ -118,13 +120,21 @@ func (e *Enforcer) awaitsProof() bool {
 	return release != nil && (release.Policy.HasQuotas() || e.config.Region != "" && len(release.Policy.Regions) > 0)
 }
 
+// rests reports that the region rests, and that a heartbeat would say nothing new. Rests are counted on Redis's
+// clock, so that all enforcers send their heartbeats at once, and a recorder stores them together.
+func (e *Enforcer) rests() bool {
+	t, now, rest := &e.ticks, e.time.Now(), policy.Instant(e.rest.Load())
+	return rest > 0 && t.healthy && !t.refusing && now/rest == t.beat/rest &&
+		t.stale == e.config.Stale() && t.version == e.config.History.Version(now)
+}
+
 func (e *Enforcer) heartbeat() {
 	now, stale := e.time.Now(), e.config.Stale()
 	version := e.config.History.Version(now)
 	if stale && !e.ticks.stale {
 		e.config.Logger.Error("the policy is stale: each risk counts as one higher until Kafka is heard from", "policy_version", version)
 	}
-	e.ticks.stale, e.ticks.beat = stale, max(e.ticks.beat, now)
+	e.ticks.stale, e.ticks.version, e.ticks.beat = stale, version, max(e.ticks.beat, now)
 	err := e.config.Journal.Heartbeat(now, version, stale)
 	if err != nil && !e.ticks.refusing {
 		e.config.Logger.Error("every check is refused", "error", err)
@@ -155,6 +165,7 @@ func (e *Enforcer) renew(ctx context.Context) bool {
 		return false
 	}
 	e.streams.Acknowledged(renewal)
+	e.rest.Store(pulse.Rest.Microseconds())
 	switch {
 	case e.closed.Load():
 	case pulse.Proven || !e.awaitsProof():

@@ -102,7 +102,7 @@ type expiryClock struct {
 }
 
 func (c *expiryClock) run(stopped <-chan struct{}) {
-	tick := time.NewTicker(25 * time.Millisecond)
+	tick := time.NewTicker(250 * time.Millisecond)
 	defer tick.Stop()
 	for {
 		select {

@@ -51,6 +51,8 @@ func (n *Node) addReconciler(ctx context.Context) error {
 			func() uint64 { return r.Stats().Unrecorded }),
 		whether("quotaledger_reconciler_redis_proven", "1 if the latest pass found Redis proven.", func() bool { return r.Stats().Proven }),
 	)
-	n.tasks = append(n.tasks, r.Run)
+	// A true up and a proof wait for the watermark.
+	sealed := growing(func() uint64 { return r.Stats().Seals })
+	n.tasks = append(n.tasks, r.Run, wakeWhile(counters, func() bool { return sealed() || !r.Stats().Proven }))
 	return n.addRebalancer(ctx)
 }

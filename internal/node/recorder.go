@@ -66,9 +66,9 @@ func (n *Node) addRecorder(ctx context.Context) error {
 	redis := believe(counters)
 	keeper := watermark.NewKeeper(watermark.Config{
 		Region: n.config.Region, Registry: redis, Offsets: offsets, Ledger: store, Publisher: log,
-		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log,
+		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log, Rest: n.rest(), Rester: counters,
 	})
-	n.tasks = append(n.tasks, r.Serve, r.Upkeep, keeper.Run, n.takeWatermarkBack(counters, redis, store), n.nameRegion(counters))
+	n.tasks = append(n.tasks, r.Serve, r.Upkeep, keeper.Run, n.takeWatermarkBack(counters, redis, store), n.nameRegion(counters), wakeWhile(counters, growing(r.News)))
 
 	n.metrics.MustRegister(
 		total("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return stats().Recorded }),

@@ -1,5 +1,5 @@
 // Package verify checks the ledger against itself and against Redis, and names each difference.
-// It writes nothing, and may run under traffic.
+// It changes no count, and may run under traffic.
 package verify
 
 import (
@@ -22,6 +22,7 @@ type Counters interface {
 	health.Registry
 	Time(context.Context) (policy.Instant, error)
 	Proven(context.Context) (bool, error)
+	Wake(context.Context) error
 	Read(context.Context, []ledger.AccountWindow) ([]counter.State, error)
 }
 
@@ -133,6 +134,8 @@ func (v *verifier) await(ctx context.Context, instant policy.Instant, deadline t
 		if reached = v.report.Watermark >= instant; reached || err != nil || time.Now().After(deadline) {
 			return reached, err
 		}
+		// A user who may not write to Redis only waits longer.
+		_ = v.Counters.Wake(ctx)
 		if err := pause(ctx, pollEvery); err != nil {
 			return false, err
 		}

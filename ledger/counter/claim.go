@@ -249,6 +249,8 @@ type Pulse struct {
 	// Recalls is nil if no lease may last: they were not asked for or could not all be read, or a process
 	// that makes none is running.
 	Recalls *Recalls
+	// Rest is how far apart heartbeats may be while the region rests, and 0 while it is awake.
+	Rest time.Duration
 }
 
 // Registry is the streams that enforcers have renewed.

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"quotaledger/policy"
 )
 
 func (r *Redis) registryCall(args ...string) *call {
 	root := r.keys.root + "{r}"
-	keys := []string{root + "born", root + "streams", root + "alive", root + "drained", root + "recalling", r.jobKey("reconciler")}
+	keys := []string{root + "born", root + "streams", root + "alive", root + "drained", root + "recalling", r.jobKey("reconciler"), r.jobKey(restJob)}
 	return &call{script: r.scripts.registry, keys: keys, args: args}
 }
 
@@ -49,6 +50,7 @@ func (r *Redis) Renew(ctx context.Context, renewal Renewal) (Pulse, error) {
 	next[int64](&renew.reply)
 	pulse.Enforcers = int(next[int64](&renew.reply))
 	lasting := next[int64](&renew.reply) == 1 && renewal.Recalls
+	pulse.Rest = time.Duration(next[int64](&renew.reply)) * time.Microsecond
 	if renew.reply.err != nil {
 		return Pulse{}, renew.reply.err
 	}

@@ -54,6 +54,7 @@ func (m *Memory) Renew(_ context.Context, renewal Renewal) (Pulse, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	pulse := Pulse{Now: m.now()}
+	pulse.Rest = m.rest(pulse.Now)
 	pulse.Agreed = m.compareClock(pulse.Now, renewal.Clock)
 	pulse.Proven = m.markers().Proven()
 	r := m.openRegistry(pulse.Now)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -73,6 +74,11 @@ func (r *Recorder) recordEntries(ctx context.Context, records []*kgo.Record, set
 	})
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(deliveries, func(d clickhouse.Delivery) bool {
+		return d.GetMarker().GetKind() != ledgerv1.MarkerKind_MARKER_KIND_HEARTBEAT
+	}) {
+		r.news.Add(1)
 	}
 	return r.store.Record(ctx, deliveries)
 }

@@ -63,7 +63,7 @@ type Recorder struct {
 	// warned is when a failure to read was last logged.
 	warned time.Time
 
-	recorded, setAside, failures atomic.Uint64
+	recorded, setAside, failures, news atomic.Uint64
 }
 
 // Stats counts what a recorder has done since it started.
@@ -103,6 +103,9 @@ func (r *Recorder) Offsets() *Offsets { return r.offsets }
 func (r *Recorder) Stats() Stats {
 	return Stats{Recorded: r.recorded.Load(), SetAside: r.setAside.Load(), Failures: r.failures.Load()}
 }
+
+// News returns a number that grows whenever the recorder is given anything but heartbeats.
+func (r *Recorder) News() uint64 { return r.news.Load() }
 
 // Close drops the connections of Offsets.
 func (r *Recorder) Close() { r.offsets.Close() }

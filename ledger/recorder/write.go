@@ -127,6 +127,9 @@ func (m *member) write(ctx context.Context, batch []*kgo.Record, parts map[water
 			}
 		}
 		records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() })
+		if len(records) > 0 && topic != m.kafka.Topic(kafka.Entries) {
+			m.news.Add(1)
+		}
 		if err := w.handle(ctx, handle, records); err != nil {
 			return err
 		}

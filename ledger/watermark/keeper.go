@@ -43,6 +43,11 @@ type Publisher interface {
 	PublishOperations(context.Context, ...*ledgerv1.Operation) error
 }
 
+// Rester lets a region's enforcers send fewer heartbeats, unless it was woken lately. counter.Redis is one.
+type Rester interface {
+	OfferRest(ctx context.Context, rest time.Duration) (bool, error)
+}
+
 // Config is what a Keeper works with.
 type Config struct {
 	Region    string
@@ -53,15 +58,20 @@ type Config struct {
 	// AbandonAfter is how long a stream may be silent in both Kafka and Redis. The default is two minutes.
 	AbandonAfter time.Duration
 	Log          *slog.Logger
+	// Rest, if set, is how far the watermark may trail while nobody waits for it. It needs a Rester.
+	Rest   time.Duration
+	Rester Rester
 }
 
 const (
 	tickEvery = 400 * time.Millisecond
+	// restingTickEvery must be well below the time for which an offer of rest holds.
+	restingTickEvery = time.Second
 	// registerWithin is how long enforcers get to renew their streams in a Redis that has lost them.
 	registerWithin = 2 * time.Second
 	// maxSamples bounds the samples that wait for a recorder that is behind.
 	maxSamples = 64
-	// idleStep is how often the ledger is read while the log stands still.
+	// idleStep is how often the ledger is read while the log stands still, unless the region rests.
 	idleStep    = time.Second
 	tickTimeout = 30 * time.Second
 )
@@ -94,6 +104,10 @@ type Keeper struct {
 	reachableSince policy.Instant
 	// progress has an element for each stream that was open at the latest read of the ledger.
 	progress map[string]progress
+	// abandonAt is when the first of those will have been silent for too long, unless it is heard from.
+	abandonAt policy.Instant
+	// resting says that the latest offer of rest was taken.
+	resting bool
 	// missing is the gap that was last logged as holding the watermark, so that it is logged once.
 	missing string
 }
@@ -121,7 +135,7 @@ func (k *Keeper) Stats() Stats {
 // Run ticks until ctx ends.
 func (k *Keeper) Run(ctx context.Context) error {
 	loop.Job{
-		Pass: k.Tick, Timeout: tickTimeout, Pause: loop.Every(tickEvery),
+		Pass: k.Tick, Timeout: tickTimeout, Pause: k.pause,
 		Failing: func(err error) {
 			k.config.Log.Warn("the watermark waits for a store", "region", k.config.Region, "error", err)
 		},
@@ -130,26 +144,59 @@ func (k *Keeper) Run(ctx context.Context) error {
 	return nil
 }
 
+func (k *Keeper) pause(took time.Duration) time.Duration {
+	if k.resting {
+		return restingTickEvery - took
+	}
+	return tickEvery - took
+}
+
 // Tick takes a sample, and advances the watermark by the latest one that the recorders have passed.
 func (k *Keeper) Tick(ctx context.Context) error {
 	err := k.tick(ctx)
 	if err != nil {
-		k.reachableSince = 0
+		k.reachableSince, k.resting = 0, false
 	}
 	return err
 }
 
 func (k *Keeper) tick(ctx context.Context) error {
-	if err := k.takeSample(ctx); err != nil {
+	registry, err := k.config.Registry.Registry(ctx)
+	if err != nil {
 		return err
 	}
+	if err := k.takeSample(ctx, registry); err != nil {
+		return err
+	}
+	// Whoever waited for the watermark during an outage, or for a proof, gets it before any rest.
+	k.resting = false
+	if k.config.Rest > 0 && registry.Now.Sub(max(registry.Since, k.reachableSince)) >= counter.AwakeFor {
+		if k.resting, err = k.config.Rester.OfferRest(ctx, k.config.Rest); err != nil {
+			return err
+		}
+	}
+	if k.waiting = slices.DeleteFunc(k.waiting, k.addsNothing); len(k.waiting) == 0 {
+		return nil
+	}
+	return k.advance(ctx)
+}
+
+// addsNothing reports that the ledger need not be read for a sample. With nothing new in the log, no
+// stream has moved, and only the clock can matter.
+func (k *Keeper) addsNothing(s sample) bool {
+	step := idleStep
+	if k.resting && s.Now < k.abandonAt {
+		step = max(step, k.config.Rest)
+	}
+	return maps.Equal(s.ends, k.used.ends) && s.Now.Sub(k.used.Now).Abs() < step
+}
+
+func (k *Keeper) advance(ctx context.Context) error {
 	recorded, err := k.config.Offsets.Recorded(ctx)
 	if err != nil {
 		return err
 	}
-	if len(k.waiting) > 0 {
-		k.lag.Store(recorded.Behind(k.waiting[len(k.waiting)-1].ends))
-	}
+	k.lag.Store(recorded.Behind(k.waiting[len(k.waiting)-1].ends))
 	passed := 0
 	for passed < len(k.waiting) && recorded.Behind(k.waiting[passed].ends) == 0 {
 		passed++
@@ -159,10 +206,6 @@ func (k *Keeper) tick(ctx context.Context) error {
 	}
 	s := k.waiting[passed-1]
 	k.waiting = slices.Delete(k.waiting, 0, passed)
-	// With nothing new in the log, no stream has moved, and only the clock can matter.
-	if maps.Equal(s.ends, k.used.ends) && s.Now.Sub(k.used.Now).Abs() < idleStep {
-		return nil
-	}
 	names := make([]string, len(s.Streams))
 	for i, r := range s.Streams {
 		names[i] = r.Stream
@@ -189,11 +232,7 @@ func (k *Keeper) tick(ctx context.Context) error {
 	return k.abandonSilent(ctx, s, holds)
 }
 
-func (k *Keeper) takeSample(ctx context.Context) error {
-	registry, err := k.config.Registry.Registry(ctx)
-	if err != nil {
-		return err
-	}
+func (k *Keeper) takeSample(ctx context.Context, registry counter.Registry) error {
 	ends, err := k.config.Offsets.Ends(ctx)
 	if err != nil {
 		return err
@@ -221,6 +260,7 @@ const minImportSilence = 30 * time.Second
 func (k *Keeper) abandonSilent(ctx context.Context, s sample, holds []Hold) error {
 	var operations []*ledgerv1.Operation
 	latest := make(map[string]progress, len(holds))
+	k.abandonAt = policy.Forever
 	for _, h := range holds {
 		last, known := k.progress[h.Name]
 		if !known || last.seq != h.HighestSeq {
@@ -230,7 +270,8 @@ func (k *Keeper) abandonSilent(ctx context.Context, s sample, holds []Hold) erro
 		if h.Kind != ledger.EnforcerStream {
 			maxSilence = max(maxSilence, minImportSilence)
 		}
-		if s.Now.Sub(max(last.at, h.Renewed, s.Since, k.reachableSince)) >= maxSilence {
+		due := max(last.at, h.Renewed, s.Since, k.reachableSince).Add(maxSilence)
+		if k.abandonAt = min(k.abandonAt, due); s.Now >= due {
 			operations = append(operations, Abandon(h.Stream, s.Now, "", fmt.Sprintf("silent for %s", maxSilence)))
 			k.config.Log.Warn("abandoning a silent stream; whatever it did not ship is unknown to the ledger",
 				"stream", h.Name, "kind", h.Kind, "enforcer", h.Enforcer, "last_seq", h.HighestSeq, "last_time", h.LastTime)

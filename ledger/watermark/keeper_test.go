@@ -59,7 +59,13 @@ type world struct {
 	streams       []ledger.Stream
 	mark          policy.Instant
 	abandoned     []string
+	// rest is the keeper's setting, which woken refuses. reads counts the reads of the ledger.
+	rest  time.Duration
+	woken bool
+	reads int
 }
+
+func (w *world) OfferRest(context.Context, time.Duration) (bool, error) { return !w.woken, nil }
 
 func (w *world) Registry(context.Context) (counter.Registry, error) {
 	if w.redisDown {
@@ -75,6 +81,7 @@ func (w *world) Ends(context.Context) (watermark.Position, error) {
 }
 
 func (w *world) Recorded(context.Context) (watermark.Position, error) {
+	w.reads++
 	return watermark.Position{{}: w.recorded}, nil
 }
 
@@ -96,7 +103,9 @@ func (w *world) PublishOperations(_ context.Context, operations ...*ledgerv1.Ope
 
 // keep returns a function that ticks once a second up to the given one, calling each first.
 func keep(t *testing.T, w *world) func(until int, each func()) {
-	keeper := watermark.NewKeeper(watermark.Config{Region: "eu", Registry: w, Offsets: w, Ledger: w, Publisher: w, Log: slog.New(slog.DiscardHandler)})
+	keeper := watermark.NewKeeper(watermark.Config{
+		Region: "eu", Registry: w, Offsets: w, Ledger: w, Publisher: w, Log: slog.New(slog.DiscardHandler), Rest: w.rest, Rester: w,
+	})
 	return func(until int, each func()) {
 		for w.registry.Now < second(until) {
 			w.registry.Now += second(1)
@@ -150,5 +159,36 @@ func TestAFreshRedisMovesNoWatermark(t *testing.T) {
 	}
 	if run(12, nil); w.mark != second(12) {
 		t.Errorf("after that, it is %s", w.mark)
+	}
+}
+
+func TestARestSparesTheLedgerAndDelaysNoWaiter(t *testing.T) {
+	w := &world{rest: 20 * time.Second}
+	run := keep(t, w)
+	step := func(what string, until, reads, mark int) {
+		t.Helper()
+		w.reads = 0
+		if run(until, nil); w.reads != reads || w.mark != second(mark) {
+			t.Errorf("%s: %d reads and the watermark %s; want %d and %s", what, w.reads, w.mark, reads, second(mark))
+		}
+	}
+	step("after a start", 10, 9, 10)
+	step("at rest", 55, 2, 50)
+	w.end, w.recorded = 1, 1
+	step("once the log moves", 60, 1, 56)
+	w.woken = true
+	step("woken", 63, 3, 63)
+	w.woken, w.registry.Since = false, second(63)
+	step("after Redis was wiped", 72, 8, 72)
+}
+
+func TestARestDelaysNoAbandonment(t *testing.T) {
+	w := &world{rest: 19 * time.Second, streams: []ledger.Stream{enforcer("a", 1, 1)}}
+	run := keep(t, w)
+	if run(121, nil); len(w.abandoned) > 0 || w.reads > 20 {
+		t.Errorf("before its time, abandoned %v after %d reads", w.abandoned, w.reads)
+	}
+	if run(122, nil); !slices.Equal(w.abandoned, []string{"a"}) {
+		t.Errorf("at its time, abandoned %v", w.abandoned)
 	}
 }

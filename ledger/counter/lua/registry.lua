@@ -2,11 +2,11 @@
 --
 -- KEYS: the registry's birth ("id since"), a hash of streams ("live first renewed enforcer"), the
 --       live streams by their last renewal, a hash of up to when streams are drained, those of the live
---       streams whose enforcers recall leases, and the reconcilers' job.
+--       streams whose enforcers recall leases, the reconcilers' job, and the rest.
 -- ARGV: nothing to list; to renew, the enforcer and 1 if it recalls leases, and then each stream, whether
 --       it is live, and up to when it is drained, or 0.
--- Reply: now, since, the enforcers alive, and then when renewing 1 if every process recalls leases, or
---        when listing each stream, its record and that instant.
+-- Reply: now, since, the enforcers alive, and then when renewing 1 if every process recalls leases, and
+--        the rest; or when listing each stream, its record and that instant.
 
 local expiry = millis(now + $REGISTERED_FOR)
 local owner, since = match(call('GET', KEYS[1]) or '', '^(%S+) (%d+)')
@@ -50,6 +50,7 @@ if #ARGV > 0 then
   end
   -- The first release names its reconcilers in capitals and digits alone.
   reply[4] = call('ZCARD', KEYS[5]) == reply[3] and not match(call('GET', KEYS[6]) or '', '^[%u%d]+$') and 1 or 0
+  reply[5] = tonumber(call('GET', KEYS[7]) or 0)
   return reply
 end
 local streams = call('HGETALL', KEYS[2])
