@@ -2,8 +2,9 @@
 version: v2
 inputs:
   - directory: schemas
-    # enforcer/door serves the routes of these two.
+    # enforcer/door serves these.
     exclude_paths:
+      - schemas/quotaledger/shared
       - schemas/quotaledger/v1/enforcer.proto
       - schemas/quotaledger/v1/tenants.proto
 plugins:

@@ -47,6 +47,9 @@ type Answer struct {
 	Ticket string
 	// Repeat says that a counter knew the idempotency key, so the check was allowed and took nothing.
 	Repeat bool
+	// Dropped says that the caller had gone, or its deadline had passed, before the check was recorded.
+	// The check took nothing and has no entry, and its reason is ReasonUnavailable.
+	Dropped bool
 	// Limits has an element for each account that applied, soft and shadow ones too.
 	Limits []LimitStatus
 	// Parts has an element for each part given to CheckParts.

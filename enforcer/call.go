@@ -29,6 +29,12 @@ type progress struct {
 	index   int
 	// triedMemory says that this attempt has tried the accounts in memory, which it must do exactly once.
 	triedMemory bool
+	// judged says that this attempt has decided every claim that it needs to.
+	judged bool
+	// keyKnown says that some attempt made a counter remember the idempotency key.
+	keyKnown bool
+	// dropped says that the caller has gone, so the check keeps no units and gets no entry.
+	dropped bool
 	// again says that this attempt will not be answered, and that another follows.
 	again bool
 	// expired counts the attempts whose grants expired before they were recorded.

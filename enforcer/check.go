@@ -56,7 +56,7 @@ type Override struct {
 }
 
 // Check decides one call and fills the answer. Its only error is a *policy.FieldError: a store that
-// fails is an answer, degraded or unavailable.
+// fails is an answer, degraded or unavailable. If ctx ends before the check is recorded, the answer is Dropped.
 func (e *Enforcer) Check(ctx context.Context, check *Check, answer *Answer) error {
 	c := callOf(check, answer)
 	defer c.free()
@@ -107,6 +107,29 @@ func (e *Enforcer) CheckBatch(ctx context.Context, checks []Check, answers []Ans
 	}()
 	e.syncClockOnce(ctx)
 	return e.pipeline.decide(ctx, calls)
+}
+
+// CheckEach decides the checks of unrelated callers, so that none waits for another. Those that need neither Redis
+// nor a queue share one write to the journal, and have their answers when CheckEach returns.
+//
+// For each of the others it calls later, which must not block, with the check's index and a function that does the
+// rest of what Check does. Call that exactly once, on any goroutine, with the context of the check's own caller.
+func (e *Enforcer) CheckEach(ctx context.Context, checks []Check, answers []Answer, later func(index int, finish func(context.Context) error)) {
+	calls := make([]*call, len(checks))
+	for i := range checks {
+		calls[i] = callOf(&checks[i], &answers[i])
+		calls[i].index = i
+	}
+	e.syncClockOnce(ctx)
+	answered := e.pipeline.decideAtOnce(ctx, calls, func(c *call, finish func(context.Context) error) {
+		later(c.index, func(ctx context.Context) error {
+			defer c.free()
+			return finish(ctx)
+		})
+	})
+	for _, c := range answered {
+		c.free()
+	}
 }
 
 func validate(o *claim.Options) error {

@@ -42,20 +42,65 @@ func (p *pipeline) decide(ctx context.Context, calls []*call) error {
 	if err := p.match(calls); err != nil {
 		return err
 	}
+	return p.decideMatched(ctx, calls)
+}
+
+func (p *pipeline) decideMatched(ctx context.Context, calls []*call) error {
 	p.acquire(ctx, calls)
 	if err := p.wait(ctx, calls); err != nil {
 		return err
 	}
-	p.record(ctx, calls)
+	p.recordAndAnswer(ctx, calls)
 	var again byTenant
 	for _, c := range calls {
 		if c.again {
 			again.add(c)
-		} else {
-			p.answer(ctx, c)
 		}
 	}
 	return p.decideAgain(ctx, &again)
+}
+
+// decideAtOnce answers the checks that need neither Redis nor a queue. It passes each of the others to later,
+// with the step that finishes it, and does not touch it again.
+func (p *pipeline) decideAtOnce(ctx context.Context, calls []*call, later func(*call, func(context.Context) error)) (answered []*call) {
+	ready := calls[:0]
+	for _, c := range calls {
+		if err := p.match(c.alone[:]); err != nil {
+			later(c, func(context.Context) error { return err })
+		} else if !p.fromMemory(ctx, c) || queue.MayWait(&c.Set) {
+			later(c, func(ctx context.Context) error { return p.decideMatched(ctx, c.alone[:]) })
+		} else {
+			ready = append(ready, c)
+		}
+	}
+	p.recordAndAnswer(ctx, ready)
+	answered = ready[:0]
+	for _, c := range ready {
+		if !c.again {
+			answered = append(answered, c)
+			continue
+		}
+		later(c, func(ctx context.Context) error {
+			p.abandon(ctx, c)
+			return p.decide(ctx, c.alone[:])
+		})
+	}
+	return answered
+}
+
+// recordAndAnswer answers every check but those that are left to be decided again.
+func (p *pipeline) recordAndAnswer(ctx context.Context, calls []*call) {
+	dropIfGone(ctx, calls)
+	p.record(ctx, calls)
+	for _, c := range calls {
+		switch {
+		case c.dropped:
+			p.abandon(ctx, c)
+			c.answerDropped()
+		case !c.again:
+			p.answer(ctx, c)
+		}
+	}
 }
 
 // match works out each check's claims, all at one instant.
@@ -75,7 +120,7 @@ func (p *pipeline) match(calls []*call) error {
 		if c.avoidRedis {
 			c.AvoidRedis()
 		}
-		c.triedMemory, c.again, c.avoidRedis = false, false, false
+		c.triedMemory, c.judged, c.again, c.avoidRedis = false, false, false, false
 	}
 	return nil
 }
@@ -83,10 +128,14 @@ func (p *pipeline) match(calls []*call) error {
 // acquire decides every claim. Checks that memory cannot decide go to the counters: each tenant's in
 // order, and the tenants side by side, so that their takes share Redis's pipeline.
 func (p *pipeline) acquire(ctx context.Context, calls []*call) {
+	dropIfGone(ctx, calls)
 	var missed byTenant
 	for _, c := range calls {
+		if c.dropped || c.judged {
+			continue
+		}
 		// A check may not draw on a lease before an earlier one of its tenant has been decided.
-		if missed.has(c) || !p.fromMemory(ctx, c) {
+		if c.triedMemory || missed.has(c) || !p.fromMemory(ctx, c) {
 			missed.add(c)
 		}
 	}
@@ -94,11 +143,12 @@ func (p *pipeline) acquire(ctx context.Context, calls []*call) {
 		return
 	}
 	missed.each(func(c *call) {
-		if !c.triedMemory && p.fromMemory(ctx, c) {
+		if dropIfGone(ctx, c.alone[:]); c.dropped || !c.triedMemory && p.fromMemory(ctx, c) {
 			return
 		}
 		if p.writer.Journal.Err() == nil { // Nothing is taken for a check that the journal is about to refuse.
 			p.counters.FromCounters(ctx, &c.Check)
+			c.keyKnown = c.keyKnown || c.KeyRemembered()
 		}
 		p.judge(ctx, c)
 	})
@@ -123,6 +173,7 @@ func (p *pipeline) fromMemory(ctx context.Context, c *call) (decided bool) {
 
 // judge makes a check all or nothing: if one claim refuses it, the others keep no units.
 func (p *pipeline) judge(ctx context.Context, c *call) {
+	c.judged = true
 	if c.Denied = c.Denier(); c.Denied != nil {
 		p.counters.Release(ctx, &c.Check)
 	}
@@ -133,7 +184,7 @@ func (p *pipeline) judge(ctx context.Context, c *call) {
 func (p *pipeline) wait(ctx context.Context, calls []*call) error {
 	for _, c := range calls {
 		switch {
-		case p.lines == nil || !queue.MayWait(&c.Set):
+		case c.dropped || p.lines == nil || !queue.MayWait(&c.Set):
 		case c.inBatch:
 			c.again = true
 		default:
@@ -153,13 +204,13 @@ func (p *pipeline) wait(ctx context.Context, calls []*call) error {
 func (p *pipeline) record(ctx context.Context, calls []*call) {
 	batch := p.writer.Begin()
 	for _, c := range calls {
-		if !c.again {
+		if !c.again && !c.dropped {
 			batch.Add(&c.draft, &c.Set)
 		}
 	}
 	batch.Commit(ctx)
 	for _, c := range calls {
-		if c.again || !errors.Is(c.draft.Err, entry.ErrStale) {
+		if c.again || c.dropped || !errors.Is(c.draft.Err, entry.ErrStale) {
 			continue
 		}
 		if !c.inBatch { // In a batch, the delay may have been the other checks'.

@@ -68,7 +68,7 @@ func (r *Rehearsal) Check(ctx context.Context, part *Part, options Options, in S
 	r.counters.Setting = take.Setting(in)
 	r.call.Parts, r.call.Options = r.call.Parts[:0], claim.Options(options)
 	r.call.addPart(part)
-	if err := r.pipeline.decide(ctx, r.call.alone[:]); err != nil {
+	if err := r.pipeline.decide(context.WithoutCancel(ctx), r.call.alone[:]); err != nil {
 		return nil, err
 	}
 	if r.counters.Err != nil {

@@ -28,19 +28,34 @@ type Options struct {
 	FailOpen bool
 	// Logger hears of failed checks, and of settlements that fail or charge nothing. The default is slog.Default().
 	Logger *slog.Logger
+	// Unshared makes each check a call of its own. By default, checks that overlap share a stream, which costs
+	// the enforcer a fraction of the CPU. Set it if a unary interceptor of the connection must see every check.
+	Unshared bool
 }
 
 // Client checks calls with an enforcer. It is safe for concurrent use.
 type Client struct {
 	enforcer quotaledgerv1.EnforcerClient
 	options  Options
+	sharing  *sharing
 }
 
 // New returns a client that uses conn, which stays the caller's to close.
 func New(conn grpc.ClientConnInterface, options Options) *Client {
 	options.Timeout = cmp.Or(options.Timeout, time.Second)
 	options.Logger = cmp.Or(options.Logger, slog.Default())
-	return &Client{enforcer: quotaledgerv1.NewEnforcerClient(conn), options: options}
+	return &Client{enforcer: quotaledgerv1.NewEnforcerClient(conn), options: options, sharing: newSharing(conn, options.Timeout)}
+}
+
+// Check asks for one decision, as the RPC of that name does, and waits for it no longer than Options.Timeout.
+// It does not fail open, and settles nothing. It is never retried, because the enforcer may have charged the first attempt.
+func (c *Client) Check(ctx context.Context, request *quotaledgerv1.CheckRequest) (*quotaledgerv1.CheckResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
+	defer cancel()
+	if c.options.Unshared {
+		return c.enforcer.Check(ctx, request)
+	}
+	return c.sharing.check(ctx, request)
 }
 
 // Token is an access token, for grpc.WithPerRPCCredentials.
@@ -113,10 +128,7 @@ func AddUsage(ctx context.Context, meter string, units int64) {
 
 // check returns no decision for a call that fails open, and an error only for a malformed check.
 func (c *Client) check(ctx context.Context, request *quotaledgerv1.CheckRequest) (*quotaledgerv1.CheckResponse, error) {
-	bounded, cancel := context.WithTimeout(ctx, c.options.Timeout)
-	defer cancel()
-	// Never retried: the enforcer may have charged the first attempt.
-	decision, err := c.enforcer.Check(bounded, request)
+	decision, err := c.Check(ctx, request)
 	if err == nil {
 		return decision, nil
 	}

@@ -1,6 +1,7 @@
 package door
 
 import (
+	"context"
 	"sync"
 	"time"
 )
@@ -43,16 +44,27 @@ type permit struct {
 	checks int
 }
 
+// split moves one check to a permit of its own.
+func (p *permit) split() permit {
+	one := permit{p.round, min(1, p.checks)}
+	p.checks -= one.checks
+	return one
+}
+
 func newAdmission(capacity int) *admission {
 	return &admission{capacity: capacity, queue: make(chan struct{}, 1), released: make(chan struct{}, 1)}
 }
 
 // acquire waits until the checks of a call that arrived now can be admitted, and returns when that was.
-func (a *admission) acquire(checks int, now time.Time) (permit, time.Time) {
+// If ctx ends first, the call leaves the queue with a permit for nothing: all that is left to do for it is
+// to drop its checks, or to record usage that has happened.
+func (a *admission) acquire(ctx context.Context, checks int, now time.Time) (permit, time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.waiting > 0 || !a.fits(checks, now) {
-		now = a.wait(checks)
+		if now = a.wait(ctx, checks); ctx.Err() != nil {
+			return permit{}, now
+		}
 	}
 	if a.admitted == 0 {
 		a.roundBegan = now
@@ -70,24 +82,30 @@ func (a *admission) fits(checks int, now time.Time) bool {
 	return a.admitted == 0 || a.admitted+checks <= a.capacity
 }
 
-// wait queues until the checks fit, and returns the time. It is called with the lock, and returns with it.
-func (a *admission) wait(checks int) time.Time {
+// wait queues until the checks fit or ctx ends, and returns the time. It is called with the lock, and returns with it.
+func (a *admission) wait(ctx context.Context, checks int) time.Time {
 	a.waiting++
+	defer func() { a.waiting-- }()
 	a.mu.Unlock()
-	a.queue <- struct{}{}
-	a.mu.Lock()
+	select {
+	case a.queue <- struct{}{}:
+		a.mu.Lock()
+	case <-ctx.Done():
+		a.mu.Lock()
+		return time.Now()
+	}
 	now := time.Now()
-	for ; !a.fits(checks, now); now = time.Now() {
+	for ; ctx.Err() == nil && !a.fits(checks, now); now = time.Now() {
 		roundEnd := time.NewTimer(longestRound - now.Sub(a.roundBegan))
 		a.mu.Unlock()
 		select {
 		case <-a.released:
-			roundEnd.Stop()
+		case <-ctx.Done():
 		case <-roundEnd.C:
 		}
+		roundEnd.Stop()
 		a.mu.Lock()
 	}
-	a.waiting--
 	<-a.queue
 	return now
 }

@@ -16,7 +16,7 @@ func TestCallsPastTheCapacityWaitInOrder(t *testing.T) {
 		for i, checks := range []int{60, 40, 90, 5, 1000, 1} {
 			entered = append(entered, -1)
 			calls.Go(func() {
-				permit, at := gate.acquire(checks, time.Now())
+				permit, at := gate.acquire(t.Context(), checks, time.Now())
 				defer gate.release(permit)
 				mu.Lock()
 				entered[i] = at.Sub(start) / time.Millisecond
@@ -33,11 +33,11 @@ func TestCallsPastTheCapacityWaitInOrder(t *testing.T) {
 func TestCallsThatWaitForAStoreDoNotKeepOthersOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate, start := newAdmission(100), time.Now()
-		stalled, _ := gate.acquire(100, start)
-		_, at := gate.acquire(100, start)
+		stalled, _ := gate.acquire(t.Context(), 100, start)
+		_, at := gate.acquire(t.Context(), 100, start)
 		equal(t, "the wait behind a stalled call", at.Sub(start), longestRound)
 		gate.release(stalled)
-		_, at = gate.acquire(1, at)
+		_, at = gate.acquire(t.Context(), 1, at)
 		equal(t, "the wait once that call has left", at.Sub(start), 2*longestRound)
 	})
 }

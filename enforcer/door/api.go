@@ -72,7 +72,7 @@ func (s *scratch) release() {
 
 func (api *checkAPI) Check(ctx context.Context, request *undecoded) (encoded, error) {
 	start := time.Now()
-	permit, admitted := api.admission.acquire(1, start)
+	permit, admitted := api.admission.acquire(ctx, 1, start)
 	defer api.admission.release(permit)
 	s := newScratch(1)
 	defer s.release()
@@ -103,7 +103,7 @@ func (api *checkAPI) checkBatch(ctx context.Context, request undecoded, mayShed 
 	if checks > enforcer.MaxBatch {
 		return nil, api.counts.failed(invalid("checks", fmt.Sprintf("there are more than %d; send smaller batches", enforcer.MaxBatch)))
 	}
-	permit, admitted := api.admission.acquire(checks, start)
+	permit, admitted := api.admission.acquire(ctx, checks, start)
 	// The permit is released early if a check waits in a limit's queue, so that the batch does not keep other tenants out.
 	release := sync.OnceFunc(func() { api.admission.release(permit) })
 	defer release()

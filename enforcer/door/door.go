@@ -76,7 +76,9 @@ func New(e *enforcer.Enforcer, options Options) *Doors {
 
 // Register adds the check API and Envoy's services to a server that was made with ServerOptions.
 func (d *Doors) Register(server grpc.ServiceRegistrar) {
-	server.RegisterService((&checkAPI{Doors: d, counts: d.metrics.door("grpc")}).service(), nil)
+	api := &checkAPI{Doors: d, counts: d.metrics.door("grpc")}
+	server.RegisterService(api.service(), nil)
+	server.RegisterService(api.sharedService(), nil)
 	server.RegisterService((&envoyService{Doors: d, counts: d.metrics.door("envoy")}).service(), nil)
 	extprocv3.RegisterExternalProcessorServer(server, d.extProc)
 }

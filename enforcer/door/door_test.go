@@ -55,17 +55,21 @@ type served struct {
 	api      quotaledgerv1.EnforcerClient
 	mux      *http.ServeMux
 	journal  *journal.Journal
+	doors    *Doors
+	redis    fixture.Stall
 	draining atomic.Bool
 }
 
-func serve(t testing.TB, document string, options Options) *served {
+func serve(t testing.TB, document string, options Options, more ...grpc.ServerOption) *served {
 	t.Helper()
-	e, entries := fixture.Enforcer(t, document)
-	s := &served{t: t, mux: http.NewServeMux(), journal: entries}
+	s := &served{t: t, mux: http.NewServeMux()}
+	e, entries := fixture.Stalling(t, document, &s.redis)
+	s.journal = entries
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(NewCollector(e, entries))
 	options.Metrics = registry
 	doors := New(e, options)
+	s.doors = doors
 	probes := NewProbes(func() error {
 		if s.draining.Load() {
 			return errors.New("draining")
@@ -73,7 +77,7 @@ func serve(t testing.TB, document string, options Options) *served {
 		return e.Ready()
 	}, registry)
 
-	server := grpc.NewServer(ServerOptions()...)
+	server := grpc.NewServer(append(ServerOptions(), more...)...)
 	doors.Register(server)
 	probes.Register(server)
 	doors.Mount(s.mux)

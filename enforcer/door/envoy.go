@@ -51,7 +51,7 @@ var envoyCalls = sync.Pool{New: func() any { return new(envoyCall) }}
 
 func (s *envoyService) ShouldRateLimit(ctx context.Context, request *undecoded) (encoded, error) {
 	start := time.Now()
-	permit, admitted := s.admission.acquire(1, start)
+	permit, admitted := s.admission.acquire(ctx, 1, start)
 	defer s.admission.release(permit)
 	call := envoyCalls.Get().(*envoyCall)
 	defer envoyCalls.Put(call)

@@ -66,8 +66,8 @@ func newExtProc(d *Doors) *extProc {
 // Whatever is wrong with a call is answered as a refusal, because Envoy may let a call pass on an error.
 func (p *extProc) Process(stream extprocv3.ExternalProcessor_ProcessServer) error {
 	c := &proxiedCall{extProc: p, stream: stream, oneTooMany: p.open.Add(1) > p.maxCalls}
-	if arrived, stamped := stream.Context().Value(arrivalKey{}).(time.Time); stamped {
-		c.waited = time.Since(arrived)
+	if call := arrivalOf(stream.Context()); call != nil {
+		c.waited = time.Since(call.at)
 	}
 	p.metrics.openCalls.Inc()
 	defer func() {

@@ -129,7 +129,7 @@ func (c *proxiedCall) start(request *extprocv3.HttpHeaders, protocol *extprocv3.
 // Otherwise the refusal has been sent, and the error is that of sending it.
 func (c *proxiedCall) decideOrRefuse() (*structpb.Struct, error) {
 	start := time.Now()
-	permit, admitted := c.admission.acquire(1, start)
+	permit, admitted := c.admission.acquire(c.stream.Context(), 1, start)
 	var answer enforcer.Answer
 	var err error
 	// The time that the client took to send its request is no sign of overload, so the stream's arrival is not used.

@@ -16,8 +16,8 @@ import (
 // metrics are labelled only with words from this program, never with a caller's, so no flood of
 // tenants can grow them.
 type metrics struct {
-	decisions, degraded, unrecorded, failures, settlements *prometheus.CounterVec
-	latency                                                *prometheus.HistogramVec
+	decisions, degraded, unrecorded, dropped, failures, settlements *prometheus.CounterVec
+	latency                                                         *prometheus.HistogramVec
 
 	// openCalls, bufferedBytes and endedCalls are of the door for Envoy's external processing.
 	openCalls, bufferedBytes prometheus.Gauge
@@ -41,6 +41,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		decisions:   counter("decisions_total", "Checks answered.", "door", "reason"),
 		degraded:    counter("degraded_decisions_total", "Checks answered without Redis.", "door"),
 		unrecorded:  counter("unrecorded_refusals_total", "Checks refused with no entry, for a full journal or overload.", "door"),
+		dropped:     counter("dropped_checks_total", "Checks dropped uncharged, because the caller had gone or its deadline had passed.", "door"),
 		failures:    counter("request_errors_total", "Requests that got an error in place of an answer, by gRPC code.", "door", "code"),
 		settlements: counter("settlements_total", "Tickets presented.", "reason"),
 		latency: register.NewHistogramVec(prometheus.HistogramOpts{
@@ -77,11 +78,11 @@ func (m *metrics) callEnded(o enforcer.Outcome) {
 
 // doorCounts are one door's series, looked up once.
 type doorCounts struct {
-	all                  *metrics
-	byReason             map[enforcer.Reason]prometheus.Counter
-	degraded, unrecorded prometheus.Counter
-	failures             *prometheus.CounterVec
-	latency              prometheus.Observer
+	all                           *metrics
+	byReason                      map[enforcer.Reason]prometheus.Counter
+	degraded, unrecorded, dropped prometheus.Counter
+	failures                      *prometheus.CounterVec
+	latency                       prometheus.Observer
 }
 
 func (m *metrics) door(name string) *doorCounts {
@@ -90,6 +91,7 @@ func (m *metrics) door(name string) *doorCounts {
 		byReason:   map[enforcer.Reason]prometheus.Counter{},
 		degraded:   m.degraded.WithLabelValues(name),
 		unrecorded: m.unrecorded.WithLabelValues(name),
+		dropped:    m.dropped.WithLabelValues(name),
 		failures:   m.failures.MustCurryWith(prometheus.Labels{"door": name}),
 		latency:    m.latency.WithLabelValues(name),
 	}
@@ -104,6 +106,10 @@ func (m *metrics) door(name string) *doorCounts {
 
 func (c *doorCounts) decided(r *policy.Request, a *enforcer.Answer) {
 	c.all.hot.sample(r)
+	if a.Dropped {
+		c.dropped.Inc()
+		return
+	}
 	c.byReason[a.Reason].Inc()
 	if a.Degraded {
 		c.degraded.Inc()

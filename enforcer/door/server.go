@@ -12,6 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+// maxOpenCalls bounds the calls of one connection, and the checks of one shared stream. Envoy's own default is 1,024.
+const maxOpenCalls = 4096
+
 // ServerOptions are the options of a gRPC server that carries the doors.
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
@@ -19,8 +22,7 @@ func ServerOptions() []grpc.ServerOption {
 		grpc.InTapHandle(stampArrival),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxHeaderListSize(64 << 10),
-		// Envoy's own default for one connection is 1,024.
-		grpc.MaxConcurrentStreams(4096),
+		grpc.MaxConcurrentStreams(maxOpenCalls),
 		// A worker keeps its grown stack, which a goroutine per call would grow again each time. A
 		// check that waits for Redis or the journal holds its worker, so there are many.
 		grpc.NumStreamWorkers(128),
@@ -46,7 +48,8 @@ func unary[Request, Response any](fullName string, rpc func(context.Context, *Re
 		MethodName: path.Base(fullName),
 		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			request := new(Request)
-			if err := decode(request); err != nil {
+			ctx, err := readRequest(ctx, decode, request)
+			if err != nil {
 				return nil, err
 			}
 			if intercept == nil {

@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/tap"
-
 	"quotaledger/enforcer"
+	"quotaledger/enforcer/internal/clock"
 )
 
 const (
@@ -18,19 +17,17 @@ const (
 	overloadAfter = 300 * time.Millisecond
 	// calmAfter is how long after the last late call an overload ends.
 	calmAfter = 500 * time.Millisecond
+	// A call of priority 0 may wait for one of this many shares of its timeout. The others are for its waits in
+	// sockets, which the enforcer cannot see. With none left, every answer of an overload would come just too late.
+	deadlineShares = 4
+	// leastWait keeps callers with tiny timeouts from looking like an overload.
+	leastWait = 4 * time.Millisecond
 )
-
-type arrivalKey struct{}
-
-// stampArrival runs as a call's headers are read, before the call waits for a processor.
-func stampArrival(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	return context.WithValue(ctx, arrivalKey{}, time.Now()), nil
-}
 
 // shedder refuses calls that have waited too long for a processor, which empties the queue that they
 // waited in. A higher priority may wait longer, so shedding the lowest keeps the queue short enough for the rest.
 type shedder struct {
-	// maxWait is the longest wait at priority 0. If it is 0, nothing is shed.
+	// maxWait is the longest wait at priority 0, for a caller with time to spare. If it is 0, nothing is shed.
 	maxWait time.Duration
 
 	// lateSurplus is how many more calls were late than on time since firstLate. If it falls to 0
@@ -41,21 +38,35 @@ type shedder struct {
 	firstLate, lastLate time.Time
 }
 
-// lateness is a call's wait as a multiple of maxWait, or 0 if the enforcer is not overloaded.
+// lateness is a call's wait as a multiple of its longest wait at priority 0, or 0 if the enforcer is not overloaded.
 type lateness float64
 
 // leastLateness is the lateness above which the lowest priority is shed. The highest is shed above its inverse.
 const leastLateness = 0.25
 
-// lateness counts from the arrival of a gRPC call, and from the start of any other's handler.
+// lateness counts from the arrival of a gRPC call, and from the start of any other's handler. It is 0 for
+// a caller that has gone, whose check the enforcer drops.
 func (s *shedder) lateness(ctx context.Context, start, now time.Time) lateness {
+	if call := arrivalOf(ctx); call != nil {
+		start = call.at
+	}
+	deadline, _ := ctx.Deadline()
+	if late := s.latenessBetween(start, now, deadline); late > 0 && !clock.CallerGone(ctx) {
+		return late
+	}
+	return 0
+}
+
+// latenessBetween is that of a call that waited from start until now. deadline is zero if it has none.
+func (s *shedder) latenessBetween(start, now, deadline time.Time) lateness {
 	if s.maxWait == 0 {
 		return 0
 	}
-	if arrived, stamped := ctx.Value(arrivalKey{}).(time.Time); stamped {
-		start = arrived
+	longest := s.maxWait
+	if !deadline.IsZero() {
+		longest = min(longest, max(leastWait, deadline.Sub(start)/deadlineShares))
 	}
-	late := lateness(now.Sub(start)) / lateness(s.maxWait)
+	late := lateness(now.Sub(start)) / lateness(longest)
 	if late <= leastLateness {
 		if s.lateSurplus.Load() > 0 {
 			s.lateSurplus.Add(-1)

@@ -33,7 +33,7 @@ func TestOnlyALastingOverloadSheds(t *testing.T) {
 		{what: "a pause, with calls on time since the last", atMs: 2400, waitMs: 150},
 	} {
 		now := start.Add(time.Duration(step.atMs) * time.Millisecond)
-		ctx := context.WithValue(t.Context(), arrivalKey{}, now.Add(-time.Duration(step.waitMs)*time.Millisecond))
+		ctx := context.WithValue(t.Context(), arrivalKey{}, &arrival{at: now.Add(-time.Duration(step.waitMs) * time.Millisecond)})
 		equal(t, step.what, s.lateness(ctx, now, now).sheds(&step.options), step.shed)
 	}
 }

@@ -191,6 +191,7 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"/quotaledger.v1.Enforcer/Check":                                 checkers,
 		"/quotaledger.v1.Enforcer/CheckBatch":                            checkers,
 		"/quotaledger.v1.Enforcer/CheckStream":                           checkers,
+		"/quotaledger.shared.v1.Checks/Share":                            checkers,
 		"/quotaledger.v1.Enforcer/Settle":                                checkers,
 		"/quotaledger.v1.Enforcer/Usage":                                 users,
 		"/quotaledger.v1.Tenants/Set":                                    setters,

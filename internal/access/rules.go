@@ -163,6 +163,7 @@ var rpcs = map[string]rule{
 	"/quotaledger.v1.Enforcer/Check":                                 checking,
 	"/quotaledger.v1.Enforcer/CheckBatch":                            checking,
 	"/quotaledger.v1.Enforcer/CheckStream":                           checking,
+	"/quotaledger.shared.v1.Checks/Share":                            checking,
 	"/quotaledger.v1.Enforcer/Settle":                                checking,
 	"/quotaledger.v1.Enforcer/Usage":                                 usage,
 
