@@ -22,7 +22,7 @@ func (n *Node) followOnDisk() error {
 	if n.config.Data == "" {
 		return errors.New("an enforcer needs a folder for its journal; name one with --data")
 	}
-	return n.stores.follow(filepath.Join(n.config.Data, "releases"))
+	return n.stores.follow()
 }
 
 func (n *Node) addEnforcer(ctx context.Context) error {
@@ -102,22 +102,20 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 // reachStores fails a first start on a store that does not answer, which is most likely a wrong
 // address. An enforcer that has served before must come back in the middle of an outage.
 func (n *Node) reachStores(ctx context.Context) error {
-	restarted := n.stores.history.Latest() != nil
-	for _, reach := range []func(context.Context) error{
-		func(ctx context.Context) error { _, _, err := n.stores.History(ctx); return err },
-		func(ctx context.Context) error { _, err := n.stores.Counters(ctx); return err },
-	} {
-		if !restarted {
-			if err := reach(ctx); err != nil {
-				return err
-			}
-			continue
+	if n.stores.history.Latest() == nil {
+		if _, _, err := n.stores.History(ctx); err != nil {
+			return err
 		}
-		brief, cancel := context.WithTimeout(ctx, restartWait)
-		if err := reach(brief); err != nil {
-			n.log.Warn("starting without a store", "cause", err)
-		}
-		cancel()
+		_, err := n.stores.Counters(ctx)
+		return err
+	}
+	if err := n.stores.follower.CatchUpOrUseSaved(ctx, restartWait); err != nil {
+		n.log.Warn("starting without a store", "cause", err)
+	}
+	brief, cancel := context.WithTimeout(ctx, restartWait)
+	defer cancel()
+	if _, err := n.stores.Counters(brief); err != nil {
+		n.log.Warn("starting without a store", "cause", err)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ const coverageWait = 2 * time.Second
 func (n *Node) addJudge(store *clickhouse.Store) error {
 	log, err := n.stores.releasesUnchecked()
 	if err == nil {
-		err = n.stores.follow("")
+		err = n.stores.follow()
 	}
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 
@@ -17,6 +18,7 @@ import (
 	"quotaledger/enforcer/door"
 	"quotaledger/internal/config"
 	"quotaledger/internal/skew"
+	"quotaledger/ledger/release"
 )
 
 // Role is a job that a process can do.
@@ -91,8 +93,15 @@ func New(ctx context.Context, o Options) (*Node, error) {
 }
 
 func (n *Node) wire(ctx context.Context, roles []Role) error {
+	// The roles share one follower, made by whichever asks first.
+	n.stores.following = release.FollowerOptions{
+		Confirm: true, NoSavedReleases: !slices.Contains(roles, Enforcer),
+		NoAuthors: !slices.Contains(roles, Signup) && !slices.Contains(roles, API),
+	}
+	if n.config.Data != "" {
+		n.stores.following.Dir = filepath.Join(n.config.Data, "releases")
+	}
 	if slices.Contains(roles, Enforcer) {
-		// The roles share one follower, made by whichever asks first. An enforcer needs it to keep releases on disk.
 		if err := n.followOnDisk(); err != nil {
 			return err
 		}

@@ -37,6 +37,8 @@ type Stores struct {
 	counters *counter.Redis
 	follower *release.Follower
 	history  *policy.History
+	// following is what the follower is made with. A command keeps nothing on disk.
+	following release.FollowerOptions
 	// migrated says that the migrations have been applied through clickHouse.
 	migrated bool
 	// closers are called last first, so that a connection outlives whatever uses it.
@@ -233,14 +235,14 @@ func (s *Stores) History(ctx context.Context) (*policy.History, *release.Followe
 	if _, err := s.Kafka(ctx); err != nil {
 		return nil, nil, err
 	}
-	if err := s.follow(""); err != nil {
+	if err := s.follow(); err != nil {
 		return nil, nil, err
 	}
 	return s.history, s.follower, s.follower.CatchUp(ctx)
 }
 
-// follow makes the process's one follower, which keeps what it accepts in dir unless that is empty.
-func (s *Stores) follow(dir string) error {
+// follow makes the process's one follower.
+func (s *Stores) follow() error {
 	if s.follower != nil {
 		return nil
 	}
@@ -250,7 +252,8 @@ func (s *Stores) follow(dir string) error {
 	}
 	private := s.Config.Keys.Private
 	history := policy.NewHistory(policy.PrivateKey{ID: private.ID, Secret: []byte(private.Value)})
-	follower, err := releases.Follow(history, release.FollowerOptions{Dir: dir, Logger: s.Logger})
+	s.following.Logger = s.Logger
+	follower, err := releases.Follow(history, s.following)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 type author struct{ actor, reason string }
 
-// authors holds who asked for each tenant record. Every follower has all of them, so it keeps only a hash of the record.
+// authors holds who asked for each tenant record. It keeps only a hash of the record.
 type authors struct {
 	mu sync.Mutex
 	of map[uint64]unique.Handle[author]

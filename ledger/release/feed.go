@@ -2,7 +2,10 @@ package release
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -10,25 +13,25 @@ import (
 
 	"quotaledger/internal/kafkameta"
 	"quotaledger/ledger/kafka"
-	"quotaledger/policy"
 )
 
 // catchUpTimeout bounds each step of a catch-up: asking where the topic ends, and each wait for more records.
 const catchUpTimeout = 30 * time.Second
 
-type visitor func(value []byte, logged policy.Instant, offset int64)
+// starter returns the offset from which to read a topic that the feed has not met before.
+type starter func(ctx context.Context, topicID string) (int64, error)
 
-// feed visits one topic's records from its start, in order. Several goroutines may wait on it:
-// whichever holds readLock reads for all.
+// visitor takes one poll's records, before any waiter is woken. last is the poll's last record, which is not among
+// them if it is the marker that ends a transaction.
+type visitor func(records []*kgo.Record, last *kgo.Record)
+
+// feed visits one topic's records, in order. Several goroutines may wait on it: whichever holds readLock reads for all.
 type feed struct {
 	log    *kafka.Log
 	topic  kafka.Topic
 	client *kgo.Client
+	start  starter
 	visit  visitor
-	// afterVisits runs after each poll's records have been visited, and before any waiter is woken.
-	afterVisits func()
-	// restart runs when the topic has been created anew, before its records are visited from the start.
-	restart func()
 	// readLock is held, by sending to it, for the whole of a read. It is a channel so that a wait for
 	// it can end early.
 	readLock chan struct{}
@@ -44,8 +47,8 @@ type position struct {
 	passed chan struct{}
 }
 
-func newFeed(log *kafka.Log, topic kafka.Topic, visit visitor, afterVisits func()) *feed {
-	f := &feed{log: log, topic: topic, visit: visit, afterVisits: afterVisits, restart: func() {}, readLock: make(chan struct{}, 1)}
+func newFeed(log *kafka.Log, topic kafka.Topic, start starter, visit visitor) *feed {
+	f := &feed{log: log, topic: topic, start: start, visit: visit, readLock: make(chan struct{}, 1)}
 	f.position.Store(&position{passed: make(chan struct{})})
 	return f
 }
@@ -71,7 +74,6 @@ func (f *feed) advance(ctx context.Context, from *position) error {
 	// Waiters hear of a new topic at once, since it may be empty.
 	if err == nil && to.topicID == from.topicID {
 		err = f.poll(ctx, to)
-		f.afterVisits()
 	}
 	if to.topicID != from.topicID || to.next != from.next {
 		f.position.Store(to)
@@ -80,43 +82,83 @@ func (f *feed) advance(ctx context.Context, from *position) error {
 	return err
 }
 
-// open makes the client. It moves the position to the start of the topic, if that is a new one.
+// open makes the client. It moves the position to where reading starts, if the topic is a new one.
 func (f *feed) open(ctx context.Context, at *position) error {
 	id, err := f.log.TopicID(ctx, f.topic)
 	if err != nil {
 		return err
 	}
 	if id != at.topicID {
-		at.topicID, at.next = id, 0
-		f.restart()
+		next, err := f.start(ctx, id)
+		if err != nil {
+			return err
+		}
+		at.topicID, at.next = id, next
 	}
+	f.client, err = f.readFrom(at.next)
+	return err
+}
+
+func (f *feed) readFrom(offset int64) (*kgo.Client, error) {
 	config := f.log.Config()
-	f.client, err = config.NewClient(
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{config.Topic(f.topic): {0: kgo.NewOffset().At(at.next)}}),
+	return config.NewClient(
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{config.Topic(f.topic): {0: kgo.NewOffset().At(offset)}}),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		// A mirror writes in transactions. One that is aborted does not count, and the marker that
 		// ends one has an offset, which the feed must pass to reach the topic's end.
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(),
 	)
-	return err
+}
+
+// fingerprint tells a record from any other that a topic might have in its place.
+func fingerprint(r *kgo.Record) []byte {
+	place := binary.AppendVarint(binary.AppendVarint(nil, r.Offset), r.Timestamp.UnixMilli())
+	sum := sha256.Sum256(append(place, r.Value...))
+	return sum[:]
+}
+
+// fingerprintAt returns that of the first record at or after an offset, or nil if the topic ends before it.
+func (f *feed) fingerprintAt(ctx context.Context, offset int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	if end, err := f.log.End(ctx, f.topic); err != nil || offset >= end {
+		return nil, err
+	}
+	client, err := f.readFrom(offset)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	for {
+		fetches := client.PollRecords(ctx, 1)
+		if records := fetches.Records(); len(records) > 0 {
+			return fingerprint(records[0]), nil
+		}
+		if err := fetches.Err(); err != nil {
+			return nil, f.unreadable(err)
+		}
+	}
+}
+
+func (f *feed) unreadable(cause error) error {
+	config := f.log.Config()
+	return fmt.Errorf("%s: cannot read %s: %w", config, config.Topic(f.topic), cause)
 }
 
 // poll waits for records, visits them, and moves the position past them.
 func (f *feed) poll(ctx context.Context, at *position) error {
 	fetches := f.client.PollFetches(ctx)
-	fetches.EachRecord(func(record *kgo.Record) {
-		if !record.Attrs.IsControl() {
-			f.visit(record.Value, policy.InstantOf(record.Timestamp), record.Offset)
-		}
-		at.next = record.Offset + 1
-	})
+	if records := fetches.Records(); len(records) > 0 {
+		last := records[len(records)-1]
+		f.visit(slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), last)
+		at.next = last.Offset + 1
+	}
 	err := fetches.Err()
 	if kafkameta.Replaced(err) {
 		f.close()
 	} else if err != nil {
-		config := f.log.Config()
-		return fmt.Errorf("%s: cannot read %s: %w", config, config.Topic(f.topic), err)
+		return f.unreadable(err)
 	}
 	return nil
 }
@@ -130,27 +172,27 @@ func (f *feed) follow(ctx context.Context) {
 	}
 }
 
-// catchUp returns once every record that the topic had at the call has been visited.
-func (f *feed) catchUp(ctx context.Context) error {
-	asking, cancel := context.WithTimeout(ctx, catchUpTimeout)
+// catchUp returns the topic's id once every record that it had at the call has been visited. wait bounds each step.
+func (f *feed) catchUp(ctx context.Context, wait time.Duration) (string, error) {
+	asking, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	id, err := f.log.TopicID(asking, f.topic)
 	if err != nil {
-		return err
+		return "", err
 	}
 	end, err := f.log.End(asking, f.topic)
 	if err != nil {
-		return err
+		return "", err
 	}
 	for at := f.position.Load(); at.topicID != id || at.next < end; at = f.position.Load() {
-		step, cancel := context.WithTimeout(ctx, catchUpTimeout)
+		step, cancel := context.WithTimeout(ctx, wait)
 		err := f.advance(step, at)
 		cancel()
 		if err != nil {
-			return fmt.Errorf("waiting for records %d to %d of the %s topic: %w", at.next, end-1, f.topic, err)
+			return "", fmt.Errorf("waiting for records %d to %d of the %s topic: %w", at.next, end-1, f.topic, err)
 		}
 	}
-	return nil
+	return id, nil
 }
 
 func (f *feed) close() {

@@ -1,7 +1,6 @@
 package release
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -18,19 +17,13 @@ import (
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
-// folder is a follower's copy of what it accepted:
+// folder is a follower's copy of the releases that it accepted. Its snapshot of tenant records is beside them.
 //
 //	0000000007.release   a StoredRelease, whole, so that damage to one costs no other
-//	tenants              StoredTenantBatch frames
 //	heard                empty; modified when the follower last had all that the log had
 //
 // A frame is a length, a CRC-32C and the message. A release's file is one frame.
-type folder struct {
-	dir     string
-	tenants *os.File
-	// pending are the frames that the next flush appends to tenants.
-	pending []byte
-}
+type folder struct{ dir string }
 
 const (
 	releaseSuffix = ".release"
@@ -42,14 +35,6 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	errDamaged = errors.New("it is damaged")
 )
-
-func openFolder(dir string) (*folder, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	tenants, err := os.OpenFile(filepath.Join(dir, "tenants"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
-	return &folder{dir: dir, tenants: tenants}, err
-}
 
 func appendFrame(to, payload []byte) []byte {
 	to = binary.LittleEndian.AppendUint32(to, uint32(len(payload)))
@@ -114,38 +99,6 @@ func loadRelease(path string, into *chain) (*Release, error) {
 		return nil, err
 	}
 	return into.accept(stored.GetPublication(), policy.Instant(stored.GetLoggedUs()))
-}
-
-// loadTenants visits the saved batches. At damage it cuts the file short, and returns errDamaged.
-func (f *folder) loadTenants(visit func(*ledgerv1.StoredTenantBatch)) error {
-	reader := bufio.NewReaderSize(f.tenants, 1<<20)
-	for sound := int64(0); ; {
-		encoded, err := readFrame(reader)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		stored := new(ledgerv1.StoredTenantBatch)
-		if err != nil || stored.UnmarshalVT(encoded) != nil {
-			return errors.Join(errDamaged, f.tenants.Truncate(sound))
-		}
-		visit(stored)
-		sound += int64(frameHeader + len(encoded))
-	}
-}
-
-func (f *folder) addTenants(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) {
-	encoded, _ := (&ledgerv1.StoredTenantBatch{Signed: signed, LoggedUs: int64(logged)}).MarshalVT() // Encoding into memory never fails.
-	f.pending = appendFrame(f.pending, encoded)
-}
-
-// flushTenants drops what it cannot write: the next start reads it from the log again.
-func (f *folder) flushTenants() error {
-	if len(f.pending) == 0 {
-		return nil
-	}
-	_, err := f.tenants.Write(f.pending)
-	f.pending = nil
-	return errors.Join(err, f.tenants.Sync())
 }
 
 func (f *folder) saveCaughtUpAt(at time.Time) error {

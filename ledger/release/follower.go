@@ -7,21 +7,28 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
-	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // FollowerOptions configure a Follower.
 type FollowerOptions struct {
-	// Dir keeps what was accepted, for a start while Kafka is down. It is for one process alone.
-	// Without it nothing is kept.
+	// Dir keeps what was accepted, for a start while Kafka is down, and so that a restart reads only the tenant
+	// records that are new. It is for one process alone. Without it nothing is kept.
 	Dir    string
 	Logger *slog.Logger
+	// Confirm holds back the tenant records in Dir until Kafka has shown them to be what its topic holds, or
+	// CatchUpOrUseSaved has given up. Otherwise the History has them at once, and keeps them even if the topic is another.
+	Confirm bool
+	// NoSavedReleases keeps only tenant records in Dir, for a process that does not start without Kafka.
+	NoSavedReleases bool
+	// NoAuthors saves the memory that Author needs, which then finds nobody.
+	NoAuthors bool
 }
 
 // Follower feeds a policy.History from the releases and tenants topics. Whatever is repeated, older,
@@ -30,15 +37,18 @@ type Follower struct {
 	log     *Log
 	history *policy.History
 	options FollowerOptions
-	folder  *folder
+	keys    tenantKeys
+	// folder and snapshot are nil if the options keep no releases, or no tenant records.
+	folder   *folder
+	snapshot *snapshot
 
 	releases, tenants *feed
 	// known holds the checksum of each release that the History was given, by version.
 	known map[uint32]Checksum
 	// newest is the highest version in known.
 	newest uint32
-	// seen names the tenant batches taken so far. Each start reads the topic from its beginning, and passes over these.
-	seen    map[[16]byte]struct{}
+	// refused has the hash of each batch whose grant was refused, so that a repeat is refused even after room was made.
+	refused map[[sha256.Size]byte]bool
 	writes  writes
 	authors authors
 
@@ -55,18 +65,18 @@ type Follower struct {
 	ignored atomic.Uint64
 }
 
-// Follow returns a follower whose History already has what options.Dir held. It does not reach
-// Kafka: CatchUp and Run do. The caller must Close it.
+// Follow returns a follower whose History already has what options.Dir held, unless options.Confirm is set.
+// It does not reach Kafka: CatchUp and Run do. The caller must Close it.
 func (l *Log) Follow(history *policy.History, options FollowerOptions) (*Follower, error) {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	f := &Follower{
-		log: l, history: history, options: options,
-		known: map[uint32]Checksum{}, seen: map[[16]byte]struct{}{}, ttls: map[uint32]time.Duration{},
+		log: l, history: history, options: options, keys: l.trust.tenantKeys(),
+		known: map[uint32]Checksum{}, refused: map[[sha256.Size]byte]bool{}, ttls: map[uint32]time.Duration{},
 	}
 	w := l.newWalker()
 	w.accepted, w.ignored = f.fromLog, func(i Ignored) { f.ignore(kafka.Releases, i.Offset, i.Cause) }
 	f.releases = w.feed
-	f.tenants = newFeed(l.kafka, kafka.Tenants, f.takeTenants, f.saveTenants)
+	f.tenants = newFeed(l.kafka, kafka.Tenants, f.startTenants, f.takeTenants)
 	if options.Dir != "" {
 		if err := f.load(); err != nil {
 			f.Close()
@@ -77,10 +87,17 @@ func (l *Log) Follow(history *policy.History, options FollowerOptions) (*Followe
 	return f, nil
 }
 
-func (f *Follower) load() (err error) {
-	if f.folder, err = openFolder(f.options.Dir); err != nil {
+func (f *Follower) load() error {
+	if err := os.MkdirAll(f.options.Dir, 0o700); err != nil {
 		return err
 	}
+	if f.snapshot = newSnapshot(f.options.Dir); !f.options.Confirm {
+		f.loadTenants()
+	}
+	if f.options.NoSavedReleases {
+		return nil
+	}
+	f.folder = &folder{f.options.Dir}
 	f.caughtUpAt = f.folder.loadCaughtUpAt()
 	paths, err := f.folder.releaseFiles()
 	if err != nil {
@@ -96,23 +113,6 @@ func (f *Follower) load() (err error) {
 			f.ignored.Add(1)
 			f.options.Logger.Error("ignoring a saved release", "file", path, "cause", err)
 		}
-	}
-	err = f.folder.loadTenants(func(stored *ledgerv1.StoredTenantBatch) {
-		// The signature was checked before it was saved; only whether its key still counts can have changed.
-		signed := stored.GetSigned()
-		_, err := f.log.trust.signer(signed.GetSignature().GetKeyId(), Tenants, policy.Instant(stored.GetLoggedUs()))
-		batch, undecodable := decodeBatch(signed.GetBatch())
-		if err = cmp.Or(err, checkFormat(signed.GetFormat()), undecodable); err == nil {
-			err = f.addRecords(signed, batch)
-		}
-		if err != nil {
-			f.ignored.Add(1)
-			f.options.Logger.Warn("ignoring saved tenant records", "cause", err)
-		}
-	})
-	if err != nil {
-		f.ignored.Add(1)
-		f.options.Logger.Error("the end of the saved tenant records is lost, until Kafka gives them again", "folder", f.options.Dir, "cause", err)
 	}
 	return nil
 }
@@ -180,71 +180,6 @@ func (f *Follower) fromLog(r *Release) {
 	}
 }
 
-func (f *Follower) takeTenants(value []byte, logged policy.Instant, offset int64) {
-	signed, err := decodeSigned(value)
-	if err != nil {
-		f.ignore(kafka.Tenants, offset, err)
-		return
-	}
-	if _, seen := f.seen[batchName(signed)]; seen {
-		return
-	}
-	batch, err := f.log.trust.openBatch(signed, logged)
-	if err == nil {
-		err = f.addRecords(signed, batch)
-	}
-	if err != nil {
-		f.ignore(kafka.Tenants, offset, err)
-	} else if f.folder != nil {
-		f.folder.addTenants(signed, logged)
-	}
-}
-
-func batchName(signed *ledgerv1.SignedTenantBatch) [16]byte {
-	sum := sha256.Sum256(signed.GetBatch())
-	return [16]byte(sum[:16])
-}
-
-func (f *Follower) addRecords(signed *ledgerv1.SignedTenantBatch, batch TenantBatch) error {
-	f.authors.add(batch)
-	for _, record := range batch.Records {
-		if err := f.history.AddSignedRecord(record, batch.Signed); err != nil {
-			return err
-		}
-	}
-	for _, correction := range batch.Corrections {
-		if err := f.history.AddCorrection(correction); err != nil {
-			return err
-		}
-	}
-	for _, g := range batch.Grants {
-		// Every reader refuses the same grant, so the batch counts as taken.
-		if err := f.history.AddGrant(g); err != nil {
-			f.ignored.Add(1)
-			f.options.Logger.Warn("ignoring a grant", "tenant", g.Tenant, "id", g.ID, "cause", err)
-		}
-	}
-	for _, c := range batch.Controls {
-		if err := f.history.AddControl(c); err != nil {
-			return err
-		}
-	}
-	if batch.Write != nil {
-		f.writes.add(batch.Write)
-	}
-	f.seen[batchName(signed)] = struct{}{}
-	return nil
-}
-
-func (f *Follower) saveTenants() {
-	if f.folder == nil {
-		return
-	}
-	if err := f.folder.flushTenants(); err != nil {
-		f.options.Logger.Error("cannot save tenant records; a start without Kafka would lack them", "error", err)
-	}
-}
-
 func (f *Follower) ignore(topic kafka.Topic, offset int64, cause error) {
 	if errors.Is(cause, ErrNewerFormat) {
 		f.markIncomplete(fmt.Errorf("record %d of the %s topic: %w", offset, topic, cause))
@@ -281,19 +216,29 @@ func (f *Follower) Rollbacks() int {
 func (f *Follower) Close() {
 	f.releases.close()
 	f.tenants.close()
-	if f.folder != nil && f.folder.tenants != nil {
-		_ = f.folder.tenants.Close() // Every write was synced.
+	if f.snapshot != nil {
+		f.snapshot.close()
 	}
 }
 
 // CatchUp returns nil once the History has everything that the log had at the call. It works with or without Run.
 func (f *Follower) CatchUp(ctx context.Context) error {
-	if err := f.catchUp(ctx); err != nil {
+	if err := f.catchUp(ctx, catchUpTimeout); err != nil {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.incomplete
+}
+
+// CatchUpOrUseSaved is for a process that must start even without Kafka, and is called before Run. It reads the log for
+// as long as that takes, unless Kafka fails or is silent for wait. Then it returns why, and the History has the saved tenant records.
+func (f *Follower) CatchUpOrUseSaved(ctx context.Context, wait time.Duration) error {
+	err := f.catchUp(ctx, wait)
+	if err != nil && f.snapshot != nil {
+		f.loadTenants()
+	}
+	return err
 }
 
 // Run follows the log until ctx ends, through any outage of Kafka.

@@ -44,10 +44,10 @@ func TestOnlyATrustedKeyCanStopReadersWithANewerFormat(t *testing.T) {
 	m.write(kafka.Releases, []byte("\x08\x02"))
 	m.write(kafka.Releases, m.inFormat(2, &ledgerv1.Publication{Proposal: next.GetProposal()})...)
 	m.write(kafka.Releases, m.inFormat(2, first.publication)...)
-	f, _ := m.follow("")
+	f, history := m.follow("")
 	m.must(f.CatchUp(m.ctx))
-	if len(f.seen) != 1 || f.ignored.Load() != 5 {
-		t.Errorf("the follower took %d batches, and ignored %d records", len(f.seen), f.ignored.Load())
+	if len(history.Tenants()) != 1 || f.ignored.Load() != 5 {
+		t.Errorf("the follower has %d tenants, and ignored %d records", len(history.Tenants()), f.ignored.Load())
 	}
 
 	m.write(kafka.Tenants, m.tenantRecord(2, m.signup, "globex"))
@@ -69,10 +69,10 @@ func TestAMirrorsTransactionsChangeNothing(t *testing.T) {
 	storetest.Transact(t, config, kafka.Releases, kgo.TryCommit, []byte("foreign"))
 	storetest.Transact(t, config, kafka.Tenants, kgo.TryCommit, m.tenantRecord(1, m.signup, "acme"))
 	storetest.Transact(t, config, kafka.Tenants, kgo.TryAbort, m.tenantRecord(1, m.signup, "globex"))
-	f, _ := m.follow("")
+	f, history := m.follow("")
 	m.must(f.CatchUp(m.ctx))
-	if len(f.seen) != 1 || f.ignored.Load() != 1 {
-		t.Errorf("the follower took %d batches, and ignored %d records", len(f.seen), f.ignored.Load())
+	if len(history.Tenants()) != 1 || f.ignored.Load() != 1 {
+		t.Errorf("the follower has %d tenants, and ignored %d records", len(history.Tenants()), f.ignored.Load())
 	}
 	if r := m.publish(document(2)); r.Version != 2 {
 		t.Errorf("published version %d", r.Version)
@@ -92,7 +92,7 @@ func TestAFollowerGoesOnInNewTopics(t *testing.T) {
 	m.write(kafka.Releases, m.inFormat(1, first.publication)...)
 	m.publish(document(2))
 	m.must(f.CatchUp(m.ctx))
-	if len(f.seen) != 3 || version(history) != 2 {
-		t.Errorf("the follower has %d batches, and version %d", len(f.seen), version(history))
+	if len(history.Tenants()) != 3 || version(history) != 2 {
+		t.Errorf("the follower has %d tenants, and version %d", len(history.Tenants()), version(history))
 	}
 }

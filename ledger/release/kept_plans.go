@@ -28,13 +28,13 @@ func (l *Log) plansToKeep(ctx context.Context, p *Proposal, now policy.Instant) 
 		return nil, nil //nolint:nilerr // Whoever follows the log judges the policy.
 	}
 	history := policy.NewHistory(policy.PrivateKey{})
-	follower, err := l.Follow(history, FollowerOptions{})
+	follower, err := l.Follow(history, FollowerOptions{NoAuthors: true})
 	if err != nil {
 		return nil, err
 	}
 	defer follower.Close()
 	// A history that is incomplete must not stop the release that would mend it.
-	if err := follower.catchUp(ctx); err != nil {
+	if err := follower.catchUp(ctx, catchUpTimeout); err != nil {
 		return nil, fmt.Errorf("read the tenants' plans: %w", err)
 	}
 	return history.PlansToKeep(next, p.proposed, max(p.Effective, now)), nil

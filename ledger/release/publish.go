@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
 )
@@ -46,16 +48,21 @@ type walker struct {
 
 func (l *Log) newWalker() *walker {
 	w := &walker{chain: newChain(l.trust), accepted: func(*Release) {}, ignored: func(Ignored) {}}
-	w.feed = newFeed(l.kafka, kafka.Releases, w.take, func() {})
-	w.restart = func() { w.chain = newChain(l.trust) }
+	w.feed = newFeed(l.kafka, kafka.Releases, func(context.Context, string) (int64, error) {
+		w.chain = newChain(l.trust)
+		return 0, nil
+	}, w.take)
 	return w
 }
 
-func (w *walker) take(value []byte, logged policy.Instant, offset int64) {
-	if r, err := w.add(value, logged); err != nil {
-		w.ignored(Ignored{Offset: offset, Logged: logged, Cause: err})
-	} else if r != nil {
-		w.accepted(r)
+func (w *walker) take(records []*kgo.Record, _ *kgo.Record) {
+	for _, record := range records {
+		logged := policy.InstantOf(record.Timestamp)
+		if r, err := w.add(record.Value, logged); err != nil {
+			w.ignored(Ignored{Offset: record.Offset, Logged: logged, Cause: err})
+		} else if r != nil {
+			w.accepted(r)
+		}
 	}
 }
 
@@ -70,7 +77,7 @@ func (l *Log) Walk(ctx context.Context, accepted func(*Release), ignored func(Ig
 	if ignored != nil {
 		w.ignored = ignored
 	}
-	if err := w.catchUp(ctx); err != nil {
+	if _, err := w.catchUp(ctx, catchUpTimeout); err != nil {
 		return nil, err
 	}
 	return w.latest, nil
@@ -101,7 +108,7 @@ func (l *Log) publish(ctx context.Context, p *Proposal, now policy.Instant) (_ *
 			won = r
 		}
 	}
-	if err := w.catchUp(ctx); err != nil || won != nil {
+	if _, err := w.catchUp(ctx, catchUpTimeout); err != nil || won != nil {
 		return won, err
 	}
 
@@ -130,7 +137,7 @@ func (l *Log) publish(ctx context.Context, p *Proposal, now policy.Instant) (_ *
 
 	w.ignored = func(i Ignored) { refusal = i.Cause }
 	if err = l.kafka.Write(ctx, kafka.Releases, "", records); err == nil {
-		err = w.catchUp(ctx)
+		_, err = w.catchUp(ctx, catchUpTimeout)
 	}
 	switch {
 	case won != nil:

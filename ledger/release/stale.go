@@ -15,12 +15,17 @@ const catchUpEvery = 5 * time.Second
 func (f *Follower) Stale() bool { return f.stale.Load() }
 
 // catchUp reads both topics to their ends, and notes the time, from which staleness is counted.
-func (f *Follower) catchUp(ctx context.Context) error {
+func (f *Follower) catchUp(ctx context.Context, wait time.Duration) error {
 	asked := time.Now()
-	for _, feed := range []*feed{f.tenants, f.releases} {
-		if err := feed.catchUp(ctx); err != nil {
-			return err
-		}
+	topicID, err := f.tenants.catchUp(ctx, wait)
+	if err != nil {
+		return err
+	}
+	if f.snapshot != nil {
+		f.saved(f.snapshot.settle(topicID))
+	}
+	if _, err := f.releases.catchUp(ctx, wait); err != nil {
+		return err
 	}
 	f.mu.Lock()
 	if asked.After(f.caughtUpAt) {
@@ -37,7 +42,7 @@ func (f *Follower) catchUp(ctx context.Context) error {
 func (f *Follower) keepCatchingUp(ctx context.Context) {
 	var failing bool
 	for {
-		err := f.catchUp(ctx)
+		err := f.catchUp(ctx, catchUpTimeout)
 		if ctx.Err() != nil {
 			return
 		}

@@ -79,20 +79,20 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 		}
 		batches = append(batches, &ledgerv1.TenantBatch{Write: b.Write})
 	}
-	var values [][]byte
+	if len(batches) == 0 {
+		return nil
+	}
 	for _, batch := range batches {
 		batch.SignedUs, batch.Actor, batch.Reason, batch.Restates = int64(b.Signed), b.Actor, b.Reason, true
-		encoded, err := batch.MarshalVT()
-		if err != nil {
-			return fmt.Errorf("encode tenant records: %w", err)
-		}
-		value, err := (&ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: key.sign(Tenants, encoded)}).MarshalVT()
-		if err != nil {
-			return fmt.Errorf("encode tenant records: %w", err)
-		}
-		values = append(values, value)
 	}
-	return l.kafka.Write(ctx, kafka.Tenants, "", values)
+	values, last, err := key.signBatches(batches, key.unvouched.take())
+	if err == nil {
+		err = l.kafka.Write(ctx, kafka.Tenants, "", values)
+	}
+	if err == nil {
+		key.unvouched.add(last)
+	}
+	return err
 }
 
 func checkRecord(r policy.TenantRecord) error {
@@ -153,16 +153,16 @@ func (t Trust) openBatch(signed *ledgerv1.SignedTenantBatch, logged policy.Insta
 	if err := checkFormat(signed.GetFormat()); err != nil {
 		return TenantBatch{}, err
 	}
-	batch, err := decodeBatch(signed.GetBatch())
+	var stored ledgerv1.TenantBatch
+	if err := stored.UnmarshalVT(signed.GetBatch()); err != nil {
+		return TenantBatch{}, fmt.Errorf("the record is corrupt: %w", err)
+	}
+	batch, err := convertBatch(&stored)
 	batch.Signer = signer
 	return batch, err
 }
 
-func decodeBatch(encoded []byte) (TenantBatch, error) {
-	var stored ledgerv1.TenantBatch
-	if err := stored.UnmarshalVT(encoded); err != nil {
-		return TenantBatch{}, fmt.Errorf("the record is corrupt: %w", err)
-	}
+func convertBatch(stored *ledgerv1.TenantBatch) (TenantBatch, error) {
 	batch := TenantBatch{
 		Actor: stored.GetActor(), Reason: stored.GetReason(), Signed: policy.Instant(stored.GetSignedUs()), Restates: stored.GetRestates(),
 		Records: make([]policy.TenantRecord, len(stored.GetRecords())),

@@ -1,0 +1,245 @@
+package release
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"hash/crc32"
+	"io"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
+)
+
+const (
+	snapshotFormat = 1
+	// markEvery is how often a snapshot's mark is written while records arrive.
+	markEvery = 5 * time.Second
+)
+
+// snapshot is a follower's copy of the tenants topic: the records whose signatures it accepted.
+//
+//	tenants            StoredTenantBatch frames, as the first release wrote them too
+//	tenants.mark       a frame with a mark in JSON, which says what part of the topic the file stands for
+//	tenants.new        a copy that was begun afresh. It becomes tenants once it has reached the topic's end
+//	tenants.replaced   the last copy that a shorter one replaced. Nothing reads it
+type snapshot struct {
+	path string
+
+	mu sync.Mutex
+	// loaded is how many bytes of tenants have been given to the follower.
+	loaded int64
+	// file is where records are written, at size. It is nil before resume or begin.
+	file *os.File
+	size int64
+	// gap says that a write to file has failed, so the mark moves no further.
+	gap bool
+	// fresh says that file is tenants.new, and settled that it has reached the topic's end once.
+	fresh, settled bool
+	// mark is true of file, and written is the mark on disk.
+	mark, written mark
+	writtenAt     time.Time
+}
+
+// mark says that the first Bytes of the file tenants are all that a reader with Keys accepts of a topic before Next.
+type mark struct {
+	Format int `json:"format"`
+	// Keys has the time of revocation, or 0, of each trusted key that signs tenant records, by its id.
+	Keys  map[string]int64 `json:"keys"`
+	Topic string           `json:"topic"`
+	Next  int64            `json:"next"`
+	// Last is the fingerprint of the record before Next.
+	Last     []byte `json:"last"`
+	Bytes    int64  `json:"bytes"`
+	Checksum uint32 `json:"checksum"`
+}
+
+func newSnapshot(dir string) *snapshot { return &snapshot{path: filepath.Join(dir, "tenants")} }
+
+func (k tenantKeys) forMark() map[string]int64 {
+	keys := map[string]int64{}
+	for id, revoked := range k.revoked {
+		keys[id] = int64(revoked)
+	}
+	return keys
+}
+
+// usableMark returns the mark on disk, or why a reader of a topic with those keys cannot go on from it.
+func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err error) {
+	frame, err := os.ReadFile(s.path + ".mark")
+	if err != nil {
+		return m, err
+	}
+	text, err := readFrame(bytes.NewReader(frame))
+	switch {
+	case err != nil || json.Unmarshal(text, &m) != nil:
+		return m, errDamaged
+	case m.Format != snapshotFormat:
+		return m, errors.New("it has another format")
+	case m.Topic != topicID:
+		return m, errors.New("it is of another topic")
+	case !maps.Equal(m.Keys, keys.forMark()):
+		return m, errors.New("the keys that sign tenant records have changed")
+	}
+	file, err := os.Open(s.path)
+	if err != nil {
+		return m, err
+	}
+	defer file.Close()
+	sum := crc32.NewIEEE()
+	if _, err := io.CopyN(sum, file, m.Bytes); err != nil || sum.Sum32() != m.Checksum {
+		return m, errDamaged
+	}
+	return m, nil
+}
+
+// load visits the batches that end within the first upTo bytes of tenants, except those that it has visited before.
+// At damage it cuts the file short, and returns errDamaged.
+func (s *snapshot) load(upTo int64, visit func(loggedBatch)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	file, err := os.Open(s.path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	for reader := bufio.NewReaderSize(io.NewSectionReader(file, s.loaded, math.MaxInt64-s.loaded), 1<<20); s.loaded < upTo; {
+		encoded, err := readFrame(reader)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		var stored ledgerv1.StoredTenantBatch
+		if err != nil || stored.UnmarshalVT(encoded) != nil {
+			return errors.Join(errDamaged, os.Truncate(s.path, s.loaded))
+		}
+		visit(newLoggedBatch(stored.GetSigned(), policy.Instant(stored.GetLoggedUs())))
+		s.loaded += int64(frameHeader + len(encoded))
+	}
+	return nil
+}
+
+// resume makes records follow the mark. Frames that a crash left beyond it are overwritten with the same bytes.
+func (s *snapshot) resume(m mark) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mark, s.written = m, m
+	return s.open(s.path, 0)
+}
+
+// begin starts a copy of a topic from its first record. The old one stays until settle, for a start without Kafka.
+func (s *snapshot) begin(keys tenantKeys, topicID string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mark, s.written = mark{Format: snapshotFormat, Keys: keys.forMark(), Topic: topicID}, mark{}
+	return s.open(s.path+".new", os.O_CREATE|os.O_TRUNC)
+}
+
+func (s *snapshot) open(path string, flags int) (err error) {
+	s.closeFile()
+	s.size, s.gap, s.fresh, s.settled = s.mark.Bytes, false, path != s.path, false
+	s.file, err = os.OpenFile(path, os.O_WRONLY|flags, 0o600)
+	return err
+}
+
+func (s *snapshot) closeFile() {
+	if s.file != nil {
+		_ = s.file.Close() // Whatever a mark covers was synced.
+		s.file = nil
+	}
+}
+
+// add writes the accepted ones of the topic's next batches. next and last say where the topic has been read to.
+// What a failure leaves out is read from the topic at the next start.
+func (s *snapshot) add(batches []loggedBatch, next int64, last []byte) error {
+	var frames []byte
+	for _, b := range batches {
+		if b.refusal == nil {
+			encoded, _ := (&ledgerv1.StoredTenantBatch{Signed: b.signed, LoggedUs: int64(b.logged)}).MarshalVT() // Encoding into memory never fails.
+			frames = appendFrame(frames, encoded)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file == nil {
+		return nil
+	}
+	_, err := s.file.WriteAt(frames, s.size)
+	if err == nil && !s.fresh {
+		err = s.file.Sync()
+	}
+	if err != nil {
+		s.gap = true
+		return err
+	}
+	if s.size += int64(len(frames)); !s.gap {
+		s.mark.Next, s.mark.Last = next, last
+		s.mark.Bytes, s.mark.Checksum = s.size, crc32.Update(s.mark.Checksum, crc32.IEEETable, frames)
+	}
+	return nil
+}
+
+// settle is called when the follower has reached the end of a topic. It puts a fresh copy in the old one's place,
+// and writes the mark if that is due.
+func (s *snapshot) settle(topicID string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file == nil || s.gap || s.mark.Topic != topicID || s.settled && time.Since(s.writtenAt) < markEvery {
+		return nil
+	}
+	if !s.settled {
+		if err := s.replace(); err != nil {
+			s.closeFile()
+			return err
+		}
+	}
+	return s.writeMark()
+}
+
+func (s *snapshot) replace() error {
+	if err := errors.Join(s.file.Truncate(s.mark.Bytes), s.file.Sync()); err != nil {
+		return err
+	}
+	if s.fresh {
+		// It may be the last copy of records that Kafka has lost.
+		if old, err := os.Stat(s.path); err == nil && old.Size() > s.mark.Bytes {
+			_ = os.Rename(s.path, s.path+".replaced") // The next rename fails too, and says why.
+		}
+		if err := os.Rename(s.path+".new", s.path); err != nil {
+			return err
+		}
+	}
+	s.fresh, s.settled, s.loaded = false, true, s.mark.Bytes
+	return nil
+}
+
+func (s *snapshot) writeMark() error {
+	if s.file == nil || s.fresh || s.mark.Next == s.written.Next {
+		return nil
+	}
+	text, err := json.Marshal(s.mark)
+	if err == nil {
+		err = renameio.WriteFile(s.path+".mark", appendFrame(nil, text), 0o600, renameio.WithTempDir(filepath.Dir(s.path)))
+	}
+	if s.writtenAt = time.Now(); err == nil {
+		s.written = s.mark
+	}
+	return err
+}
+
+func (s *snapshot) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.writeMark() // An older mark only makes the next start read more.
+	s.closeFile()
+}
