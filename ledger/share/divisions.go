@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -77,6 +78,10 @@ type Book struct {
 	counted func(*Division)
 	// next is the offset of the first record that has not been applied.
 	next int64
+	// last is the record before next. It is nil if that was corrupt, or not read.
+	last *ledgerv1.ShareRecord
+	// resumed says that the Book has looked for a snapshot to start from.
+	resumed bool
 	// fence is the position of the latest fence, which a restore writes. No account's version is below
 	// it, so a division whose writer had not yet read the fence does not count.
 	fence     int64
@@ -90,8 +95,12 @@ type Book struct {
 // NewBook returns a Book that has read nothing.
 func NewBook(log Log) *Book { return &Book{log: log, divisions: map[counter.Ref]*Division{}} }
 
-// CatchUp reads all that the log held at the call.
+// CatchUp reads all that the log held at the call. On a Topic that has a store, the first call starts from the
+// latest snapshot that a Projection has saved there.
 func (b *Book) CatchUp(ctx context.Context) error {
+	if _, err := b.resume(ctx, math.MaxInt64); err != nil {
+		return fmt.Errorf("read the shares: %w", err)
+	}
 	for {
 		if more, err := b.readPage(ctx); err != nil || !more {
 			return err
@@ -103,6 +112,7 @@ func (b *Book) readPage(ctx context.Context) (more bool, err error) {
 	records, more, err := b.log.Read(ctx, b.next)
 	if errors.Is(err, errNewTopic) {
 		b.reset()
+		b.resumed = true
 		return true, nil
 	} else if err != nil {
 		return false, fmt.Errorf("read the shares: %w", err)
@@ -127,7 +137,7 @@ func (b *Book) Append(ctx context.Context, records ...*ledgerv1.ShareRecord) err
 }
 
 func (b *Book) apply(record *ledgerv1.ShareRecord) {
-	b.next++
+	b.next, b.last = b.next+1, record
 	at := policy.Instant(record.GetTimeUs())
 	if b.next%sweepEvery == 0 {
 		maps.DeleteFunc(b.divisions, func(ref counter.Ref, _ *Division) bool { return ended(ref, at) })

@@ -3,6 +3,7 @@ package share
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -19,6 +20,7 @@ import (
 
 // Projection fills the views `moves` and `shares`. Whether a record counts depends on all those before
 // it, so the projection reads the topic itself, and takes from the recorder only where to begin.
+// It also saves the snapshots from which every reader of the topic starts.
 type Projection struct {
 	reader *Book
 	tables tables.Tables
@@ -30,6 +32,9 @@ type Projection struct {
 	// moves and shares wait for the next flush.
 	moves  []tables.MoveRecord
 	shares []tables.ShareRecord
+	// snapshotAt is the Next of the latest snapshot, and unsaved is that snapshot until it has been saved.
+	snapshotAt int64
+	unsaved    *snapshot
 }
 
 // loan is a move that has not been returned.
@@ -53,7 +58,12 @@ func (p *Projection) Handle(ctx context.Context, records []*kgo.Record, setAside
 	if p.from < p.handled {
 		// The recorder has gone back, so the ledger may lack rows that were stored once.
 		p.reader.reset()
-		p.handled, p.loans, p.moves, p.shares = 0, map[counter.Ref][]loan{}, nil, nil
+		p.forget()
+	}
+	if s, err := p.reader.resume(ctx, p.from); err != nil {
+		return fmt.Errorf("read the shares: %w", err)
+	} else if s != nil {
+		p.loans, p.snapshotAt = s.loans(), s.Next
 	}
 	end := records[len(records)-1].Offset + 1
 	// Rows are stored before the next page is read, so neither a rebuild nor an outage gathers the whole topic's.
@@ -61,6 +71,10 @@ func (p *Projection) Handle(ctx context.Context, records []*kgo.Record, setAside
 		err := p.flush(ctx)
 		if err == nil {
 			more, err = p.reader.readPage(ctx)
+		}
+		if p.reader.next == 0 {
+			// The topic may have been created anew.
+			p.forget()
 		}
 		// A later record in a newer format is reported when the recorder gets to it.
 		if errors.Is(err, recorder.ErrNewerFormat) && p.reader.next >= end {
@@ -72,6 +86,9 @@ func (p *Projection) Handle(ctx context.Context, records []*kgo.Record, setAside
 	if err := p.flush(ctx); err != nil {
 		return err
 	}
+	if err := p.keepSnapshot(ctx, end); err != nil {
+		return err
+	}
 	// The reader passes a record in a newer format only once a person has set it aside.
 	for _, r := range records {
 		if record := new(ledgerv1.ShareRecord); record.UnmarshalVT(r.Value) == nil && record.GetFormat() > ledger.Format {
@@ -80,6 +97,11 @@ func (p *Projection) Handle(ctx context.Context, records []*kgo.Record, setAside
 	}
 	p.handled = end
 	return nil
+}
+
+// forget drops all that follows from the records which the reader had read before it was reset.
+func (p *Projection) forget() {
+	*p = Projection{reader: p.reader, tables: p.tables, from: p.from, loans: map[counter.Ref][]loan{}}
 }
 
 func (p *Projection) flush(ctx context.Context) error {

@@ -24,6 +24,8 @@ type Counters interface {
 // rebalancer may have lowered a share in the Redis that was lost, and be about to give those units to
 // another region. The restore brings the higher share back, so that division must not count.
 func (b *Book) Restore(ctx context.Context, region string, counters Counters) error {
+	// The last restore may have been months ago.
+	b.resumed = false
 	if err := b.CatchUp(ctx); err != nil {
 		return err
 	}

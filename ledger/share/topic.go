@@ -27,7 +27,7 @@ type Topic struct {
 	next int64
 	// id is that of the topic that was read last.
 	id string
-	// store, if set, knows which records have been set aside.
+	// store, if set, knows which records have been set aside, and has the latest snapshot.
 	store *clickhouse.Store
 }
 
@@ -38,6 +38,7 @@ var errNewTopic = errors.New("the topic was created anew")
 func NewTopic(log *kafka.Log) *Topic { return &Topic{log: log} }
 
 // SkipSetAside makes Read treat as corrupt a record in a newer format that a person has set aside.
+// It also lets a Book on this Topic start from the store's snapshot.
 func (t *Topic) SkipSetAside(store *clickhouse.Store) { t.store = store }
 
 // Close drops the reader's connections.
