@@ -45,7 +45,7 @@ func (s *Stores) repairer() (*inforce.Repairer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.follow(""); err != nil {
+	if err := s.follow(); err != nil {
 		return nil, err
 	}
 	r := &inforce.Repairer{Kafka: s.log.Config(), Store: s.optional, Reconcile: reconcile.Config{
