@@ -122,7 +122,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 		}
 	}
 	if n.stores.follower != nil {
-		n.tasks = append(n.tasks, n.stores.follower.Run)
+		n.tasks = append(n.tasks, n.stores.follower.Run, boundGarbage)
 	}
 	probes := door.NewProbes(n.Ready, n.metrics)
 	probes.Register(n.ports.grpc)
