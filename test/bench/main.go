@@ -36,6 +36,8 @@ type options struct {
 	rate string
 	// streams is how many LLM streams are open while they are timed, and held how many while memory is read.
 	streams, held int
+	// tenants is how many the part start signs up.
+	tenants int
 
 	// A part may set the next two for its rig. roles are those of the process beside the enforcers.
 	roles string
@@ -63,6 +65,7 @@ var parts = []part{
 	{"latency", compareLatency},
 	{"ledger", measureLedger},
 	{"overload", overload},
+	{"start", measureStarts},
 }
 
 // extraParts are run only by name.
@@ -98,6 +101,7 @@ func main() {
 	flag.DurationVar(&o.soak, "soak", 30*time.Minute, "the length of the soak, which is at least "+shortestSoak.String())
 	flag.IntVar(&o.streams, "streams", 100, "how many LLM streams the part streams keeps open")
 	flag.IntVar(&o.held, "held", 5000, "how many LLM streams the part held keeps open")
+	flag.IntVar(&o.tenants, "tenants", 1_000_000, "how many tenants the part start signs up, at least 1000")
 	flag.StringVar(&o.plot, "plot", "", "write latency against load to this SVG `FILE`")
 	names := flag.String("parts", strings.Join(namesOf(parts), ","), "what to measure; there are also "+strings.Join(namesOf(extraParts), ", "))
 	emptyAddress := flag.String("empty", "", "only be the server that does nothing, on this `HOST:PORT`")
