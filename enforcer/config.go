@@ -53,6 +53,9 @@ type Config struct {
 	// AccountBytes bounds the memory for accounts. The default is 96 MiB, about 140,000 of them. An
 	// account that is evicted loses its lease and starts a new tally.
 	AccountBytes int
+	// SealEvery is the reconcilers' setting. A quota's lease ends before its counter's next seal, which
+	// would have to recall it. A wrong value costs only those recalls. The default is a minute.
+	SealEvery time.Duration
 
 	// Clock defaults to NewClock(time.Now), Random to math/rand, and Logger to none.
 	Clock  *Clock
@@ -100,6 +103,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.RedisWait = cmp.Or(c.RedisWait, 250*time.Millisecond)
 	c.TicketLife = cmp.Or(c.TicketLife, time.Hour)
 	c.AccountBytes = cmp.Or(c.AccountBytes, defaults.EnforcerAccountBytes)
+	c.SealEvery = cmp.Or(c.SealEvery, defaults.ReconcilerSealEvery)
 	if c.Disk == nil {
 		c.Disk = allowance.Folder(c.Dir)
 	}

@@ -91,7 +91,7 @@ func New(config Config) (*Enforcer, error) {
 	}
 	e.taker = &take.Taker{
 		Accounts: accounts, Links: e.links, Local: counter.NewMemory(e.time.Now, config.Random), Time: e.time, Random: config.Random,
-		History: config.History,
+		History: config.History, SealEvery: config.SealEvery,
 		Degraded: &degrade.Decider{
 			Allowances: e.allowances, Fallback: counter.NewMemory(e.time.Now, config.Random), Now: e.time.Now, Stale: config.Stale, Region: config.Region,
 		},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"quotaledger/enforcer"
+	"quotaledger/ledger/counter"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -123,7 +124,7 @@ func TestAQuietTenantLeasesAFewChecks(t *testing.T) {
 	w.pass(2500 * time.Millisecond)
 	want(t, "allowed", e.allowed(acme, 2), 2)
 	want(t, "in Redis after two more", w.inRedis("q"), 6)
-	w.pass(4 * time.Second)
+	w.pass(counter.LongestLease)
 	e.check(acme)
 	want(t, "in Redis after a long pause and one more", w.inRedis("q"), 4)
 }

@@ -165,6 +165,7 @@ func (e *Enforcer) renew(ctx context.Context) bool {
 		return false
 	}
 	e.streams.Acknowledged(renewal)
+	e.taker.Accounts.Renew(pulse)
 	e.rest.Store(pulse.Rest.Microseconds())
 	switch {
 	case e.closed.Load():

@@ -69,6 +69,7 @@ func (n *Node) addEnforcer(ctx context.Context) error {
 		Name: name, History: stores.history, Journal: entryJournal, Counters: counters,
 		Dir: filepath.Join(c.Data, "allowances"), TicketKeys: ticketKeys, Stale: stores.follower.Stale,
 		AccountBytes: c.Enforcer.AccountBytes, Enforcers: c.Enforcer.Count, RedisWait: c.Enforcer.RedisWait, TicketLife: c.Enforcer.TicketLife, Logger: n.log,
+		SealEvery: c.Reconciler.SealEvery,
 	}
 	if store := stores.optionalClickHouse(); store != nil {
 		settings.Recorded = store.Usage

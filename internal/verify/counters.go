@@ -5,8 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
 	"quotaledger/policy"
 )
 
@@ -17,6 +20,8 @@ const (
 	// to come, and is read up to busyRounds times.
 	busyWithin = 10 * time.Second
 	busyRounds = 4
+	// looksAtOnce share a trip to Redis.
+	looksAtOnce = 512
 )
 
 // reading is one counter beside the ledger.
@@ -51,13 +56,17 @@ func (v *verifier) checkCounters(ctx context.Context) error {
 				return err
 			}
 		}
+		var leased []ledger.AccountWindow
 		accounts = nil
 		for _, r := range differing {
-			if again(r.AccountWindow) {
-				accounts = append(accounts, r.AccountWindow)
-			} else {
+			if round > 1 && !again(r.AccountWindow) {
 				wrong = append(wrong, r)
+			} else if accounts = append(accounts, r.AccountWindow); r.redis > r.ledger {
+				leased = append(leased, r.AccountWindow)
 			}
+		}
+		if err := v.recall(ctx, leased); err != nil {
+			return err
 		}
 	}
 	for _, r := range wrong[:min(len(wrong), clickhouse.MaxDifferences)] {
@@ -68,6 +77,25 @@ func (v *verifier) checkCounters(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// recall waits until the accounts' lasting leases are back. A look at a counter recalls them.
+func (v *verifier) recall(ctx context.Context, accounts []ledger.AccountWindow) error {
+	if len(accounts) == 0 {
+		return nil
+	}
+	var looks errgroup.Group
+	looks.SetLimit(looksAtOnce)
+	for _, a := range accounts {
+		looks.Go(func() error {
+			_, err := v.Counters.Take(ctx, counter.Take{Look: true, Claims: []counter.Claim{{AccountWindow: a}}})
+			return err
+		})
+	}
+	if err := looks.Wait(); err != nil {
+		return err
+	}
+	return pause(ctx, counter.GrantLife)
 }
 
 func (v *verifier) awaitProof(ctx context.Context) (bool, error) {
@@ -94,7 +122,7 @@ func (v *verifier) busy(ctx context.Context, now policy.Instant) (func(ledger.Ac
 //
 // It reads the ledger, then Redis, and then the ledger again once that is complete up to the reading
 // of Redis. An idle counter must equal both totals. A moving one may lie beyond them by as much as
-// twice what moved, which covers its leases, since they follow a second's demand.
+// twice what moved, which covers its leases, since they follow a second's demand for a while after a recall.
 func (v *verifier) compare(ctx context.Context, accounts []ledger.AccountWindow) ([]reading, error) {
 	before, err := v.totals(ctx, accounts)
 	if err != nil {

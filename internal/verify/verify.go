@@ -19,6 +19,7 @@ import (
 
 // Counters is a region's Redis.
 type Counters interface {
+	Take(ctx context.Context, take counter.Take) (counter.Outcome, error)
 	health.Registry
 	Time(context.Context) (policy.Instant, error)
 	Proven(context.Context) (bool, error)

@@ -35,6 +35,8 @@ type wallet struct {
 	// topUps is, for a generous wallet, the part of the allowance that is drawn after the grants. Redis offers a top-up to
 	// the next call, until the ledger says that earlier usage has taken it.
 	topUps int64
+	// opening is the grants as the window found them.
+	opening []policy.Grant
 }
 
 func (w *world) newWallet(tenant string, generous bool) *wallet {
@@ -53,6 +55,11 @@ func (p *wallet) open(window policy.Window) {
 	if window == p.window {
 		return
 	}
+	// By the window's end the ledger has put its usage on the top-ups first.
+	for i, g := range slices.Backward(p.opening) {
+		back := min(p.topUps, g.Units-p.grants[i].Units)
+		p.grants[i].Units, p.topUps = p.grants[i].Units+back, p.topUps-back
+	}
 	if p.used > 0 || p.generous && p.window.End != 0 {
 		p.grants = append(p.grants, policy.Grant{Units: min(p.allowance, p.w.scenario.prepaid.rollover), At: window.Start, Expires: window.End})
 	}
@@ -60,7 +67,7 @@ func (p *wallet) open(window policy.Window) {
 	of := accountOf(policy.Applied{Tenant: p.tenant, Limit: &policy.Limit{Name: "tokens"}, Window: window})
 	p.window, p.used, p.allowance = window, 0, p.w.scenario.prepaid.quota+p.w.model.account(of).granted
 	if p.generous {
-		p.topUps = p.w.model.account(of).granted
+		p.topUps, p.opening = p.w.model.account(of).granted, slices.Clone(p.grants)
 	}
 }
 

@@ -246,5 +246,6 @@ func Interleavings() []string {
 	return []string{
 		lostWithKafkaDown, settledTwice, takingWithoutKafka, lateTake, pausedAcrossSeal, staleRepair, failedBack, flushedDuringProof, restartedInAnOutage, startedAgain,
 		usedPastGoal, fencedMove, doubledMove, reportInBoth, inheritedDebt, inheritedNothing, loweredPastWatermark, besideFirstRelease,
+		spentLate, askedForLeased, besideOlder,
 	}
 }

@@ -42,6 +42,10 @@ type account struct {
 	// repairedFrom is when the totals of the counter's latest repair were read, and repairedTo what they were.
 	repairedFrom              policy.Instant
 	repairedTo, repairedGrant int64
+	// grantedTo is when Redis last granted units to each stream.
+	grantedTo     map[*stream]policy.Instant
+	leaseEnds     []leaseEnd
+	deniedToOlder policy.Instant
 }
 
 // use is units that an entry added to an account.
@@ -71,7 +75,7 @@ func (m *model) account(a ledger.AccountWindow) *account {
 		if m.accounts == nil {
 			m.accounts, m.decided = map[ledger.AccountWindow]*account{}, map[ledger.EntryID][]*use{}
 		}
-		found = &account{AccountWindow: a, firsts: map[string]*use{}, withoutRedis: map[*folder]int64{}}
+		found = &account{AccountWindow: a, firsts: map[string]*use{}, withoutRedis: map[*folder]int64{}, grantedTo: map[*stream]policy.Instant{}}
 		m.accounts[a], m.order = found, append(m.order, found)
 	}
 	return found

@@ -47,6 +47,7 @@ func (w *world) checkAdmitted(u *use) {
 	if u.units > 0 {
 		w.site.checkTogether(a)
 		w.checkObeyed(u)
+		w.checkLease(u)
 	}
 	w.checkCounter(a.AccountWindow)
 }
@@ -106,6 +107,9 @@ func (w *world) checkRepair(p *process, r *counter.Repair, done *counter.Repaire
 	}
 	if w.trace != nil {
 		w.log("%s %s %s/%s: %d to %d, epoch %x", p.name, []string{"raises", "seals", "trues up", "restores"}[r.Kind], a.Tenant, a.Limit, done.UsedBefore, done.After.Used(), done.After.Epoch)
+	}
+	if r.WrittenChange() != 0 {
+		w.endLeases(a, atOnce, "a write reached its counter")
 	}
 	if stale && done.After.Used() < done.UsedBefore {
 		w.fail(heals, "%s lowers %s to a total of %d, after another had written the later total of %d", p.name, a, r.Total, a.repairedTo)

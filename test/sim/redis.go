@@ -21,6 +21,9 @@ func (l redisLink) Take(ctx context.Context, take counter.Take) (counter.Outcome
 	o, err := reach(l.world, l.process, redis, call.risk(), func() (counter.Outcome, error) {
 		o, err := l.redis.Take(ctx, take)
 		for i, r := range o.Results {
+			if c := &take.Claims[i]; c.Kind == counter.Quota && !r.Unproven {
+				l.noteTaken(l.process, c, &r)
+			}
 			if c := &take.Claims[i]; c.Kind == counter.Quota && !r.Unproven && !l.redisClock.unrepaired {
 				l.checkGrant(l.process, c, &r)
 				l.checkInherited(c, &r)
@@ -58,6 +61,9 @@ func (l redisLink) Settle(ctx context.Context, s counter.Settlement) (bool, erro
 	return reach(l.world, l.process, redis, 2, func() (bool, error) {
 		first, err := l.redis.Settle(ctx, s)
 		l.checkChanged(s.Changes)
+		if first {
+			l.noteSettled(s.Changes)
+		}
 		return first, err
 	})
 }
@@ -77,7 +83,7 @@ func (l redisLink) Renew(ctx context.Context, renewal counter.Renewal) (counter.
 			l.process.enforcer.folder.renew(l.now)
 		}
 		defer l.afterRenewal()
-		return l.redis.Renew(ctx, renewal)
+		return l.renewAs(ctx, l.process, renewal)
 	})
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,6 +78,7 @@ func (w *world) startEnforcer(i int) *process {
 	config := enforcer.Config{
 		Name: p.name, History: history, Journal: j, Counters: redisLink{w, p}, Disk: f, Enforcers: w.scenario.enforcers,
 		TicketKeys: []enforcer.TicketKey{{ID: "sim", Secret: make([]byte, 32)}}, RedisWait: timeout, Clock: clock, Random: w.Uint64, Logger: discard,
+		SealEvery: cmp.Or(w.scenario.expectedSealEvery, sealEvery),
 	}
 	w.site.joinEnforcer(&config, p)
 	e, err := enforcer.New(config)
@@ -156,7 +158,7 @@ func (w *world) startReconciler(i int) *process {
 	p := &process{name: fmt.Sprint("reconciler", i), reboot: func() *process { return w.startReconciler(i) }}
 	config := reconcile.Config{
 		Region: region, Counters: believedCounters{redisLink{w, p}, w.believed(p)}, Ledger: ledgerLink{w, p}, Publish: kafkaLink{w, p}.PublishOperations, Log: discard,
-		SealEvery: sealEvery, NewToken: func() string { return fmt.Sprint(w.Uint32()) },
+		SealEvery: w.scenario.sealsEvery(), NewToken: func() string { return fmt.Sprint(w.Uint32()) },
 	}
 	config.History, config.CatchUp = w.follow(p)
 	if i == 0 && w.scenario.firstRelease {

@@ -28,6 +28,10 @@ type scenario struct {
 	slowQuery time.Duration
 	// firstRelease makes the first reconciler repair as the first release does.
 	firstRelease bool
+	// sealEvery is the reconcilers' setting, and expectedSealEvery the enforcers'. For 0 they are that of `dev`.
+	sealEvery, expectedSealEvery time.Duration
+	// olderEnforcer makes the first enforcer one of the first release, as far as leases go.
+	olderEnforcer bool
 	// prepaid is nil if there are no lasting grants.
 	prepaid *prepaid
 }
@@ -56,6 +60,7 @@ func (w *world) drawScenario() error {
 		callFaultRate: pick(w, 0, 0.002, 0.02), touchOverlap: pick(w, 0, 4*time.Second),
 		slowQuery: pick(w, 0, 0, 3*time.Second),
 	}
+	w.drawLeases()
 	for len(s.faults) == 0 {
 		for _, f := range faults {
 			if w.chance(0.4) {

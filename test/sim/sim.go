@@ -21,7 +21,7 @@ import (
 type Report struct {
 	// Reached counts decisions, faults and the situations that the guards exist for, by name.
 	Reached map[string]int
-	// Healing is how long after the last fault and the last check every counter was exact for good.
+	// Healing is how long after the last fault and the last check every counter was exact for good, with the times of `dev`.
 	Healing time.Duration
 	// Digest differs between two runs that differ in any decision or its time.
 	Digest uint64
@@ -134,23 +134,30 @@ func (w *world) playFaults() {
 	w.log("traffic ends")
 	w.disturb(w.now)
 	w.awaitHealing()
+	if w.scenario.sealsEvery() == longSealEvery && w.scenario.prepaid == nil {
+		w.probeLeases()
+		w.awaitHealing()
+	}
 	w.audit()
 	w.stopped = true
 }
 
 // awaitHealing returns once every counter has been exact for some time.
 func (w *world) awaitHealing() {
+	later := w.scenario.sealsEvery() - sealEvery // A leak waits for its seal.
 	for exactSince := policy.Instant(0); ; w.sleep(250 * time.Millisecond) {
 		difference := w.difference()
 		switch {
-		case difference != "" && w.now.Sub(w.disturbedUntil) > healWithin:
-			w.fail(heals, "%s after the last disturbance, %s", healWithin, difference)
+		case difference != "" && w.now.Sub(w.disturbedUntil) > healWithin+later:
+			w.fail(heals, "%s after the last disturbance, %s", healWithin+later, difference)
 		case difference != "" || w.now < w.disturbedUntil:
 			exactSince = 0
 		case exactSince == 0:
 			exactSince = w.now
 		case w.now.Sub(exactSince) > 2*sealEvery:
-			w.report.Healing = exactSince.Sub(w.disturbedUntil)
+			if later == 0 {
+				w.report.Healing = exactSince.Sub(w.disturbedUntil)
+			}
 			return
 		}
 	}

@@ -40,8 +40,8 @@ type State struct {
 	denial  denial
 	// unspent waits to be given back to Redis.
 	unspent []counter.Change
-	// holding says that the account is among its shard's holders, as it must be while it has a lease or unspent units.
-	holding bool
+	// holder is its place among its shard's holders, from 1. It has one while it has a lease or unspent units.
+	holder uint32
 	// refunds counts the times that units went back to the counter. A denial that was asked for
 	// under a lower count is out of date, and must not be cached.
 	refunds uint32
@@ -50,6 +50,8 @@ type State struct {
 	// scarce says that the last take to ask for a lease got too little for another check, so that
 	// waiting for the next is of no use.
 	scarce bool
+	// removed says that the table no longer has the account, so that no recall would find it.
+	removed bool
 	// unprovenUntil is when Redis may be asked again after it called the account unproven.
 	unprovenUntil policy.Instant
 
@@ -227,6 +229,23 @@ func (a *State) status(now policy.Instant) Status {
 		s.Remaining, s.Used = s.Cap, 0
 	}
 	return s
+}
+
+// spent notes that units left a rate's lease. Redis counted them when it granted them, and may since
+// have forgotten them, so the view goes on as Redis would have.
+func (a *State) spent(units int64, now policy.Instant) {
+	v := &a.view
+	if a.key.kind != counter.Bucket && a.key.kind != counter.Sliding || a.fresh(now) {
+		return
+	}
+	if now > v.reset {
+		v.used, v.freed, v.reset = a.lease.Units()+units, 0, now
+	}
+	if a.key.kind == counter.Sliding {
+		v.reset = now.Add(a.numbers.period)
+	} else {
+		v.reset = v.reset.Add(time.Duration(float64(a.numbers.period) * float64(units) / float64(max(1, a.numbers.max))))
+	}
 }
 
 // observe makes a reply the view, unless a later reply came first.

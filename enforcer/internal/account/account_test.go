@@ -63,7 +63,7 @@ func TestADenialIsCachedUnlessARefundOvertookIt(t *testing.T) {
 		table := account.NewTable(1 << 20)
 		answer := send(table, ask(100))
 		if refund {
-			table.Refunded(counter.Quota, ask(100).AccountWindow)
+			table.Settled(&counter.Change{Claim: ask(100).Claim, Units: -1}, 0)
 		}
 		answer(counter.Result{Used: 100, RetryAfter: time.Hour})
 		claimtest.Want(t, "denied from the cache", draw(table, ask(100), noon).Over, !refund)

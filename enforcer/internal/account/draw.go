@@ -75,9 +75,10 @@ func (a *State) draw(ask *Ask, now policy.Instant, result *Result) {
 	// Usage that has happened can take an account past its cap while a lease still has units.
 	overdrawn := ask.Gate && a.lease.Units() > 0 && a.used() >= a.view.cap
 	if ask.Leasable && !overdrawn {
-		switch grant, spent := a.lease.Spend(ask.Need, now); {
+		switch grant, spent := a.lease.Spend(ask.Need, now, a.kept()); {
 		case spent:
 			result.Source, result.Grant = FromLease, grant
+			a.spent(ask.Need, now)
 		case ask.Need == 0 && !ask.Gate && a.fresh(now):
 			result.Source = FromCache
 		case now < a.denial.until && max(1, ask.Need) >= a.denial.need && ask.Mode != counter.Force:

@@ -2,7 +2,6 @@ package account
 
 import (
 	"quotaledger/enforcer/internal/lease"
-	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
 )
@@ -42,31 +41,44 @@ func (a *State) TakeBack(ask *Ask, g lease.Grant, slot uint64, urgent *Returns) 
 	}
 }
 
-// Refunded drops an account's cached denial, after a settlement gave units back to its counter.
-func (t *Table) Refunded(kind counter.Kind, of ledger.AccountWindow) {
-	a := t.lock(&key{of, kind})
+// Settled drops an account's cached denial after a settlement. Redis took its change after an instant, or
+// not at all if that is 0. Answers from a lease show the change from now on.
+func (t *Table) Settled(change *counter.Change, after policy.Instant) {
+	a := t.lock(&key{change.Claim.AccountWindow, change.Claim.Kind})
 	defer a.shard.mu.Unlock()
-	a.refunded()
+	if a.refunded(); a.view.at < after && a.lease.Units() > 0 {
+		a.view.used = min(a.view.used+change.Units, policy.UnboundedMoney)
+	}
 }
 
-// Expire ends the leases that are over by an instant, and returns all that waits to be given back.
+// Expire ends the leases that are over by an instant, and returns all that waits to be given back. Call it from one goroutine.
 func (t *Table) Expire(now, by policy.Instant) Returns {
 	var r Returns
+	var keptSince [2]policy.Instant
+	for i, kind := range []counter.Kind{counter.Quota, counter.Bucket} {
+		if kept := t.renewals.kept(kind); kept.Until > now {
+			keptSince[i] = kept.Since
+		}
+	}
+	broken := keptSince != t.keptSince
+	t.keptSince = keptSince
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.mu.Lock()
-		kept := s.holders[:0]
-		for _, a := range s.holders {
-			if a.lease.ExpiresBy(by) {
+		for h := len(s.holders) - 1; h >= 0; h-- {
+			if s.holders[h].due > by && !broken {
+				continue
+			}
+			a := s.holders[h].account
+			ends := a.lease.Ends(a.kept(), now)
+			if ends <= by {
 				a.expireLease(now)
 			}
 			r.collect(a)
-			if a.holding = a.lease.Units() > 0; a.holding {
-				kept = append(kept, a)
+			if s.holders[h].due = ends; a.lease.Units() == 0 {
+				s.release(a)
 			}
 		}
-		clear(s.holders[len(kept):])
-		s.holders = kept
 		s.mu.Unlock()
 	}
 	return r

@@ -17,7 +17,7 @@ import (
 const (
 	shardCount = 64
 	// stateBytes is the memory for an account and its place in a map, without its names.
-	stateBytes = 722
+	stateBytes = 802
 	// idleLife is how long an unused rate or concurrency is kept. A quota is kept for its window,
 	// since what it last held bounds an outage.
 	idleLife = time.Minute
@@ -25,7 +25,10 @@ const (
 
 // Table holds the accounts in use, and drops the least recently used to stay within its size.
 type Table struct {
-	shards [shardCount]shard
+	shards   [shardCount]shard
+	renewals renewals
+	// keptSince is since when the leases of quotas and of rates had been kept at the last Expire, or 0 if they were not.
+	keptSince [2]policy.Instant
 }
 
 type shard struct {
@@ -37,26 +40,38 @@ type shard struct {
 	bytes, maxBytes int
 	evictions       uint64
 	// holders have a lease or something to give back. They stay here even if evicted, so that it is given back.
-	holders []*State
+	holders  []holder
+	renewals *renewals
+}
+
+// holder is apart from its account so that a pass over many lasting leases reads little memory.
+type holder struct {
+	account *State
+	// due is no later than when the account has something to give back, while renewals go on.
+	due policy.Instant
 }
 
 // NewTable returns a table that uses about so many bytes at most.
 func NewTable(bytes int) *Table {
 	t := &Table{}
 	for i := range t.shards {
-		t.shards[i].accounts, t.shards[i].maxBytes = map[key]*State{}, bytes/shardCount
+		t.shards[i].accounts, t.shards[i].maxBytes, t.shards[i].renewals = map[key]*State{}, bytes/shardCount, &t.renewals
 	}
 	return t
 }
 
-// lock returns the account, new if need be, with its shard locked.
-func (t *Table) lock(k *key) *State {
+func (t *Table) shardOf(k *key) *shard {
 	// The hash has no seed, so that a simulation evicts the same accounts each time.
 	hash := xxhash.Sum64String(k.Tenant)
 	if k.Subject != "" {
 		hash += xxhash.Sum64String(k.Subject) >> 8
 	}
-	s := &t.shards[hash%shardCount]
+	return &t.shards[hash%shardCount]
+}
+
+// lock returns the account, new if need be, with its shard locked.
+func (t *Table) lock(k *key) *State {
+	s := t.shardOf(k)
 	s.mu.Lock()
 	a := s.accounts[*k]
 	if a == nil {
@@ -87,6 +102,9 @@ func (s *shard) remove(a *State) {
 	s.unlink(a)
 	delete(s.accounts, a.key)
 	s.bytes -= a.size()
+	if a.removed = true; a.lease.Lasts() {
+		a.endLease()
+	}
 }
 
 func (s *shard) link(a *State) {
@@ -112,10 +130,21 @@ func (s *shard) unlink(a *State) {
 	a.newer, a.older = nil, nil
 }
 
+// hold has the next Expire look at an account.
 func (s *shard) hold(a *State) {
-	if !a.holding {
-		a.holding, s.holders = true, append(s.holders, a)
+	if a.holder == 0 {
+		s.holders = append(s.holders, holder{account: a})
+		a.holder = uint32(len(s.holders)) //nolint:gosec // So many would not fit in memory.
 	}
+	s.holders[a.holder-1].due = 0
+}
+
+// release takes an account off the holders, and puts the last in its place.
+func (s *shard) release(a *State) {
+	last := len(s.holders) - 1
+	moved := s.holders[last]
+	s.holders[a.holder-1], moved.account.holder = moved, a.holder
+	a.holder, s.holders[last], s.holders = 0, holder{}, s.holders[:last]
 }
 
 func (a *State) size() int { return stateBytes + len(a.key.Tenant) + len(a.key.Subject) }

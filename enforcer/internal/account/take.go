@@ -51,7 +51,11 @@ func (t *Take) Join(i int, a *State, leasable bool, degraded int64, now policy.I
 		if t.done == nil {
 			t.done = make(chan struct{})
 		}
-		a.fetching, claim.Wish = t, a.demand.Wish(now, claim.Need, a.view.cap-a.used(), enforcers)
+		remaining := a.view.cap - a.used()
+		a.fetching, claim.Wish = t, a.demand.Wish(now, claim.Need, remaining, enforcers)
+		if wish := a.demand.LastingWish(now, claim.Need, remaining, enforcers); wish >= max(1, claim.Wish) && !claim.Split && a.kept().Until > now {
+			claim.Wish, claim.Lasting = wish, true
+		}
 	}
 }
 
@@ -83,6 +87,7 @@ func (t *Take) deliver(i int) {
 	current := a.numbers == numbersOf(claim)
 	if current {
 		a.observe(r, now, m.degradedAtSend)
+		a.last(now, r.Until)
 	}
 	leased := r.Taken - max(0, claim.Need)
 	a.takeBack(claim, t.grant(i, leased), true, 0)

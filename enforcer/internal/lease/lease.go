@@ -29,22 +29,58 @@ type Grant struct {
 }
 
 // Lease is one account's unspent units. The zero value is empty.
-type Lease struct{ held Grant }
+type Lease struct {
+	held Grant
+	// From granted to until, Redis tells the enforcer's renewals of any recall of the account. Both are 0 if the lease does not last.
+	granted, until policy.Instant
+}
+
+// Kept is the time that an enforcer's renewals have covered without a break. The zero value keeps no lease.
+type Kept struct{ Since, Until policy.Instant }
+
+// Renewed adds a renewal that ran between two instants. After a break it begins again: the recalls in
+// between are gone, and Redis may have been lost and proven.
+func (k Kept) Renewed(earliest, latest policy.Instant) Kept {
+	until := earliest.Add(counter.GrantLife)
+	if latest >= k.Until || until < k.Until {
+		k.Since = latest
+	}
+	return Kept{Since: k.Since, Until: until}
+}
+
+// Last lets renewals keep what was granted from an instant on, until another.
+func (l *Lease) Last(granted, until policy.Instant) { l.granted, l.until = granted, until }
+
+// Lasts reports whether Last has been called since the lease last ended.
+func (l *Lease) Lasts() bool { return l.until != 0 }
+
+// expires is the last instant that an entry which spends the lease may be stamped with.
+func (l *Lease) expires(kept Kept) policy.Instant {
+	if l.held.At < l.granted || l.granted <= kept.Since {
+		return l.held.Expires
+	}
+	return max(l.held.Expires, min(l.until, kept.Until))
+}
+
+// Ends is when the lease is over, if the renewals that keep it go on.
+func (l *Lease) Ends(kept Kept, now policy.Instant) policy.Instant {
+	if kept.Until > now {
+		kept.Until = policy.Forever
+	}
+	return l.expires(kept)
+}
 
 // Units is what is left to spend.
 func (l *Lease) Units() int64 { return l.held.Units }
 
-// ExpiresBy reports whether the lease is over at an instant.
-func (l *Lease) ExpiresBy(instant policy.Instant) bool { return l.held.Expires <= instant }
-
 // Spend takes need units, or none. A need of 0 succeeds only if some units are left.
-func (l *Lease) Spend(need int64, now policy.Instant) (Grant, bool) {
-	if l.held.Units < max(1, need) || now.Add(spendMargin) >= l.held.Expires {
+func (l *Lease) Spend(need int64, now policy.Instant, kept Kept) (Grant, bool) {
+	spent := l.held
+	spent.Units, spent.Expires = need, l.expires(kept)
+	if l.held.Units < max(1, need) || now.Add(spendMargin) >= spent.Expires {
 		return Grant{}, false
 	}
 	l.held.Units -= need
-	spent := l.held
-	spent.Units = need
 	return spent, true
 }
 
@@ -70,7 +106,7 @@ func (l *Lease) Add(g Grant, kind counter.Kind) (surplus Grant) {
 // End empties the lease, and returns what was unspent.
 func (l *Lease) End() Grant {
 	unspent := l.held
-	l.held = Grant{}
+	*l = Lease{}
 	return unspent
 }
 
@@ -83,10 +119,11 @@ type Rate struct {
 }
 
 // Lapsed reports that giving the lease back would change no answer. Either the rate's window has
-// already forgotten the units, or they were a very small part of a bucket that has since drained.
+// already forgotten the units, or they were in a bucket that has since drained, and were a very small
+// part of it or lasted with no recall.
 func (l *Lease) Lapsed(rate Rate, now policy.Instant) bool {
 	if rate.At != l.held.At || rate.Reset > now {
 		return false
 	}
-	return rate.Kind != counter.Bucket || rate.Reset.Sub(rate.At) < counter.GrantLife/8 && l.held.Units <= rate.Cap/64
+	return rate.Kind != counter.Bucket || l.Lasts() || rate.Reset.Sub(rate.At) < counter.GrantLife/8 && l.held.Units <= rate.Cap/64
 }

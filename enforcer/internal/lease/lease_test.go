@@ -35,7 +35,7 @@ func TestEveryUnitIsSpentOrReturnedOnce(t *testing.T) {
 				left = l.Add(g, kind)
 			default:
 				var spent bool
-				if left, spent = l.Spend(random.Int64N(4), now); spent && left.Expires <= now {
+				if left, spent = l.Spend(random.Int64N(4), now, lease.Kept{}); spent && left.Expires <= now {
 					t.Fatalf("spent %+v at %v", left, now)
 				}
 			}

@@ -35,7 +35,7 @@ func NewStreams(enforcer string, journal Journal) *Streams {
 // Renewal is what to tell Redis now.
 func (s *Streams) Renewal() counter.Renewal {
 	own := s.journal.Stream()
-	r := counter.Renewal{Enforcer: s.enforcer, Live: own}
+	r := counter.Renewal{Enforcer: s.enforcer, Live: own, Recalls: true}
 	for _, pending := range s.journal.Unshipped() {
 		switch {
 		case pending.Stream != own:

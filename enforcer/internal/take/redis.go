@@ -131,7 +131,7 @@ func (t *Taker) sendHome(ctx context.Context, c *Check, stage stage, take counte
 
 // newTake adds to each claim what the enforcer admitted to it without Redis, and its wish for a lease.
 func (t *Taker) newTake(c *Check, stage stage, take counter.Take) *account.Take {
-	take.Claims = stage.counterClaims(&c.Set)
+	take.Claims, take.SealEvery = stage.counterClaims(&c.Set), t.SealEvery
 	allowances := t.Degraded.Allowances
 	sent, now, enforcers := account.NewTake(take), t.Time.Now(), allowances.Enforcers()
 	for i, cl := range stage {

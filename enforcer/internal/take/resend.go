@@ -64,7 +64,7 @@ func (t *Taker) ResendSettlements(ctx context.Context) {
 			return err
 		}) != nil
 		if !failed[s.home] {
-			t.dropDenials(s.Changes)
+			t.noteSettled(s.Changes, 0)
 		}
 		return !failed[s.home]
 	})

@@ -31,7 +31,7 @@ func (t *Taker) Settle(ctx context.Context, s *ticket.Settlement, ownTicket bool
 			_, _ = t.Degraded.Fallback.Settle(ctx, part)
 		}
 	}
-	first := true
+	first, after := true, s.Journaled
 	for _, home := range homes {
 		var budget link.Budget
 		to := t.Links.To(home)
@@ -50,16 +50,18 @@ func (t *Taker) Settle(ctx context.Context, s *ticket.Settlement, ownTicket bool
 		if err != nil {
 			t.unanswered.add(unansweredSettlement{Settlement: part, home: home, giveUp: giveUp})
 		}
-		first = first && (err != nil || applied)
+		if first = first && (err != nil || applied); err != nil || !applied {
+			after = 0
+		}
 	}
-	t.dropDenials(s.Changes)
+	t.noteSettled(s.Changes, after)
 	return first
 }
 
-// dropDenials forgets the cached denials of the accounts that a settlement changed.
-func (t *Taker) dropDenials(changes []counter.Change) {
+// noteSettled tells the accounts of a settlement's changes, which Redis took after an instant, or 0 if it may not have.
+func (t *Taker) noteSettled(changes []counter.Change, after policy.Instant) {
 	for i := range changes {
-		t.Accounts.Refunded(changes[i].Claim.Kind, changes[i].Claim.AccountWindow)
+		t.Accounts.Settled(&changes[i], after)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -40,6 +41,8 @@ type Taker struct {
 	History  *policy.History
 	// Random names slots.
 	Random func() uint64
+	// SealEvery is that of counter.Take.
+	SealEvery time.Duration
 
 	unanswered unanswered
 }
