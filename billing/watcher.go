@@ -22,6 +22,9 @@ import (
 const (
 	// watchEvery is how often the watcher looks.
 	watchEvery = time.Second
+	// mostSkipped bounds the looks in a row that it leaves out because nothing was inserted. Another biller's
+	// revisions, and what a recorder of the first release stores, do not count as inserts.
+	mostSkipped = 9
 	// watchPage is how many accounts it reads at once, and how many that are merely due it reads in one look.
 	watchPage = 1000
 	// patience is how long it leaves alerts to another biller that has just emitted. That one may be in a long close,
@@ -55,6 +58,11 @@ type watcher struct {
 	// offsets are the ends of the billing topic when the watcher last read them, and commits the biller's own count then.
 	offsets map[int32]int64
 	commits uint64
+	// calm says that the latest look succeeded and found nothing new.
+	calm bool
+	// inserts is the ledger's count of them at some time before that look, and skipped counts the looks left out since.
+	inserts int64
+	skipped int
 }
 
 func newWatcher(b *Biller, kept *books.Books) *watcher {
@@ -68,6 +76,9 @@ func (w *watcher) run(ctx context.Context) {
 	log := w.config.Log
 	loop.Job{
 		Pass: func(ctx context.Context) error {
+			if skip, err := w.skips(ctx); skip || err != nil {
+				return err
+			}
 			emitted := Emitted{}
 			_, err := w.look(ctx, emitted, patience)
 			w.logEmitted(emitted)
@@ -97,10 +108,29 @@ func (w *watcher) finish(ctx context.Context, emitted Emitted) (err error) {
 	return err
 }
 
+// skips reports that a look would find nothing. It costs ClickHouse a fraction of what one does.
+func (w *watcher) skips(ctx context.Context) (bool, error) {
+	w.looking.Lock()
+	defer w.looking.Unlock()
+	if w.noteReleases(); !w.calm || !w.swept || w.saved.anyDue(w.now()) || w.commits != w.turns.commits.Load() {
+		return false, nil
+	}
+	inserts, err := w.books.Inserts(ctx)
+	if err != nil {
+		return false, err
+	}
+	if w.skipped++; inserts == w.inserts && w.skipped <= mostSkipped {
+		return true, nil
+	}
+	w.inserts, w.skipped = inserts, 0
+	return false, nil
+}
+
 // look deals with what has changed since the last one, and reports whether more accounts are due. After an error, the next starts where this one did.
 func (w *watcher) look(ctx context.Context, emitted Emitted, patience time.Duration) (more bool, err error) {
 	w.looking.Lock()
 	defer w.looking.Unlock()
+	w.calm = false
 	if w.noteReleases(); len(w.limits) == 0 && !w.config.History.HasCredit() {
 		return false, nil
 	}
@@ -126,6 +156,7 @@ func (w *watcher) look(ctx context.Context, emitted Emitted, patience time.Durat
 	if w.last = until; w.offsets == nil || w.commits != w.turns.commits.Load() {
 		_, err = w.anotherEmitted(ctx)
 	}
+	w.calm = err == nil && len(news.Windows)+len(news.Tenants) == 0
 	return more, err
 }
 

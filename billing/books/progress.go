@@ -63,6 +63,9 @@ func (b *Books) Resume(ctx context.Context, last Progress) (since, until Progres
 		Progress{Inserted: policy.Instant(next.Cursor), lateness: next.Lateness}, err
 }
 
+// Inserts returns a count that changes with every insert of entries, releases, tenant records or grants.
+func (b *Books) Inserts(ctx context.Context) (int64, error) { return b.db().Inserts(ctx) }
+
 // InsertedUntil returns an instant a few seconds behind ClickHouse's clock. A slower insert can still
 // appear behind it, which Resume allows for.
 func (b *Books) InsertedUntil(ctx context.Context) (policy.Instant, error) {

@@ -14,6 +14,7 @@ import (
 	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/kafka"
+	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
@@ -26,8 +27,8 @@ const (
 	recordsPerWrite         = 5000
 )
 
-// Upkeep folds past days into daily totals, copies new entries by tenant and, if the entries topic has a retention,
-// writes checkpoints, until ctx ends. It runs beside Run, in any number of recorders.
+// Upkeep folds past days into daily totals, copies new entries by tenant, forgets closed streams and, if the
+// entries topic has a retention, writes checkpoints, until ctx ends. It runs beside Run, in any number of recorders.
 func (r *Recorder) Upkeep(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -39,6 +40,11 @@ func (r *Recorder) Upkeep(ctx context.Context) error {
 	group.Go(func() error {
 		return r.repeat(ctx, upkeepEvery/4, "cannot copy new entries by tenant; usage histories are right, but slower", func() error {
 			return tables.Of(r.store).CopyByTenant(ctx, upkeepEvery)
+		})
+	})
+	group.Go(func() error {
+		return r.repeat(ctx, upkeepEvery, "cannot forget closed streams; the watermark is right, but slower", func() error {
+			return r.store.ForgetClosedStreams(ctx, policy.InstantOf(time.Now().Add(-upkeepEvery)))
 		})
 	})
 	if pause := min(longestCheckpointPause, r.kafka.Retention/checkpointsPerRetention); pause > 0 {

@@ -106,6 +106,8 @@ type Keeper struct {
 	progress map[string]progress
 	// abandonAt is when the first of those will have been silent for too long, unless it is heard from.
 	abandonAt policy.Instant
+	// closed has the registered streams that were read as closed and whole, which they stay.
+	closed map[string]ledger.Stream
 	// resting says that the latest offer of rest was taken.
 	resting bool
 	// missing is the gap that was last logged as holding the watermark, so that it is logged once.
@@ -206,11 +208,7 @@ func (k *Keeper) advance(ctx context.Context) error {
 	}
 	s := k.waiting[passed-1]
 	k.waiting = slices.Delete(k.waiting, 0, passed)
-	names := make([]string, len(s.Streams))
-	for i, r := range s.Streams {
-		names[i] = r.Stream
-	}
-	streams, err := k.config.Ledger.OpenStreams(ctx, names...)
+	streams, err := k.readStreams(ctx, s.Streams)
 	if err != nil {
 		return err
 	}
@@ -230,6 +228,33 @@ func (k *Keeper) advance(ctx context.Context) error {
 		}
 	}
 	return k.abandonSilent(ctx, s, holds)
+}
+
+// readStreams returns the open streams and the registered ones. A closed one stays registered for an hour,
+// and is dearer to read than an open one, so it is read once.
+func (k *Keeper) readStreams(ctx context.Context, registered []counter.Registration) ([]ledger.Stream, error) {
+	var names []string
+	closed := map[string]ledger.Stream{}
+	for _, r := range registered {
+		if stream, known := k.closed[r.Stream]; known {
+			closed[r.Stream] = stream
+		} else {
+			names = append(names, r.Stream)
+		}
+	}
+	streams, err := k.config.Ledger.OpenStreams(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	streams = slices.DeleteFunc(slices.Clone(streams), func(s ledger.Stream) bool {
+		if s.State() == ledger.StreamClosed {
+			closed[s.Name] = s
+		}
+		_, is := closed[s.Name]
+		return is
+	})
+	k.closed = closed
+	return slices.AppendSeq(streams, maps.Values(closed)), nil
 }
 
 func (k *Keeper) takeSample(ctx context.Context, registry counter.Registry) error {
