@@ -32,7 +32,7 @@ The exit status is 1 if any check got an error in place of an answer.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&s.grpc, "grpc", "", "`HOST:PORT` of the server (default: the config's)")
-	flags.StringVar((*string)(&load.API), "api", string(load.API), "envoy, check, batch or stream")
+	flags.StringVar((*string)(&load.API), "api", string(load.API), "envoy, check, batch, stream, or client for single checks through the Go client")
 	flags.IntVar(&load.Callers, "callers", load.Callers, "callers in a closed loop")
 	flags.IntVar(&load.Rate, "rate", 0, "checks a second, in an open loop")
 	flags.DurationVar(&load.Duration, "duration", load.Duration, "how long to send")

@@ -10,6 +10,8 @@ import (
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -68,6 +70,10 @@ func (c *caller) call(ctx context.Context, due time.Time, checks int) {
 		answer.Counts, err = c.Call(ctx, c.conn, checks, func() string { return string(c.tenant()) })
 	} else {
 		err = c.send(ctx, c.requests.build(checks, c.tenant), answer)
+	}
+	if status.Code(err) == codes.DeadlineExceeded {
+		c.counts.Add(Counts{Failed: int64(checks), Expired: int64(checks), Failure: err})
+		return
 	}
 	if err != nil {
 		c.counts.Add(Counts{Failed: int64(checks), Failure: err})

@@ -29,6 +29,8 @@ const (
 	Check  API = "check"
 	Batch  API = "batch"
 	Stream API = "stream"
+	// Client sends single checks through the Go client, one for each connection.
+	Client API = "client"
 )
 
 // Spread is how checks are shared among tenants.
@@ -89,8 +91,8 @@ func Default() Load {
 // Validate says what is wrong with a load.
 func (l Load) Validate() error {
 	switch {
-	case !slices.Contains([]API{Envoy, Check, Batch, Stream}, l.API):
-		return fmt.Errorf("unknown API %q; use envoy, check, batch or stream", l.API)
+	case !slices.Contains([]API{Envoy, Check, Batch, Stream, Client}, l.API):
+		return fmt.Errorf("unknown API %q; use envoy, check, batch, stream or client", l.API)
 	case !slices.Contains([]Spread{Uniform, Zipf, Sweep}, l.Spread):
 		return fmt.Errorf("unknown spread %q; use uniform, zipf or sweep", l.Spread)
 	case l.Callers < 1 || l.Callers > MaxCallers:
@@ -143,6 +145,9 @@ type run struct {
 func Run(ctx context.Context, load Load, conns ...*grpc.ClientConn) (*Result, error) {
 	if err := load.Validate(); err != nil {
 		return nil, err
+	}
+	if load.API == Client {
+		load.Call = throughClients(load, conns)
 	}
 	began := time.Now()
 	r := &run{Load: load, conns: conns, requests: newRequests(load), end: began.Add(load.Duration)}

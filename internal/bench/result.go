@@ -28,6 +28,8 @@ type Counts struct {
 	// Failed checks got an error in place of an answer, and Failure is one of the errors.
 	Failed  int64
 	Failure error
+	// Expired counts those of the failed checks whose deadline passed.
+	Expired int64
 	// Recorded answers had a decision id. Digest is the sum of each id's XXH64, to compare with the ledger's.
 	Recorded int64
 	Digest   uint64
@@ -41,7 +43,7 @@ func (c *Counts) Add(o Counts) {
 	*c = Counts{
 		Allowed: c.Allowed + o.Allowed, Denied: c.Denied + o.Denied, Unavailable: c.Unavailable + o.Unavailable,
 		Degraded: c.Degraded + o.Degraded, Failed: c.Failed + o.Failed, Failure: cmp.Or(c.Failure, o.Failure),
-		Recorded: c.Recorded + o.Recorded, Digest: c.Digest + o.Digest,
+		Expired: c.Expired + o.Expired, Recorded: c.Recorded + o.Recorded, Digest: c.Digest + o.Digest,
 	}
 }
 

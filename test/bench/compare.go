@@ -148,10 +148,12 @@ func oneTenant(ctx context.Context, o options) error {
 		ours, peer := &row{contender: contenders[0], label: label, load: single}, &row{contender: o.peerServer(), label: label, load: single}
 		batch := &row{contender: contenders[0], label: "CheckBatch, 10 tenants", load: r.load(bench.Batch, 10)}
 		stream := &row{contender: contenders[0], label: "CheckStream, 10 tenants", load: r.load(bench.Stream, 10)}
+		client := &row{contender: contenders[0], label: "Go client, one tenant", load: r.load(bench.Client, 1)}
 		empty := &row{contender: otherServer("empty gRPC server", server.conn.Target(), server.PID()), label: label, load: single}
 		// Batches fill the ledger thirty times as fast.
 		batch.load.Checks, stream.load.Checks, empty.load.Duration = 400_000, 400_000, r.each/3
-		rows := []*row{ours, peer, batch, stream, empty}
+		client.load.Checks = 400_000
+		rows := []*row{ours, peer, client, batch, stream, empty}
 		if o.peer == "" {
 			rows = slices.Delete(rows, 1, 2)
 		}
@@ -161,6 +163,7 @@ func oneTenant(ctx context.Context, o options) error {
 		printCPU(rows...)
 		o.ratio("CPU for a check, enforcer and Redis, one tenant", ours.front(), peer.front(), "µs", 0.25)
 		o.ratio("CPU for a check, every role and store, one tenant", ours.whole(), peer.front(), "µs", 0.4)
+		o.ratio("CPU for a check through the Go client, enforcer and Redis", client.front(), peer.front(), "µs", 1.0/12)
 		o.ratio("CPU for a decision in `CheckBatch`, enforcer and Redis", batch.front(), peer.front(), "µs", 1.0/25)
 		o.ratio("CPU for a decision in `CheckStream`, enforcer and Redis", stream.front(), peer.front(), "µs", 1.0/25)
 		o.target("Redis scripts for a check, one tenant", ours.scripts(), "scripts", 0.01)

@@ -8,10 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
 	"google.golang.org/grpc"
 
-	"quotaledger/enforcer"
 	"quotaledger/internal/bench"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -55,7 +53,7 @@ func (v *reservations) call(ctx context.Context, conn *grpc.ClientConn, _ int, n
 	input, output := 100+rand.Int64N(2000), 1+rand.Int64N(estimate)
 	decision, err := client.Check(ctx, &quotaledgerv1.CheckRequest{Tenant: nextTenant(), Usage: tokens(input, estimate), Reserve: true})
 	if err != nil || !decision.GetAllowed() {
-		return countOf(decision), err
+		return bench.CountOf(decision), err
 	}
 	settlement, err := client.Settle(ctx, &quotaledgerv1.SettleRequest{Ticket: decision.GetTicket(), Usage: tokens(input, output)})
 	if err == nil && !settlement.GetSettled() {
@@ -63,22 +61,7 @@ func (v *reservations) call(ctx context.Context, conn *grpc.ClientConn, _ int, n
 	}
 	v.spent.Add(input*inputPrice + output*outputPrice)
 	v.settled.Add(1)
-	return countOf(decision), err
-}
-
-func countOf(decision *quotaledgerv1.CheckResponse) (c bench.Counts) {
-	switch {
-	case decision.GetAllowed():
-		c.Allowed = 1
-	case decision.GetReason() == string(enforcer.ReasonUnavailable):
-		c.Unavailable = 1
-	default:
-		c.Denied = 1
-	}
-	if id := decision.GetDecisionId(); id != "" {
-		c.Recorded, c.Digest = 1, xxhash.Sum64String(id)
-	}
-	return c
+	return bench.CountOf(decision), err
 }
 
 // auditUsed fails unless the statements of a limit add up to what was sent.
