@@ -55,7 +55,7 @@ ships the journal and closes the stream.`,
 	cmd.Flags().StringSliceVar(&names, "role", nil, "`ROLES` to run: enforcer, recorder, reconciler, biller, signup, api, console")
 	_ = cmd.MarkFlagRequired("role")
 	completeFlag(cmd, "role", node.Roles...)
-	s.serverFlags(cmd, "`DIR` for the journal and the last good releases")
+	s.serverFlags(cmd, "`DIR` for the snapshot of tenant records, and an enforcer's journal and last good releases")
 	return cmd
 }
 
