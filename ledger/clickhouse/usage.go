@@ -108,34 +108,41 @@ func (t *Total) Add(of CounterEpoch, epoch ledger.Epoch, units int64) {
 
 // Totals returns a total for each counter, in order. An account window may be named only once.
 func (s *Store) Totals(ctx context.Context, region string, counters []CounterEpoch) ([]Total, error) {
+	totals, _, err := s.totals(ctx, region, counters)
+	return totals, err
+}
+
+// totals also returns how many rows each total sums.
+func (s *Store) totals(ctx context.Context, region string, counters []CounterEpoch) ([]Total, []uint64, error) {
 	places, earliest := make(map[ledger.AccountWindow]int, len(counters)), policy.Forever
 	for i, c := range counters {
 		if places[c.AccountWindow] = i; c.Span.End != 0 {
 			earliest = min(earliest, c.Span.Start)
 		}
 	}
-	totals := make([]Total, len(counters))
+	totals, rows := make([]Total, len(counters)), make([]uint64, len(counters))
 	var account ledger.AccountWindow
-	var epoch uint64
+	var epoch, count uint64
 	var used, written, granted int64
 	// The epochs that are certainly outside come back as one, epoch 0.
 	err := s.eachWanted(ctx, "read totals", counters, `
 		WITH epoch >= toUInt64($2) OR (tenant, limit_name, subject, shadow, window_start, window_end, epoch) IN (SELECT * FROM wanted) AS apart,
 			region = $1 OR $1 = '' AS there
-		SELECT `+chsql.AccountColumns+`, toUInt64(if(there AND apart, epoch, 0)), sumIf(used, there), sumIf(written, there), sum(granted)
+		SELECT `+chsql.AccountColumns+`, toUInt64(if(there AND apart, epoch, 0)), sumIf(used, there), sumIf(written, there), sum(granted), count()
 		FROM usage_totals WHERE `+inWanted+` AND `+endingAfter(counters)+` GROUP BY ALL`,
-		[]any{region, uint64(ledger.UnconfirmedUntil(earliest))}, append(chsql.IntoAccount(&account), &epoch, &used, &written, &granted),
+		[]any{region, uint64(ledger.UnconfirmedUntil(earliest))}, append(chsql.IntoAccount(&account), &epoch, &used, &written, &granted, &count),
 		func() error {
 			i := places[account]
 			totals[i].Add(counters[i], ledger.Epoch(epoch), used)
 			totals[i].Written += written
 			totals[i].Granted += granted
+			rows[i] += count
 			return nil
 		})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return totals, nil
+	return totals, rows, nil
 }
 
 // Usage returns each account window's usage by terms, over all regions, in order.

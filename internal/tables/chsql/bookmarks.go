@@ -43,15 +43,30 @@ func (r *recentBookmarks) take(c Cursor) (b Bookmark, found bool) {
 	return b, true
 }
 
+// bookmarkAt returns the bookmark at a cursor that Poll returned, and keeps it for longer.
+func (r *recentBookmarks) bookmarkAt(c Cursor) (b Bookmark, known bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if b, known = r.take(c); known {
+		r.list = append(r.list, b)
+	}
+	return b, known
+}
+
+// NothingNew reports that a table has no row after a cursor that Poll returned, and that none has appeared behind it.
+func (db *DB) NothingNew(ctx context.Context, table string, last Cursor) (nothing bool, err error) {
+	if b, known := db.recent.bookmarkAt(last); known {
+		err = db.One(ctx, "look for new rows", `
+			SELECT toBool(`+lateness(last)+` = $1 AND ifNull((SELECT 1 FROM `+table+` WHERE `+NewSince(last)+` LIMIT 1), 0) = 0)
+			FROM insert_receipts WHERE second = 0 OR second > $2`, []any{b.Lateness, last.second()}, &nothing)
+	}
+	return nothing, err
+}
+
 // Poll is Resume for a reader that keeps only the cursor. One that this pool did not return is taken as it is.
 func (db *DB) Poll(ctx context.Context, last Cursor) (since, next Cursor, err error) {
 	r := &db.recent
-	r.mu.Lock()
-	bookmark, known := r.take(last)
-	if known {
-		r.list = append(r.list, bookmark)
-	}
-	r.mu.Unlock()
+	bookmark, known := r.bookmarkAt(last)
 	since, after, err := db.Resume(ctx, bookmark, PollOverlap)
 	if err != nil {
 		return 0, 0, err

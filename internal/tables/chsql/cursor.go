@@ -47,6 +47,12 @@ func CursorAfter(readBegan policy.Instant, overlap Overlap) Cursor {
 
 func (c Cursor) second() int64 { return policy.Instant(c).Time().Unix() }
 
+// lateness is the expression for a cursor's Lateness. The sum over the receipts up to a second is that over
+// all of them, less that over the later ones.
+func lateness(c Cursor) string {
+	return fmt.Sprintf("sum((inserts * (%[1]d + 1) - sum_of_seconds) * multiIf(second = 0, 1, second > %[1]d, -1, 0))", c.second())
+}
+
 // Resume returns the cursor to read from now, and the bookmark to resume from once that read has been dealt with.
 func (db *DB) Resume(ctx context.Context, last Bookmark, overlap Overlap) (since Cursor, next Bookmark, err error) {
 	now, err := db.Now(ctx)
@@ -57,10 +63,6 @@ func (db *DB) Resume(ctx context.Context, last Bookmark, overlap Overlap) (since
 	checked := last.Cursor
 	if checked <= 0 {
 		checked = next.Cursor
-	}
-	// The sum over the receipts up to a second is that over all of them, less that over the later ones.
-	lateness := func(c Cursor) string {
-		return fmt.Sprintf("sum((inserts * (%[1]d + 1) - sum_of_seconds) * multiIf(second = 0, 1, second > %[1]d, -1, 0))", c.second())
 	}
 	var current int64
 	err = db.One(ctx, "read the receipts of inserts",
