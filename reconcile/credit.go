@@ -18,7 +18,7 @@ import (
 type creditCounters interface {
 	ReadPositions(ctx context.Context, accounts []ledger.Account) ([]counter.StoredPosition, error)
 	PutPositions(ctx context.Context, puts []counter.PositionPut) ([]bool, error)
-	PositionsRestored(ctx context.Context) error
+	PositionsRestoredIn(ctx context.Context, buckets counter.BucketSet) error
 }
 
 // creditLedger is a Ledger that has what positions are worked out from.
@@ -46,11 +46,12 @@ type positions struct {
 	lacking  func(context.Context, *pass, []ledger.AccountWindow) (map[ledger.AccountWindow]int64, error)
 	region   string
 	early    *earlySeals
+	own      *counter.BucketSet
 
 	// due holds the accounts to look at, each with the instant that the ledger must first be complete up to.
 	due map[ledger.Account]policy.Instant
-	// listed says that every account has been put in due since this reconciler began to lead.
-	listed bool
+	// listed holds the buckets whose accounts have all been put in due since this reconciler took them over.
+	listed counter.BucketSet
 }
 
 func newPositions(r *Reconciler) *positions {
@@ -61,7 +62,7 @@ func newPositions(r *Reconciler) *positions {
 		return nil
 	}
 	return &positions{
-		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region, early: &r.early,
+		counters: counters, ledger: source, history: config.History, catchUp: config.CatchUp, region: config.Region, early: &r.early, own: &r.own,
 		time: config.Counters.Time, lacking: r.lacking, due: map[ledger.Account]policy.Instant{},
 	}
 }
@@ -76,12 +77,19 @@ func (c *positions) has(a ledger.Account, now policy.Instant) bool {
 	return has
 }
 
-// forget is for a reconciler that stands by.
-func (c *positions) forget() {
+// keep forgets the accounts of the buckets that the reconciler no longer has.
+func (c *positions) keep() {
 	if c != nil {
-		c.listed = false
-		clear(c.due)
+		c.listed = c.own.Without(c.unlisted())
+		maps.DeleteFunc(c.due, func(a ledger.Account, _ policy.Instant) bool { return !c.own.Has(a.Tenant) })
 	}
+}
+
+func (c *positions) unlisted() counter.BucketSet { return c.own.Without(c.listed) }
+
+// done reports that no position waits to be written.
+func (c *positions) done() bool {
+	return c == nil || len(c.due) == 0 && c.unlisted() == counter.BucketSet{}
 }
 
 // accounts lists every account that may have a position. A history that cannot catch up is an error only
@@ -115,10 +123,14 @@ func (c *positions) restore(ctx context.Context, p *pass, ready *counter.Markers
 	}
 	accounts, complete, err := c.accounts(ctx)
 	if !complete {
-		c.listed = false
+		c.listed = counter.BucketSet{}
 		return err
 	}
-	accounts = slices.DeleteFunc(accounts, func(a ledger.Account) bool { return ready[counter.BucketOf(a.Tenant)].Token == "" })
+	var restored counter.BucketSet
+	for b := range ready {
+		restored[b] = ready[b].Token != ""
+	}
+	accounts = slices.DeleteFunc(accounts, func(a ledger.Account) bool { return !restored.Has(a.Tenant) })
 	for try := 0; len(accounts) > 0; try++ {
 		if try == restoreTries {
 			return errOvertaken
@@ -127,7 +139,7 @@ func (c *positions) restore(ctx context.Context, p *pass, ready *counter.Markers
 			return err
 		}
 	}
-	return c.counters.PositionsRestored(ctx)
+	return c.counters.PositionsRestoredIn(ctx, restored)
 }
 
 // note makes an account due if its new tallies are from before its latest boundary, or are top-ups. It does so
@@ -194,27 +206,33 @@ func (c *positions) overwrite(ctx context.Context, p *pass, accounts []ledger.Ac
 	return c.write(ctx, p, accounts, counter.TrueUp)
 }
 
-// writeDue writes the positions whose time has come. A reconciler that has just begun to lead writes them all.
+// writeDue writes the positions whose time has come. It writes all those of a bucket that the reconciler has just taken over.
 func (c *positions) writeDue(ctx context.Context, p *pass) error {
-	if c == nil || c.listed && len(c.due) == 0 {
+	if c.done() {
 		return nil
 	}
-	if !c.listed {
+	unlisted := c.unlisted()
+	listing := unlisted != counter.BucketSet{}
+	if listing {
 		accounts, complete, err := c.accounts(ctx)
 		if !complete {
 			return err
 		}
 		for _, a := range accounts {
-			c.due[a] = 0
+			if unlisted.Has(a.Tenant) {
+				c.due[a] = 0
+			}
 		}
 	}
 	ready := slices.DeleteFunc(slices.Collect(maps.Keys(c.due)), func(a ledger.Account) bool { return c.due[a] >= p.watermark })
 	slices.SortFunc(ready, balances.Compare)
-	if _, err := c.write(ctx, p, ready, counter.Raise); err != nil || c.listed {
+	if _, err := c.write(ctx, p, ready, counter.Raise); err != nil || !listing {
 		return err
 	}
-	err := c.counters.PositionsRestored(ctx)
-	c.listed = err == nil
+	err := c.counters.PositionsRestoredIn(ctx, unlisted)
+	if err == nil {
+		c.listed = *c.own
+	}
 	return err
 }
 

@@ -34,16 +34,53 @@ func (r *Reconciler) putDebts(ctx context.Context, p *pass) error {
 	if !keeps || !lists {
 		return nil
 	}
-	// Windows begin on whole minutes.
-	through := policy.InstantOf(min(p.watermark, p.now).Time().Truncate(time.Minute))
+	through := minuteOf(min(p.watermark, p.now))
 	after, err := counters.DebtsThrough(ctx)
-	if err != nil || after >= through {
+	if r.debtsThrough = after; err != nil || after >= through {
 		return err
 	}
-	debts, complete, err := source.Debts(ctx, max(after, through.Add(-counter.DebtLife)), through)
-	if err != nil || !complete {
-		return err
+	var debts []ledger.Debt
+	if limits, known := r.repayingLimits(ctx); !known || len(limits) > 0 {
+		var complete bool
+		if debts, complete, err = source.Debts(ctx, max(after, through.Add(-counter.DebtLife)), through); err != nil || !complete {
+			return err
+		}
 	}
-	_, err = counters.PutDebts(ctx, after, through, debts)
+	r.debtsThrough, err = counters.PutDebts(ctx, after, through, debts)
 	return err
+}
+
+// minuteOf returns the latest instant, up to the given one, at which a window can begin.
+func minuteOf(i policy.Instant) policy.Instant {
+	return policy.InstantOf(i.Time().Truncate(time.Minute))
+}
+
+// catchUpWait keeps a Kafka outage from holding up a repair that can ask the ledger in the history's place.
+const catchUpWait = 250 * time.Millisecond
+
+// repayingLimits returns the names of the limits that have repaid what they lend, in any release so far. The
+// ledger need not be asked what any other limit's windows repay.
+func (r *Reconciler) repayingLimits(ctx context.Context) (names map[string]bool, known bool) {
+	history := r.config.History
+	if history == nil || r.config.CatchUp == nil {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
+	defer cancel()
+	if r.config.CatchUp(ctx) != nil || history.Latest() == nil {
+		return nil, false
+	}
+	names = map[string]bool{}
+	for version := range history.Latest().Version {
+		release := history.Release(version + 1)
+		if release == nil {
+			return nil, false
+		}
+		for _, l := range release.Policy.AllLimits() {
+			if l.Repay {
+				names[l.Name] = true
+			}
+		}
+	}
+	return names, true
 }

@@ -28,8 +28,10 @@ func (r *Reconciler) prove(ctx context.Context, p *pass) error {
 			r.proving = m.Token
 			r.config.Log.Info("Redis is new, restarted, failed over or flushed; quota checks are degraded until it agrees with the ledger", "region", r.config.Region)
 		}
+		// The watermark may pass a stream that only the lost Redis knew of, and then its entries come late.
+		r.routineAfter = max(r.routineAfter, p.now.Add(lateBy))
 		// By then every old grant has expired, and the watermark knows of every stream again.
-		if p.proofMark > m.Started.Add(max(counter.GrantLife, r.config.RegisterWait)) {
+		if r.own[b] && p.proofMark > m.Started.Add(max(counter.GrantLife, r.config.RegisterWait)) {
 			ready[b] = m
 			if first.Token == "" || m.Started < first.Started {
 				first = m
@@ -79,6 +81,7 @@ func (r *Reconciler) restoreAll(ctx context.Context, p *pass, ready *counter.Mar
 	accounts = slices.DeleteFunc(accounts, func(a ledger.AccountWindow) bool { return ready[counter.BucketOf(a.Tenant)].Token == "" })
 	accounts = distinct(accounts, func(a ledger.AccountWindow) ledger.AccountWindow { return a })
 	for left := range slices.Chunk(accounts, batchSize) {
+		r.stayLive(ctx, len(left))
 		for try := 0; len(left) > 0; try++ {
 			if try == restoreTries {
 				return 0, errOvertaken

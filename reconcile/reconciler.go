@@ -3,6 +3,7 @@
 // It raises a counter as soon as the ledger knows of more, and follows a correction at once. Otherwise it
 // lowers one only once the watermark shows that nothing is missing. Every repair names the epoch and version
 // that it read, so any number of reconcilers may run, and any of them may pause or die at any point.
+// They divide the buckets among them only to share the work.
 package reconcile
 
 import (
@@ -61,7 +62,10 @@ type Config struct {
 	CatchUp func(context.Context) error
 	// Homes is nil for a single region.
 	Homes *Homes
-	// Lead, if set, lets Run stand by while another reconciler is at work: counter.Redis.Lead.
+	// Join, if set, lets reconcilers divide the buckets among them: counter.Redis.Join.
+	Join func(context.Context, counter.Member) ([]string, error)
+	// Lead is counter.Redis.Lead. With Join, it keeps the first release's reconcilers standing by. Without Join,
+	// it lets Run stand by while another reconciler is at work.
 	Lead func(ctx context.Context, job, who string, life time.Duration) (bool, error)
 
 	// Interval is the wait between passes, and so how soon degraded and imported usage reaches
@@ -88,8 +92,22 @@ const (
 type Reconciler struct {
 	config Config
 	name   string
-	// cursor is how far the ledger's new tallies have been read. At 0, every open window is raised.
+	// own holds the buckets that this reconciler repairs.
+	own counter.BucketSet
+	// followed holds those of them whose tallies before the cursor have all been dealt with.
+	followed counter.BucketSet
+	// cursor is how far the ledger's new tallies have been read.
 	cursor clickhouse.Cursor
+	// routineAfter is the time after which an entry that Redis granted is left to its counter's true up.
+	routineAfter policy.Instant
+	// gathering is when only the counters that were sealed early are trued up.
+	gathering policy.Window
+	// failing says that the last pass could not repair.
+	failing bool
+	// resting says that the last pass left nothing to do.
+	resting bool
+	// debtsThrough is how far Redis's debts were complete at the last pass.
+	debtsThrough policy.Instant
 	// waiting holds the accounts of tallies before the cursor that are not raised yet, each once.
 	waiting []ledger.AccountWindow
 	// early holds the counters that are to be sealed before their time.
@@ -104,6 +122,7 @@ type Reconciler struct {
 	raises, seals, trueUps, proofs, failures, unrecorded atomic.Uint64
 	undercounted, overcounted                            atomic.Uint64
 	proven                                               atomic.Bool
+	buckets                                              atomic.Int64
 }
 
 // Stats counts what a reconciler has done since it started.
@@ -119,6 +138,8 @@ type Stats struct {
 	Unrecorded uint64
 	// Proven is what the latest pass found.
 	Proven bool
+	// Buckets is how many of counter.Buckets the latest pass was for.
+	Buckets int
 }
 
 // New returns a reconciler. It does no I/O.
@@ -131,7 +152,8 @@ func New(config Config) *Reconciler {
 	if config.NewToken == nil {
 		config.NewToken = func() string { return rand.Text()[:16] }
 	}
-	r := &Reconciler{config: config, name: rand.Text()}
+	// Enforcers tell this release's reconcilers from the first release's by the lower-case letters in the name.
+	r := &Reconciler{config: config, name: "reconciler-" + config.NewToken(), own: counter.AllBuckets()}
 	r.positions = newPositions(r)
 	return r
 }
@@ -141,22 +163,18 @@ func (r *Reconciler) Stats() Stats {
 	return Stats{
 		Raises: r.raises.Load(), TrueUps: r.trueUps.Load(), Seals: r.seals.Load(), Proofs: r.proofs.Load(),
 		Undercounted: r.undercounted.Load(), Overcounted: r.overcounted.Load(),
-		Failures: r.failures.Load(), Unrecorded: r.unrecorded.Load(), Proven: r.proven.Load(),
+		Failures: r.failures.Load(), Unrecorded: r.unrecorded.Load(), Proven: r.proven.Load(), Buckets: int(r.buckets.Load()),
 	}
 }
 
 // Run makes passes until ctx ends, and then returns nil. It logs an outage's start and its end.
 func (r *Reconciler) Run(ctx context.Context) error {
-	failing := false
 	loop.Job{
 		Pass: func(ctx context.Context) error {
-			step := r.standBy
-			if r.leads(ctx, failing) {
-				step = r.Pass
+			if r.leads(ctx) {
+				return r.Pass(ctx)
 			}
-			err := step(ctx)
-			failing = err != nil
-			return err
+			return r.standBy(ctx)
 		},
 		Timeout: longestPass,
 		Pause:   r.pause,
@@ -185,11 +203,15 @@ type pass struct {
 	// region is more than othersWait behind.
 	proofMark policy.Instant
 	markers   *counter.Markers
+	// trueUps counts those that the pass has tried.
+	trueUps int
 }
 
 // Pass takes every step that is due: it proves, trues up, seals and raises. It never waits.
 func (r *Reconciler) Pass(ctx context.Context) error {
-	err := errors.Join(r.repairAll(ctx), r.publish(ctx))
+	err := r.repairAll(ctx)
+	r.failing = err != nil
+	err = errors.Join(err, r.publish(ctx))
 	if err != nil {
 		r.failures.Add(1)
 	}
@@ -197,12 +219,21 @@ func (r *Reconciler) Pass(ctx context.Context) error {
 }
 
 func (r *Reconciler) repairAll(ctx context.Context) error {
+	if idle, err := r.stillIdle(ctx); idle || err != nil {
+		return err
+	}
+	r.resting = false
 	var p pass
 	if err := r.begin(ctx, &p); err != nil {
 		return err
 	}
+	if err := r.divide(ctx, p.now); err != nil {
+		return err
+	}
 	// Debts go first, so that a proof ends with them in place. Nothing else needs them.
-	return errors.Join(r.putDebts(ctx, &p), r.repairCounters(ctx, &p))
+	err := errors.Join(r.putDebts(ctx, &p), r.repairCounters(ctx, &p))
+	r.resting = err == nil && p.markers.Proven() && len(r.waiting) == 0 && len(r.early.order) == 0 && r.positions.done()
+	return err
 }
 
 func (r *Reconciler) begin(ctx context.Context, p *pass) (err error) {

@@ -4,29 +4,91 @@ import (
 	"context"
 	"slices"
 
+	"quotaledger/internal/balances"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
+	"quotaledger/policy"
 )
 
-// maxRounds bounds the seals and true ups of one pass, so that a backlog of them does not delay raises.
-const maxRounds = 32
+const (
+	// maxRounds and maxCycled bound the seals and true ups of one pass, so that a backlog of them does not delay raises.
+	maxRounds = 32
+	maxCycled = maxRounds * batchSize
+	// A query for many accounts costs the ledger little more than one for a few. So after manyTrueUps or more, the next
+	// ones gather for trueUpPause times as long as those took, and for half of Config.SealEvery at most.
+	manyTrueUps = 64
+	trueUpPause = 100
+)
 
-// cycle seals the counters that have been active for long enough, and trues up those whose old
-// epochs can gain no more entries: every grant made before the seal expired behind the watermark.
+// due selects the own counters that have been active for long enough, and the sealed ones whose old epochs
+// can gain no more entries: every grant made before the seal expired behind the watermark.
+func (r *Reconciler) due(now, watermark policy.Instant) counter.Due {
+	return counter.Due{
+		ActiveBefore: now.Add(-r.config.SealEvery), SealedBefore: watermark.Add(-counter.GrantLife),
+		Limit: batchSize, Except: counter.AllBuckets().Without(r.own),
+	}
+}
+
+// cycle seals and trues up the counters that are due.
 func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
-	due := counter.Due{ActiveBefore: p.now.Add(-r.config.SealEvery), SealedBefore: p.watermark.Add(-counter.GrantLife), Limit: batchSize}
-	for range maxRounds {
-		states, err := r.config.Counters.Due(ctx, due)
-		if err != nil || len(states) == 0 {
+	due := r.due(p.now, p.watermark)
+	if err := r.trueUpEarly(ctx, p, due.SealedBefore); err != nil {
+		return err
+	}
+	if r.gathering.Start <= p.now && p.now < r.gathering.End {
+		due.SealedBefore = 0
+	}
+	for round, cycled := 0, 0; round < maxRounds && cycled < maxCycled; round++ {
+		states, err := r.readDue(ctx, due)
+		if err != nil {
 			return err
 		}
+		before := cycled
+		for states := range slices.Chunk(states, batchSize) {
+			r.stayLive(ctx, len(states))
+			steps, err := r.sealOrTrueUp(ctx, p, states)
+			if cycled += steps; err != nil {
+				return err
+			}
+		}
 		// True ups that wait for their credit stay due, and another round would find only those.
-		if steps, err := r.sealOrTrueUp(ctx, p, states); err != nil || steps == 0 {
-			return err
+		if cycled == before {
+			return r.gather(ctx, p)
 		}
 	}
 	return nil
+}
+
+// gather puts the next true ups off, if the pass has made many and left none.
+func (r *Reconciler) gather(ctx context.Context, p *pass) error {
+	if p.trueUps < manyTrueUps {
+		return nil
+	}
+	now, err := r.config.Counters.Time(ctx)
+	if err == nil {
+		r.gathering = policy.Window{Start: p.now, End: p.now.Add(min(trueUpPause*now.Sub(p.now), r.config.SealEvery/2))}
+	}
+	return err
+}
+
+// readDue returns due counters in the order of their accounts, which is the ledger's. If there are more than one
+// script may return, it asks each bucket in turn. Then each batch reads one range of the ledger, and not all of it.
+func (r *Reconciler) readDue(ctx context.Context, due counter.Due) ([]counter.State, error) {
+	states, err := r.config.Counters.Due(ctx, due)
+	if err == nil && len(states) > batchSize/2 {
+		states, due.Limit = states[:0], min(batchSize, maxCycled/r.countOwn())
+		for b := 0; b < counter.Buckets && err == nil; b++ {
+			if due.Except = counter.AllBuckets(); r.own[b] {
+				due.Except[b] = false
+				var more []counter.State
+				more, err = r.config.Counters.Due(ctx, due)
+				states = append(states, more...)
+			}
+		}
+	}
+	slices.SortFunc(states, func(a, b counter.State) int { return balances.Compare(a.Account, b.Account) })
+	return states, err
 }
 
 // sealOrTrueUp takes the next step of counters that are due for it, and returns how many it tried.
@@ -51,6 +113,7 @@ func (r *Reconciler) sealOrTrueUp(ctx context.Context, p *pass, states []counter
 		return 0, err
 	}
 	_, err = r.apply(ctx, p, trueUps)
+	p.trueUps += len(trueUps)
 	return len(seals) + len(trueUps), err
 }
 
@@ -76,6 +139,7 @@ func (r *Reconciler) raise(ctx context.Context, p *pass) error {
 		}
 	}
 	for accounts := range slices.Chunk(ready, batchSize) {
+		r.stayLive(ctx, len(accounts))
 		missed, err := r.readAndRepair(ctx, p, counter.Raise, accounts)
 		if err != nil {
 			return err
@@ -84,61 +148,6 @@ func (r *Reconciler) raise(ctx context.Context, p *pass) error {
 	}
 	r.waiting = left
 	return nil
-}
-
-func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
-	endsAfter := p.now
-	if r.positions.inUse() && r.cursor != 0 {
-		endsAfter = 0 // Late usage of any window may have drawn on credit.
-	}
-	touches, cursor, err := r.config.Ledger.Touched(ctx, r.cursor, endsAfter)
-	if err != nil {
-		return err
-	}
-	touched, err := r.worthRaising(ctx, p, touches)
-	if err != nil {
-		return err
-	}
-	if r.cursor == 0 {
-		// It is not known how far the previous reconciler got. The tallies that it missed may have been
-		// folded, and so no longer show as new.
-		open, err := r.config.Ledger.OpenWindows(ctx, p.now)
-		if err != nil {
-			return err
-		}
-		touched = append(touched, open...)
-	}
-	r.cursor = cursor
-	r.waiting = distinct(append(r.waiting, touched...), func(a ledger.AccountWindow) ledger.AccountWindow { return a })
-	return nil
-}
-
-// worthRaising leaves out the counters that have granted all of their new usage themselves and will be
-// sealed anyway. That is nearly all of them, and a total costs a read of each of the day's tallies.
-func (r *Reconciler) worthRaising(ctx context.Context, p *pass, touches []clickhouse.Touch) ([]ledger.AccountWindow, error) {
-	var worth []ledger.AccountWindow
-	for touches := range slices.Chunk(touches, batchSize) {
-		accounts := make([]ledger.AccountWindow, len(touches))
-		for i, t := range touches {
-			accounts[i] = t.AccountWindow
-		}
-		states, err := r.config.Counters.Read(ctx, accounts)
-		if err != nil {
-			return nil, err
-		}
-		for i, t := range touches {
-			if r.positions.note(p, &t, &states[i].Credit); t.Window.End <= p.now {
-				continue
-			}
-			if t.Degraded {
-				r.early.ask(t.AccountWindow, p.now.Add(counter.GrantLife))
-			}
-			if s := states[i]; t.Unseen || t.Repays && !s.RepaidKnown || !awaitsSeal(s) || !p.markers[counter.BucketOf(t.Tenant)].Proven {
-				worth = append(worth, t.AccountWindow)
-			}
-		}
-	}
-	return worth, nil
 }
 
 func awaitsSeal(s counter.State) bool { return s.Stage == counter.Active || s.Stage == counter.Resumed }
@@ -235,12 +244,26 @@ func (r *Reconciler) lacking(ctx context.Context, p *pass, accounts []ledger.Acc
 // they ask only until it is known; every true up asks again.
 func (r *Reconciler) fillRepaid(ctx context.Context, p *pass, repairs []counter.Repair) error {
 	var asking []*counter.Repair
-	var accounts []ledger.AccountWindow
 	for i := range repairs {
-		repair := &repairs[i]
-		if repair.Kind != counter.Raise || !repair.RepaidKnown && repair.Read.Window.Start <= p.watermark {
-			asking, accounts = append(asking, repair), append(accounts, repair.Read.AccountWindow)
+		if repair := &repairs[i]; repair.Kind != counter.Raise || !repair.RepaidKnown && repair.Read.Window.Start <= p.watermark {
+			asking = append(asking, repair)
 		}
+	}
+	if len(asking) == 0 {
+		return nil
+	}
+	if repaying, known := r.repayingLimits(ctx); known {
+		asking = slices.DeleteFunc(asking, func(repair *counter.Repair) bool {
+			never := !repaying[repair.Read.Limit] && repair.Read.Window.Start <= p.watermark
+			if never {
+				repair.Repaid, repair.RepaidKnown = 0, true
+			}
+			return never
+		})
+	}
+	accounts := make([]ledger.AccountWindow, len(asking))
+	for i, repair := range asking {
+		accounts[i] = repair.Read.AccountWindow
 	}
 	if len(accounts) == 0 {
 		return nil

@@ -18,6 +18,8 @@ type earlySeals struct {
 	// after holds the instant that each counter's seal must not come before.
 	after map[ledger.AccountWindow]policy.Instant
 	order []ledger.AccountWindow
+	// sealed holds those that have had their seal and may lack their true up. It stays empty until true ups have gathered.
+	sealed []ledger.AccountWindow
 }
 
 // ask keeps an earlier request for the same counter, so that a stream of them cannot put the seal off for ever.
@@ -46,6 +48,9 @@ func (r *Reconciler) sealEarly(ctx context.Context, p *pass) error {
 		var seals []counter.Repair
 		var done []ledger.AccountWindow
 		for _, s := range states {
+			if r.gathering.End != 0 && len(e.sealed) < maxEarlySeals {
+				e.sealed = append(e.sealed, s.AccountWindow)
+			}
 			if s.Stage == counter.Active {
 				seals = append(seals, counter.Repair{Kind: counter.Seal, Read: s})
 			}
@@ -62,6 +67,27 @@ func (r *Reconciler) sealEarly(ctx context.Context, p *pass) error {
 		}
 		r.waiting = append(r.waiting, done...)
 	}
+	return nil
+}
+
+// trueUpEarly spares the counters that were sealed early the wait for other true ups to gather.
+func (r *Reconciler) trueUpEarly(ctx context.Context, p *pass, sealedBefore policy.Instant) error {
+	var left []ledger.AccountWindow
+	r.early.sealed = distinct(r.early.sealed, func(a ledger.AccountWindow) ledger.AccountWindow { return a })
+	for accounts := range slices.Chunk(r.early.sealed, batchSize) {
+		states, err := r.config.Counters.Read(ctx, accounts)
+		if err != nil {
+			return err
+		}
+		states = slices.DeleteFunc(states, func(s counter.State) bool { return !s.Pending() })
+		for _, s := range states {
+			left = append(left, s.AccountWindow)
+		}
+		if _, err := r.sealOrTrueUp(ctx, p, slices.DeleteFunc(states, func(s counter.State) bool { return s.Since >= sealedBefore })); err != nil {
+			return err
+		}
+	}
+	r.early.sealed, p.trueUps = left, 0
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"quotaledger/billing"
 	"quotaledger/internal/inforce"
+	"quotaledger/ledger/clickhouse"
 	"quotaledger/reconcile"
 )
 
@@ -49,8 +50,8 @@ func (s *Stores) repairer() (*inforce.Repairer, error) {
 		return nil, err
 	}
 	r := &inforce.Repairer{Kafka: s.log.Config(), Store: s.optional, Reconcile: reconcile.Config{
-		Region: s.Config.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: s.optional, Publish: s.log.PublishOperations,
-		Log: s.Logger, History: s.history, CatchUp: s.follower.CatchUp,
+		Region: s.Config.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: clickhouse.NewRunningSums(s.optional),
+		Publish: s.log.PublishOperations, Log: s.Logger, History: s.history, CatchUp: s.follower.CatchUp,
 	}}
 	if len(s.Config.Regions) > 0 {
 		r.Reconcile.Homes = &reconcile.Homes{History: s.history, CompleteUpTo: s.optional.CompleteUpTo}

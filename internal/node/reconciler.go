@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 
+	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/share"
 	"quotaledger/reconcile"
 )
@@ -25,8 +26,8 @@ func (n *Node) addReconciler(ctx context.Context) error {
 	}
 	settings, shares := n.stores.Config, share.NewBook(n.stores.shares(log))
 	config := reconcile.Config{
-		Region: settings.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: store, Publish: log.PublishOperations, Log: n.log,
-		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery, Homes: homes, Lead: counters.Lead,
+		Region: settings.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: clickhouse.NewRunningSums(store), Publish: log.PublishOperations, Log: n.log,
+		Interval: settings.Reconciler.RaiseEvery, SealEvery: settings.Reconciler.SealEvery, Homes: homes, Join: counters.Join, Lead: counters.Lead,
 		RestoreShares: func(ctx context.Context) error { return shares.Restore(ctx, settings.Region, counters) },
 	}
 	// The reconciler catches up again before it relies on the history, so an error matters only if it leaves none.

@@ -58,9 +58,10 @@ func (m *Memory) Due(_ context.Context, due Due) ([]State, error) {
 		}
 	}
 	for i := range Buckets {
-		b := &m.buckets[(due.firstBucket()+i)%Buckets]
-		head(&b.sealed, true, due.SealedBefore)
-		head(&b.active, false, due.ActiveBefore)
+		if bucket := (due.firstBucket() + i) % Buckets; !due.Except[bucket] {
+			head(&m.buckets[bucket].sealed, true, due.SealedBefore)
+			head(&m.buckets[bucket].active, false, due.ActiveBefore)
+		}
 	}
 	return states, nil
 }

@@ -195,6 +195,8 @@ type Due struct {
 	ActiveBefore, SealedBefore policy.Instant
 	// Limit bounds the work of one script. A Cluster runs one for each bucket, with a part of it.
 	Limit int
+	// Except holds the buckets to leave out.
+	Except BucketSet
 }
 
 // firstBucket is where a pass over the buckets starts. It varies from call to call, so that the Limit

@@ -64,14 +64,7 @@ func (r *Redis) PutPositions(ctx context.Context, puts []PositionPut) ([]bool, e
 
 // PositionsRestored notes in every bucket that each account which has drawn on credit has its position.
 func (r *Redis) PositionsRestored(ctx context.Context) error {
-	pipeline := r.client.Pipeline()
-	for bucket := range Buckets {
-		pipeline.Set(ctx, r.keys.buckets[bucket]+positionsName, "", 0)
-	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		return r.failed(ctx, err)
-	}
-	return nil
+	return r.PositionsRestoredIn(ctx, AllBuckets())
 }
 
 // credit reads the end of a counter's string.

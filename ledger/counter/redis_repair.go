@@ -78,8 +78,9 @@ func (r *Redis) Due(ctx context.Context, due Due) ([]State, error) {
 		return nil, []string{strconv.FormatInt(int64(due.SealedBefore), 10), strconv.FormatInt(int64(due.ActiveBefore), 10), strconv.Itoa(limit)}
 	})
 	for i := range Buckets {
-		bucket := (due.firstBucket() + i) % Buckets
-		b.add(bucket, r.group(bucket), []string{r.keys.buckets[bucket] + sealedName, r.keys.buckets[bucket] + activeName})
+		if bucket := (due.firstBucket() + i) % Buckets; !due.Except[bucket] {
+			b.add(bucket, r.group(bucket), []string{r.keys.buckets[bucket] + sealedName, r.keys.buckets[bucket] + activeName})
+		}
 	}
 	var states []State
 	err := r.runBatch(ctx, b, func(_ int, reply *reply) {

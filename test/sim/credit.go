@@ -113,8 +113,8 @@ func (l redisLink) PutPositions(ctx context.Context, puts []counter.PositionPut)
 	})
 }
 
-func (l redisLink) PositionsRestored(ctx context.Context) error {
-	_, err := reach(l.world, l.process, redis, 1, func() (bool, error) { return true, l.redis.PositionsRestored(ctx) })
+func (l redisLink) PositionsRestoredIn(ctx context.Context, buckets counter.BucketSet) error {
+	_, err := reach(l.world, l.process, redis, 1, func() (bool, error) { return true, l.redis.PositionsRestoredIn(ctx, buckets) })
 	return err
 }
 
