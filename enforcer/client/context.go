@@ -32,25 +32,33 @@ type watched struct {
 }
 
 func (w watched) Value(key any) any {
-	value := w.Context.Value(key)
-	// Package context finds the parent of a new context in this way.
-	if _, isParent := value.(context.Context); !isParent {
-		w.asked(key)
-	}
-	return value
+	w.asked(key)
+	return w.Context.Value(key)
 }
 
-// metadataKey is gRPC's private key for outgoing metadata.
-var metadataKey = func() (found any) {
-	metadata.FromOutgoingContext(watched{context.Background(), func(key any) { found = key }})
-	return found
-}()
+// Two private keys are read in every call, and do not keep a check from being shared.
+var (
+	// metadataKey is gRPC's, for outgoing metadata.
+	metadataKey = keyReadBy(func(ctx context.Context) { metadata.FromOutgoingContext(ctx) })
+	// parentKey is how package context finds the parent of a new context.
+	parentKey = keyReadBy(func(ctx context.Context) {
+		_, cancel := context.WithCancel(ctx)
+		cancel()
+	})
+)
+
+func keyReadBy(read func(context.Context)) (key any) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	read(watched{ctx, func(asked any) { key = asked }})
+	return key
+}
 
 func (r *contextReads) watch(ctx context.Context) context.Context { return watched{ctx, r.note} }
 
 func (r *contextReads) note(key any) {
 	// No context can hold a value under a key that is not comparable.
-	if key == metadataKey || !reflect.ValueOf(key).Comparable() {
+	if key == metadataKey || key == parentKey || !reflect.ValueOf(key).Comparable() {
 		return
 	}
 	r.mu.Lock()

@@ -2,6 +2,7 @@ package door
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -10,7 +11,7 @@ import (
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
-// requestWait is how long a handler waits for the request of a caller that has gone. A request that was sent is there already.
+// requestWait is how long, at least, a handler waits for the request of a caller that has gone. A request that was sent is there already.
 const requestWait = time.Second
 
 type arrivalKey struct{}
@@ -19,8 +20,10 @@ type arrivalKey struct{}
 type arrival struct {
 	context.Context
 	at time.Time
-	// reading is what gRPC has as the context of a door's unary call, and is otherwise zero.
-	reading reading
+	// reading and handling are the contexts of a door's unary call, before and after its request is read. They
+	// are here to share an allocation.
+	reading  reading
+	handling handling
 }
 
 func (a *arrival) Value(key any) any {
@@ -66,17 +69,51 @@ func stampArrival(ctx context.Context, info *tap.Info) (context.Context, error) 
 	return call, nil
 }
 
-// readRequest decodes a unary call's request, even if its caller has gone, and returns a context that ends with the caller.
-func readRequest(ctx context.Context, decode func(any) error, request any) (context.Context, error) {
+// requestReader reads the requests of unary calls. One timer watches them all, which costs less than a callback on each context.
+type requestReader struct {
+	mu sync.Mutex
+	// unread holds the calls whose requests are being read. It is true for those whose callers had gone at the last sweep.
+	unread map[*arrival]bool
+	// sweeping says that a sweep is scheduled.
+	sweeping bool
+}
+
+// read decodes a request, even if its caller has gone, and returns a context that ends with the caller.
+func (r *requestReader) read(ctx context.Context, decode func(any) error, request any) (context.Context, error) {
 	call := arrivalOf(ctx)
 	if call == nil || call.reading.givenUp == nil {
 		return ctx, decode(request)
 	}
-	stop := context.AfterFunc(call.Context, func() {
-		time.AfterFunc(requestWait, func() { close(call.reading.givenUp) })
-	})
-	defer stop()
-	return handling{Context: ctx, caller: call.Context}, decode(request)
+	r.mu.Lock()
+	if !r.sweeping {
+		r.sweeping, r.unread = true, map[*arrival]bool{}
+		time.AfterFunc(requestWait, r.sweep)
+	}
+	r.unread[call] = false
+	r.mu.Unlock()
+
+	err := decode(request)
+
+	r.mu.Lock()
+	delete(r.unread, call)
+	r.mu.Unlock()
+	call.handling = handling{Context: ctx, caller: call.Context}
+	return &call.handling, err
+}
+
+// sweep gives up on the requests that will never come.
+func (r *requestReader) sweep() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for call, wasGone := range r.unread {
+		if r.unread[call] = call.Err() != nil; wasGone {
+			close(call.reading.givenUp)
+			delete(r.unread, call)
+		}
+	}
+	if r.sweeping = len(r.unread) > 0; r.sweeping {
+		time.AfterFunc(requestWait, r.sweep)
+	}
 }
 
 // handling has the values of a handler's context, and ends with the caller.
@@ -85,5 +122,5 @@ type handling struct {
 	caller context.Context
 }
 
-func (h handling) Done() <-chan struct{} { return h.caller.Done() }
-func (h handling) Err() error            { return h.caller.Err() }
+func (h *handling) Done() <-chan struct{} { return h.caller.Done() }
+func (h *handling) Err() error            { return h.caller.Err() }

@@ -58,6 +58,7 @@ type Doors struct {
 	metrics   *metrics
 	shedder   shedder
 	admission *admission
+	requests  requestReader
 	extProc   *extProc
 }
 

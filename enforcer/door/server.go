@@ -41,14 +41,14 @@ type encoded []byte
 type undecoded string
 
 // unary describes a method to the gRPC server.
-func unary[Request, Response any](fullName string, rpc func(context.Context, *Request) (Response, error)) grpc.MethodDesc {
+func unary[Request, Response any](requests *requestReader, fullName string, rpc func(context.Context, *Request) (Response, error)) grpc.MethodDesc {
 	info := &grpc.UnaryServerInfo{FullMethod: fullName}
 	serve := func(ctx context.Context, request any) (any, error) { return rpc(ctx, request.(*Request)) }
 	return grpc.MethodDesc{
 		MethodName: path.Base(fullName),
 		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			request := new(Request)
-			ctx, err := readRequest(ctx, decode, request)
+			ctx, err := requests.read(ctx, decode, request)
 			if err != nil {
 				return nil, err
 			}

@@ -15,8 +15,10 @@ import (
 const (
 	// overloadAfter is how long most calls must be late before any is shed, so that one pause sheds none.
 	overloadAfter = 300 * time.Millisecond
-	// calmAfter is how long after the last late call an overload ends.
+	// calmAfter is how long an overload lasts once most calls are on time again.
 	calmAfter = 500 * time.Millisecond
+	// recentCalls bounds lateSurplus both ways, so that it describes the recent calls.
+	recentCalls = 1000
 	// A call of priority 0 may wait for one of this many shares of its timeout. The others are for its waits in
 	// sockets, which the enforcer cannot see. With none left, every answer of an overload would come just too late.
 	deadlineShares = 4
@@ -31,7 +33,8 @@ type shedder struct {
 	maxWait time.Duration
 
 	// lateSurplus is how many more calls were late than on time since firstLate. If it falls to 0
-	// before an overload has begun, the late calls were a pause, and firstLate starts again.
+	// before an overload has begun, the late calls were a pause, and firstLate starts again. While it is
+	// not above 0, late calls do not prolong an overload: with short deadlines, a few are late at any load.
 	lateSurplus atomic.Int64
 	mu          sync.Mutex
 	// firstLate and lastLate bound the present run of late calls. It is an overload once it has lasted overloadAfter.
@@ -68,7 +71,7 @@ func (s *shedder) latenessBetween(start, now, deadline time.Time) lateness {
 	}
 	late := lateness(now.Sub(start)) / lateness(longest)
 	if late <= leastLateness {
-		if s.lateSurplus.Load() > 0 {
+		if s.lateSurplus.Load() > -recentCalls {
 			s.lateSurplus.Add(-1)
 		}
 		return 0
@@ -80,8 +83,10 @@ func (s *shedder) latenessBetween(start, now, deadline time.Time) lateness {
 		s.firstLate = now
 		s.lateSurplus.Store(0)
 	}
-	s.lateSurplus.Add(1)
-	if s.lastLate = now; now.Sub(s.firstLate) < overloadAfter {
+	if s.lateSurplus.Load() >= recentCalls || s.lateSurplus.Add(1) > 0 {
+		s.lastLate = now
+	}
+	if now.Sub(s.firstLate) < overloadAfter {
 		return 0
 	}
 	return late

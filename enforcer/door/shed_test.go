@@ -38,6 +38,28 @@ func TestOnlyALastingOverloadSheds(t *testing.T) {
 	}
 }
 
+func TestAFewLateCallsDoNotProlongAnOverload(t *testing.T) {
+	s, now := &shedder{maxWait: 100 * time.Millisecond}, time.Unix(1000, 0)
+	// second has 10,000 calls, of which one in so many is late. It returns how many are shed.
+	second := func(lateEvery int) (shed int) {
+		for i := range 10_000 {
+			now = now.Add(100 * time.Microsecond)
+			arrived := now
+			if i%lateEvery == 0 {
+				arrived = now.Add(-time.Second)
+			}
+			if s.latenessBetween(arrived, now, time.Time{}).sheds(&enforcer.Options{}) {
+				shed++
+			}
+		}
+		return shed
+	}
+	second(1)
+	equal(t, "in an overload", second(1), 10_000)
+	second(10)
+	equal(t, "a second after it", second(10), 0)
+}
+
 func TestAnHTTPCallIsLateFromItsHandlersStart(t *testing.T) {
 	s, start := &shedder{maxWait: 100 * time.Millisecond}, time.Unix(1000, 0)
 	s.lateness(t.Context(), start, start.Add(100*time.Millisecond))
