@@ -57,7 +57,7 @@ func TestLeasesLastOnlyWhileNoProcessOfTheFirstReleaseRuns(t *testing.T) {
 			return allowed >= quota
 		})
 		equal(t, "allowed in all", allowed+send(t, 20, 1, r, at...).allowed(), quota)
-		s.awaitRows("SELECT sum(units) FROM charges WHERE tenant = '"+r.Tenant+"'", fmt.Sprintf("(%d)", quota))
+		s.awaitRows("SELECT countIf(allowed) FROM decisions WHERE tenant = '"+r.Tenant+"'", fmt.Sprintf("(%d)", quota))
 	}
 
 	upgraded := slices.Clone(s.dev.Args)

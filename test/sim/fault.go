@@ -133,6 +133,9 @@ func (w *world) lostRedis() {
 	w.log("Redis is not what it was")
 	w.disturb(w.now)
 	w.model.forgetRepairs()
+	for _, a := range w.model.order {
+		w.endLeases(a, neverOver, "Redis was lost")
+	}
 	if w.downUntil[kafka] > w.now {
 		w.reached(lostWithKafkaDown)
 	}
