@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -96,14 +95,14 @@ func (row *row) irregular() (n int64) {
 const mostIrregular = 0.001
 
 // median leaves out the runs with too many checks that were degraded or refused, since those are cheaper than a real
-// answer. It is NaN if there is no other run, and 0 if the row was not run.
+// answer. It is noFigure if there is no other run, and 0 if the row was not run.
 func (row *row) median(of func(measurement) float64) float64 {
 	if len(row.runs) == 0 {
 		return 0
 	}
 	runs := slices.DeleteFunc(slices.Clone(row.runs), func(m measurement) bool { return float64(m.irregular()) > mostIrregular*float64(m.Answered()) })
 	if len(runs) == 0 {
-		return math.NaN()
+		return noFigure
 	}
 	return median(runs, of)
 }

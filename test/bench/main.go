@@ -66,10 +66,11 @@ var parts = []part{
 	{"ledger", measureLedger},
 	{"overload", overload},
 	{"start", measureStarts},
+	{"repair", measureRepair},
 }
 
 // extraParts are run only by name.
-var extraParts = []part{{"soak", soak}, {"streams", compareStreams}, {"held", holdStreams}}
+var extraParts = []part{{"soak", soak}, {"close", measureClose}, {"streams", compareStreams}, {"held", holdStreams}}
 
 func namesOf(parts []part) (names []string) {
 	for _, p := range parts {

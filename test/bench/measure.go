@@ -131,7 +131,11 @@ func (r *rig) awaitLedger(ctx context.Context) error {
 	now := policy.InstantOf(time.Now())
 	return await(ctx, "the ledger is complete", func(ctx context.Context) (bool, error) {
 		complete, err := r.ledger.CompleteUpTo(ctx)
-		return complete >= now, err
+		if err != nil || complete >= now {
+			return true, err
+		}
+		// The watermark of a region that rests trails by many seconds.
+		return false, r.counters.Wake(ctx)
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
-// Every call meets a money quota, a rate of tokens and a slot, and none ever denies.
+// Every call of the app meets a money quota, a rate of tokens and a slot, and none ever denies.
 const reservePolicy = `
 meters:
   cost:
@@ -27,9 +27,9 @@ plans:
   bench:
     currency: USD
     limits:
-      spend: {quota: 1000000.00/month, meter: cost}
-      tokens: {rate: 100000000/minute, meter: output_tokens}
-      open: {concurrency: 1000}
+      spend: {quota: 1000000.00/month, meter: cost, match: {app: llm}}
+      tokens: {rate: 100000000/minute, meter: output_tokens, match: {app: llm}}
+      open: {concurrency: 1000, match: {app: llm}}
 `
 
 // The policy's prices for one token, in billionths.
@@ -43,15 +43,15 @@ func tokens(input, output int64) map[string]int64 {
 
 // reservations reserves and settles as an LLM API does. A pair counts as one check.
 type reservations struct {
-	// spent is the billionths that the settled calls came to, and settled their number.
-	spent, settled atomic.Int64
+	// spent is the billionths that the settled calls came to.
+	spent atomic.Int64
 }
 
 func (v *reservations) call(ctx context.Context, conn *grpc.ClientConn, _ int, nextTenant func() string) (bench.Counts, error) {
 	const estimate = 1000
 	client := quotaledgerv1.NewEnforcerClient(conn)
 	input, output := 100+rand.Int64N(2000), 1+rand.Int64N(estimate)
-	decision, err := client.Check(ctx, &quotaledgerv1.CheckRequest{Tenant: nextTenant(), Usage: tokens(input, estimate), Reserve: true})
+	decision, err := client.Check(ctx, &quotaledgerv1.CheckRequest{Tenant: nextTenant(), App: "llm", Usage: tokens(input, estimate), Reserve: true})
 	if err != nil || !decision.GetAllowed() {
 		return bench.CountOf(decision), err
 	}
@@ -60,7 +60,6 @@ func (v *reservations) call(ctx context.Context, conn *grpc.ClientConn, _ int, n
 		err = errors.New("a ticket was not settled: " + settlement.GetReason())
 	}
 	v.spent.Add(input*inputPrice + output*outputPrice)
-	v.settled.Add(1)
 	return bench.CountOf(decision), err
 }
 

@@ -2,105 +2,241 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
 	"quotaledger/internal/bench"
+	"quotaledger/internal/config"
+	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/ledger/counter"
 	"quotaledger/policy"
 	"quotaledger/reconcile"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 const (
-	soakTenants  = 1000
-	shortestSoak = 4 * time.Minute
+	shortestSoak = 3 * time.Minute
+	// soakSpans counts the first, in which leases and heaps grow, and which is left out of the trends.
+	soakSpans = 10
+
+	// The loads come at fixed rates, so that each span has the same work. Half an hour makes 100,000,000 entries.
+	soakTenants, soakRate = 1000, 55_000
+	// A keyed check and a settlement each add a tally. They go to a few tenants, on whom any rereading soon shows.
+	busyTenants, busyRate, busyPrefix = 10, 200, "busy-"
 )
 
-// soak keeps a closed loop on the system, in ten spans of as many checks. After each it reports what the processes hold,
-// and what a statement and a repair pass cost with that many entries stored. It fails if any of those has grown.
+const soakPolicy = reservePolicy + `      rate: {rate: ` + roomyRate + `}
+      daily: {quota: 1000000000000/day}
+`
+
+// Each figure may grow by a factor, and by so much that small numbers do not fail on noise.
+var (
+	megabytesBound = bound{1.25, 20}
+	countBound     = bound{1.25, 8}
+	keysBound      = bound{1.25, 1000}
+	millisBound    = bound{2, 20}
+	rowsBound      = bound{2, 8192}
+	secondsBound   = bound{2, 0.5}
+)
+
+// soaker is a soak under way.
+type soaker struct {
+	*rig
+	settled reservations
+	// keyed holds when each span of keyed checks ran.
+	keyed   []policy.Window
+	allowed int64
+	// reconciler and sums last through the soak, as those of a process do.
+	reconciler *reconcile.Reconciler
+	sums       *clickhouse.RunningSums
+	busy       []clickhouse.CounterEpoch
+	trends     trends
+}
+
+// soak keeps a steady load of batches, keyed checks and settled reservations on the system. After each span it reads
+// what the processes and Redis hold, and what a statement and a repair cost. It fails if any of those has grown.
 func soak(ctx context.Context, o options) error {
-	return withRig(ctx, o, standardPolicy, func(r *rig) error {
-		const spans = 10
-		load := r.load(bench.Batch, soakTenants)
-		load.Callers, load.BatchSize, load.Duration = 2, 500, o.soak/spans
-		began := time.Now()
-		header("minute", "entries", "tallies", "MB, enforcer and ledger roles", "goroutines", "files", "Redis keys", "statement ms", "repair pass ms", "reads of a true up ms", "degraded or refused")
-		var entries int64
-		held, costs := trends{}, trends{}
-		for range spans {
-			m, err := r.measure(ctx, load)
-			if err != nil {
-				return err
-			}
-			entries += m.Recorded
-			var errs [7]error
-			var front, back footprint
-			var keys int64
-			var tallies uint64
-			var statement, pass, trueUp float64
-			front, errs[0] = r.enforcers[0].footprint()
-			back, errs[1] = r.back.footprint()
-			keys, errs[2] = r.redis.Do("DBSIZE").Int64()
-			statement, errs[3] = fastest(func() error {
-				var used int64
-				return r.ledger.Conn().QueryRow(ctx, `SELECT used FROM statements WHERE tenant = 'bench-500'`).Scan(&used)
-			})
-			pass, errs[4] = fastest(func() error { return r.repairPass(ctx) })
-			trueUp, errs[5] = fastest(func() error { return r.trueUpReads(ctx) })
-			errs[6] = r.ledger.Conn().QueryRow(ctx, `SELECT count() FROM tallies FINAL`).Scan(&tallies)
-			if err := errors.Join(errs[:]...); err != nil {
-				return err
-			}
-			fmt.Printf("| %.0f | %d | %d | %.0f, %.0f | %.0f, %.0f | %.0f, %.0f | %d | %.0f | %.0f | %.0f | %d |\n", time.Since(began).Minutes(), entries, tallies,
-				front.megabytes, back.megabytes, front.goroutines, back.goroutines, front.files, back.files, keys, statement, pass, trueUp, m.irregular())
-			for process, f := range map[string]footprint{"the enforcer": front, "the ledger roles": back} {
-				held.add("MB of "+process, f.megabytes)
-				held.add("goroutines of "+process, f.goroutines)
-				held.add("files of "+process, f.files)
-			}
-			held.add("Redis keys", float64(keys))
-			costs.add("ms of a statement", statement)
-			costs.add("ms of a repair pass", pass)
+	if o.soak < shortestSoak {
+		return fmt.Errorf("-soak must be at least %s, or nothing settles", shortestSoak)
+	}
+	span := o.soak / soakSpans
+	// Every span has seals and true ups, and the keys of tickets expire as fast as they come.
+	o.tune = func(c *config.Config) {
+		c.Reconciler.SealEvery, c.Enforcer.TicketLife = min(sealPeriod, span/2), shortestSoak/soakSpans/2
+	}
+	return withRig(ctx, o, soakPolicy, func(r *rig) error {
+		log, err := r.stores.Kafka(ctx)
+		if err != nil {
+			return err
 		}
-		return errors.Join(held.check(maxHeldGrowth), costs.check(maxCostGrowth))
+		s := &soaker{rig: r, sums: clickhouse.NewRunningSums(r.ledger)}
+		s.reconciler = reconcile.New(reconcile.Config{
+			Counters: r.counters, Ledger: s.sums, Publish: log.PublishOperations, Log: slog.New(slog.DiscardHandler), SealEvery: time.Hour,
+		})
+		for i := 0; i < soakSpans && err == nil; i++ {
+			err = s.runSpan(ctx, span)
+		}
+		if s.trends.print(); err != nil {
+			return err
+		}
+		for _, figure := range []string{"ms of a statement", "ms of a repair pass"} {
+			early, late := s.trends.named(figure).ends()
+			o.ratio(fmt.Sprintf("%s at the end of a soak of %s, against its start", strings.TrimPrefix(figure, "ms of "), o.soak), late, early, "ms", 2)
+		}
+		return errors.Join(s.trends.check(), r.auditUsed(ctx, "spend", s.settled.spent.Load()), r.auditUsed(ctx, "daily", s.allowed))
 	})
 }
 
-// repairPass is a new reconciler's first pass, which reads the totals of every open window.
-func (r *rig) repairPass(ctx context.Context) error {
-	log, err := r.stores.Kafka(ctx)
+func keyedCheck(ctx context.Context, conn *grpc.ClientConn, _ int, nextTenant func() string) (bench.Counts, error) {
+	decision, err := quotaledgerv1.NewEnforcerClient(conn).Check(ctx, &quotaledgerv1.CheckRequest{Tenant: nextTenant(), IdempotencyKey: rand.Text()})
+	return bench.CountOf(decision), err
+}
+
+func (s *soaker) busyLoad(call bench.Call, length time.Duration) bench.Load {
+	load := s.load(bench.Check, busyTenants)
+	load.Call, load.Prefix, load.Rate, load.Duration = call, busyPrefix, busyRate, length
+	return load
+}
+
+// sendAll sends loads side by side, and waits until the ledger has them.
+func (s *soaker) sendAll(ctx context.Context, loads ...bench.Load) (heard bench.Counts, err error) {
+	results := make([]*bench.Result, len(loads))
+	var group errgroup.Group
+	for i, load := range loads {
+		group.Go(func() (err error) { results[i], err = s.send(ctx, load); return err })
+	}
+	if err := group.Wait(); err != nil {
+		return heard, err
+	}
+	for _, result := range results {
+		heard.Add(result.Counts)
+	}
+	s.allowed += heard.Allowed
+	return heard, s.awaitLedger(ctx)
+}
+
+func (s *soaker) runSpan(ctx context.Context, length time.Duration) error {
+	batches := s.load(bench.Batch, soakTenants)
+	batches.BatchSize, batches.Rate, batches.Duration = 500, soakRate, length
+	began := time.Now()
+	s.keyed = append(s.keyed, policy.Window{Start: policy.InstantOf(began), End: policy.InstantOf(began.Add(length))})
+	before, err := s.cpu()
 	if err != nil {
 		return err
 	}
-	return reconcile.New(reconcile.Config{Counters: r.counters, Ledger: r.ledger, Publish: log.PublishOperations, Log: slog.New(slog.DiscardHandler)}).Pass(ctx)
-}
-
-// trueUpReads is what a true up of every account asks of the ledger. A pass has few that are due.
-func (r *rig) trueUpReads(ctx context.Context) error {
-	accounts, err := r.ledger.OpenWindows(ctx, policy.InstantOf(time.Now()))
+	heard, err := s.sendAll(ctx, batches, s.busyLoad(keyedCheck, length), s.busyLoad(s.settled.call, length))
 	if err != nil {
 		return err
 	}
-	counters := make([]clickhouse.CounterEpoch, len(accounts))
-	for i, a := range accounts {
-		counters[i].AccountWindow = a
+	after, err := s.cpu()
+	if err != nil {
+		return err
 	}
-	_, totalsErr := r.ledger.Totals(ctx, r.stores.Config.Region, counters)
-	_, err = r.ledger.Repaid(ctx, accounts)
-	return errors.Join(totalsErr, err)
+	s.trends.add("checks so far", float64(s.allowed), unbounded)
+	for _, name := range slices.DeleteFunc(slices.Clone(processNames), func(name string) bool { return name == "api" }) {
+		s.trends.add("CPU seconds of "+name, after.since(before)[name].Seconds(), secondsBound)
+	}
+	if err := errors.Join(s.readHeld(), s.readKeys()); err != nil {
+		return err
+	}
+	degraded, err := s.audit(ctx, began, heard)
+	s.trends.add("checks degraded or refused", float64(degraded)+float64(heard.Unavailable), unbounded)
+	return errors.Join(err, s.readCosts(ctx))
 }
 
-// fastest returns the milliseconds of the quickest of five runs, since merges and repairs go on beside them.
-func fastest(step func() error) (float64, error) {
-	best := longestWait
-	for range 5 {
-		began := time.Now()
-		if err := step(); err != nil {
-			return 0, err
+func (s *soaker) readHeld() error {
+	for _, process := range []struct {
+		name string
+		*server
+	}{{"the enforcer", s.enforcers[0]}, {"the other roles", s.back}} {
+		f, err := process.footprint()
+		if err != nil {
+			return err
 		}
-		best = min(best, time.Since(began))
+		s.trends.add("MB of "+process.name, f.megabytes, megabytesBound)
+		s.trends.add("goroutines of "+process.name, f.goroutines, countBound)
+		s.trends.add("files of "+process.name, f.files, countBound)
 	}
-	return millis(best), nil
+	return nil
+}
+
+// readKeys leaves out one key for each idempotency key that Redis must still know, since those outlive a short soak.
+func (s *soaker) readKeys() error {
+	_, err := s.redisBytes()
+	keys, keysErr := s.redisFigure("keyspace", "keys=")
+	expiring, expiringErr := s.redisFigure("keyspace", "expires=")
+	forgotten := policy.InstantOf(time.Now().Add(-counter.KeyLife))
+	var remembered float64
+	for _, span := range s.keyed {
+		remembered += busyRate * max(0, span.End.Sub(max(span.Start, forgotten)).Seconds())
+	}
+	s.trends.add("Redis keys, less the idempotency keys of the last "+counter.KeyLife.String(), max(0, float64(keys)-remembered), keysBound)
+	s.trends.add("Redis keys that never expire", float64(keys-expiring), countBound)
+	return errors.Join(err, keysErr, expiringErr)
+}
+
+func (s *soaker) readCosts(ctx context.Context) error {
+	statement := func(ctx context.Context) error {
+		var used int64
+		return s.ledger.Conn().QueryRow(ctx, `SELECT used FROM statements WHERE tenant = 'bench-500'`).Scan(&used)
+	}
+	if err := s.cheapest(ctx, "a statement", func() error { return nil }, statement); err != nil {
+		return err
+	}
+	open, err := s.ledger.OpenWindows(ctx, policy.InstantOf(time.Now()))
+	if err != nil {
+		return err
+	}
+	s.busy = nil
+	for _, a := range slices.DeleteFunc(open, func(a ledger.AccountWindow) bool { return !strings.HasPrefix(a.Tenant, busyPrefix) }) {
+		s.busy = append(s.busy, clickhouse.CounterEpoch{AccountWindow: a})
+	}
+	// A reconciler reads every few seconds, so this one first catches up with the span.
+	return s.cheapest(ctx, "a repair pass", func() error {
+		if err := s.repair(ctx); err != nil {
+			return err
+		}
+		_, err := s.sendAll(ctx, s.busyLoad(s.settled.call, 100*time.Millisecond))
+		return err
+	}, s.repair)
+}
+
+// repair is a pass, and the reads for a true up of every busy account.
+func (s *soaker) repair(ctx context.Context) error {
+	if err := s.reconciler.Pass(ctx); err != nil {
+		return err
+	}
+	_, err := s.sums.Totals(ctx, s.stores.Config.Region, s.busy)
+	return err
+}
+
+// cheapest notes the least time and rows of several runs of a read, since merges and repairs go on beside them.
+func (s *soaker) cheapest(ctx context.Context, name string, prepare func() error, read func(context.Context) error) error {
+	var times []float64
+	var rows []uint64
+	for range 3 {
+		if err := prepare(); err != nil {
+			return err
+		}
+		var count atomic.Uint64
+		began := time.Now()
+		if err := read(ch.Context(ctx, ch.WithProgress(func(p *ch.Progress) { count.Add(p.Rows) }))); err != nil {
+			return err
+		}
+		times, rows = append(times, millis(time.Since(began))), append(rows, count.Load())
+	}
+	s.trends.add("ms of "+name, slices.Min(times), millisBound)
+	s.trends.add("rows of "+name, float64(slices.Min(rows)), rowsBound)
+	return nil
 }

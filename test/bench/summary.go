@@ -40,7 +40,9 @@ func (s *summary) add(figure, target, ours, other, ratio, met string) {
 	s.rows = append(s.rows, fmt.Sprintf("| %s | %s | %s | %s | %s | %s |", figure, target, ours, other, ratio, met))
 }
 
-// verdict takes NaN for a figure of a run that does not count.
+// noFigure stands for that of a run that failed or does not count.
+var noFigure = math.NaN()
+
 func verdict(ours float64, met bool) string {
 	switch {
 	case math.IsNaN(ours):

@@ -12,14 +12,14 @@ import (
 	"quotaledger/internal/defaults"
 )
 
-// A counter is sealed a minute after its first use, and trued up once its leases have ended, up to half a minute later.
+// A counter is sealed a minute after its first use, and trued up a few seconds later.
 // So a sustained load is measured for one whole period, which holds one seal and one true up of each busy account.
 const (
 	sealPeriod = defaults.ReconcilerSealEvery
-	// busyWarmUp is for accounts that are all used within the first seconds. Their leases have grown, and the first true up is inside the span.
-	busyWarmUp = 45 * time.Second
+	// busyWarmUp is for accounts that are all used within the first seconds. Their leases have grown, and each has had a full life.
+	busyWarmUp = 40 * time.Second
 	// quietWarmUp is for accounts that are each used about once a minute. Seals and true ups both come at their full rate by then.
-	quietWarmUp = 95 * time.Second
+	quietWarmUp = 70 * time.Second
 )
 
 // warmUp runs a load unmeasured, and waits until the recorder has no backlog to carry into what follows.

@@ -3,34 +3,71 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 )
 
-// The most that a figure may be at the end of a soak, as a multiple of what it was at the start.
-const (
-	// maxHeldGrowth is for what a process or Redis holds, which should not grow at all.
-	maxHeldGrowth = 1.25
-	// maxCostGrowth is for the time of a read, with ten times as many entries stored.
-	maxCostGrowth = 2
-)
+// bound is the most that a figure may be at the end of a soak: a multiple of what it was at the start, plus some slack.
+type bound struct{ factor, slack float64 }
 
-// trends holds, for each figure's name, its value after each span of a soak.
-type trends map[string][]float64
+var unbounded = bound{slack: math.Inf(1)}
 
-func (t trends) add(name string, value float64) { t[name] = append(t[name], value) }
+// trend is a figure's value after each span of a soak.
+type trend struct {
+	name   string
+	bound  bound
+	values []float64
+}
 
-// check names each figure that grew by more than a factor. It compares the lowest value of the last
-// third of the spans with the median of the first third, so that one noisy span fails nothing.
-func (t trends) check(factor float64) error {
+// ends leaves out the first span. Of the others it returns the median of the first third and the lowest of the last
+// third, so that one noisy span fails nothing.
+func (t *trend) ends() (early, late float64) {
+	values := t.values[1:]
+	third := max(1, len(values)/3)
+	return median(values[:third], func(v float64) float64 { return v }), slices.Min(values[len(values)-third:])
+}
+
+// trends are in the order of their first values.
+type trends []*trend
+
+func (t trends) named(name string) *trend {
+	if i := slices.IndexFunc(t, func(t *trend) bool { return t.name == name }); i >= 0 {
+		return t[i]
+	}
+	return nil
+}
+
+func (t *trends) add(name string, value float64, b bound) {
+	if t.named(name) == nil {
+		*t = append(*t, &trend{name: name, bound: b})
+	}
+	figure := t.named(name)
+	figure.values = append(figure.values, value)
+}
+
+// check names each figure that grew past its bound.
+func (t trends) check() error {
 	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(t)) {
-		values := t[name]
-		third := max(1, len(values)/3)
-		early, late := median(values[:third], func(v float64) float64 { return v }), slices.Min(values[len(values)-third:])
-		if late > early*factor {
-			errs = append(errs, fmt.Errorf("%s grew from %.0f to %.0f, which is more than %v times", name, early, late, factor))
+	for _, figure := range t {
+		early, late := figure.ends()
+		if most := early*figure.bound.factor + figure.bound.slack; late > most {
+			errs = append(errs, fmt.Errorf("%s grew from %s to %s, and may be at most %s", figure.name, number(early), number(late), number(most)))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (t trends) print() {
+	columns := []string{"after span"}
+	for span := range soakSpans {
+		columns = append(columns, fmt.Sprint(span+1))
+	}
+	header(columns...)
+	for _, figure := range t {
+		fmt.Printf("| %s |", figure.name)
+		for _, value := range figure.values {
+			fmt.Printf(" %s |", number(value))
+		}
+		fmt.Println()
+	}
 }
