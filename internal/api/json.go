@@ -29,6 +29,8 @@ import (
 // BodyReader is a service that reads the body of its route itself, because that may be in other forms than its message's.
 type BodyReader interface {
 	CallJSON(ctx context.Context, header http.Header, body []byte) (proto.Message, error)
+	// EncodeJSON writes its answer in httpjson's style.
+	EncodeJSON(answer proto.Message) []byte
 }
 
 // Mux is the part of an http.ServeMux that a set needs.
@@ -166,7 +168,7 @@ func (r *route) serveOwnBody(w http.ResponseWriter, request *http.Request, body 
 		return r.reader.CallJSON(ctx, request.Header, body)
 	})
 	if err == nil {
-		httpjson.Write(w, http.StatusOK, httpjson.Style, response.(proto.Message))
+		httpjson.WriteEncoded(w, http.StatusOK, r.reader.EncodeJSON(response.(proto.Message)))
 	}
 	return err
 }

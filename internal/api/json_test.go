@@ -18,6 +18,7 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/httpjson"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -66,6 +67,11 @@ type rawEvents struct{ echo }
 
 func (rawEvents) CallJSON(_ context.Context, header http.Header, body []byte) (proto.Message, error) {
 	return &quotaledgerv1.EventResult{Detail: header.Get("Content-Type") + string(body)}, nil
+}
+
+func (rawEvents) EncodeJSON(answer proto.Message) []byte {
+	body, _ := httpjson.Encode(httpjson.Style, answer)
+	return body
 }
 
 func must(t *testing.T, err error) {

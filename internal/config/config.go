@@ -154,6 +154,8 @@ type Reconciler struct {
 type Events struct {
 	// MaxAge is how long after its time a new event is taken.
 	MaxAge time.Duration `yaml:"max_age" env:"MAX_AGE"`
+	// FilterBytes bounds the memory for knowing that an id is new. At 0, each id is looked up in ClickHouse.
+	FilterBytes int64 `yaml:"filter_bytes" env:"FILTER_BYTES"`
 }
 
 // Billing is the biller role.
@@ -211,7 +213,7 @@ func Default() Config {
 		Recorder:   Recorder{AbandonAfter: defaults.RecorderAbandonAfter, Linger: defaults.RecorderLinger, BackupSpan: defaults.RecorderBackupSpan},
 		Reconciler: Reconciler{RaiseEvery: defaults.ReconcilerRaiseEvery, SealEvery: defaults.ReconcilerSealEvery},
 		Approvals:  Approvals{ExpireAfter: 7 * 24 * time.Hour},
-		Events:     Events{MaxAge: 120 * 24 * time.Hour},
+		Events:     Events{MaxAge: 120 * 24 * time.Hour, FilterBytes: 256 << 20},
 		Tracing:    Tracing{Sample: 0.01},
 		Billing:    Billing{Schedule: "* * * * *", Grace: time.Hour},
 	}

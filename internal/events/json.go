@@ -15,9 +15,6 @@ import (
 	"quotaledger/policy"
 )
 
-// object is a JSON object whose values are not decoded yet.
-type object map[string]json.RawMessage
-
 // decoder reads one batch. It decodes each event apart, so that a fault is that event's alone.
 type decoder struct {
 	history *policy.History
@@ -53,19 +50,15 @@ func (d *decoder) message(attributes map[string]string, body []byte) ([]event, e
 // elementsOf takes one event, a list of them, or an object that has such a list as `events`.
 func elementsOf(body []byte) (elements []json.RawMessage, err error) {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-	var fields object
-	var into any = &fields
-	if bytes.HasPrefix(body, []byte("[")) {
-		into = &elements
-	}
-	err = json.Unmarshal(body, into)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, invalid("body", "is not JSON: %v, at byte %d", err, syntax.Offset)
-	}
-	switch {
-	case elements != nil:
+	if elements = listOf(body); elements != nil {
 		return elements, nil
+	}
+	fields := objectOf(body)
+	switch {
 	case fields == nil:
+		if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(body, new(json.RawMessage))); ok {
+			return nil, invalid("body", "is not JSON: %v, at byte %d", syntax, syntax.Offset)
+		}
 		return nil, invalid("body", "must be an object or a list")
 	case fields["events"] == nil && (fields["id"] != nil || fields["tenant"] != nil || fields[specVersion] != nil):
 		return []json.RawMessage{body}, nil
@@ -75,16 +68,15 @@ func elementsOf(body []byte) (elements []json.RawMessage, err error) {
 			return nil, invalid(key, "is not a field; the only one is events")
 		}
 	}
-	if json.Unmarshal(fields["events"], &elements) != nil {
+	if elements = listOf(fields["events"]); elements == nil && string(fields["events"]) != "null" {
 		return nil, invalid("events", "must be a list")
 	}
 	return elements, nil
 }
 
 func (d *decoder) event(element json.RawMessage) (e event) {
-	var fields object
-	switch {
-	case json.Unmarshal(element, &fields) != nil || fields == nil:
+	switch fields := objectOf(element); {
+	case fields == nil:
 		e.reject("events", "an event must be an object")
 	case fields[specVersion] != nil:
 		d.readCloudEvent(&e, fields)
@@ -130,8 +122,10 @@ func mapOf[V any](e *event, field string, value json.RawMessage, read func(field
 	var fields object
 	if !utf8.Valid(value) {
 		e.reject(field, "is not valid UTF-8")
-	} else if value != nil && json.Unmarshal(value, &fields) != nil {
-		e.reject(field, "must be an object")
+	} else if !isAbsent(value) {
+		if fields = objectOf(value); fields == nil {
+			e.reject(field, "must be an object")
+		}
 	}
 	values := make(map[string]V, len(fields))
 	for key, value := range fields {

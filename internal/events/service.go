@@ -51,8 +51,10 @@ type Config struct {
 	Region  string
 	// MaxAge is how long after its time a new event is taken.
 	MaxAge time.Duration
-	Now    func() time.Time
-	Logger *slog.Logger
+	// FilterBytes bounds the memory for knowing that an id is new. At 0, each id is looked up.
+	FilterBytes int64
+	Now         func() time.Time
+	Logger      *slog.Logger
 	// Recorded, unless it is nil, is called when new events have become durable. It must not block.
 	Recorded func()
 }

@@ -16,6 +16,8 @@ const (
 	maxWaiting = 256
 	// groupEvents is the size past which a group takes no further batch.
 	groupEvents = 10_000
+	// groupWait is how long a group waits for the senders of the one before it.
+	groupWait = 10 * time.Millisecond
 	// groupTimeout is below callTimeout, so that a caller is told which store is away.
 	groupTimeout = 8 * time.Second
 )
@@ -36,12 +38,15 @@ type batch struct {
 type writer struct {
 	config  Config
 	waiting chan *batch
+	// senders is how many batches were under way as the last group ended.
+	senders int
+	filter  idFilter
 	recent  recentRows
 	streams streams
 }
 
 func newWriter(config Config) *writer {
-	return &writer{config: config, waiting: make(chan *batch, maxWaiting), streams: streams{config: config, open: map[sender]*stream{}}}
+	return &writer{config: config, waiting: make(chan *batch, maxWaiting), filter: idFilter{config: config}, streams: streams{config: config, open: map[sender]*stream{}}}
 }
 
 // write marks the events that are repeats or conflicts, and returns nil once the others are durable.
@@ -63,6 +68,7 @@ func (w *writer) write(ctx context.Context, from sender, events []event) error {
 func (w *writer) run(ctx context.Context) {
 	// A write that was cut short would leave its stream to be abandoned. Each has a timeout of its own.
 	work := context.WithoutCancel(ctx)
+	defer w.filter.loads.Wait()
 	defer w.streams.closeAllBut(work, 0)
 	heartbeats := time.NewTicker(heartbeatEvery)
 	defer heartbeats.Stop()
@@ -74,7 +80,8 @@ func (w *writer) run(ctx context.Context) {
 			w.streams.closeAllBut(work, maxStreams)
 		case first := <-w.waiting:
 			group := w.groupFrom(first)
-			err := w.commit(work, group)
+			err := w.commit(ctx, group)
+			w.senders = len(group) + len(w.waiting)
 			for _, b := range group {
 				b.done <- err
 			}
@@ -82,27 +89,35 @@ func (w *writer) run(ctx context.Context) {
 	}
 }
 
-// groupFrom adds the batches that are waiting, and leaves out those that were given up.
+// groupFrom adds the batches that are waiting, and leaves out those that were given up. A group has a cost of its own,
+// so it waits a moment for as many batches as were just under way. A lone sender never waits.
 func (w *writer) groupFrom(next *batch) (group []*batch) {
-	for events := 0; ; next = <-w.waiting {
+	enough := time.After(groupWait)
+	for batches, events := 1, 0; ; batches++ {
 		select {
 		case <-next.givenUp:
 		default:
 			group, events = append(group, next), events+len(next.events)
 		}
-		if len(w.waiting) == 0 || events >= groupEvents {
+		if events >= groupEvents || len(w.waiting) == 0 && batches >= w.senders {
+			return group
+		}
+		select {
+		case next = <-w.waiting:
+		case <-enough:
 			return group
 		}
 	}
 }
 
-func (w *writer) commit(ctx context.Context, group []*batch) error {
+// commit runs to its end even if the writer's life does not.
+func (w *writer) commit(life context.Context, group []*batch) error {
 	if len(group) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, groupTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(life), groupTimeout)
 	defer cancel()
-	known, err := w.lookUp(ctx, group)
+	known, err := w.lookUp(ctx, life, group)
 	if err != nil {
 		return err
 	}
@@ -132,23 +147,26 @@ func (w *writer) commit(ctx context.Context, group []*batch) error {
 }
 
 // lookUp returns the rows that have the group's ids, in ClickHouse or on their way there.
-func (w *writer) lookUp(ctx context.Context, group []*batch) (usagerow.Known, error) {
-	var rows []usagerow.Row
+func (w *writer) lookUp(ctx, life context.Context, group []*batch) (usagerow.Known, error) {
+	var keys []usagerow.Key
 	for _, b := range group {
 		for i := range b.events {
 			if e := &b.events[i]; e.fault == nil {
-				rows = append(rows, e.row)
+				keys = e.row.AppendKeys(keys)
 			}
 		}
 	}
-	tenants, ids := usagerow.Names(rows)
-	stored, err := tables.Of(w.config.Ledger).ImportedRows(ctx, tenants, ids)
+	var stored []tables.ImportedRow
+	doubtful, err := w.filter.narrow(ctx, life, keys)
+	if err == nil {
+		stored, err = tables.Of(w.config.Ledger).ImportedRows(ctx, doubtful)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot look up their ids: %w", err)
 	}
 	known := usagerow.KnownOf(stored)
-	for _, r := range rows {
-		w.recent.complete(known, r.Key())
+	for _, key := range keys {
+		w.recent.complete(known, key)
 	}
 	return known, nil
 }

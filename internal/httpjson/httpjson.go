@@ -117,6 +117,11 @@ func Write(w http.ResponseWriter, status int, style protojson.MarshalOptions, m 
 		Problem(err).Write(w)
 		return
 	}
+	WriteEncoded(w, status, body)
+}
+
+// WriteEncoded answers with JSON.
+func WriteEncoded(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)

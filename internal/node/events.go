@@ -12,9 +12,14 @@ import (
 
 // addEvents adds the one service that has background work, and that no command calls.
 func (n *Node) addEvents(ctx context.Context, set *api.Set) (err error) {
-	config := events.Config{Region: n.config.Region, MaxAge: n.config.Events.MaxAge, Now: time.Now, Logger: n.log, Recorded: n.repairSoon(ctx)}
+	config := events.Config{
+		Region: n.config.Region, MaxAge: n.config.Events.MaxAge, FilterBytes: n.config.Events.FilterBytes, Now: time.Now, Logger: n.log, Recorded: n.repairSoon(ctx),
+	}
 	if config.MaxAge <= 0 {
 		return fmt.Errorf("events.max_age is %s, and must be above 0", config.MaxAge)
+	}
+	if config.FilterBytes < 0 {
+		return fmt.Errorf("events.filter_bytes is %d, and cannot be negative", config.FilterBytes)
 	}
 	if config.Ledger, err = n.stores.apiClickHouse(ctx); err != nil {
 		return err

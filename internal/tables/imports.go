@@ -30,19 +30,25 @@ type ImportedRow struct {
 	Voided     bool
 }
 
-// ImportedRows lists the imported rows that have one of the tenants and one of the ids.
+// RowKey is a tenant and one of its ids.
+type RowKey struct{ Tenant, ID string }
+
+// ImportedRows lists the imported rows that have one of the keys.
 //
 // A row of the first release is in `imported_rows` until a later generation replaces it there. By then it is in `voided_rows`.
-func (t Tables) ImportedRows(ctx context.Context, tenants, ids []string) ([]ImportedRow, error) {
-	wanted := make([][]any, max(len(tenants), len(ids)))
-	for i := range wanted {
-		wanted[i] = []any{tenants[i%len(tenants)], ids[i%len(ids)]}
+func (t Tables) ImportedRows(ctx context.Context, keys []RowKey) ([]ImportedRow, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	wanted := make([][]any, len(keys))
+	for i, key := range keys {
+		wanted[i] = []any{key.Tenant, key.ID}
 	}
 	ctx, err := chsql.WithTable(ctx, "wanted", []chsql.Column{{Name: "tenant", Type: "String"}, {Name: "id", Type: "String"}}, wanted)
 	if err != nil {
 		return nil, err
 	}
-	const where = ` WHERE tenant IN (SELECT tenant FROM wanted) AND id IN (SELECT id FROM wanted)`
+	const where = ` WHERE (tenant, id) IN (SELECT tenant, id FROM wanted)`
 	const usage = `if(empty(usage_meters), [''], usage_meters) AS meters, if(empty(usage_units), [0], usage_units) AS amounts`
 	return chsql.All(ctx, t.db, "read imported rows", `
 		SELECT tenant, id, toUnixTimestamp64Micro(time), argMax(meters, digest), argMax(amounts, digest), max(digest), generation, toBool(max(voided))

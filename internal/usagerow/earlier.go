@@ -8,10 +8,10 @@ import (
 )
 
 // Key is a tenant and one of its ids.
-type Key struct{ Tenant, ID string }
+type Key = tables.RowKey
 
 // Key returns the row's tenant and id.
-func (r Row) Key() Key { return Key{r.Tenant(), r.ID()} }
+func (r Row) Key() Key { return Key{Tenant: r.Tenant(), ID: r.ID()} }
 
 // Known holds the ledger's rows that have certain ids.
 type Known map[Key][]tables.ImportedRow
@@ -20,22 +20,18 @@ type Known map[Key][]tables.ImportedRow
 func KnownOf(rows []tables.ImportedRow) Known {
 	known := make(Known, len(rows))
 	for _, r := range rows {
-		key := Key{r.Tenant, r.ID}
+		key := Key{Tenant: r.Tenant, ID: r.ID}
 		known[key] = append(known[key], r)
 	}
 	return known
 }
 
-// Names returns the tenants and the ids by which the rows are looked up, each once.
-func Names(rows []Row) (tenants, ids []string) {
-	for _, r := range rows {
-		if tenants, ids = append(tenants, r.Tenant()), append(ids, r.ID()); r.FormerID != "" {
-			ids = append(ids, r.FormerID)
-		}
+// AppendKeys adds the keys by which the row is looked up.
+func (r Row) AppendKeys(keys []Key) []Key {
+	if r.FormerID != "" {
+		keys = append(keys, Key{Tenant: r.Tenant(), ID: r.FormerID})
 	}
-	slices.Sort(tenants)
-	slices.Sort(ids)
-	return slices.Compact(tenants), slices.Compact(ids)
+	return append(keys, r.Key())
 }
 
 // Earlier returns the ledger's rows that this one may repeat: those with its id and one of its meters, and the Former.
@@ -50,7 +46,7 @@ func (r Row) Earlier(known Known) (earlier []tables.ImportedRow) {
 
 // Former returns the rows that the first release imported at this one's time, under its former id.
 func (r Row) Former(known Known) (former []tables.ImportedRow) {
-	for _, e := range known[Key{r.Tenant(), r.FormerID}] {
+	for _, e := range known[Key{Tenant: r.Tenant(), ID: r.FormerID}] {
 		if e.Content == 0 && e.At == r.At() {
 			former = append(former, e)
 		}

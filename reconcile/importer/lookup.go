@@ -20,8 +20,11 @@ const lateAnswer = 2 * time.Second
 
 // importedBefore returns the ledger's rows that have the id, or the former id, of one in the batch.
 func (j *job) importedBefore(ctx context.Context, batch []usagerow.Row) (usagerow.Known, error) {
-	tenants, ids := usagerow.Names(batch)
-	rows, err := tables.Of(j.Ledger).ImportedRows(ctx, tenants, ids)
+	var keys []usagerow.Key
+	for _, r := range batch {
+		keys = r.AppendKeys(keys)
+	}
+	rows, err := tables.Of(j.Ledger).ImportedRows(ctx, keys)
 	return usagerow.KnownOf(rows), err
 }
 
