@@ -3,13 +3,9 @@
 package counter_test
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"net"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
@@ -135,68 +131,5 @@ func TestTLSPasswordAndEviction(t *testing.T) {
 		warning, err := r.Eviction(t.Context())
 		check(t, err)
 		want(t, "a warning for "+rule, strings.Contains(warning, rule), rule != "noeviction")
-	}
-}
-
-func serverFigure(b *testing.B, r *counter.Redis, section string, names ...string) (sum float64) {
-	b.Helper()
-	for line := range strings.Lines(r.Client().Info(b.Context(), section).Val()) {
-		for _, name := range names {
-			if text, ok := strings.CutPrefix(strings.TrimSpace(line), name+":"); ok {
-				figure, err := strconv.ParseFloat(text, 64)
-				check(b, err)
-				sum += figure
-			}
-		}
-	}
-	return sum
-}
-
-// BenchmarkTake reports Redis's own CPU for one rate and one quota among 10,000 tenants, by how many
-// takes share a round trip, and its memory for each active quota account.
-func BenchmarkTake(b *testing.B) {
-	const tenants = 10_000
-	today := policy.InstantOf(time.Now().Truncate(24 * time.Hour))
-	claims := make([][]counter.Claim, tenants)
-	for i := range claims {
-		tenant := fmt.Sprintf("tenant-%07d", i)
-		claims[i] = []counter.Claim{quota(tenant, 1e9, 1), rate(counter.Bucket, tenant, 1000, time.Second)}
-		claims[i][0].Window = policy.Window{Start: today, End: today.Add(24 * time.Hour)}
-	}
-	for _, together := range []int{1, 8, 32} {
-		b.Run(fmt.Sprint(together, " together"), func(b *testing.B) {
-			r := openProven(b, startRedis(b, nil).URL())
-			take(b, r, claims[0][0])
-			empty := serverFigure(b, r, "memory", "used_memory")
-			for _, c := range claims {
-				take(b, r, c[0])
-			}
-			for range 2 {
-				due, err := r.Due(b.Context(), counter.Due{ActiveBefore: policy.Forever, SealedBefore: policy.Forever, Limit: 2 * tenants})
-				check(b, err)
-				for _, s := range due {
-					kind := counter.Seal
-					if s.Pending() {
-						kind = counter.TrueUp
-					}
-					_, err := r.Repair(b.Context(), []counter.Repair{{Kind: kind, Read: s, Total: 40_000, Watermark: today}})
-					check(b, err)
-				}
-			}
-			bytes := serverFigure(b, r, "memory", "used_memory") - empty
-
-			takes := make([]counter.Take, together)
-			cpu := serverFigure(b, r, "cpu", "used_cpu_sys", "used_cpu_user")
-			for b.Loop() {
-				for i := range takes {
-					takes[i].Claims = claims[rand.IntN(tenants)]
-				}
-				for _, answer := range r.TakeEach(b.Context(), takes) {
-					check(b, answer.Err)
-				}
-			}
-			b.ReportMetric((serverFigure(b, r, "cpu", "used_cpu_sys", "used_cpu_user")-cpu)*1e6/float64(b.N*together), "redis-µs/take")
-			b.ReportMetric(bytes/tenants, "redis-B/account")
-		})
 	}
 }
