@@ -40,17 +40,15 @@ func (r *Reconciler) cycle(ctx context.Context, p *pass) error {
 		due.SealedBefore = 0
 	}
 	for round, cycled := 0, 0; round < maxRounds && cycled < maxCycled; round++ {
+		before := cycled
+		due.Sealed = new(int)
 		states, err := r.readDue(ctx, due)
-		if err != nil {
+		if r.seals.Add(uint64(*due.Sealed)); err != nil { //nolint:gosec // It is a count.
 			return err
 		}
-		before := cycled
-		for states := range slices.Chunk(states, batchSize) {
-			r.stayLive(ctx, len(states))
-			steps, err := r.sealOrTrueUp(ctx, p, states)
-			if cycled += steps; err != nil {
-				return err
-			}
+		steps, err := r.sealOrTrueUp(ctx, p, states)
+		if cycled += *due.Sealed + steps; err != nil {
+			return err
 		}
 		// True ups that wait for their credit stay due, and another round would find only those.
 		if cycled == before {
@@ -72,8 +70,8 @@ func (r *Reconciler) gather(ctx context.Context, p *pass) error {
 	return err
 }
 
-// readDue returns due counters in the order of their accounts, which is the ledger's. If there are more than one
-// script may return, it asks each bucket in turn. Then each batch reads one range of the ledger, and not all of it.
+// readDue returns due counters. If there are more than one script may return, it asks each bucket in turn.
+// Then each batch reads one range of the ledger, and not all of it.
 func (r *Reconciler) readDue(ctx context.Context, due counter.Due) ([]counter.State, error) {
 	states, err := r.config.Counters.Due(ctx, due)
 	if err == nil && len(states) > batchSize/2 {
@@ -87,11 +85,11 @@ func (r *Reconciler) readDue(ctx context.Context, due counter.Due) ([]counter.St
 			}
 		}
 	}
-	slices.SortFunc(states, func(a, b counter.State) int { return balances.Compare(a.Account, b.Account) })
 	return states, err
 }
 
-// sealOrTrueUp takes the next step of counters that are due for it, and returns how many it tried.
+// sealOrTrueUp takes the next step of counters that are due for it, and returns how many it tried. Only a store that
+// ignores Due.Sealed leaves it any seals.
 func (r *Reconciler) sealOrTrueUp(ctx context.Context, p *pass, states []counter.State) (int, error) {
 	var seals []counter.Repair
 	var sealed []counter.State
@@ -105,16 +103,40 @@ func (r *Reconciler) sealOrTrueUp(ctx context.Context, p *pass, states []counter
 	if _, err := r.apply(ctx, p, seals); err != nil {
 		return 0, err
 	}
-	trueUps, err := r.plan(ctx, p, counter.TrueUp, sealed)
-	if err != nil {
-		return 0, err
-	}
-	if trueUps, err = r.positions.rewrite(ctx, p, trueUps); err != nil {
-		return 0, err
-	}
-	_, err = r.apply(ctx, p, trueUps)
+	trueUps, planErr := r.planTrueUps(ctx, p, sealed)
 	p.trueUps += len(trueUps)
-	return len(seals) + len(trueUps), err
+	for batch := range slices.Chunk(trueUps, batchSize) {
+		r.stayLive(ctx, len(batch))
+		if _, err := r.apply(ctx, p, batch); err != nil {
+			return 0, err
+		}
+	}
+	return len(seals) + len(trueUps), planErr
+}
+
+// planTrueUps reads the ledger in the order of its accounts. It returns the true ups in the order of the counters, since Redis
+// looks for each from the head of its queue. After an error it returns those that it has planned.
+func (r *Reconciler) planTrueUps(ctx context.Context, p *pass, sealed []counter.State) (trueUps []counter.Repair, err error) {
+	places := make(map[ledger.AccountWindow]int, len(sealed))
+	for i := range sealed {
+		places[sealed[i].AccountWindow] = i
+	}
+	slices.SortFunc(sealed, func(a, b counter.State) int { return balances.Compare(a.Account, b.Account) })
+	trueUps = make([]counter.Repair, len(sealed))
+	for states := range slices.Chunk(sealed, batchSize) {
+		r.stayLive(ctx, len(states))
+		var planned []counter.Repair
+		if planned, err = r.plan(ctx, p, counter.TrueUp, states); err == nil {
+			planned, err = r.positions.rewrite(ctx, p, planned)
+		}
+		if err != nil {
+			break
+		}
+		for _, trueUp := range planned {
+			trueUps[places[trueUp.Read.AccountWindow]] = trueUp
+		}
+	}
+	return slices.DeleteFunc(trueUps, func(repair counter.Repair) bool { return repair.Kind != counter.TrueUp }), err
 }
 
 // raise brings the usage and the writes that are new in the ledger to their counters, which also queues them for a true up.

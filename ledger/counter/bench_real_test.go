@@ -16,7 +16,8 @@ import (
 )
 
 // These benchmarks report the CPU of a real Redis, and that of this process, which other work on the machine
-// changes far less than it does the time. Give them a count: -benchtime 20000x.
+// changes far less than it does the time. Run them with -benchtime 20000x -cpu 1: with more processors, takes
+// that were to share a round trip may be parted.
 
 func serverFigure(b *testing.B, r *counter.Redis, section string, names ...string) (sum float64) {
 	b.Helper()
@@ -72,21 +73,27 @@ func checkEach(b *testing.B, r *counter.Redis, together int) {
 	}
 }
 
-// repairDue takes the next step of every counter that waits for one of this kind, as a reconciler does.
-func repairDue(b *testing.B, r *counter.Redis, kind counter.RepairKind) {
+// sealAll seals every active counter, as a reconciler does.
+func sealAll(b *testing.B, r *counter.Redis) {
 	b.Helper()
-	due := counter.Due{ActiveBefore: policy.Forever, Limit: 4096}
-	if kind == counter.TrueUp {
-		due.ActiveBefore, due.SealedBefore = 0, policy.Forever
+	for sealed := 1; sealed > 0; {
+		sealed = 0
+		_, err := r.Due(b.Context(), counter.Due{ActiveBefore: policy.Forever, Limit: 4096, Sealed: &sealed})
+		check(b, err)
 	}
+}
+
+// trueUpAll trues up every sealed counter with a ledger that agrees.
+func trueUpAll(b *testing.B, r *counter.Redis) {
+	b.Helper()
 	for {
-		states, err := r.Due(b.Context(), due)
+		states, err := r.Due(b.Context(), counter.Due{SealedBefore: policy.Forever, Limit: 4096})
 		if check(b, err); len(states) == 0 {
 			return
 		}
 		repairs := make([]counter.Repair, len(states))
 		for i, s := range states {
-			repairs[i] = counter.Repair{Kind: kind, Read: s, Total: s.Base, RepaidKnown: true, WrittenKnown: true, Watermark: s.Since}
+			repairs[i] = counter.Repair{Kind: counter.TrueUp, Read: s, Total: s.Base, RepaidKnown: true, WrittenKnown: true, Watermark: s.Since}
 		}
 		_, err = r.Repair(b.Context(), repairs)
 		check(b, err)
@@ -100,8 +107,8 @@ func BenchmarkColdCheck(b *testing.B) {
 		b.Run(fmt.Sprint(together, " together"), func(b *testing.B) {
 			r := openProven(b, startRedis(b, nil).URL())
 			reportCPU(b, r, "1-new", func() { checkEach(b, r, together) })
-			reportCPU(b, r, "2-seal", func() { repairDue(b, r, counter.Seal) })
-			reportCPU(b, r, "3-true-up", func() { repairDue(b, r, counter.TrueUp) })
+			reportCPU(b, r, "2-seal", func() { sealAll(b, r) })
+			reportCPU(b, r, "3-true-up", func() { trueUpAll(b, r) })
 			reportCPU(b, r, "4-idle", func() { checkEach(b, r, together) })
 			reportCPU(b, r, "5-active", func() { checkEach(b, r, together) })
 		})
@@ -118,8 +125,8 @@ func BenchmarkAccountBytes(b *testing.B) {
 	}
 	empty := serverFigure(b, r, "memory", "used_memory")
 	takeAll()
-	repairDue(b, r, counter.Seal)
-	repairDue(b, r, counter.TrueUp)
+	sealAll(b, r)
+	trueUpAll(b, r)
 	takeAll()
 	b.ReportMetric((serverFigure(b, r, "memory", "used_memory")-empty)/float64(b.N), "redis-B/account")
 }

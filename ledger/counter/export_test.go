@@ -32,13 +32,13 @@ type Answer struct {
 
 // TakeEach makes independent takes, in order and in one round trip.
 func (r *Redis) TakeEach(ctx context.Context, takes []Take) []Answer {
-	answers, waiters := make([]Answer, len(takes)), make([]*waiter, len(takes))
+	answers, requests := make([]Answer, len(takes)), make([]*request, len(takes))
 	for i := range takes {
-		waiters[i], answers[i].Err = r.submit(ctx, &takes[i])
+		requests[i], answers[i].Err = r.submit(ctx, &takes[i])
 	}
-	for i, w := range waiters {
-		if w != nil {
-			answers[i].Outcome, answers[i].Err = r.await(ctx, w, &takes[i])
+	for i, q := range requests {
+		if answers[i].Err == nil {
+			answers[i].Outcome, answers[i].Err = r.outcome(q, &takes[i])
 		}
 	}
 	return answers

@@ -51,15 +51,23 @@ func (m *Memory) Due(_ context.Context, due Due) ([]State, error) {
 				*queue = without(*queue, (*queue)[i])
 			case s.Since >= before:
 				return
+			case !pending && due.Sealed != nil:
+				m.repair((*queue)[i], m.keys[(*queue)[i]].quota, &Repair{Kind: Seal}, now)
+				*due.Sealed++
 			default:
 				states = append(states, s)
 				i++
 			}
 		}
 	}
-	for i := range Buckets {
-		if bucket := (due.firstBucket() + i) % Buckets; !due.Except[bucket] {
-			head(&m.buckets[bucket].sealed, true, due.SealedBefore)
+	if due.Sealed != nil {
+		for _, bucket := range due.buckets() {
+			head(&m.buckets[bucket].active, false, due.ActiveBefore)
+		}
+		budget = due.Limit
+	}
+	for _, bucket := range due.buckets() {
+		if head(&m.buckets[bucket].sealed, true, due.SealedBefore); due.Sealed == nil {
 			head(&m.buckets[bucket].active, false, due.ActiveBefore)
 		}
 	}
@@ -121,8 +129,8 @@ func (m *Memory) applies(r *Repair, s *State) bool {
 	}
 }
 
-func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
-	b := &m.buckets[BucketOf(s.Tenant)]
+// learn raises the counter's version, and copies what any repair but a seal has read of the ledger.
+func (s *State) learn(r *Repair) {
 	s.Version++
 	if r.Kind != Seal {
 		s.Granted, s.Repaid, s.RepaidKnown = r.Granted, 0, r.RepaidKnown
@@ -132,6 +140,11 @@ func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
 		written, known := r.writtenAfter()
 		s.Written, s.WrittenUnknown = written, !known
 	}
+}
+
+func (m *Memory) repair(key string, s *State, r *Repair, now policy.Instant) {
+	b := &m.buckets[BucketOf(s.Tenant)]
+	s.learn(r)
 	total := min(r.Total, policy.UnboundedMoney)
 	switch r.Kind {
 	case Raise:

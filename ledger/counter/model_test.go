@@ -68,7 +68,7 @@ func TestMemoryEqualsLua(t *testing.T) {
 			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
 			w.flush()
 			w.both("assume", func(s store) (any, error) { return nil, counter.Assume(t.Context(), s) })
-			steps := []func(){w.take, w.take, w.take, w.take, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit, w.drawCredit, w.drawCredit, w.spendMoney, w.lease, w.lease}
+			steps := []func(){w.take, w.take, w.take, w.take, w.takeUsual, w.takeUsual, w.take, w.takeEach, w.giveBack, w.settle, w.repair, w.repair, w.due, w.wait, w.wait, w.rarely, w.put, w.put, w.inherit, w.drawCredit, w.drawCredit, w.spendMoney, w.lease, w.lease}
 			for w.step = 1; w.step <= 460; w.step++ {
 				pick(w, steps...)()
 				w.recalls()
@@ -204,6 +204,19 @@ func (w *twins) take() {
 func (w *twins) takeEach() {
 	takes := []counter.Take{w.newTake(), w.newTake(), w.newTake()}
 	takes = append(takes, takes...)
+	w.both(takes, func(s store) (any, error) { return s.TakeEach(w.Context(), takes), nil })
+}
+
+// takeUsual makes takes that only count, of several tenants at once, on accounts that are on either side of half their cap.
+func (w *twins) takeUsual() {
+	var takes []counter.Take
+	need, limit, kind := 1+w.Int64N(4), pick[int64](w, 12, 60, 400), pick(w, counter.Bucket, counter.Sliding, counter.Fixed)
+	for range 4 {
+		tenant := w.tenant()
+		claims := []counter.Claim{quota(tenant, limit, need), rate(kind, tenant, 12, 7*time.Second)}
+		claims[0].AccountWindow, claims[1].Limit = w.account(tenant), "usual"
+		takes = append(takes, counter.Take{Claims: claims[:pick(w, 1, 2, 2)]})
+	}
 	w.both(takes, func(s store) (any, error) { return s.TakeEach(w.Context(), takes), nil })
 }
 
@@ -379,7 +392,35 @@ func (w *twins) spendMoney() {
 
 func (w *twins) due() {
 	due := counter.Due{ActiveBefore: w.now - policy.Instant(w.IntN(2e6)), SealedBefore: w.now - policy.Instant(w.IntN(2e6)), Limit: pick(w, 3, 100)}
-	w.reads = append(w.reads, w.both(due, func(s store) (any, error) { return s.Due(w.Context(), due) }).([]counter.State)...)
+	type answer struct {
+		States []counter.State
+		Sealed int
+	}
+	seals := w.IntN(3) > 0
+	states := w.both(due, func(s store) (_ any, err error) {
+		var a answer
+		if seals {
+			due.Sealed = &a.Sealed
+		}
+		a.States, err = s.Due(w.Context(), due)
+		return a, err
+	}).(answer).States
+	if w.reads = append(w.reads, states...); w.IntN(4) == 0 {
+		w.takeUsual()
+	}
+	// Most of these true ups find their counter right, or are wrong in one way.
+	var repairs []counter.Repair
+	for _, s := range states {
+		off := func() int64 { return pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 0, 1, -1) }
+		repairs = append(repairs, counter.Repair{
+			Kind: counter.TrueUp, Read: s, Total: s.Base + off(), Granted: s.Granted + off(), Repaid: s.Repaid + off(), RepaidKnown: off() == 0,
+			Written: s.Written + off(), WrittenKnown: off() == 0, Watermark: w.now - 5,
+		})
+	}
+	w.both(repairs, func(s store) (any, error) { return s.Repair(w.Context(), repairs) })
+	for _, read := range states {
+		w.both(repairs, func(s store) (any, error) { return s.Read(w.Context(), []ledger.AccountWindow{read.AccountWindow}) })
+	}
 }
 
 func (w *twins) rarely() {

@@ -197,11 +197,21 @@ type Due struct {
 	Limit int
 	// Except holds the buckets to leave out.
 	Except BucketSet
+	// Sealed, if set, has the store seal the active counters itself, in place of returning them, and add their number to it.
+	// That costs Redis half as much as a Repair. Those seals have a Limit of their own.
+	Sealed *int
 }
 
-// firstBucket is where a pass over the buckets starts. It varies from call to call, so that the Limit
-// does not always cut off the same ones.
-func (d Due) firstBucket() int { return int((d.ActiveBefore%Buckets + Buckets) % Buckets) }
+// buckets lists those to ask. The first varies from call to call, so that the Limit does not always cut off the same ones.
+func (d *Due) buckets() (asked []int) {
+	first := int((d.ActiveBefore%Buckets + Buckets) % Buckets)
+	for i := range Buckets {
+		if bucket := (first + i) % Buckets; !d.Except[bucket] {
+			asked = append(asked, bucket)
+		}
+	}
+	return asked
+}
 
 // Marker says whether a bucket is proven: whether its counters can be trusted on this server.
 type Marker struct {

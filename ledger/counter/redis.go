@@ -46,11 +46,13 @@ type Redis struct {
 	groups []*keyGroup
 
 	mu sync.Mutex
-	// takeQueues holds the takes that wait to be sent, by server address. One goroutine drains each.
-	takeQueues map[string]chan *waiter
-	closed     chan struct{}
-	workers    sync.WaitGroup
+	// queues holds the requests that wait to be sent, by server address. One goroutine drains each.
+	queues  map[string]chan *request
+	closed  chan struct{}
+	workers sync.WaitGroup
 }
+
+var redisKeys = newKeyspace("ql")
 
 // silenceClient switches off go-redis's log, which is global to the process and only repeats on
 // standard error the errors that calls return.
@@ -76,8 +78,8 @@ func New(config Config) (*Redis, error) {
 		return nil, err
 	}
 	r := &Redis{
-		address: strings.Join(options.Addrs, ","), keys: newKeyspace("ql"), scripts: newScripts(),
-		random: rand.Uint64, takeQueues: map[string]chan *waiter{}, closed: make(chan struct{}),
+		address: strings.Join(options.Addrs, ","), keys: redisKeys, scripts: newScripts(),
+		random: rand.Uint64, queues: map[string]chan *request{}, closed: make(chan struct{}),
 	}
 	r.groups, options.OnConnect = newKeyGroups(r.keys, options.IsClusterMode), r.identifyConnection
 	switch {

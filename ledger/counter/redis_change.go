@@ -3,6 +3,7 @@ package counter
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // GiveBack returns unspent units and frees slots.
@@ -10,12 +11,13 @@ func (r *Redis) GiveBack(ctx context.Context, returns []Change) error {
 	if err := validateChanges(returns); err != nil {
 		return err
 	}
-	b := newBatch(r.scripts.change, func(group int) ([]string, []string) { return []string{r.keys.markers[group]}, []string{""} })
-	for i := range returns {
-		ch := &returns[i]
-		b.add(i, r.group(BucketOf(ch.Claim.Tenant)), []string{r.keys.of(ch.Claim.Kind, &ch.Claim.AccountWindow)}, ch.describe(-ch.Units))
+	var requests []*request
+	for _, group := range r.byGroup(returns) {
+		for changes := range slices.Chunk(group, maxScriptKeys/3) {
+			requests = append(requests, r.changeRequest(ctx, BucketOf(changes[0].Claim.Tenant), changes, nil))
+		}
 	}
-	return r.runBatch(ctx, b, nil)
+	return r.exchange(requests)
 }
 
 // Settle applies a ticket's changes, and reports false if the ticket was settled before.
@@ -27,36 +29,86 @@ func (r *Redis) Settle(ctx context.Context, s Settlement) (bool, error) {
 	if err := validateChanges(s.Changes); err != nil {
 		return false, err
 	}
-	home := BucketOf(s.Tenant)
-	b := newBatch(r.scripts.change, func(bucket int) ([]string, []string) {
-		return []string{r.keys.ofTicket(bucket, s.Ticket)}, []string{fmt.Sprintf("%d %d", s.Until, s.Journaled)}
-	})
-	b.limit = 1 + MaxClaims
-	b.add(0, home, nil)
-	for i := range s.Changes {
-		ch, bucket := &s.Changes[i], home
-		if r.cluster != nil {
-			bucket = BucketOf(ch.Claim.Tenant)
+	home, requests := BucketOf(s.Tenant), make([]*request, 1, 2)
+	var atHome []Change
+	for _, changes := range r.byGroup(s.Changes) {
+		if bucket := BucketOf(changes[0].Claim.Tenant); r.group(bucket) == r.group(home) {
+			atHome = changes
+		} else {
+			requests = append(requests, r.changeRequest(ctx, bucket, changes, &s))
 		}
-		b.add(1+i, bucket, []string{r.keys.of(ch.Claim.Kind, &ch.Claim.AccountWindow)}, ch.describe(ch.Units))
 	}
-	first := false
-	err := r.runBatch(ctx, b, func(member int, reply *reply) {
-		if member == 0 {
-			first = next[int64](reply) == 1
-		}
-	})
-	return first, err
+	requests[0] = r.changeRequest(ctx, home, atHome, &s)
+	if err := r.exchange(requests); err != nil {
+		return false, err
+	}
+	reply := &requests[0].reply
+	return next[int64](reply) == 1, reply.err
 }
 
-func (ch *Change) describe(units int64) string {
-	id := name(ch.Epoch)
-	if ch.Claim.Kind == Slots {
-		id = name(ch.Slot)
+// byGroup parts changes into those that may share a script. No part is empty.
+func (r *Redis) byGroup(changes []Change) [][]Change {
+	if r.cluster == nil && len(changes) > 0 {
+		return [][]Change{changes}
 	}
-	text := append(append(appendNumbers([]byte{kindLetters[ch.Claim.Kind]}, units), ' '), id...)
-	if text = appendNumbers(text, int64(ch.At), ch.Claim.Max, int64(ch.Claim.period())); ch.Claim.Split {
-		text = appendNumbers(text, int64(ch.Claim.Share))
+	groups := make([][]Change, Buckets)
+	for i := range changes {
+		bucket := BucketOf(changes[i].Claim.Tenant)
+		groups[bucket] = append(groups[bucket], changes[i])
 	}
-	return string(text)
+	return slices.DeleteFunc(groups, func(group []Change) bool { return group == nil })
+}
+
+// exchange sends every request that it can, waits for their replies, and returns the first error.
+func (r *Redis) exchange(requests []*request) (first error) {
+	queued := make([]*request, 0, 2)
+	for _, q := range requests {
+		if err := r.enqueue(q); err == nil {
+			queued = append(queued, q)
+		} else if first == nil {
+			first = err
+		}
+	}
+	for _, q := range queued {
+		if err := r.await(q); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// changeRequest writes changes as lua/change.lua reads them. Without a settlement they are given back.
+func (r *Redis) changeRequest(ctx context.Context, bucket int, changes []Change, s *Settlement) *request {
+	q, sign := newRequest(ctx, r.scripts.change, bucket), int64(-1)
+	if s != nil {
+		q.keys, sign = append(q.keys, r.keys.ofTicket(bucket, s.Ticket)), 1
+	}
+	var space [512]byte
+	text := append(space[:0], `{"changes":[`...)
+	for i := range changes {
+		ch := &changes[i]
+		q.keys, text = append(q.keys, r.keys.of(ch.Claim.Kind, &ch.Claim.AccountWindow)), ch.appendTo(text, sign*ch.Units)
+	}
+	o := jsonObject(append(text, ']'))
+	if s != nil {
+		o = o.number("expires", int64(s.Until)).number("journaled", int64(s.Journaled))
+	}
+	q.json = string(append(o, '}'))
+	return q
+}
+
+func (ch *Change) appendTo(list []byte, units int64) []byte {
+	c := &ch.Claim
+	o := openObject(list, c.Kind)
+	switch c.Kind {
+	case Slots:
+		o = o.word("slot", name(ch.Slot))
+	case Quota:
+		o = o.number("units", units).word("epoch", name(ch.Epoch))
+	case Bucket, Sliding, Fixed:
+		if o = o.number("units", units).number("at", int64(ch.At)).number("limit", c.Max).number("period", int64(c.period())); c.Split {
+			o = o.number("opening", int64(c.Share))
+		}
+	}
+	return append(o, '}')
 }

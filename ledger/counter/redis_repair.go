@@ -12,12 +12,6 @@ import (
 	"quotaledger/policy"
 )
 
-// The names of a bucket's two queues.
-const (
-	activeName = "a"
-	sealedName = "p"
-)
-
 // Read returns a counter for each account and window.
 func (r *Redis) Read(ctx context.Context, accounts []ledger.AccountWindow) ([]State, error) {
 	pipeline := r.client.Pipeline()
@@ -68,31 +62,6 @@ func (r *Redis) Scan(ctx context.Context, visit func([]ledger.AccountWindow) err
 	return nil
 }
 
-// Due returns counters that wait for a seal or a true up.
-func (r *Redis) Due(ctx context.Context, due Due) ([]State, error) {
-	limit := due.Limit
-	if r.cluster != nil {
-		limit = max(1, limit/16)
-	}
-	b := newBatch(r.scripts.due, func(int) ([]string, []string) {
-		return nil, []string{strconv.FormatInt(int64(due.SealedBefore), 10), strconv.FormatInt(int64(due.ActiveBefore), 10), strconv.Itoa(limit)}
-	})
-	for i := range Buckets {
-		if bucket := (due.firstBucket() + i) % Buckets; !due.Except[bucket] {
-			b.add(bucket, r.group(bucket), []string{r.keys.buckets[bucket] + sealedName, r.keys.buckets[bucket] + activeName})
-		}
-	}
-	var states []State
-	err := r.runBatch(ctx, b, func(_ int, reply *reply) {
-		for len(reply.items) > 0 {
-			a, ok := r.keys.quotaOf(next[string](reply))
-			reply.check(ok)
-			states = append(states, reply.state(a))
-		}
-	})
-	return states, err
-}
-
 const repairLetters = "rstp"
 
 // Repair applies each repair that finds its counter as it was read.
@@ -102,25 +71,72 @@ func (r *Redis) Repair(ctx context.Context, repairs []Repair) ([]Repaired, error
 	b.limit = maxScriptKeys / 3 // A repair costs about three times a claim.
 	for i := range repairs {
 		p := &repairs[i]
-		repaid := "?"
-		if p.RepaidKnown {
-			repaid = strconv.FormatInt(p.Repaid, 10)
+		var from, to string
+		if after, routine := p.routine(); routine {
+			from, to = p.Read.text(), after.text()
 		}
-		written := "?"
-		if units, known := p.writtenAfter(); known {
-			written = strconv.FormatInt(units, 10)
-		}
-		b.add(i, r.group(BucketOf(p.Read.Tenant)), []string{r.keys.of(Quota, &p.Read.AccountWindow)},
-			fmt.Sprintf("%c %s %d %d %s %d %d %s %s %d %s", repairLetters[p.Kind], name(p.Read.Epoch), p.Read.Version, p.WrittenChange(), written,
-				min(p.Total, policy.UnboundedMoney), p.Granted, repaid, strconv.FormatInt(int64(p.Watermark), 36), expiryMillis(expiryOf(p.Read.Window)), p.Token))
+		b.add(i, r.group(BucketOf(p.Read.Tenant)), []string{r.keys.of(Quota, &p.Read.AccountWindow)}, p.describe(), from, to)
 	}
 	done := make([]Repaired, len(repairs))
 	err := r.runBatch(ctx, b, func(i int, reply *reply) {
-		if before, after := next[string](reply), reply.state(repairs[i].Read.AccountWindow); after.Exists {
+		if p := &repairs[i]; reply.numberOr(0) == 1 {
+			after, _ := p.routine()
+			done[i] = Repaired{Applied: true, UsedBefore: p.Read.Used(), After: after}
+		} else if before, after := next[string](reply), reply.state(p.Read.AccountWindow); after.Exists {
 			done[i] = Repaired{Applied: true, UsedBefore: max(0, reply.number(&before)), After: after}
 		}
 	})
 	return done, err
+}
+
+// describe writes a repair as lua/repair.lua reads it.
+func (r *Repair) describe() string {
+	ifKnown := func(text []byte, n int64, known bool) []byte {
+		if !known {
+			return append(text, " ?"...)
+		}
+		return appendNumbers(text, n)
+	}
+	var space [160]byte
+	text := appendNumbers(append(append(space[:0], repairLetters[r.Kind], ' '), name(r.Read.Epoch)...), r.Read.Version, r.WrittenChange())
+	written, known := r.writtenAfter()
+	text = ifKnown(appendNumbers(ifKnown(text, written, known), min(r.Total, policy.UnboundedMoney), r.Granted), r.Repaid, r.RepaidKnown)
+	text = appendNumbers(strconv.AppendInt(append(text, ' '), int64(r.Watermark), 36), expiryMillis(expiryOf(r.Read.Window)))
+	return string(append(append(text, ' '), r.Token...))
+}
+
+// routine reports a true up that finds its counter right, as nearly all do. It returns what that makes of a counter that
+// nothing has used since it was read. Redis then only swaps one string for another.
+func (r *Repair) routine() (after State, is bool) {
+	after = r.Read
+	if r.Kind != TrueUp || !after.Pending() || r.Total != after.Base || r.WrittenChange() != 0 || r.Granted != after.Granted || !r.RepaidKnown || r.Repaid > after.Repaid {
+		return State{}, false
+	}
+	after.learn(r)
+	if after.Stage, after.TruedUp = Idle, r.Watermark; r.Read.Stage == Resumed {
+		after.Stage = Active
+	}
+	return after, true
+}
+
+// text returns the counter as lua/quota.lua stores it. It is the reverse of reply.state.
+func (s *State) text() string {
+	var space [160]byte
+	text := appendNumbers(strconv.AppendInt(append(space[:0], byte(s.Stage)), int64(s.Since), 10), s.Live, s.Base, s.Granted)
+	if s.RepaidKnown {
+		text = appendNumbers(text, s.Repaid)
+	} else {
+		text = append(text, " ?"...)
+	}
+	text = appendNumbers(strconv.AppendInt(append(text, ' '), int64(s.TruedUp), 36), s.Version)
+	text = append(append(text, ' '), name(s.Epoch)...)
+	if c := &s.Credit; *c != (Credit{}) {
+		text = appendNumbers(text, int64(c.Since), int64(c.Until), int64(c.Version), c.Granted, c.Units, c.Offset)
+	}
+	if !s.WrittenUnknown {
+		text = appendNumbers(strconv.AppendInt(append(text, " ="...), s.Version, 10), s.Written)
+	}
+	return string(text)
 }
 
 // Proven reports whether every bucket has a current marker.

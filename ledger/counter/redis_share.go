@@ -50,7 +50,10 @@ func (p *Put) describe() string {
 	}
 	text := appendNumbers([]byte{kindLetters[c.Kind]}, int64(c.Share), p.Version, share, int64(p.Lowest), p.Fresh, expiryMillis(p.expiry()))
 	if c.Kind == Quota {
-		return string(appendCeiling(appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms)), c.Ceiling))
+		if text = appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms)); c.Ceiling.Set {
+			text = appendNumbers(text, c.Ceiling.Units)
+		}
+		return string(text)
 	}
 	return string(appendNumbers(text, c.Max, int64(c.period()), c.Burst))
 }
@@ -63,19 +66,6 @@ func (r *Redis) Restored(ctx context.Context, version int64) error {
 		b.add(bucket, r.group(bucket), r.keys.markers[bucket:bucket+1], strconv.FormatInt(version, 10))
 	}
 	return r.runBatch(ctx, b, nil)
-}
-
-// share cuts the leading share off the reply's next item, which describes a split account. It returns
-// the claim with its numbers divided by that share.
-func (r *reply) share(c *Claim) *Claim {
-	if len(r.items) == 0 {
-		r.check(false)
-		return c
-	}
-	text, _ := r.items[0].(string)
-	share := policy.Share(r.number(&text))
-	r.items[0] = text
-	return new(c.Under(share))
 }
 
 func (r *Redis) reportsKey() string { return r.keys.root + "{r}demands" }

@@ -2,46 +2,9 @@ package counter
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime"
-	"strconv"
-	"time"
 
 	"quotaledger/policy"
 )
-
-const (
-	// maxWaiting bounds the takes that wait for one server. Past it they fail at once.
-	maxWaiting = 16384
-	// maxPipelined is the most takes in one round trip.
-	maxPipelined = 1024
-	// maxScriptKeys keeps one script to about a millisecond of Redis's only thread.
-	maxScriptKeys = 384
-	// longestCall is the wait for a caller with no deadline.
-	longestCall = 5 * time.Second
-	// shortestCall is the least wait for a reply, whatever the callers' deadlines. A timeout closes the
-	// connection, and one caller's short deadline should not cost that.
-	shortestCall = time.Second
-)
-
-var (
-	errBacklog = errors.New("too many takes are waiting for it")
-	errClosed  = errors.New("the connection is closed")
-)
-
-// waiter is an encoded take that is queued or awaits its reply. It shares no memory with the caller,
-// who may stop waiting first.
-type waiter struct {
-	ctx        context.Context //nolint:containedctx // The sender drops a take whose caller has left.
-	bucket     int
-	claims     int
-	keys, args []string
-
-	done  chan struct{}
-	now   policy.Instant
-	reply reply
-}
 
 // Take spends from every claim or from none. Concurrent takes share a script and a round trip.
 func (r *Redis) Take(ctx context.Context, take Take) (Outcome, error) {
@@ -49,85 +12,94 @@ func (r *Redis) Take(ctx context.Context, take Take) (Outcome, error) {
 }
 
 func (r *Redis) takeOnce(ctx context.Context, take Take) (Outcome, error) {
-	w, err := r.submit(ctx, &take)
+	q, err := r.submit(ctx, &take)
 	if err != nil {
 		return Outcome{}, err
 	}
-	return r.await(ctx, w, &take)
+	return r.outcome(q, &take)
 }
 
-func (r *Redis) submit(ctx context.Context, take *Take) (*waiter, error) {
+// submit queues a take as lua/take.lua reads it.
+func (r *Redis) submit(ctx context.Context, take *Take) (*request, error) {
 	if err := take.validate(); err != nil {
 		return nil, err
 	}
-	w := r.encode(ctx, take)
-	queue, err := r.takeQueue(ctx, w.bucket)
-	if err != nil {
-		return nil, r.failed(ctx, err)
+	q := newRequest(ctx, r.scripts.take, take.bucket())
+	q.keys = append(q.keys, r.keys.markers[q.bucket])
+	for i := range take.Claims {
+		q.keys = append(q.keys, r.keys.of(take.Claims[i].Kind, &take.Claims[i].AccountWindow))
 	}
-	select {
-	case queue <- w:
-		return w, nil
-	default:
-		return nil, r.failed(ctx, errBacklog)
+	if take.Key != "" {
+		q.keys = append(q.keys, r.keys.ofRepeat(q.bucket, take.Key, q.keys[1:]))
 	}
+	q.json, q.accounts = take.describe(), len(take.Claims)
+	return q, r.enqueue(q)
 }
 
-// encode writes a take as lua/take.lua reads it.
-func (r *Redis) encode(ctx context.Context, take *Take) *waiter {
-	n := len(take.Claims)
-	first, header := 1, 4*n
-	if take.Key != "" {
-		first, header = 2, header+2
+func (t *Take) describe() string {
+	var space [512]byte
+	text := append(space[:0], `{"claims":[`...)
+	for i := range t.Claims {
+		text = t.appendClaim(text, &t.Claims[i])
 	}
-	if take.Look {
-		header++
+	if text = append(text, ']'); t.Key != "" {
+		text = append(text, `,"keyed":true`...)
 	}
-	texts := make([]string, first+n+1+n)
-	w := &waiter{ctx: ctx, bucket: take.bucket(), claims: n, keys: texts[:first+n], args: texts[first+n:], done: make(chan struct{})}
-	w.keys[0], w.args[0] = r.keys.markers[w.bucket], strconv.Itoa(header)
-	for i := range take.Claims {
-		c := &take.Claims[i]
-		w.keys[first+i], w.args[1+i] = r.keys.of(c.Kind, &c.AccountWindow), take.describe(c)
+	if t.Look {
+		text = append(text, `,"look":true`...)
 	}
-	if take.Key != "" {
-		w.keys[1] = r.keys.ofRepeat(w.bucket, take.Key, w.keys[first:])
-	}
-	return w
+	return string(append(text, '}'))
 }
 
 const modeLetters = "efso"
 
-func (t *Take) describe(c *Claim) string {
-	var space [160]byte
-	text := appendNumbers(append(space[:0], kindLetters[c.Kind], modeLetters[c.Mode]), c.need(), t.wish(c))
-	if c.lasting() {
-		text = strconv.AppendInt(append(text, '~'), t.SealEvery.Microseconds(), 10)
+// appendClaim leaves out what most claims do not have, since Redis pays for each field.
+func (t *Take) appendClaim(list []byte, c *Claim) []byte {
+	o := openObject(list, c.Kind).word("mode", modeLetters[c.Mode:c.Mode+1]).number("need", c.need())
+	if wish := t.wish(c); wish > 0 {
+		if o = o.number("wish", wish); c.lasting() {
+			o = o.number("sealEvery", t.SealEvery.Microseconds())
+		}
+	}
+	if c.Split {
+		o = o.number("opening", int64(c.Share))
 	}
 	switch c.Kind {
 	case Quota:
-		text = appendNumbers(text, c.Terms.Quota, beyond(c.Terms), assumedRepaid(c.Terms), expiryMillis(expiryOf(c.Window)))
-		if c.Owed > 0 {
-			text = appendNumbers(text, c.Owed, int64(c.OwedAt))
-		}
-		if p := c.Previous; p != nil {
-			text = appendNumbers(appendWindow(append(text, '<'), p.Window), p.Quota, p.BorrowMax)
-		}
-		if c.hasCredit() {
-			text = appendNumbers(append(text, '!'), int64(c.since()), int64(c.Credit.Version), c.Credit.Granted)
-		}
-		text = appendCeiling(text, c.Ceiling)
+		o = o.quota(c)
 	case Bucket:
-		text = appendNumbers(text, c.Max, int64(c.period()), c.Burst)
-	case Sliding, Fixed:
-		text = appendNumbers(text, c.Max, int64(c.period()), c.Max)
-	case Slots:
-		text = append(append(appendNumbers(text, c.Max, int64(c.period()), c.Max), ' '), name(t.Slot)...)
+		o = o.number("limit", c.Max).number("period", int64(c.period())).number("cap", c.Burst)
+	case Sliding, Fixed, Slots:
+		o = o.number("limit", c.Max).number("period", int64(c.period())).number("cap", c.Max)
 	}
-	if c.Split {
-		text = strconv.AppendInt(append(text, '@'), int64(c.Share), 10)
+	if c.Kind == Slots {
+		o = o.word("slot", name(t.Slot))
 	}
-	return string(text)
+	return append(o, '}')
+}
+
+func (o jsonObject) quota(c *Claim) jsonObject {
+	limit, more := c.Terms.Quota, beyond(c.Terms)
+	o = o.number("limit", limit).number("beyond", more).digits("expiry", expiryMillis(expiryOf(c.Window)))
+	if max(limit, more, -more) > policy.Unbounded {
+		o = o.digits("limitText", limit).digits("beyondText", more)
+	}
+	if assumed := assumedRepaid(c.Terms); assumed > 0 {
+		o = o.number("assumed", assumed)
+	}
+	if c.Owed > 0 {
+		o = o.number("owed", c.Owed).number("owedAt", int64(c.OwedAt))
+	}
+	if p := c.Previous; p != nil {
+		o = o.word("previous", string(appendWindow(nil, p.Window))).number("previousQuota", p.Quota).number("previousBorrowMax", p.BorrowMax)
+	}
+	if c.hasCredit() {
+		o = o.number("since", int64(c.since())).number("version", int64(c.Credit.Version)).digits("granted", c.Credit.Granted)
+	}
+	if c.Ceiling.Set {
+		o = o.digits("ceiling", c.Ceiling.Units)
+	}
+	return o
 }
 
 // beyond is what a quota admits past its allowance, as lua/cap.lua reads it.
@@ -138,14 +110,6 @@ func beyond(terms policy.Terms) int64 {
 	return terms.BorrowMax + terms.OverageMax
 }
 
-// appendCeiling ends a quota's numbers, as lua/cap.lua reads them.
-func appendCeiling(text []byte, c policy.Ceiling) []byte {
-	if !c.Set {
-		return text
-	}
-	return strconv.AppendInt(append(text, " ^"...), c.Units, 10)
-}
-
 // The bits of a take's status.
 const (
 	allowedBit = 1 << iota
@@ -154,41 +118,30 @@ const (
 	outdatedBit
 )
 
-func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, error) {
-	var gone error
-	select {
-	case <-w.done:
-	case <-ctx.Done():
-		gone = ctx.Err()
-	case <-r.closed:
-		gone = errClosed
+// outcome waits for a take's reply, and reads it.
+func (r *Redis) outcome(q *request, take *Take) (Outcome, error) {
+	if err := r.await(q); err != nil {
+		return Outcome{}, err
 	}
-	if gone != nil {
-		select {
-		case <-w.done:
-		default:
-			return Outcome{}, fmt.Errorf("Redis at %s: %w", r.address, gone)
-		}
-	}
-	reply := &w.reply
+	reply := &q.reply
 	status := next[int64](reply)
 	o := Outcome{
-		Now: w.now, Allowed: status&allowedBit != 0, Repeat: status&repeatBit != 0, Unproven: status&unprovenBit != 0,
+		Now: q.now, Allowed: status&allowedBit != 0, Repeat: status&repeatBit != 0, Unproven: status&unprovenBit != 0,
 		Results: make([]Result, len(take.Claims)),
 	}
 	var outdated outdatedError
 	for i := range take.Claims {
 		c, result := &take.Claims[i], &o.Results[i]
-		code := next[int64](reply)
+		code := reply.numberOr(2*c.need() + 1)
+		until, inherited, share := policy.Instant(reply.numberOr(0)), reply.numberOr(0), policy.Share(reply.numberOr(0))
 		var held marks
 		if o.Unproven && (c.Kind == Quota || c.Split) {
 			next[string](reply)
 			result.Fits, result.Unproven = true, true
 			continue
 		}
-		until, inherited := policy.Instant(reply.note("~")), reply.note("=")
 		if c.Split {
-			c = reply.share(c)
+			c = new(c.Under(share))
 		}
 		if c.Kind == Quota {
 			s := reply.state(c.AccountWindow)
@@ -214,98 +167,4 @@ func (r *Redis) await(ctx context.Context, w *waiter, take *Take) (Outcome, erro
 		return Outcome{Now: o.Now}, outdated
 	}
 	return o, nil
-}
-
-// takeQueue returns the queue of the server that holds a bucket. Each server has its own, so that a
-// stalled one delays no other.
-func (r *Redis) takeQueue(ctx context.Context, bucket int) (chan *waiter, error) {
-	server, err := r.serverOf(ctx, bucket)
-	if err != nil {
-		return nil, err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	queue := r.takeQueues[server]
-	if queue == nil {
-		select {
-		case <-r.closed:
-			return nil, errClosed
-		default:
-		}
-		queue = make(chan *waiter, maxWaiting)
-		r.takeQueues[server] = queue
-		r.workers.Go(func() { r.keepSending(queue) })
-	}
-	return queue, nil
-}
-
-func (r *Redis) serverOf(ctx context.Context, bucket int) (string, error) {
-	if r.cluster == nil {
-		return "", nil
-	}
-	master, err := r.cluster.MasterForKey(ctx, r.keys.markers[bucket])
-	if err != nil {
-		return "", err
-	}
-	return master.Options().Addr, nil
-}
-
-// keepSending sends, in one round trip, the takes that were queued during the previous one. It adds no
-// wait of its own.
-func (r *Redis) keepSending(queue chan *waiter) {
-	batch := make([]*waiter, 0, maxPipelined)
-	for {
-		select {
-		case <-r.closed:
-			return
-		case w := <-queue:
-			batch = append(batch[:0], w)
-		}
-		// Checks that are ready to run get to join this round trip instead of paying for the next.
-		runtime.Gosched()
-		for len(batch) < maxPipelined && len(queue) > 0 {
-			batch = append(batch, <-queue)
-		}
-		r.flush(batch)
-		clear(batch)
-	}
-}
-
-func (r *Redis) flush(batch []*waiter) {
-	now := time.Now()
-	deadline := now.Add(shortestCall)
-	epoch := name(newEpoch(r.random))
-	calls := newBatch(r.scripts.take, func(int) ([]string, []string) { return nil, []string{epoch} })
-	for i, w := range batch {
-		if w.ctx.Err() != nil {
-			continue // Unsent, it leaks nothing.
-		}
-		if own, ok := w.ctx.Deadline(); !ok {
-			deadline = now.Add(longestCall)
-		} else if own.After(deadline) {
-			deadline = own
-		}
-		calls.add(i, r.group(w.bucket), w.keys, w.args...)
-	}
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	defer cancel()
-	r.run(ctx, calls.calls...)
-	for c, call := range calls.calls {
-		at := policy.Instant(next[int64](&call.reply))
-		for _, i := range calls.members[c] {
-			batch[i].now, batch[i].reply = at, call.reply.cut(batch[i].claims)
-			close(batch[i].done)
-		}
-	}
-}
-
-// cut splits off the part of a script's reply that answers one take.
-func (r *reply) cut(claims int) reply {
-	all := r.items
-	length := 1 + 2*claims
-	if r.check(len(all) >= length); r.err != nil {
-		return reply{err: r.err}
-	}
-	r.items = all[length:]
-	return reply{items: all[:length]}
 }

@@ -22,7 +22,7 @@ var keyCommands = map[string]int{
 	"hdel": 1, "hget": 1, "hgetall": 0, "hset": 2,
 	"lrange": 2, "lrem": 2, "rpush": 1,
 	"xadd": 3, "xrange": 2,
-	"zadd": 2, "zcard": 0, "zcount": 2, "zrange": 2, "zrangebyscore": 2, "zrem": 1, "zremrangebyscore": 2,
+	"zadd": 2, "zcard": 0, "zcount": 2, "zrange": 2, "zrem": 1, "zremrangebyscore": 2,
 }
 
 // probes returns a harmless use of each command that is needed. They touch only the given key.

@@ -27,7 +27,7 @@ func manualACL(t *testing.T) []string {
 }
 
 // optionalRules are in the manual's ACL, but not every set-up needs them.
-var optionalRules = []string{"+info", "+select", "+ping", "+command", "+cluster|slots", "+cluster|shards"}
+var optionalRules = []string{"+info", "+select", "+ping", "+command", "+cluster|slots", "+cluster|shards", "+zrangebyscore"}
 
 func TestTheScriptsTheCheckAndTheManualNameTheSameCommands(t *testing.T) {
 	// These are sent from Go. TestEverythingWorksUnderTheManualsACL finds any other.

@@ -41,6 +41,7 @@ func newScripts(edit ...string) scripts {
 	fill := strings.NewReplacer(append(edit,
 		"$UNBOUNDED", number(policy.Unbounded),
 		"$HIGHEST_CAP", number(policy.UnboundedMoney),
+		"$BUCKET_LENGTH", strconv.Itoa(len(redisKeys.buckets[0])),
 		"$WHOLE", number(int64(policy.Whole)),
 		"$RETURNED_FOR", number(returnedFor.Microseconds()),
 		"$MAX_QUEUE", number(maxQueue),
@@ -80,10 +81,10 @@ func newScripts(edit ...string) scripts {
 		return s
 	}
 	return scripts{
-		take: join("big", "lease", "quota", "cap", "rate", "share", "debt", "take"), change: join("big", "lease", "quota", "rate", "share", "change"),
+		take: join("big", "lease", "quota", "cap", "rate", "share", "debt", "slots", "usual", "take"), change: join("big", "lease", "quota", "rate", "share", "change"),
 		repair: join("big", "lease", "quota", "repair"), put: join("big", "lease", "quota", "cap", "rate", "share", "debt", "put"), position: join("big", "lease", "quota", "position"),
-		due: join("due"), marker: join("marker"), registry: join("registry"), renew: join("renew"),
-		lead: join("lead"), debts: join("lease", "quota", "debt", "debts"), identify: newScript(read("prelude", "identify")), clock: join("clock"),
+		due: join("big", "lease", "quota", "due"), marker: join("marker"), registry: join("registry"), renew: join("renew"),
+		lead: join("lead"), debts: join("big", "lease", "quota", "debt", "debts"), identify: newScript(read("prelude", "identify")), clock: join("clock"),
 	}
 }
 
@@ -226,19 +227,15 @@ func (r *reply) inBase(base int, fields *string) int64 {
 	return n
 }
 
-// note cuts a number that begins with a sign off the next item, and returns 0 if there is none.
-func (r *reply) note(sign string) int64 {
-	if len(r.items) == 0 {
-		return 0
+// numberOr returns the next item if that is a number. Otherwise the script has left it out, and it is the usual one.
+func (r *reply) numberOr(usual int64) int64 {
+	if len(r.items) > 0 {
+		if n, is := r.items[0].(int64); is {
+			r.items = r.items[1:]
+			return n
+		}
 	}
-	text, _ := r.items[0].(string)
-	text, found := strings.CutPrefix(text, sign)
-	if !found {
-		return 0
-	}
-	n := r.number(&text)
-	r.items[0] = text
-	return n
+	return usual
 }
 
 // marks reads a rate's string.

@@ -19,10 +19,13 @@ local function difference(added, subtracted)
   return high * 1e9 + low
 end
 
--- sum returns the text of two counts' exact sum, or of the highest cap if that is less.
+-- sum returns the text of two counts' exact sum, or of the highest cap if that is less. If b is text, a must be.
 local function sum(a, b)
-  local x, y = tonumber(a), tonumber(b)
-  if max(x, -x, y, -y) <= $UNBOUNDED then
+  if b == '0' then
+    return a
+  end
+  local x, y = a + 0, b + 0
+  if x <= $UNBOUNDED and x >= -$UNBOUNDED and y <= $UNBOUNDED and y >= -$UNBOUNDED then
     return format('%d', x + y)
   end
   local high, low = parts({a, b}, {})

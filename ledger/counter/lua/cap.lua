@@ -1,12 +1,6 @@
 -- A quota's cap, as State.result works it out in Go. A claim has the quota as its limit, and its
 -- borrowing plus overage as beyond. Where overage has no max, beyond is the cap itself, negated.
 
--- cutCeiling returns a quota's numbers without the ceiling that may end them, and that as text.
-local function cutCeiling(text)
-  local numbers, ceiling = match(text, '^(.*) %^(%d+)$')
-  return numbers or text, ceiling
-end
-
 -- creditOf returns the credit and the offset that a counter carries, or nothing if a claim's boundary
 -- is later. It leaves out the grants that the claim does not know of. rest starts at the counter's base.
 local function creditOf(rest, c)
@@ -27,13 +21,14 @@ local function capOf(c, granted, repaid, credit)
   return max(0, min($HIGHEST_CAP, max(0, c.limit + granted - repaid) + c.beyond) + credit)
 end
 
--- exactRoom is the cap less what is used, for a count past 2^52. It needs the claim's numbers as text.
+-- exactRoom is the cap less what is used, for a count past 2^52. A claim has its numbers as text too, if they are that large.
 local function exactRoom(c, live, base, granted, repaid, credit, offset)
+  local limit, beyond = c.limitText or c.limit, c.beyondText or c.beyond
   if c.beyond < 0 then
-    return difference({}, {c.beyondText, live, base})
+    return difference({}, {beyond, live, base})
   elseif c.limit + granted - repaid <= 0 then
-    return difference({c.beyondText, credit, offset}, {live, base})
+    return difference({beyond, credit, offset}, {live, base})
   end
-  return difference({c.limitText, granted, c.beyondText, credit, offset}, {repaid, live, base})
+  return difference({limit, granted, beyond, credit, offset}, {repaid, live, base})
 end
 

@@ -1,47 +1,56 @@
--- Gives back or settles.
+-- Runs any number of give backs and settlements.
 --
--- KEYS: a ticket's key, or for a give back any key of the bucket; then a key for each change.
--- ARGV: "ticket's-expiry journaled", or "" for a give back; then for each change
---       "KIND units epoch-or-slot at limit period", and the opening share if it is split.
--- Reply: 0 if the ticket was settled before, or 1.
+-- KEYS, for each: a settlement's ticket, and a key for each change.
+-- ARGV: as for take.lua. changeRequest in redis_change.go writes a member of the list.
+-- Reply: now; then for each 0 if its ticket was settled before, or 1.
 
-local expires, journaled = match(ARGV[1], '^(%S+) (%S+)')
-if expires and not call('SET', KEYS[1], '', 'NX', 'PXAT', millis(max(tonumber(expires), now) + $LINGER)) then
-  return 0
+local function changeQuota(key, ch, journaled)
+  local stage, since, live, base, rest, epoch =
+    match(call('GET', key) or '', '^(.)([^ ]+) ([^ ]+) ([^ ]+)( [^ ]+ [^ ]+ [^ ]+ [^ ]+ ([^ ]+).*)')
+  if not stage then
+    return
+  end
+  local used, units = live + base, ch.units
+  if epoch == ch.epoch then
+    live = sum(live, max(units, -max(0, used)))
+  elseif journaled and units > 0 and journaled > max(now - $LINGER, tonumber(call('GET', rebasedKey(key)) or 0)) then
+    base = sum(base, units)
+  else
+    return
+  end
+  stage, since = touch(key, stage, since, nowText)
+  call('SET', key, stage .. since .. ' ' .. live .. ' ' .. base .. rest, 'KEEPTTL')
+  if units > 0 then
+    recall(key, used + units)
+  end
 end
 
-for i = 2, #KEYS do
-  local key = KEYS[i]
-  local kind, units, name, at, limit, period, opening = match(ARGV[i], '^(.) (%S+) (%S+) (%S+) (%S+) (%S+) ?(%S*)')
-  units = tonumber(units)
-  if kind == 's' then
-    call('ZREM', key, name)
-  elseif kind == 'q' then
-    local stage, since, live, rest, base, epoch = match(call('GET', key) or '', '^(.)(%d+) (%S+)( (%S+) %S+ %S+ %S+ %S+ (%S+).*)')
-    if epoch == name then
-      stage, since = touch(key, stage, since, now)
-      call('SET', key, stage .. since .. ' ' .. sum(live, max(units, -max(0, live + base))) .. rest, 'KEEPTTL')
-    elseif stage and journaled and units > 0 and tonumber(journaled) > max(now - $LINGER, tonumber(call('GET', rebasedKey(key)) or 0)) then
-      stage, since = touch(key, stage, since, now)
-      call('SET', key, stage .. since .. ' ' .. live .. ' ' .. sum(base, units) .. string.sub(rest, #base + 2), 'KEEPTTL')
-    else
-      units = 0
-    end
-    if units > 0 then
-      recall(key, live + base + units)
-    end
-  else
-    local c = {kind = kind, limit = tonumber(limit), period = tonumber(period)}
-    at = tonumber(at)
-    if opening ~= '' then
-      c.limit = unitsOf(shareOf(key, tonumber(opening)), c.limit)
-    end
-    if units > 0 or units < 0 and counts(c, at) then
-      local marks, used = aged(c, call('GET', key))
-      if changeRate(key, c, marks, used, units, at) > 0 then
-        recall(key, used + units)
-      end
+local function change(key, ch, journaled)
+  local units = ch.units
+  if ch.kind == 's' then
+    call('ZREM', key, ch.slot)
+  elseif ch.kind == 'q' then
+    changeQuota(key, ch, journaled)
+  elseif units > 0 or units < 0 and counts(ch, ch.at) then
+    local c = ch.opening and {kind = ch.kind, limit = unitsOf(shareOf(key, ch.opening), ch.limit), period = ch.period} or ch
+    local text = call('GET', key)
+    local marks, used = aged(c, text)
+    if (units > 0 or text) and changeRate(key, c, marks, used, units, ch.at) > 0 then
+      recall(key, used + units)
     end
   end
 end
-return 1
+
+local list, reply, k = cjson.decode(ARGV[2]), {now}, 0
+for n = 1, #list do
+  local member, first = list[list[n]] or list[n], true
+  if member.expires then
+    k = k + 1
+    first = call('SET', KEYS[k], '', 'NX', 'PXAT', millis(max(member.expires, now) + $LINGER))
+  end
+  for i = 1, first and #member.changes or 0 do
+    change(KEYS[k + i], member.changes[i], member.journaled)
+  end
+  reply[n + 1], k = first and 1 or 0, k + #member.changes
+end
+return reply

@@ -37,11 +37,10 @@ local function inherited(key, c)
   if known or not c.previous or now >= start + $PREVIOUS_FOR then
     return known or c.assumed
   end
-  local previous, quota, borrowMax = match(c.previous, '^(%S+) (%S+) (%S+)')
   local live, base, granted, repaid =
-    match(call('GET', bucket .. account .. previous .. subject) or 'i0 0 0 0 ?', '^%S+ (%S+) (%S+) (%S+) (%S+)')
+    match(call('GET', bucket .. account .. c.previous .. subject) or 'i0 0 0 0 ?', '^%S+ (%S+) (%S+) (%S+) (%S+)')
   if repaid == '?' then
-    repaid = debt(startOf(previous)) or borrowMax
+    repaid = debt(startOf(c.previous)) or c.previousBorrowMax
   end
-  return min(tonumber(borrowMax), max(0, live + base - max(0, quota + granted - repaid)))
+  return min(c.previousBorrowMax, max(0, live + base - max(0, c.previousQuota + granted - repaid)))
 end

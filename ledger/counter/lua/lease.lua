@@ -2,9 +2,14 @@
 -- beside its counter, "level until". The level is -1 for a while after a recall.
 
 local function leaseNote(key)
-  local place = string.gsub(key, '}', '}l', 1)
-  local level, ends = match(call('GET', place) or '', '^(%S+) (%d+)')
-  return place, tonumber(level), tonumber(ends)
+  local bucket, name = queueOf(key)
+  local place = bucket .. 'l' .. name
+  local note = call('GET', place)
+  if not note then
+    return place
+  end
+  local level, ends = match(note, '^([^ ]+) (.*)')
+  return place, level + 0, ends + 0
 end
 
 -- recall ends an account's lasting leases, if it has any. Given its usage, it does so only past their level.

@@ -6,10 +6,8 @@
 --       "stamp seal used expiry old-expiry credit", with "?" for any used, and the new position.
 -- Reply, for each: 1 if it was replaced, or 0.
 
-local counterFields = '^(.)(%d+) (%S+) (%S+)( %S+ %S+ %S+ )(%S+) (%S+)'
-
 local function holds(text, used)
-  local _, _, live, base = match(text or 'i0 0 0 0 ? 0 0 0', counterFields)
+  local live, base = match(text or 'i0 0 0', '^%S+ (%S+) (%S+)')
   return used == '?' or used == '0' and live + base < 0 or sum(live, base) == used
 end
 
@@ -27,13 +25,12 @@ for i = 1, #KEYS / 3 do
       create(oldKey, match(old, '^%S+ %S+ %S+ %S+ %S+ %S+ %S+ %S+') .. (match(old, ' =.*') or ''), oldExpiry)
     end
     local text = call('GET', key) or ('i0 0 0 0 ? 0 0 ' .. ARGV[1])
-    local stage, since, live, base, kept, version, epoch = match(text, counterFields)
-    local written = version == '0' and '0' or match(text, ' =' .. version .. ' (%S+)') or '?'
     if seals == 'true' then
-      base, live, epoch, version = sum(base, live), 0, ARGV[1], format('%d', version + 1)
-      stage, since = seal(key, stage)
+      text = seal(key, text, ARGV[1])
     end
-    create(key, stage .. since .. ' ' .. live .. ' ' .. base .. kept .. version .. ' ' .. epoch .. credit .. noteOf(version, written), expiry)
+    local counts, version, epoch, rest = match(text, '^(%S+ %S+ %S+ %S+ %S+ %S+ )(%S+)( %S+)(.*)')
+    local _, written = cutNote(rest, version)
+    create(key, counts .. version .. epoch .. credit .. noteOf(version, written), expiry)
     create(position, ARGV[1] .. ' ' .. ARGV[2 * i + 1], expiry)
     reply[i] = 1
   end

@@ -21,8 +21,8 @@ local function capAndUsed(key, c)
     end
     local credit, offset = creditOf(rest)
     local cap = capOf({limit = c.limit, beyond = c.period}, granted, repaid, credit or 0)
-    if c.ceiling and tonumber(c.ceiling) < cap then
-      return tonumber(c.ceiling), max(0, live + base)
+    if c.ceiling and c.ceiling < cap then
+      return c.ceiling, max(0, live + base)
     end
     return cap, max(0, live + base - (offset or 0))
   elseif c.kind == 's' then
@@ -54,13 +54,13 @@ end
 local reply = {}
 for i, key in ipairs(KEYS) do
   local bucket = queueOf(key)
-  local kind, opening, version, logged, lowest, fresh, expiry, limit, a, b =
-    match(ARGV[i + 1], '^(%a) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  local kind, opening, version, logged, lowest, fresh, expiry, limit, a, b, ceiling =
+    match(ARGV[i + 1], '^(%a) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) ?(%d*)')
   if not kind then
     call('SET', bucket .. 'g', format('%d', max(tonumber(call('GET', bucket .. 'g') or 0), tonumber(ARGV[i + 1]))))
   else
     opening, version, logged, lowest = tonumber(opening), tonumber(version), tonumber(logged), tonumber(lowest)
-    local c = {kind = kind, limit = tonumber(limit), period = tonumber(a), cap = tonumber(b), ceiling = select(2, cutCeiling(ARGV[i + 1]))}
+    local c = {kind = kind, limit = tonumber(limit), period = tonumber(a), cap = tonumber(b), ceiling = tonumber(ceiling)}
     local before, held, stored, place = shareOf(key, opening)
     local share, proven, freed = before, isProven(call('GET', bucket .. 'm')), 0
     local cap, used = capAndUsed(key, under(c, before))

@@ -6,14 +6,15 @@
 -- Last comes "=version written". The first release copies that as it raises the version, and so voids it.
 -- In a bucket, the key 'm' is the marker, 'a' the queue of active counters and 'p' that of sealed ones.
 
--- queueOf returns the start of a key's bucket, and the key's name in the bucket's queues.
-local function queueOf(key)
-  return match(key, '^(.-})(.*)$')
-end
-
 -- noteOf returns the end of a counter's string.
 local function noteOf(version, written)
-  return written == '?' and '' or format(' =%d %s', version, written)
+  return written == '?' and '' or ' =' .. version .. ' ' .. written
+end
+
+-- cutNote parts what follows a counter's epoch into its credit and what it notes as written, or "?" if the note is void.
+local function cutNote(rest, version)
+  local credit, noted, written = match(rest, '^([^=]*) =([^ ]+) (.*)')
+  return credit or rest, version == '0' and '0' or noted == version and written or '?'
 end
 
 -- rebasedKey holds when a repair last changed a counter's base by what enforcers charged, if that was lately.
@@ -30,24 +31,27 @@ local function enqueue(key)
 end
 
 -- touch marks a counter as used, so that it will be sealed and trued up once more. It returns the new
--- stage and since.
+-- stage, and its since, which is the text at if it was idle.
 local function touch(key, stage, since, at)
   if stage == 'i' then
     enqueue(key)
-    return 'a', format('%d', at)
+    return 'a', at
   end
   return stage == 's' and 'r' or stage, since
 end
 
--- seal queues a counter for its true up and recalls its leases. It returns its new stage and since.
-local function seal(key, stage)
+-- seal queues a counter for its true up and recalls its leases. It returns the string that the caller must store.
+local function seal(key, text, epoch)
   local bucket, name = queueOf(key)
+  local stage, live, base, kept, version, rest = match(text, '^(.)[^ ]+ ([^ ]+) ([^ ]+)( [^ ]+ [^ ]+ [^ ]+ )([^ ]+) [^ ]+(.*)')
   if stage ~= 'i' then
-    call('LREM', bucket .. (stage == 'a' and 'a' or 'p'), 1, name)
+    call('LREM', bucket .. (stage == 'a' and 'a' or 'p'), '1', name)
   end
   call('RPUSH', bucket .. 'p', name)
   recall(key)
-  return 's', format('%d', now)
+  local credit, written = cutNote(rest, version)
+  version = format('%d', version + 1)
+  return 's' .. nowText .. ' 0 ' .. sum(base, live) .. kept .. version .. ' ' .. epoch .. credit .. noteOf(version, written)
 end
 
 -- create stores a counter with a new expiry. That is in milliseconds, and 0 for never.
@@ -55,6 +59,6 @@ local function create(key, text, expiry)
   if expiry == '0' then
     call('SET', key, text)
   else
-    call('SET', key, text, 'PXAT', tonumber(expiry) > ceil(now / 1000) and expiry or millis(now + $LINGER))
+    call('SET', key, text, 'PXAT', (expiry - 1) * 1000 >= now and expiry or millis(now + $LINGER))
   end
 end

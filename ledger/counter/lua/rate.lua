@@ -15,17 +15,19 @@ local function counts(c, at)
   return c.kind == 'b' or at > now - c.period
 end
 
+local noMarks = {}
+
 -- aged returns the marks that still count, as a flat list, and their units.
 local function aged(c, text)
   if not text then
-    return {}, 0
+    return noMarks, 0
   end
   if c.kind == 'b' then
-    local at, units = match(text, '^(%d+) (%d+)')
-    at, units = tonumber(at), tonumber(units)
+    local at, units = match(text, '^([^ ]+) ([^ ]+)')
+    at, units = at + 0, units + 0
     local drained = floor(max(0, now - at) * c.limit / c.period)
     if drained >= units or at - now > $MAX_SKEW then
-      return {}, 0
+      return noMarks, 0
     elseif drained > 0 then
       at, units = at + drainTime(c, drained), units - drained
     end
@@ -33,7 +35,7 @@ local function aged(c, text)
   end
   local marks, n, used = {}, 0, 0
   for at, units in string.gmatch(text, '(%d+) (%d+)') do
-    at, units = tonumber(at), tonumber(units)
+    at, units = at + 0, units + 0
     if counts(c, at) and at - now <= $MAX_SKEW then
       marks[n + 1], marks[n + 2], n, used = at, units, n + 2, used + units
     end
@@ -55,8 +57,12 @@ end
 -- changeRate charges units now, or refunds units that were taken at an instant. It returns the
 -- change that it made and the new string.
 local function changeRate(key, c, marks, used, units, at)
-  local n = #marks
-  if units > 0 then
+  local n, last = #marks, c.onWhole
+  if n == 0 and last and last.units == units then
+    -- The claim has just charged as much to another tenant's rate that was whole, so the result is the same.
+    call('SET', key, last.text, 'PXAT', last.expiry)
+    return units, last.text
+  elseif units > 0 then
     local added = min(units, $UNBOUNDED - used)
     if n == 0 then
       marks = {now, added}
@@ -97,7 +103,10 @@ local function changeRate(key, c, marks, used, units, at)
   else
     whole = marks[#marks - 1] + c.period
   end
-  local text = encode(marks)
-  call('SET', key, text, 'PXAT', millis(whole))
+  local text, expiry = encode(marks), millis(whole)
+  call('SET', key, text, 'PXAT', expiry)
+  if n == 0 then
+    c.onWhole = {units = units, text = text, expiry = expiry}
+  end
   return units, text
 end
