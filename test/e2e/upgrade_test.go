@@ -72,7 +72,15 @@ func TestLeasesLastOnlyWhileNoProcessOfTheFirstReleaseRuns(t *testing.T) {
 	equal(t, "a lease lasts beside every role of the first release", lasts, false)
 	spend(r, s.dev, newer)
 
+	leader := func() string { return client.Get(t.Context(), "ql:1{r}lead:reconciler").Val() }
+	reconciler := s.newProcess("reconciler", "serve", "--role", "recorder,reconciler", "--config", firstConfig).ofFirstRelease()
+	led := leader()
+	reconciler.start()
 	s.dev.stop()
+	eventually(t, "the other reconciler leads", func() bool { return !slices.Contains([]string{"", led}, leader()) })
+	awaitLeases(newer, false)
+	reconciler.stop()
+
 	s.dev.Args = upgraded
 	s.dev.start()
 	r = awaitLeases(newer, true)
@@ -83,14 +91,6 @@ func TestLeasesLastOnlyWhileNoProcessOfTheFirstReleaseRuns(t *testing.T) {
 	r = awaitLeases(newer, false)
 	spend(r, older, newer)
 	older.stop()
-	awaitLeases(newer, true)
-
-	s.dev.stop()
-	reconciler := s.newProcess("reconciler", "serve", "--role", "recorder,reconciler", "--config", firstConfig).ofFirstRelease()
-	reconciler.start()
-	awaitLeases(newer, false)
-	reconciler.stop()
-	s.dev.start()
 	awaitLeases(newer, true)
 	s.verify()
 }
