@@ -18,6 +18,9 @@ import (
 // catchUpTimeout bounds each step of a catch-up: asking where the topic ends, and each wait for more records.
 const catchUpTimeout = 30 * time.Second
 
+// maxPolled bounds the records that are decoded at once.
+const maxPolled = 8192
+
 // starter returns the offset from which to read a topic that the feed has not met before.
 type starter func(ctx context.Context, topicID string) (int64, error)
 
@@ -146,9 +149,9 @@ func (f *feed) unreadable(cause error) error {
 	return fmt.Errorf("%s: cannot read %s: %w", config, config.Topic(f.topic), cause)
 }
 
-// poll waits for records, visits them, and moves the position past them.
+// poll waits for up to maxPolled records, visits them, and moves the position past them.
 func (f *feed) poll(ctx context.Context, at *position) error {
-	fetches := f.client.PollFetches(ctx)
+	fetches := f.client.PollRecords(ctx, maxPolled)
 	if records := fetches.Records(); len(records) > 0 {
 		last := records[len(records)-1]
 		f.visit(slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), last)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,14 +42,14 @@ func appendFrame(to, payload []byte) []byte {
 	return append(binary.LittleEndian.AppendUint32(to, crc32.Checksum(payload, castagnoli)), payload...)
 }
 
-// readFrame returns io.EOF only at a clean end.
-func readFrame(from io.Reader) ([]byte, error) {
-	var head [frameHeader]byte
-	if _, err := io.ReadFull(from, head[:]); errors.Is(err, io.EOF) {
+// readFrame returns the payload, in room's memory if that is large enough. It returns io.EOF only at a clean end.
+func readFrame(from io.Reader, room []byte) ([]byte, error) {
+	head := slices.Grow(room[:0], frameHeader)[:frameHeader]
+	if _, err := io.ReadFull(from, head); errors.Is(err, io.EOF) {
 		return nil, io.EOF
-	} else if size := binary.LittleEndian.Uint32(head[:]); err == nil && size > 0 && size <= maxFrameBytes {
-		payload := make([]byte, size)
-		if _, err := io.ReadFull(from, payload); err == nil && crc32.Checksum(payload, castagnoli) == binary.LittleEndian.Uint32(head[4:]) {
+	} else if size := int(binary.LittleEndian.Uint32(head)); err == nil && size > 0 && size <= maxFrameBytes {
+		checksum, payload := binary.LittleEndian.Uint32(head[4:]), slices.Grow(head[:0], size)[:size]
+		if _, err := io.ReadFull(from, payload); err == nil && crc32.Checksum(payload, castagnoli) == checksum {
 			return payload, nil
 		}
 	}
@@ -92,7 +93,7 @@ func loadRelease(path string, into *chain) (*Release, error) {
 	}
 	defer file.Close()
 	var stored ledgerv1.StoredRelease
-	if encoded, err := readFrame(file); err != nil || stored.UnmarshalVT(encoded) != nil {
+	if encoded, err := readFrame(file, nil); err != nil || stored.UnmarshalVT(encoded) != nil {
 		return nil, errDamaged
 	}
 	if err := checkFormat(stored.GetFormat()); err != nil {

@@ -53,8 +53,8 @@ func (f *Follower) loadTenants() {
 }
 
 // takeSaved does not verify the signature, which was done before it was saved. Only whether its key still counts can have changed.
-func (f *Follower) takeSaved(b loggedBatch) {
-	err := f.keys.check(&b)
+func (f *Follower) takeSaved(b *loggedBatch) {
+	err := f.keys.check(b)
 	if err == nil {
 		err = f.addBatch(b)
 	}
@@ -68,18 +68,18 @@ func (f *Follower) takeSaved(b loggedBatch) {
 
 // takeTenants saves whatever was rightly signed, even if this build cannot use it, since a later one may.
 func (f *Follower) takeTenants(records []*kgo.Record, last *kgo.Record) {
-	batches, _ := f.keys.judge(records)
-	for i, b := range batches {
-		err := b.refusal
+	f.batches, _ = f.keys.judge(records, f.batches)
+	for i := range f.batches {
+		err := f.batches[i].refusal
 		if err == nil {
-			err = f.addBatch(b)
+			err = f.addBatch(&f.batches[i])
 		}
 		if err != nil {
 			f.ignore(kafka.Tenants, records[i].Offset, err)
 		}
 	}
 	if f.snapshot != nil {
-		f.saved(f.snapshot.add(batches, last.Offset+1, fingerprint(last)))
+		f.saved(f.snapshot.add(f.batches, last.Offset+1, fingerprint(last)))
 	}
 }
 
@@ -90,15 +90,15 @@ func (f *Follower) saved(err error) {
 }
 
 // addBatch changes nothing when it is given a batch again.
-func (f *Follower) addBatch(b loggedBatch) error {
+func (f *Follower) addBatch(b *loggedBatch) error {
 	// The signature was checked first, so that only a trusted key can stop readers with a newer format.
 	if err := checkFormat(b.signed.GetFormat()); err != nil {
 		return err
 	}
-	if b.batch == nil {
-		return errors.New("the record is corrupt: what was signed does not decode")
+	if b.corrupt != nil {
+		return fmt.Errorf("the record is corrupt: %w", b.corrupt)
 	}
-	batch, err := convertBatch(b.batch)
+	batch, err := convertBatch(&b.batch)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,6 +42,8 @@ type snapshot struct {
 	// file is where records are written, at size. It is nil before resume or begin.
 	file *os.File
 	size int64
+	// frames is memory for add to reuse.
+	frames []byte
 	// gap says that a write to file has failed, so the mark moves no further.
 	gap bool
 	// fresh says that file is tenants.new, and settled that it has reached the topic's end once.
@@ -79,7 +82,7 @@ func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err erro
 	if err != nil {
 		return m, err
 	}
-	text, err := readFrame(bytes.NewReader(frame))
+	text, err := readFrame(bytes.NewReader(frame), nil)
 	switch {
 	case err != nil || json.Unmarshal(text, &m) != nil:
 		return m, errDamaged
@@ -104,7 +107,7 @@ func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err erro
 
 // load visits the batches that end within the first upTo bytes of tenants, except those that it has visited before.
 // At damage it cuts the file short, and returns errDamaged.
-func (s *snapshot) load(upTo int64, visit func(loggedBatch)) error {
+func (s *snapshot) load(upTo int64, visit func(*loggedBatch)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	file, err := os.Open(s.path)
@@ -114,16 +117,19 @@ func (s *snapshot) load(upTo int64, visit func(loggedBatch)) error {
 		return err
 	}
 	defer file.Close()
+	var b loggedBatch
+	var encoded []byte
 	for reader := bufio.NewReaderSize(io.NewSectionReader(file, s.loaded, math.MaxInt64-s.loaded), 1<<20); s.loaded < upTo; {
-		encoded, err := readFrame(reader)
+		encoded, err = readFrame(reader, encoded)
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		var stored ledgerv1.StoredTenantBatch
+		stored := ledgerv1.StoredTenantBatch{Signed: b.emptied()}
 		if err != nil || stored.UnmarshalVT(encoded) != nil {
 			return errors.Join(errDamaged, os.Truncate(s.path, s.loaded))
 		}
-		visit(newLoggedBatch(stored.GetSigned(), policy.Instant(stored.GetLoggedUs())))
+		b.open(policy.Instant(stored.GetLoggedUs()))
+		visit(&b)
 		s.loaded += int64(frameHeader + len(encoded))
 	}
 	return nil
@@ -162,18 +168,21 @@ func (s *snapshot) closeFile() {
 // add writes the accepted ones of the topic's next batches. next and last say where the topic has been read to.
 // What a failure leaves out is read from the topic at the next start.
 func (s *snapshot) add(batches []loggedBatch, next int64, last []byte) error {
-	var frames []byte
-	for _, b := range batches {
-		if b.refusal == nil {
-			encoded, _ := (&ledgerv1.StoredTenantBatch{Signed: b.signed, LoggedUs: int64(b.logged)}).MarshalVT() // Encoding into memory never fails.
-			frames = appendFrame(frames, encoded)
-		}
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file == nil {
 		return nil
 	}
+	frames, encoded := s.frames[:0], []byte(nil)
+	for i := range batches {
+		if b := &batches[i]; b.refusal == nil {
+			stored := ledgerv1.StoredTenantBatch{Signed: &b.signed, LoggedUs: int64(b.logged)}
+			encoded = slices.Grow(encoded[:0], stored.SizeVT())[:stored.SizeVT()]
+			_, _ = stored.MarshalToSizedBufferVT(encoded) // Encoding into memory never fails.
+			frames = appendFrame(frames, encoded)
+		}
+	}
+	s.frames = frames
 	_, err := s.file.WriteAt(frames, s.size)
 	if err == nil && !s.fresh {
 		err = s.file.Sync()

@@ -30,7 +30,7 @@ func BenchmarkLoadATenant(b *testing.B) {
 			batch.VouchesFor = make([]byte, 32)
 			encoded, err := batch.MarshalVT()
 			check(err)
-			batches = append(batches, loggedBatch{signed: &ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: signature}, logged: at})
+			batches = append(batches, loggedBatch{signed: ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: signature}, logged: at})
 		}
 		if len(batches) >= 10_000 || i == b.N-1 {
 			check(saved.add(batches, int64(2*i+2), nil))

@@ -274,10 +274,10 @@ func TestOnlyTheSameKeyWhileItCountsVouchesForARecord(t *testing.T) {
 		"a record after revocation":   {[]*kgo.Record{sign(old, &kgo.Record{}, revoked), second}, "[false true] 1"},
 		"a voucher before its record": {[]*kgo.Record{middle, bad}, "[true false] 2"},
 	} {
-		batches, verified := trust.tenantKeys().judge(c.records)
+		batches, verified := trust.tenantKeys().judge(c.records, nil)
 		accepted := make([]bool, len(batches))
-		for i, b := range batches {
-			accepted[i] = b.refusal == nil
+		for i := range batches {
+			accepted[i] = batches[i].refusal == nil
 		}
 		if got := fmt.Sprint(accepted, verified); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
@@ -295,7 +295,7 @@ func TestRecordsThatWerePublishedOneAtATimeCostAReaderOneSignature(t *testing.T)
 	defer f.Close()
 	f.tenants.visit = func(records []*kgo.Record, _ *kgo.Record) { all = append(all, records...) }
 	m.must(f.CatchUp(m.ctx))
-	if _, verified := f.keys.judge(all); len(all) != 5 || verified != 1 {
+	if _, verified := f.keys.judge(all, nil); len(all) != 5 || verified != 1 {
 		t.Errorf("%d records cost %d signatures", len(all), verified)
 	}
 }

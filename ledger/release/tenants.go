@@ -123,22 +123,21 @@ type TenantBatch struct {
 
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
 func (l *Log) ReadTenants(value []byte, logged policy.Instant) (TenantBatch, error) {
-	signed, err := decodeSigned(value)
-	if err != nil {
+	signed := new(ledgerv1.SignedTenantBatch)
+	if err := decodeSigned(value, signed); err != nil {
 		return TenantBatch{}, err
 	}
 	return l.trust.openBatch(signed, logged)
 }
 
-func decodeSigned(value []byte) (*ledgerv1.SignedTenantBatch, error) {
-	signed := new(ledgerv1.SignedTenantBatch)
-	if err := signed.UnmarshalVT(value); err != nil {
-		return nil, fmt.Errorf("the record is corrupt: %w", err)
+func decodeSigned(value []byte, into *ledgerv1.SignedTenantBatch) error {
+	if err := into.UnmarshalVT(value); err != nil {
+		return fmt.Errorf("the record is corrupt: %w", err)
 	}
-	if signed.GetFormat() == 0 {
-		return nil, checkFormat(0)
+	if into.GetFormat() == 0 {
+		return checkFormat(0)
 	}
-	return signed, nil
+	return nil
 }
 
 func (t Trust) openBatch(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) (TenantBatch, error) {

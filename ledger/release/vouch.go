@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -65,22 +66,30 @@ func (k Key) signBatches(batches []*ledgerv1.TenantBatch, earlier []byte) (value
 	return values, earlier, nil
 }
 
-// loggedBatch is a record of the tenants topic.
+// loggedBatch is a record of the tenants topic. One is used for record after record, because with a million tenants in
+// the heap, garbage costs a start more than decoding does.
 type loggedBatch struct {
-	signed *ledgerv1.SignedTenantBatch
-	logged policy.Instant
-	// batch is the content of signed, or nil if that does not decode.
-	batch *ledgerv1.TenantBatch
+	signed    ledgerv1.SignedTenantBatch
+	signature ledgerv1.Signature
+	logged    policy.Instant
+	// batch is the content of signed, unless corrupt is set.
+	batch   ledgerv1.TenantBatch
+	corrupt error
 	// refusal is nil if a key signed the record that could do so when it was logged.
 	refusal error
 }
 
-func newLoggedBatch(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) loggedBatch {
-	b := loggedBatch{signed: signed, logged: logged, batch: new(ledgerv1.TenantBatch)}
-	if b.batch.UnmarshalVT(signed.GetBatch()) != nil {
-		b.batch = nil
-	}
-	return b
+// emptied returns signed, to be decoded into.
+func (b *loggedBatch) emptied() *ledgerv1.SignedTenantBatch {
+	b.signature = ledgerv1.Signature{Value: b.signature.GetValue()[:0]}
+	b.signed = ledgerv1.SignedTenantBatch{Batch: b.signed.GetBatch()[:0], Signature: &b.signature}
+	return &b.signed
+}
+
+// open decodes what was signed.
+func (b *loggedBatch) open(logged policy.Instant) {
+	b.batch = ledgerv1.TenantBatch{Records: b.batch.GetRecords()[:0], VouchesFor: b.batch.GetVouchesFor()[:0]}
+	b.logged, b.corrupt = logged, b.batch.UnmarshalVT(b.signed.GetBatch())
 }
 
 // tenantKeys is the trusted keys, with a quick way to those that sign tenant records.
@@ -104,7 +113,7 @@ func (t Trust) tenantKeys() tenantKeys {
 // check returns why the key that a record names does not count for it, or nil. It does not verify the signature.
 func (k tenantKeys) check(b *loggedBatch) error {
 	signature := b.signed.GetSignature()
-	if signature == nil {
+	if signature.GetKeyId() == "" {
 		return errors.New("the record is corrupt: it has no signature")
 	}
 	if revoked, known := k.revoked[signature.GetKeyId()]; known && (revoked == 0 || b.logged < revoked) {
@@ -118,32 +127,33 @@ func (k tenantKeys) verify(b *loggedBatch) {
 	_, b.refusal = k.trust.verify(b.signed.GetSignature(), Tenants, b.signed.GetBatch(), b.logged)
 }
 
-// judge decodes records of the topic, and sets the refusal of each. It also returns how many signatures it verified.
-func (k tenantKeys) judge(records []*kgo.Record) (batches []loggedBatch, verified int) {
+// judge decodes records of the topic, and sets the refusal of each. It reuses the memory of room, which may be nil.
+// It also returns how many signatures it verified.
+func (k tenantKeys) judge(records []*kgo.Record, room []loggedBatch) (batches []loggedBatch, verified int) {
 	type claim struct {
 		keyID string
 		hash  [sha256.Size]byte
 	}
-	batches = make([]loggedBatch, len(records))
+	batches = slices.Grow(room[:0], len(records))[:len(records)]
 	// vouchers[i] is the place of a later record that vouches for record i, or 0.
 	vouchers, claims := make([]int, len(records)), map[claim]int{}
 	var alone []*loggedBatch
 	for i := len(records) - 1; i >= 0; i-- {
 		b := &batches[i]
-		signed, err := decodeSigned(records[i].Value)
+		err := decodeSigned(records[i].Value, b.emptied())
 		if err == nil {
-			*b = newLoggedBatch(signed, policy.InstantOf(records[i].Timestamp))
+			b.open(policy.InstantOf(records[i].Timestamp))
 			err = k.check(b)
 		}
 		if b.refusal = err; err != nil {
 			continue
 		}
-		own := claim{signed.GetSignature().GetKeyId(), sha256.Sum256(records[i].Value)}
+		own := claim{b.signature.GetKeyId(), sha256.Sum256(records[i].Value)}
 		if vouchers[i] = claims[own]; vouchers[i] == 0 {
 			alone = append(alone, b)
 		}
 		delete(claims, own)
-		if earlier := b.batch.GetVouchesFor(); len(earlier) == sha256.Size {
+		if earlier := b.batch.GetVouchesFor(); b.corrupt == nil && len(earlier) == sha256.Size {
 			claims[claim{own.keyID, [sha256.Size]byte(earlier)}] = i
 		}
 	}
