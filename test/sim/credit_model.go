@@ -50,7 +50,7 @@ func (w *world) tokensAt(tenant string, at policy.Instant) policy.Applied {
 	return quotas[slices.IndexFunc(quotas, func(q policy.Applied) bool { return q.Limit.Name == "tokens" })]
 }
 
-// open moves on to a window. A run has at most two.
+// open moves on to a window.
 func (p *wallet) open(window policy.Window) {
 	if window == p.window {
 		return
@@ -60,7 +60,8 @@ func (p *wallet) open(window policy.Window) {
 		back := min(p.topUps, g.Units-p.grants[i].Units)
 		p.grants[i].Units, p.topUps = p.grants[i].Units+back, p.topUps-back
 	}
-	if p.used > 0 || p.generous && p.window.End != 0 {
+	// A wrong clock may have stamped usage many windows ago, and that rollover has expired.
+	if p.used > 0 && p.window.End == window.Start || p.generous && p.window.End != 0 {
 		p.grants = append(p.grants, policy.Grant{Units: min(p.allowance, p.w.scenario.prepaid.rollover), At: window.Start, Expires: window.End})
 	}
 	slices.SortStableFunc(p.grants, func(a, b policy.Grant) int { return cmp.Compare(a.Expires, b.Expires) })

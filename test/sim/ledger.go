@@ -44,6 +44,8 @@ type tally struct {
 	charge          *ledgerv1.Charge
 	spent, refunded int64
 	touched         policy.Instant
+	// latest is the time of the entry that came last.
+	latest policy.Instant
 }
 
 // progress is how much of a stream the ledger has.
@@ -149,7 +151,7 @@ func earlier(a, b *ledgerv1.Entry) bool {
 
 func (b *accountTallies) add(entry *ledgerv1.Entry, charge *ledgerv1.Charge, now policy.Instant) {
 	t := charge.GetTally()
-	id, next := tallyID{name: t.GetName()}, tally{entry, charge, t.GetSpent(), t.GetRefunded(), now}
+	id, next := tallyID{name: t.GetName()}, tally{entry, charge, t.GetSpent(), t.GetRefunded(), now, policy.Instant(entry.GetTimeUs())}
 	if id.name == "" {
 		id.stream, id.firstSeq = entry.GetStream(), t.GetFirstSeq()
 	}
@@ -165,7 +167,7 @@ func (b *accountTallies) add(entry *ledgerv1.Entry, charge *ledgerv1.Charge, now
 		b.places[id], b.tallies = len(b.tallies), append(b.tallies, next)
 	case id.name == "":
 		b.tallies[i].spent, b.tallies[i].refunded = max(b.tallies[i].spent, next.spent), max(b.tallies[i].refunded, next.refunded)
-		b.tallies[i].touched = now
+		b.tallies[i].touched, b.tallies[i].latest = now, next.latest
 	case earlier(entry, b.tallies[i].entry):
 		b.tallies[i] = next
 	}
@@ -288,14 +290,24 @@ func (l ledgerLink) Repaid(_ context.Context, accounts []ledger.AccountWindow) (
 	})
 }
 
-func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]clickhouse.Touch, clickhouse.Cursor, error) {
+func (l ledgerLink) Touched(ctx context.Context, since clickhouse.Cursor, endsAfter policy.Instant) ([]clickhouse.Touch, clickhouse.Cursor, error) {
+	return l.Touches(ctx, since, clickhouse.TouchFilter{EndsAfter: endsAfter})
+}
+
+func (l ledgerLink) NothingNew(_ context.Context, since clickhouse.Cursor) (bool, error) {
+	return query(l, 0.5, func() bool {
+		return !slices.ContainsFunc(l.worlds(), func(w *world) bool { return len(w.ledger.accounts(policy.Instant(since), 0)) > 0 })
+	})
+}
+
+func (l ledgerLink) Touches(_ context.Context, since clickhouse.Cursor, filter clickhouse.TouchFilter) ([]clickhouse.Touch, clickhouse.Cursor, error) {
 	l.maybeAnswerSlowly()
 	next := since
 	touches, err := query(l, 0.5, func() (touches []clickhouse.Touch) {
 		next = clickhouse.Cursor(l.now.Add(-l.scenario.touchOverlap))
 		for _, w := range l.worlds() {
 			if w == l.world || l.scenario.prepaid != nil {
-				touches = append(touches, w.ledger.touches(policy.Instant(since), endsAfter)...)
+				touches = append(touches, w.touches(policy.Instant(since), filter)...)
 			}
 		}
 		return touches
@@ -303,9 +315,9 @@ func (l ledgerLink) Touched(_ context.Context, since clickhouse.Cursor, endsAfte
 	return touches, next, err
 }
 
-func (p *projection) touches(since, endsAfter policy.Instant) (touches []clickhouse.Touch) {
-	for _, a := range p.accounts(since, endsAfter) {
-		b := p.talliesOf(a)
+func (w *world) touches(since policy.Instant, filter clickhouse.TouchFilter) (touches []clickhouse.Touch) {
+	for _, a := range w.ledger.accounts(since, filter.EndsAfter) {
+		b := w.ledger.talliesOf(a)
 		touch := clickhouse.Touch{AccountWindow: a, Unseen: b.unseen >= since, Repays: b.repays, Degraded: b.degraded > 0 && b.degraded >= since, From: policy.Forever}
 		for _, t := range b.tallies {
 			if t.touched >= since && t.charge.GetGranted() != 0 {
@@ -314,7 +326,13 @@ func (p *projection) touches(since, endsAfter policy.Instant) (touches []clickho
 				touch.From = min(touch.From, max(a.Window.Start, ledger.TermsOf(t.charge).Since))
 			}
 		}
-		touches = append(touches, touch)
+		touch.Routine = filter.RoutineAfter != 0 && !touch.Unseen && !touch.Repays && !slices.ContainsFunc(b.tallies, func(t tally) bool {
+			return t.touched >= since && (t.latest <= filter.RoutineAfter || ledger.Epoch(t.charge.GetEpoch()) >= ledger.FirstUnconfirmed ||
+				w.streamNamed(t.entry.GetStream()) == nil || w.streamNamed(t.entry.GetStream()).abandonedAt != 0)
+		})
+		if !touch.Routine || filter.WithRoutine {
+			touches = append(touches, touch)
+		}
 	}
 	return touches
 }

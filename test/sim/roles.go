@@ -40,6 +40,7 @@ func (w *world) startProcesses() {
 	for i := range w.scenario.roleCopies {
 		w.processes = append(w.processes, w.startRecorder(i), w.startReconciler(i))
 	}
+	w.startLeavingReconciler()
 }
 
 func (w *world) newFolder(i int) {
@@ -165,6 +166,7 @@ func (w *world) startReconciler(i int) *process {
 		config.Counters = firstReleaseCounters{believedCounters{redisLink{w, p}, w.believed(p)}}
 	}
 	w.site.joinReconciler(&config, p)
+	w.joinOthers(&config, p)
 	r := reconcile.New(config)
 	w.every(p, passEvery, func() { _ = r.Pass(context.Background()) }) // The next pass tries again.
 	return p

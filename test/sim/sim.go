@@ -138,6 +138,7 @@ func (w *world) playFaults() {
 		w.probeLeases()
 		w.awaitHealing()
 	}
+	w.probeTakeover()
 	w.audit()
 	w.stopped = true
 }
