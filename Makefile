@@ -66,7 +66,7 @@ $(REDIS_BUILDS): test-on-%:
 OLD_CLICKHOUSE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quotaledger/services/clickhouse/chdb
 test-old-clickhouse:
 	python3 test/oldclickhouse/serve.py $(OLD_CLICKHOUSE) go test -count 1 $(TESTFLAGS) ./ledger/clickhouse ./internal/reports ./test/e2e \
-		-run 'HistoryCountsEach|ListsArePaged|RedeliveryChanges|SQLSplits|Statement|Outage.*Repaired|NameTheirGaps|FoldingChanges|Repaid|TotalsAre|BeforeTheUpgrade|NoReaderPasses|TheConsoleShows'
+		-run 'HistoryCountsEach|ListsArePaged|RedeliveryChanges|SQLSplits|Statement|Outage.*Repaired|NameTheirGaps|FoldingChanges|Repaid|TotalsAre|RunningSums|RoutineTallies|BeforeTheUpgrade|NoReaderPasses|TheConsoleShows'
 
 # The packages in which many goroutines share state. TESTFLAGS=-race does the same for all, far more slowly.
 test-race: export CGO_ENABLED = 1

@@ -50,6 +50,7 @@ func (n *Node) addReconciler(ctx context.Context) error {
 		total("quotaledger_reconciler_failures_total", "Passes that ended in an error.", func() uint64 { return r.Stats().Failures }),
 		total("quotaledger_reconciler_unrecorded_total", "Repairs left out of the log because Kafka was away for too long.",
 			func() uint64 { return r.Stats().Unrecorded }),
+		gauge("quotaledger_reconciler_buckets", "Buckets of tenants that this reconciler repairs, of the region's 128.", func() int64 { return int64(r.Stats().Buckets) }),
 		whether("quotaledger_reconciler_redis_proven", "1 if the latest pass found Redis proven.", func() bool { return r.Stats().Proven }),
 	)
 	// A true up and a proof wait for the watermark.
