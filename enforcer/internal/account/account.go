@@ -29,6 +29,9 @@ type State struct {
 	// key owns its strings, so they stay valid after the request that made the account is answered.
 	key   key
 	shard *shard
+	// hash is that of key, and sameHash the shard's next account that has it too.
+	hash     uint64
+	sameHash *State
 	// newer and older link the shard's accounts in the order of their last use.
 	newer, older *State
 
@@ -47,6 +50,8 @@ type State struct {
 	refunds uint32
 	// fetching is the one take that is under way for a lease, if any.
 	fetching *Take
+	// fetched is closed when that take ends. It is nil until a check waits for that.
+	fetched chan struct{}
 	// scarce says that the last take to ask for a lease got too little for another check, so that
 	// waiting for the next is of no use.
 	scarce bool

@@ -26,7 +26,8 @@ func draw(table *account.Table, a *account.Ask, now policy.Instant) (result acco
 
 // send starts a take for an ask, and returns the function that answers it.
 func send(table *account.Table, a *account.Ask) func(counter.Result) {
-	take := account.NewTake(counter.Take{Claims: []counter.Claim{a.Claim}})
+	take := new(account.Take)
+	take.Begin(counter.Take{Claims: []counter.Claim{a.Claim}})
 	take.Join(0, table.Draw(a, noon, new(account.Result)), true, 0, noon, 1)
 	return func(r counter.Result) {
 		r.Cap, r.Expires = a.Terms.Quota, noon.Add(counter.GrantLife)

@@ -57,7 +57,10 @@ func (a *State) Redraw(ask *Ask, now policy.Instant, result *Result) (fetched <-
 	defer a.shard.mu.Unlock()
 	a.draw(ask, now, result)
 	if result.Source == Undecided && ask.Leasable && !a.scarce && a.fetching != nil {
-		return a.fetching.done
+		if a.fetched == nil {
+			a.fetched = make(chan struct{})
+		}
+		return a.fetched
 	}
 	return nil
 }

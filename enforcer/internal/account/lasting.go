@@ -55,7 +55,7 @@ func (t *Table) recall(k *key) {
 	s := t.shardOf(k)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if a := s.accounts[*k]; a != nil && a.lease.Lasts() {
+	if a := s.find(k, k.hash()); a != nil && a.lease.Lasts() {
 		a.endLease()
 		a.view.outdated = true
 	}

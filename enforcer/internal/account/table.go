@@ -1,6 +1,7 @@
 package account
 
 import (
+	"hash/maphash"
 	"iter"
 	"strings"
 	"sync"
@@ -16,8 +17,8 @@ import (
 
 const (
 	shardCount = 64
-	// stateBytes is the memory for an account and its place in a map, without its names.
-	stateBytes = 802
+	// stateBytes is the memory for an account and its place in a map, without its names. A quota has a tally too.
+	stateBytes, tallyBytes = 672, 128
 	// idleLife is how long an unused rate or concurrency is kept. A quota is kept for its window,
 	// since what it last held bounds an outage.
 	idleLife = time.Minute
@@ -32,8 +33,10 @@ type Table struct {
 }
 
 type shard struct {
-	mu       sync.Mutex
-	accounts map[key]*State
+	mu sync.Mutex
+	// accounts is by the hash of their keys, so that an eviction need read no name. Those with one hash are linked.
+	accounts map[uint64]*State
+	count    int
 	// newest and oldest are the ends of the list of accounts, by their last use.
 	newest, oldest *State
 	// bytes is the accounts' memory. It passes maxBytes only if one account alone does.
@@ -55,7 +58,7 @@ type holder struct {
 func NewTable(bytes int) *Table {
 	t := &Table{}
 	for i := range t.shards {
-		t.shards[i].accounts, t.shards[i].maxBytes, t.shards[i].renewals = map[key]*State{}, bytes/shardCount, &t.renewals
+		t.shards[i].accounts, t.shards[i].maxBytes, t.shards[i].renewals = map[uint64]*State{}, bytes/shardCount, &t.renewals
 	}
 	return t
 }
@@ -69,13 +72,26 @@ func (t *Table) shardOf(k *key) *shard {
 	return &t.shards[hash%shardCount]
 }
 
+// seed keeps callers from choosing names that have one hash.
+var seed = maphash.MakeSeed()
+
+func (k *key) hash() uint64 { return maphash.Comparable(seed, *k) }
+
+func (s *shard) find(k *key, hash uint64) *State {
+	a := s.accounts[hash]
+	for a != nil && a.key != *k {
+		a = a.sameHash
+	}
+	return a
+}
+
 // lock returns the account, new if need be, with its shard locked.
 func (t *Table) lock(k *key) *State {
-	s := t.shardOf(k)
+	s, hash := t.shardOf(k), k.hash()
 	s.mu.Lock()
-	a := s.accounts[*k]
+	a := s.find(k, hash)
 	if a == nil {
-		return s.add(*k)
+		return s.add(k, hash)
 	}
 	if a != s.newest {
 		s.unlink(a)
@@ -84,24 +100,34 @@ func (t *Table) lock(k *key) *State {
 	return a
 }
 
-func (s *shard) add(k key) *State {
+func (s *shard) add(k *key, hash uint64) *State {
+	a := &State{key: *k, hash: hash, shard: s}
 	// A request's strings may be parts of a large buffer.
-	k.Tenant, k.Subject = strings.Clone(k.Tenant), strings.Clone(k.Subject)
-	a := &State{key: k, shard: s}
+	a.key.Tenant, a.key.Subject = strings.Clone(k.Tenant), strings.Clone(k.Subject)
 	for s.oldest != nil && s.bytes+a.size() > s.maxBytes {
 		s.remove(s.oldest)
 		s.evictions++
 	}
-	s.accounts[k] = a
-	s.bytes += a.size()
+	a.sameHash, s.accounts[hash] = s.accounts[hash], a
+	s.count, s.bytes = s.count+1, s.bytes+a.size()
 	s.link(a)
 	return a
 }
 
 func (s *shard) remove(a *State) {
 	s.unlink(a)
-	delete(s.accounts, a.key)
-	s.bytes -= a.size()
+	switch first := s.accounts[a.hash]; {
+	case first != a:
+		for first.sameHash != a {
+			first = first.sameHash
+		}
+		first.sameHash = a.sameHash
+	case a.sameHash != nil:
+		s.accounts[a.hash] = a.sameHash
+	default:
+		delete(s.accounts, a.hash)
+	}
+	s.count, s.bytes = s.count-1, s.bytes-a.size()
 	if a.removed = true; a.lease.Lasts() {
 		a.endLease()
 	}
@@ -147,7 +173,13 @@ func (s *shard) release(a *State) {
 	a.holder, s.holders[last], s.holders = 0, holder{}, s.holders[:last]
 }
 
-func (a *State) size() int { return stateBytes + len(a.key.Tenant) + len(a.key.Subject) }
+func (a *State) size() int {
+	size := stateBytes + len(a.key.Tenant) + len(a.key.Subject)
+	if a.key.kind == counter.Quota {
+		size += tallyBytes
+	}
+	return size
+}
 
 // Sweep drops the quotas whose window is over, and the rates and slots that are idle.
 func (t *Table) Sweep(now policy.Instant) {
@@ -207,7 +239,7 @@ func (t *Table) Size() (accounts int, evictions uint64) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.mu.Lock()
-		accounts, evictions = accounts+len(s.accounts), evictions+s.evictions
+		accounts, evictions = accounts+s.count, evictions+s.evictions
 		s.mu.Unlock()
 	}
 	return accounts, evictions

@@ -1,6 +1,8 @@
 package account
 
 import (
+	"slices"
+
 	"quotaledger/enforcer/internal/lease"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
@@ -9,14 +11,13 @@ import (
 // Take follows one take from Redis on behalf of its accounts: it asks for their leases, and gives them
 // the reply. It may outlive the check that sent it, so it shares no memory with that check.
 //
-// Call Join for each claim, send Request, store the reply in Outcome, and call Finish even if there was none.
+// Call Begin, and Join for each claim, send Request, store the reply in Outcome, and call Finish even if there was
+// none. After that it may begin again.
 type Take struct {
 	Request counter.Take
 	Outcome counter.Outcome
 	// members has an element for each of Request's claims.
 	members []member
-	// done is closed once the accounts have the outcome. It is nil if no other check can be waiting.
-	done chan struct{}
 }
 
 // member is one account's part in a take.
@@ -30,11 +31,19 @@ type member struct {
 	degradedAtSend int64
 	// unspentAtReply is what the enforcer held of the account, and had not spent, when the reply came.
 	unspentAtReply int64
+	// fetched is the account's, from when it has the outcome until all the accounts do.
+	fetched chan struct{}
 }
 
-// NewTake returns a take that owns the request's claims.
-func NewTake(request counter.Take) *Take {
-	return &Take{Request: request, members: make([]member, len(request.Claims))}
+// Begin starts a take that owns the request's claims.
+func (t *Take) Begin(request counter.Take) {
+	*t = Take{Request: request, members: slices.Grow(t.members[:0], len(request.Claims))[:len(request.Claims)]}
+}
+
+// Forget keeps a finished take from holding on to accounts.
+func (t *Take) Forget() {
+	clear(t.members)
+	t.Outcome = counter.Outcome{}
 }
 
 // Join ties claim i to its account, and adds the wish for a lease unless another take is fetching one.
@@ -48,9 +57,6 @@ func (t *Take) Join(i int, a *State, leasable bool, degraded int64, now policy.I
 	defer a.shard.mu.Unlock()
 	t.members[i] = member{account: a, leasable: leasable, refundsAtSend: a.refunds, degradedAtSend: degraded}
 	if leasable && claim.Need > 0 && a.fetching == nil {
-		if t.done == nil {
-			t.done = make(chan struct{})
-		}
 		remaining := a.view.cap - a.used()
 		a.fetching, claim.Wish = t, a.demand.Wish(now, claim.Need, remaining, enforcers)
 		if wish := a.demand.LastingWish(now, claim.Need, remaining, enforcers); wish >= max(1, claim.Wish) && !claim.Split && a.kept().Until > now {
@@ -65,15 +71,17 @@ func (t *Take) Finish(answered bool) {
 		a := t.members[i].account
 		a.shard.mu.Lock()
 		if a.fetching == t {
-			a.fetching = nil
+			t.members[i].fetched, a.fetching, a.fetched = a.fetched, nil, nil
 		}
 		if answered {
 			t.deliver(i)
 		}
 		a.shard.mu.Unlock()
 	}
-	if t.done != nil {
-		close(t.done)
+	for i := range t.members {
+		if fetched := t.members[i].fetched; fetched != nil {
+			close(fetched)
+		}
 	}
 }
 

@@ -14,7 +14,8 @@ const maxPricedTallies = 64
 
 // Tallies are an account's running tallies: one for each set of a money meter's terms, and one for charges that have none.
 type Tallies struct {
-	plain tally
+	// plain is nil until its first charge, so that a rate has none.
+	plain *tally
 	// priced has the most recently used first.
 	priced []*tally
 }
@@ -59,7 +60,10 @@ func (ts *Tallies) Add(of TallyKey, seq uint64, c *ledgerv1.Charge) {
 // running returns the tally that has these terms, or one that has not begun.
 func (ts *Tallies) running(terms []*ledgerv1.PricedUsage) *tally {
 	if len(terms) == 0 {
-		return &ts.plain
+		if ts.plain == nil {
+			ts.plain = new(tally)
+		}
+		return ts.plain
 	}
 	i := slices.IndexFunc(ts.priced, func(t *tally) bool {
 		return slices.EqualFunc(t.terms, terms, func(a policy.Priced, b *ledgerv1.PricedUsage) bool { return a.Price == b.UnitPrice && a.Term == b.Term })

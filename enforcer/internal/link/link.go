@@ -29,9 +29,10 @@ type Link struct {
 	counters counter.Counters
 	clock    *clock.Clock
 	// wait is the longest that any call waits.
-	wait    time.Duration
-	log     *slog.Logger
-	breaker breaker
+	wait     time.Duration
+	log      *slog.Logger
+	breaker  breaker
+	timeouts timeouts
 	// open says that checks may use the link. That of the enforcer's own region opens with the first
 	// renewal, since units taken by a stream that Redis does not know of could be granted again.
 	open atomic.Bool
@@ -84,7 +85,7 @@ func (l *Link) Left(ctx context.Context, b *Budget) time.Duration {
 		return b.until - l.clock.Elapsed()
 	}
 	left := l.wait
-	// A caller whose deadline has passed gains nothing from haste, and its decision is still recorded.
+	// A caller whose deadline has passed gains nothing from haste.
 	if most, limited := clock.TimeToAnswer(ctx); limited && most > 0 && most < left {
 		left, b.hurried = most, true
 	}
@@ -151,10 +152,10 @@ func (l *Link) GiveBack(ctx context.Context, changes []counter.Change) {
 
 // run never retries: the script may have run, and a second run would take the units twice.
 func (l *Link) run(ctx context.Context, wait time.Duration, op Op) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait)
-	defer cancel()
+	bounded := l.timeouts.begin(ctx, wait)
+	defer l.timeouts.end(bounded)
 	began := l.clock.Elapsed()
-	err := op(ctx, l.counters)
+	err := op(bounded, l.counters)
 	if err == nil {
 		if l.breaker.succeeded() {
 			l.log.Info("Redis answers again")

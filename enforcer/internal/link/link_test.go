@@ -5,7 +5,9 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"quotaledger/enforcer/internal/claimtest"
@@ -66,4 +68,32 @@ func TestACallOutlivesAHurriedCheck(t *testing.T) {
 	reply <- nil
 	<-orphaned
 	claimtest.Want(t, "failures", l.Failures(), 0)
+}
+
+func TestCallsThatShareATimeoutEndAtItAndNotWithEachOtherOrTheirCallers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type key struct{}
+		now := claimtest.Noon
+		l := newLink(t, &now, time.Second)
+		var calls sync.WaitGroup
+		calls.Go(func() {
+			_ = l.Run(t.Context(), func(context.Context, counter.Counters) error { time.Sleep(20 * time.Millisecond); return nil })
+		})
+		for after, waits := range map[time.Duration]time.Duration{10 * time.Millisecond: 990 * time.Millisecond, 100 * time.Millisecond: time.Second} {
+			calls.Go(func() {
+				time.Sleep(after)
+				caller, leave := context.WithCancel(context.WithValue(t.Context(), key{}, after))
+				leave()
+				_ = l.Run(caller, func(ctx context.Context, _ counter.Counters) error {
+					began := time.Now()
+					<-ctx.Done()
+					claimtest.Want(t, "the wait", time.Since(began), waits)
+					claimtest.Want(t, "the cause", context.Cause(ctx), context.DeadlineExceeded)
+					claimtest.Want(t, "the caller's value", ctx.Value(key{}), any(after))
+					return ctx.Err()
+				})
+			})
+		}
+		calls.Wait()
+	})
 }

@@ -35,7 +35,7 @@ func (t *Taker) Read(ctx context.Context, c *Check) (readings []Reading, degrade
 }
 
 func (t *Taker) readLocal(ctx context.Context, c *Check, stage stage) (readings []Reading, vouched bool) {
-	outcome, err := t.Local.Take(ctx, counter.Take{Look: true, Claims: stage.counterClaims(&c.Set)})
+	outcome, err := t.Local.Take(ctx, counter.Take{Look: true, Claims: stage.counterClaims(&c.Set, nil)})
 	for i, r := range outcome.Results {
 		readings = append(readings, Reading{Claim: stage[i], Used: r.Used, Granted: r.Granted, Repaid: r.Repaid})
 	}

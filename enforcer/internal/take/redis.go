@@ -87,7 +87,7 @@ func (t *Taker) returnShortLeases(ctx context.Context, c *Check, denied *account
 }
 
 // send makes a take in the stage's region. It returns the answered take and the claims that it was for,
-// or nil if Redis was not asked or did not answer.
+// or nil if Redis was not asked or did not answer. The take is valid until the check's next.
 func (t *Taker) send(ctx context.Context, c *Check, stage stage, take counter.Take) (*account.Take, stage) {
 	if len(stage) > 0 && stage[0].Home != "" {
 		return t.sendHome(ctx, c, stage, take), stage
@@ -111,6 +111,7 @@ func (t *Taker) send(ctx context.Context, c *Check, stage stage, take counter.Ta
 		stage.gotNoAnswer(take)
 		return nil, nil
 	}
+	c.sent = sent
 	return sent, stage
 }
 
@@ -131,9 +132,13 @@ func (t *Taker) sendHome(ctx context.Context, c *Check, stage stage, take counte
 
 // newTake adds to each claim what the enforcer admitted to it without Redis, and its wish for a lease.
 func (t *Taker) newTake(c *Check, stage stage, take counter.Take) *account.Take {
-	take.Claims, take.SealEvery = stage.counterClaims(&c.Set), t.SealEvery
-	allowances := t.Degraded.Allowances
-	sent, now, enforcers := account.NewTake(take), t.Time.Now(), allowances.Enforcers()
+	sent, allowances := c.sent, t.Degraded.Allowances
+	if c.sent = nil; sent == nil {
+		sent = new(account.Take)
+	}
+	take.Claims, take.SealEvery = stage.counterClaims(&c.Set, sent.Request.Claims), t.SealEvery
+	sent.Begin(take)
+	now, enforcers := t.Time.Now(), allowances.Enforcers()
 	for i, cl := range stage {
 		var degraded int64
 		if cl.Kind == counter.Quota {

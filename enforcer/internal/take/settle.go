@@ -78,7 +78,7 @@ func (t *Taker) partOf(s *ticket.Settlement, home string, sources ...ledgerv1.Co
 	part := counter.Settlement{Ticket: s.ID, Tenant: s.Ticket.GetTenant(), Until: policy.Instant(s.Ticket.GetExpiresUs()), Journaled: s.Journaled}
 	for i, r := range s.Ticket.GetReservations() {
 		if change := s.Changes[i]; slices.Contains(sources, r.GetSource()) && t.homeOf(r) == home && (change.Units != 0 || change.Claim.Kind == counter.Slots) {
-			part.Changes = append(part.Changes, change)
+			part.Changes = append(slices.Grow(part.Changes, len(s.Changes)-i), change)
 		}
 	}
 	return part

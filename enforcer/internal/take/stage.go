@@ -55,15 +55,15 @@ func stagesOf(s *claim.Set) []stage {
 	return stages
 }
 
-// counterClaims copies the stage's claims for a take. Those that the enforcer must judge itself are sent
-// as shadows, which cannot deny the take: claims that need nothing, and Either claims unless the take has them all.
-func (st stage) counterClaims(s *claim.Set) []counter.Claim {
+// counterClaims copies the stage's claims for a take, into space if they fit. Those that the enforcer must judge itself are
+// sent as shadows, which cannot deny the take: claims that need nothing, and Either claims unless the take has them all.
+func (st stage) counterClaims(s *claim.Set, space []counter.Claim) []counter.Claim {
 	eitherElsewhere := false
 	for i := range s.Claims {
 		c := &s.Claims[i]
 		eitherElsewhere = eitherElsewhere || c.Mode == counter.Either && (c.Need == 0 || !slices.Contains(st, c))
 	}
-	claims := make([]counter.Claim, len(st))
+	claims := slices.Grow(space[:0], len(st))[:len(st)]
 	for i, c := range st {
 		claims[i] = c.Claim
 		if c.Need == 0 || eitherElsewhere && c.Mode == counter.Either {

@@ -56,6 +56,8 @@ type Check struct {
 	keySent bool
 	// unanswered says that an abandoned attempt made a take that got no answer, and so may have run.
 	unanswered bool
+	// sent is the last take that was answered, whose memory the next may use. It is kept from one check to the next.
+	sent *account.Take
 }
 
 // attempt is what a check forgets when it is matched again.
@@ -69,7 +71,9 @@ type attempt struct {
 
 // Reset forgets the last check, and drops what pointed into its request.
 func (c *Check) Reset() {
-	clear(c.Parts)
+	if clear(c.Parts); c.sent != nil {
+		c.sent.Forget()
+	}
 	c.Parts, c.Options, c.Queued, c.keySent, c.unanswered = c.Parts[:0], claim.Options{}, claim.Queued{}, false, false
 }
 
@@ -163,7 +167,7 @@ func (t *Taker) FromCounters(ctx context.Context, c *Check) {
 
 // takeLocally decides a stage by counters in this process.
 func (c *Check) takeLocally(ctx context.Context, memory *counter.Memory, stage stage, take counter.Take) {
-	take.Claims = stage.counterClaims(&c.Set)
+	take.Claims = stage.counterClaims(&c.Set, nil)
 	outcome, err := memory.Take(ctx, take)
 	for i, cl := range stage {
 		switch {
@@ -202,7 +206,7 @@ func newSlot(s *claim.Set, random func() uint64) uint64 {
 func (t *Taker) knowsKey(ctx context.Context, c *Check, stage stage, key string) bool {
 	look := counter.Take{Look: true, Key: key}
 	if stage[0].Local {
-		look.Claims = stage.counterClaims(&c.Set)
+		look.Claims = stage.counterClaims(&c.Set, nil)
 		outcome, err := t.Local.Take(ctx, look)
 		return err == nil && outcome.Repeat
 	}

@@ -6,7 +6,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"hash"
 	"strings"
+	"sync"
 
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -28,14 +30,22 @@ type Key struct {
 }
 
 // Keyring signs with its first key and trusts them all. A ticket reads KEYID.BODY.SIGNATURE.
-type Keyring struct{ keys []Key }
+type Keyring struct{ keys []*signer }
+
+// signer keeps the hashes that it has made for a key, since making one costs as much as a signature.
+type signer struct {
+	Key
+	macs sync.Pool
+}
 
 // NewKeyring checks the keys.
 func NewKeyring(keys []Key) (*Keyring, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("there is no ticket key: give every enforcer the same secret")
 	}
+	ring := new(Keyring)
 	for _, key := range keys {
+		ring.keys = append(ring.keys, &signer{Key: key})
 		if key.ID == "" || len(key.ID) > longestKeyID || strings.Contains(key.ID, ".") {
 			return nil, fmt.Errorf("ticket key id %q must have 1 to %d characters and no dot", key.ID, longestKeyID)
 		}
@@ -43,7 +53,7 @@ func NewKeyring(keys []Key) (*Keyring, error) {
 			return nil, fmt.Errorf("ticket key %q has %d bytes, and needs at least %d", key.ID, len(key.Secret), leastSecret)
 		}
 	}
-	return &Keyring{keys: keys}, nil
+	return ring, nil
 }
 
 // Sign returns the ticket as the caller carries it.
@@ -68,7 +78,7 @@ func (k *Keyring) Verify(text string) (*ledgerv1.Ticket, error) {
 		if key.ID != id {
 			continue
 		}
-		if !hmac.Equal([]byte(signature), []byte(key.sum("ticket", id+"."+body))) {
+		if !hmac.Equal([]byte(signature), []byte(key.sum("ticket", text[:len(id)+1+len(body)]))) {
 			return nil, fmt.Errorf("has a wrong signature: it was altered, or key %q differs between enforcers", id)
 		}
 		return decode(body)
@@ -95,8 +105,19 @@ func decode(body string) (*ledgerv1.Ticket, error) {
 }
 
 // sum takes the purpose in, so that a digest of a caller's text is never a signature.
-func (k Key) sum(purpose, text string) string {
-	mac := hmac.New(sha256.New, k.Secret)
-	mac.Write([]byte(purpose + "\n" + text))
-	return encoding.EncodeToString(mac.Sum(nil)[:18])
+func (k *signer) sum(purpose, text string) string {
+	m, _ := k.macs.Get().(*mac)
+	if m == nil {
+		m = &mac{Hash: hmac.New(sha256.New, k.Secret)}
+	}
+	defer k.macs.Put(m)
+	m.Reset()
+	m.input = append(append(append(m.input[:0], purpose...), '\n'), text...)
+	m.Write(m.input)
+	return encoding.EncodeToString(m.Sum(m.input[:0])[:18])
+}
+
+type mac struct {
+	hash.Hash
+	input []byte
 }

@@ -64,6 +64,7 @@ func Settle(t *ledgerv1.Ticket, decision string, outcome Outcome) (*Settlement, 
 			Body: &ledgerv1.Entry_Settlement{Settlement: body},
 		},
 	}
+	s.Changes = make([]counter.Change, 0, len(t.GetReservations()))
 	for _, r := range t.GetReservations() {
 		usage := actual
 		if counter.Kind(r.GetKind()) != counter.Quota {
