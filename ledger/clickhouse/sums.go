@@ -36,7 +36,7 @@ const (
 	unusedFor = time.Hour
 	// sumLife is when sums are read afresh, which frees what they hold of the days that have been folded since.
 	sumLife = 24 * time.Hour
-	// tooLargeFor is how long an account whose sums outgrew the memory is read in full.
+	// tooLargeFor is how long an account whose sums outgrew the memory, or could not be read, is read in full.
 	tooLargeFor = 10 * time.Minute
 	// busyBytes is the memory of a busyAccount without its sums.
 	busyBytes = 256
@@ -68,7 +68,7 @@ type busyAccount struct {
 	bytes int
 	// since is where its next read begins. Its next recheck begins at certain, and the last was at rechecked.
 	since, certain, rechecked policy.Instant
-	// used is when it was last asked for, and loaded when its sums were begun.
+	// used is when it was last asked for, or 0 until the next sweep, and loaded when its sums were begun.
 	used, loaded policy.Instant
 	// notBefore is the earliest that sums are begun again.
 	notBefore policy.Instant
@@ -159,44 +159,60 @@ func pick[T any](all []T, places []int) []T {
 // read calls summed for each key that has sums, once they are up to date. It gives the places of the others
 // to inFull, which returns how many rows each has.
 func (r *RunningSums) read(ctx context.Context, keys []ledger.AccountWindow, summed func(int, *sums.Account), inFull func([]int) ([]uint64, error)) error {
+	var others []int
+	served := make([]*busyAccount, len(keys))
+	err := r.locked(ctx, func() error {
+		wanted := map[ledger.AccountWindow]*busyAccount{}
+		for i, key := range keys {
+			// The sums of an account's whole life serve for each of its windows.
+			if whole := (ledger.AccountWindow{Account: key.Account}); r.busy[whole] != nil && r.busy[whole].sums != nil {
+				key = whole
+			}
+			if b := r.busy[key]; b != nil {
+				wanted[key], served[i] = b, b
+			}
+		}
+		if err := r.update(ctx, wanted); err != nil {
+			return err
+		}
+		for i, b := range served {
+			if b != nil && b.sums != nil {
+				summed(i, b.sums)
+			} else {
+				others = append(others, i)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	rows, err := inFull(others)
+	if err != nil {
+		return err
+	}
+	return r.locked(ctx, func() error {
+		for n, count := range rows {
+			key := keys[others[n]]
+			if b := r.busy[key]; b != nil {
+				b.rows = count
+			} else if count > r.bounds.fewRows && r.bytes+busyBytes <= r.bounds.bytes {
+				r.busy[key] = &busyAccount{rows: count}
+				r.measure(r.busy[key])
+			}
+		}
+		return nil
+	})
+}
+
+func (r *RunningSums) locked(ctx context.Context, do func() error) error {
 	select {
 	case r.lock <- struct{}{}:
 		defer func() { <-r.lock }()
+		return do()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	wanted := map[ledger.AccountWindow]*busyAccount{}
-	for i, key := range keys {
-		// The sums of an account's whole life serve for each of its windows.
-		if whole := (ledger.AccountWindow{Account: key.Account}); r.busy[whole] != nil && r.busy[whole].sums != nil {
-			key, keys[i] = whole, whole
-		}
-		if b := r.busy[key]; b != nil {
-			wanted[key] = b
-		}
-	}
-	if err := r.update(ctx, wanted); err != nil {
-		return err
-	}
-	var others []int
-	for i, key := range keys {
-		if b := wanted[key]; b != nil && b.sums != nil {
-			summed(i, b.sums)
-		} else {
-			others = append(others, i)
-		}
-	}
-	rows, err := inFull(others)
-	for n, count := range rows {
-		key := keys[others[n]]
-		if b := r.busy[key]; b != nil {
-			b.rows = count
-		} else if count > r.bounds.fewRows && r.bytes+busyBytes <= r.bounds.bytes {
-			r.busy[key] = &busyAccount{rows: count, used: policy.Instant(r.bookmark.Cursor)}
-			r.measure(r.busy[key])
-		}
-	}
-	return err
 }
 
 // update brings the accounts' sums up to date, and begins those that are missing if there is room.
@@ -301,19 +317,17 @@ func (r *RunningSums) begin(ctx context.Context, wanted map[ledger.AccountWindow
 		}
 	}
 	whole, err := r.loadSums(ctx, begun, certain)
-	if err != nil {
-		return err
-	}
 	for key, account := range begun {
 		b := wanted[key]
-		if !whole[key] {
+		// The server may have refused a read so large, and that must not stop the next repair too.
+		if err != nil || !whole[key] {
 			b.notBefore = now.Add(tooLargeFor)
 			continue
 		}
 		b.sums, b.loaded, b.since, b.certain, b.rechecked = account, now, since, certain, now
 		r.fit(b, now)
 	}
-	return nil
+	return err
 }
 
 // fit drops an account's sums if they have taken the memory past its bound.
