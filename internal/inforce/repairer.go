@@ -34,7 +34,7 @@ var (
 // Repairer waits until the ledger has a write, and then repairs the region's counters as a reconciler would.
 // It is safe for concurrent use.
 type Repairer struct {
-	Kafka  kafka.Config
+	Kafka  *kafka.Log
 	Store  *clickhouse.Store
 	Biller *billing.Biller
 	// Reconcile must have a History, its CatchUp and a Log.
@@ -105,7 +105,7 @@ func (r *Repairer) awaitRecorder(ctx context.Context) error {
 	if _, err := r.Reconcile.Counters.Time(asking); err != nil {
 		return err
 	}
-	offsets, err := recorder.NewOffsets(ctx, r.Kafka, r.Store)
+	offsets, err := recorder.OffsetsOn(ctx, r.Kafka, r.Store)
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (s *Stores) repairer() (*inforce.Repairer, error) {
 	if err := s.follow(); err != nil {
 		return nil, err
 	}
-	r := &inforce.Repairer{Kafka: s.log.Config(), Store: s.optional, Reconcile: reconcile.Config{
+	r := &inforce.Repairer{Kafka: s.log, Store: s.optional, Reconcile: reconcile.Config{
 		Region: s.Config.Region, Counters: believedCounters{counters, believe(counters)}, Ledger: clickhouse.NewRunningSums(s.optional),
 		Publish: s.log.PublishOperations, Log: s.Logger, History: s.history, CatchUp: s.follower.CatchUp,
 	}}
@@ -57,7 +57,7 @@ func (s *Stores) repairer() (*inforce.Repairer, error) {
 		r.Reconcile.Homes = &reconcile.Homes{History: s.history, CompleteUpTo: s.optional.CompleteUpTo}
 	}
 	r.Biller, err = billing.New(billing.Config{
-		Store: s.optional, Kafka: r.Kafka, History: s.history, CatchUp: s.follower.CatchUp, Log: s.Logger, Region: s.Config.Region,
+		Store: s.optional, Kafka: s.log.Config(), History: s.history, CatchUp: s.follower.CatchUp, Log: s.Logger, Region: s.Config.Region,
 	})
 	if err != nil {
 		return nil, err

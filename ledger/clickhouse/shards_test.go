@@ -92,6 +92,7 @@ func (b testLedger) answers() map[string]string {
 	for _, query := range []string{
 		"SELECT * FROM outages",
 		"SELECT * FROM imported_rows FINAL ORDER BY ALL",
+		"SELECT DISTINCT hash FROM imported_ids ORDER BY ALL",
 		"SELECT * FROM entry_sources ORDER BY entry_id",
 		"SELECT * FROM imported_usage ORDER BY entry_id",
 		"SELECT tenant, count() FROM decisions WHERE tenant GLOBAL IN (SELECT tenant FROM statements WHERE excess > 0) GROUP BY ALL ORDER BY ALL",

@@ -92,9 +92,11 @@ func (o *Offsets) Await(ctx context.Context, wait time.Duration) (bool, error) {
 		return false, err
 	}
 	for deadline := time.Now().Add(wait); ; {
-		recorded, err := o.Recorded(ctx)
-		if done := err == nil && recorded.Behind(ends) == 0; done || err != nil || !time.Now().Before(deadline) {
-			return done, err
+		if last := !time.Now().Before(deadline); last || !o.commitsBehind(ctx, ends) {
+			recorded, err := o.Recorded(ctx)
+			if done := err == nil && recorded.Behind(ends) == 0; done || err != nil || last {
+				return done, err
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -102,6 +104,15 @@ func (o *Offsets) Await(ctx context.Context, wait time.Duration) (bool, error) {
 		case <-time.After(every):
 		}
 	}
+}
+
+// commitsBehind reports that the group is known to be short of the ends. It costs one request, and ClickHouse nothing.
+func (o *Offsets) commitsBehind(ctx context.Context, ends watermark.Position) (behind bool) {
+	commits, _ := kadm.NewClient(o.client).FetchOffsets(ctx, o.group) // Recorded will meet the same error.
+	commits.Each(func(c kadm.OffsetResponse) {
+		behind = behind || c.Err == nil && c.At >= 0 && c.At < ends[watermark.Partition{Topic: c.Topic, Number: c.Partition}]
+	})
+	return behind
 }
 
 // Expired returns how many records Kafka has deleted from the entries topic, and whether any checkpoint stands in for them.
