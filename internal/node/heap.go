@@ -8,27 +8,24 @@ import (
 	"time"
 )
 
-const (
-	// heapSlack is how much garbage may gather between two collections. Go's default is as much as is live, which
-	// would double the memory of a million tenants.
-	heapSlack = 300 << 20
-	// leastGCPercent bounds what collecting costs a heap that is larger still.
-	leastGCPercent = 33
-)
+// usualMemory is the soft limit of a process whose live heap fits well within it. Go lets a heap double between two
+// collections, which would take an enforcer with a million tenants past 1 GB.
+const usualMemory = 850_000_000
 
-// gcPercent is the GOGC for a heap with so many live bytes.
-func gcPercent(live uint64) int {
-	return int(max(leastGCPercent, 100*heapSlack/max(live, heapSlack)))
-}
+// memoryLimit stays a third above the live heap, since the collector would run without a pause at a limit that is too low.
+func memoryLimit(live uint64) int64 { return int64(max(usualMemory, live+live/3)) }
 
-// boundGarbage keeps GOGC at gcPercent until ctx ends, unless the environment sets it.
-func boundGarbage(ctx context.Context) error {
-	live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
-	for tick := time.Tick(2 * time.Second); os.Getenv("GOGC") == ""; {
+// limitMemory keeps the runtime's soft limit at memoryLimit until ctx ends, unless the environment tunes the collector.
+func limitMemory(ctx context.Context) error {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
+	}
+	live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, int64(0)
+	for tick := time.Tick(time.Second); ; {
 		metrics.Read(live)
-		if percent := gcPercent(live[0].Value.Uint64()); percent != set {
-			debug.SetGCPercent(percent)
-			set = percent
+		if limit := memoryLimit(live[0].Value.Uint64()); limit != set {
+			debug.SetMemoryLimit(limit)
+			set = limit
 		}
 		select {
 		case <-ctx.Done():
@@ -36,5 +33,4 @@ func boundGarbage(ctx context.Context) error {
 		case <-tick:
 		}
 	}
-	return nil
 }

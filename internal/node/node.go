@@ -93,6 +93,12 @@ func New(ctx context.Context, o Options) (*Node, error) {
 }
 
 func (n *Node) wire(ctx context.Context, roles []Role) error {
+	// Reading the tenants fills the heap before any task runs.
+	wiring, wired := context.WithCancel(ctx)
+	defer wired()
+	go func() { _ = limitMemory(wiring) }() // It returns no error.
+	n.tasks = append(n.tasks, limitMemory)
+
 	// The roles share one follower, made by whichever asks first.
 	n.stores.following = release.FollowerOptions{
 		Confirm: true, NoSavedReleases: !slices.Contains(roles, Enforcer),
@@ -122,7 +128,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 		}
 	}
 	if n.stores.follower != nil {
-		n.tasks = append(n.tasks, n.stores.follower.Run, boundGarbage)
+		n.tasks = append(n.tasks, n.stores.follower.Run)
 	}
 	probes := door.NewProbes(n.Ready, n.metrics)
 	probes.Register(n.ports.grpc)

@@ -2,6 +2,7 @@ package release
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 
 	"quotaledger/policy"
@@ -40,12 +41,18 @@ func BenchmarkLoadATenant(b *testing.B) {
 	check(saved.settle("topic"))
 	saved.close()
 
+	cpu := func() int64 {
+		var usage syscall.Rusage
+		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
 	b.ReportAllocs()
 	b.ResetTimer()
-	history := policy.NewHistory(policy.PrivateKey{})
+	history, before := policy.NewHistory(policy.PrivateKey{}), cpu()
 	f, err := log.Follow(history, FollowerOptions{Dir: dir, NoAuthors: true})
 	check(err)
 	b.StopTimer()
+	b.ReportMetric(float64(cpu()-before)/float64(b.N), "cpu-ns/op")
 	if f.Close(); len(history.Controlled()) != b.N {
 		b.Fatalf("%d tenants have an override", len(history.Controlled()))
 	}
