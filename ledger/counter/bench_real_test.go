@@ -106,6 +106,10 @@ func BenchmarkColdCheck(b *testing.B) {
 	for _, together := range []int{1, 16} {
 		b.Run(fmt.Sprint(together, " together"), func(b *testing.B) {
 			r := openProven(b, startRedis(b, nil).URL())
+			// The first run of each script also compiles it.
+			take(b, r, dailyQuota("first", 1, 1))
+			sealAll(b, r)
+			trueUpAll(b, r)
 			reportCPU(b, r, "1-new", func() { checkEach(b, r, together) })
 			reportCPU(b, r, "2-seal", func() { sealAll(b, r) })
 			reportCPU(b, r, "3-true-up", func() { trueUpAll(b, r) })

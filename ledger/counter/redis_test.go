@@ -237,3 +237,52 @@ func TestOpenNamesTheServerButNeverThePassword(t *testing.T) {
 		}
 	}
 }
+
+func TestDueSealsInSeveralScriptsAndStopsAtItsLimit(t *testing.T) {
+	r := openProven(t, storetest.Redis(t).URL)
+	takes := make([]counter.Take, 300)
+	for i := range takes {
+		takes[i].Claims = []counter.Claim{quota(fmt.Sprint("tenant ", i%5), 9, 2)}
+		takes[i].Claims[0].Subject = fmt.Sprint(i)
+	}
+	for _, answer := range r.TakeEach(t.Context(), takes) {
+		check(t, answer.Err)
+	}
+	sealed := 0
+	for _, expected := range []int{280, 300} {
+		_, err := r.Due(t.Context(), counter.Due{ActiveBefore: policy.Forever, Limit: 280, Sealed: &sealed})
+		check(t, err)
+		want(t, "seals", sealed, expected)
+	}
+	states, err := r.Due(t.Context(), counter.Due{ActiveBefore: policy.Forever, SealedBefore: policy.Forever, Limit: 1000})
+	check(t, err)
+	want(t, "due", len(states), len(takes))
+	for _, s := range states {
+		if s.Stage != counter.Sealed || s.Base != 2 || s.Live != 0 {
+			t.Fatalf("got %+v, want it sealed with a base of 2", s)
+		}
+	}
+}
+
+func TestSettlementsThatShareAScriptApplyEachTicketOnce(t *testing.T) {
+	r := openProven(t, storetest.Redis(t).URL)
+	c := quota("acme", 100, 50)
+	changes := []counter.Change{{Claim: c, Units: -3, Epoch: take(t, r, c).Results[0].Epoch}}
+	var applied atomic.Int64
+	var callers sync.WaitGroup
+	for i := range 30 {
+		callers.Go(func() {
+			first, err := r.Settle(t.Context(), counter.Settlement{Ticket: fmt.Sprint(i % 10), Tenant: "acme", Changes: changes})
+			if first {
+				applied.Add(1)
+			}
+			_, takeErr := r.Take(t.Context(), counter.Take{Claims: []counter.Claim{quota("acme", 100, 1)}})
+			if err := errors.Join(err, takeErr); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	want(t, "tickets applied", applied.Load(), 10)
+	want(t, "used", take(t, r, quota("acme", 100, 0)).Results[0].Used, 50-10*3+30)
+}

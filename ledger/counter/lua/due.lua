@@ -6,10 +6,10 @@
 -- Reply: how many of the queues it went through, and how many counters it sealed; then for each other counter
 --        that is due its key, and its stored string.
 
-local reply, r, budget, epoch, sealed = {0, 0}, 2, tonumber(ARGV[3]), ARGV[4], 0
+local reply, r, budget, epoch = {0, 0}, 2, tonumber(ARGV[3]), ARGV[4]
 
--- head reports whether it came to the end of what is due.
-local function head(queue)
+-- head reports whether it came to the end of what is due. It adds the names of the counters that it seals to a list.
+local function head(queue, sealed)
   local bucket, letter = queueOf(queue)
   local pending, kept = letter == 'p', 0
   local before = tonumber(ARGV[pending and 1 or 2])
@@ -29,8 +29,9 @@ local function head(queue)
       elseif pending or epoch == '' then
         reply[r + 1], reply[r + 2], r, kept = key, text, r + 2, kept + 1
       else
-        call('SET', key, seal(key, text, epoch), 'KEEPTTL')
-        sealed = sealed + 1
+        call('SET', key, sealInPlace(key, text, epoch), 'KEEPTTL')
+        call('LREM', queue, '1', names[i])
+        sealed[#sealed + 1] = names[i]
       end
       budget = budget - 1
     end
@@ -38,9 +39,19 @@ local function head(queue)
   return true
 end
 
-local through = call('EXISTS', unpack(KEYS)) > 0 and 0 or #KEYS
-while through < #KEYS and head(KEYS[through + 1]) do
-  through = through + 1
+if call('EXISTS', unpack(KEYS)) == 0 then
+  return {#KEYS, 0}
 end
-reply[1], reply[2] = through, sealed
+for i = 1, #KEYS do
+  local sealed = {}
+  local through = head(KEYS[i], sealed)
+  if #sealed > 0 then
+    call('RPUSH', queueOf(KEYS[i]) .. 'p', unpack(sealed))
+    reply[2] = reply[2] + #sealed
+  end
+  if not through then
+    break
+  end
+  reply[1] = i
+end
 return reply

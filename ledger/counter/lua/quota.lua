@@ -40,18 +40,24 @@ local function touch(key, stage, since, at)
   return stage == 's' and 'r' or stage, since
 end
 
--- seal queues a counter for its true up and recalls its leases. It returns the string that the caller must store.
+-- sealInPlace recalls a counter's leases, and returns the sealed string. The caller must store that, and move the
+-- counter to the queue of sealed ones.
+local function sealInPlace(key, text, epoch)
+  recall(key)
+  local live, base, kept, version, rest = match(text, '^[^ ]+ ([^ ]+) ([^ ]+)( [^ ]+ [^ ]+ [^ ]+ )([^ ]+) [^ ]+(.*)')
+  local credit, written = cutNote(rest, version)
+  version = format('%d', version + 1)
+  return 's' .. nowText .. ' 0 ' .. sum(base, live) .. kept .. version .. ' ' .. epoch .. credit .. noteOf(version, written)
+end
+
+-- seal is sealInPlace, and moves the counter too.
 local function seal(key, text, epoch)
-  local bucket, name = queueOf(key)
-  local stage, live, base, kept, version, rest = match(text, '^(.)[^ ]+ ([^ ]+) ([^ ]+)( [^ ]+ [^ ]+ [^ ]+ )([^ ]+) [^ ]+(.*)')
+  local stage, bucket, name = sub(text, 1, 1), queueOf(key)
   if stage ~= 'i' then
     call('LREM', bucket .. (stage == 'a' and 'a' or 'p'), '1', name)
   end
   call('RPUSH', bucket .. 'p', name)
-  recall(key)
-  local credit, written = cutNote(rest, version)
-  version = format('%d', version + 1)
-  return 's' .. nowText .. ' 0 ' .. sum(base, live) .. kept .. version .. ' ' .. epoch .. credit .. noteOf(version, written)
+  return sealInPlace(key, text, epoch)
 end
 
 -- create stores a counter with a new expiry. That is in milliseconds, and 0 for never.
