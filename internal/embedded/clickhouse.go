@@ -32,7 +32,7 @@ const (
 	// The engine serves for as long as its start-up query runs. users.xml
 	// counts these statements.
 	serveForever = "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; " +
-		"SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size=1 FORMAT Null"
+		"SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size=1, interactive_delay=10000000 FORMAT Null"
 
 	startLimit = 3 * time.Minute
 )

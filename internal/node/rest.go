@@ -10,7 +10,7 @@ import (
 
 const (
 	// longestRest keeps an idle region's watermark younger than the 30 s at which `status` fails.
-	longestRest = 20 * time.Second
+	longestRest = 24 * time.Second
 	// wakeEvery is how soon a process's work ends a rest.
 	wakeEvery = 500 * time.Millisecond
 )

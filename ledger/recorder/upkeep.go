@@ -21,6 +21,8 @@ import (
 const (
 	// upkeepEvery is the time between folds, and how long a day must be quiet to be folded.
 	upkeepEvery = time.Minute
+	// upkeepAfterNews is long enough for a step that is due each minute to run once more.
+	upkeepAfterNews = upkeepEvery * 3 / 2
 	// Checkpoints are written every quarter of the entries' retention, and at least once an hour.
 	checkpointsPerRetention = 4
 	longestCheckpointPause  = time.Hour
@@ -38,14 +40,14 @@ func (r *Recorder) Upkeep(ctx context.Context) error {
 		})
 	})
 	group.Go(func() error {
-		return r.repeat(ctx, upkeepEvery/4, "cannot copy new entries by tenant; usage histories are right, but slower", func() error {
+		return r.repeat(ctx, upkeepEvery/4, "cannot copy new entries by tenant; usage histories are right, but slower", r.afterNews(func() error {
 			return tables.Of(r.store).CopyByTenant(ctx, upkeepEvery)
-		})
+		}))
 	})
 	group.Go(func() error {
-		return r.repeat(ctx, upkeepEvery, "cannot forget closed streams; the watermark is right, but slower", func() error {
+		return r.repeat(ctx, upkeepEvery, "cannot forget closed streams; the watermark is right, but slower", r.afterNews(func() error {
 			return r.store.ForgetClosedStreams(ctx, policy.InstantOf(time.Now().Add(-upkeepEvery)))
-		})
+		}))
 	})
 	if pause := min(longestCheckpointPause, r.kafka.Retention/checkpointsPerRetention); pause > 0 {
 		group.Go(func() error {
@@ -70,6 +72,24 @@ func (r *Recorder) repeat(ctx context.Context, pause time.Duration, warning stri
 		if err := step(); err != nil && ctx.Err() == nil {
 			r.log.Warn(warning, "error", err)
 		}
+	}
+}
+
+// afterNews leaves out a step that has nothing to do, since it has long succeeded with only heartbeats to record.
+func (r *Recorder) afterNews(step func() error) func() error {
+	news, since := r.News(), time.Now()
+	return func() error {
+		if latest := r.News(); latest != news {
+			news, since = latest, time.Now()
+		}
+		if time.Since(since) > upkeepAfterNews {
+			return nil
+		}
+		err := step()
+		if err != nil {
+			since = time.Now()
+		}
+		return err
 	}
 }
 
