@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
-
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
@@ -46,31 +44,6 @@ var counterSources = map[ledgerv1.CounterSource]string{
 	ledgerv1.CounterSource_COUNTER_SOURCE_REDIS:       "redis",
 	ledgerv1.CounterSource_COUNTER_SOURCE_ALLOWANCE:   "allowance",
 }
-
-// list is an array column with a value for each element of a row's list. It appends row by row,
-// which is the driver's one way to take arrays without reflection.
-func list[Row, Element, Value any](name string, elements func(*Row) []Element, of func(Element) Value) column[Row] {
-	return column[Row]{name, func(to driver.BatchColumn, rows []Row) error {
-		var values []Value
-		var none any = []Value{}
-		for i := range rows {
-			values = values[:0]
-			for _, element := range elements(&rows[i]) {
-				values = append(values, of(element))
-			}
-			row := none
-			if len(values) > 0 {
-				row = values
-			}
-			if err := to.AppendRow(row); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
-}
-
-func itself(s string) string { return s }
 
 var entryColumns = []column[entryRow]{
 	field("time", func(r *entryRow) time.Time { return micros(r.entry.GetTimeUs()) }),

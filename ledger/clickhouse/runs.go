@@ -33,7 +33,7 @@ var runColumns = []column[run]{
 	field("last_seq", func(r *run) uint64 { return r.HighestSeq }),
 	field("first_time", func(r *run) time.Time { return r.FirstTime.Time() }),
 	field("last_time", func(r *run) time.Time { return r.LastTime.Time() }),
-	field("marker_seqs", func(r *run) []uint64 { return r.markers }),
+	list("marker_seqs", func(r *run) []uint64 { return r.markers }, itself),
 	field("expired", func(r *run) bool { return r.expired }),
 	field("kind", func(r *run) string { return string(r.Kind) }),
 	field("region", func(r *run) string { return r.Region }),

@@ -62,6 +62,9 @@ type settledDay struct {
 //
 // Each recorder writes its days before it reads those of others. So of two that race, at least one sees both.
 func (s *Store) withoutRepeats(ctx context.Context, tallies []chargeRow) ([]chargeRow, error) {
+	if !slices.ContainsFunc(tallies, func(t chargeRow) bool { return t.settlesKey() }) {
+		return tallies, nil
+	}
 	var keyed, rows []chargeRow
 	for _, t := range tallies {
 		if t.settlesKey() {
@@ -69,9 +72,6 @@ func (s *Store) withoutRepeats(ctx context.Context, tallies []chargeRow) ([]char
 		} else {
 			rows = append(rows, t)
 		}
-	}
-	if len(keyed) == 0 {
-		return tallies, nil
 	}
 	if err := insertColumns(ctx, s, "settlement_days", settlementDayColumns, keyed); err != nil {
 		return nil, err

@@ -74,8 +74,8 @@ func latestTallies(charges []chargeRow) []chargeRow {
 		stream   string
 		firstSeq uint64
 	}
-	var tallies []chargeRow
-	places := map[runningTally]int{}
+	tallies := make([]chargeRow, 0, len(charges))
+	places := make(map[runningTally]int, len(charges)/2)
 	for _, c := range charges {
 		if c.named() {
 			tallies = append(tallies, c)
