@@ -57,6 +57,10 @@ func measureRepair(ctx context.Context, o options) error {
 	o.ratio("rows that a repair reads after 1,000,000 settlements, against 1,000",
 		b.get("RowsOfRepairs/settlements=1000000 rows"), b.get("RowsOfRepairs/settlements=1000 rows"), "rows", 2)
 	b.run(ctx, "./reconcile", "Reconcilers", 3)
+	b.run(ctx, "./ledger/clickhouse", "Watermark", 200)
+	o.ratio("rows that the watermark reads after 100,000 closed streams, against 100",
+		b.get("Watermark/closed=100000 rows"), b.get("Watermark/closed=100 rows"), "rows", 2)
+	o.ratio("the time of those reads", b.get("Watermark/closed=100000 ns/op")/1e6, b.get("Watermark/closed=100 ns/op")/1e6, "ms", 2)
 	return errors.Join(b.errs...)
 }
 

@@ -67,6 +67,7 @@ var parts = []part{
 	{"overload", overload},
 	{"start", measureStarts},
 	{"repair", measureRepair},
+	{"idle", measureIdle},
 }
 
 // extraParts are run only by name.
