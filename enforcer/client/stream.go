@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -26,6 +27,11 @@ const (
 	maxPerMessage = 128
 	// maxOpen is half of what an enforcer lets a stream have open. The rest is room for checks whose cancellation is on its way.
 	maxOpen = 2048
+	// With busyFrom checks open, a message is gathered while the one before it is on its way and back. Waking
+	// an enforcer costs as much as ten checks, so small messages would cost it more than their checks do.
+	busyFrom = 16
+	// longestGathering bounds that wait, for an enforcer that is far away or slow.
+	longestGathering = time.Millisecond
 )
 
 // errNotSent says that no enforcer has seen a check, so it may still be sent in another way.
@@ -40,6 +46,9 @@ type stream struct {
 	timeout time.Duration
 	// wake tells the writer that there may be something to send.
 	wake chan struct{}
+	// unacknowledged counts the acknowledgements that are due. acknowledged tells the writer that it may be 0.
+	unacknowledged atomic.Int64
+	acknowledged   chan struct{}
 
 	mu     sync.Mutex
 	lastID uint64
@@ -69,7 +78,10 @@ type pending struct {
 // again, whatever the connection's retry policy.
 func openStream(checks sharedv1.ChecksClient, timeout time.Duration) (*stream, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &stream{cutOff: time.AfterFunc(streamWait, cancel), timeout: timeout, wake: make(chan struct{}, 1), open: map[uint64]*pending{}}
+	s := &stream{
+		cutOff: time.AfterFunc(streamWait, cancel), timeout: timeout, open: map[uint64]*pending{},
+		wake: make(chan struct{}, 1), acknowledged: make(chan struct{}, 1),
+	}
 	var err error
 	// maxPerMessage bounds the answers in a message. A bound in bytes would let large answers fail their neighbours.
 	if s.rpc, err = checks.Share(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32)); err == nil {
@@ -109,7 +121,7 @@ func (s *stream) add(p *pending) bool {
 	}
 	s.lastID++
 	p.check.Id, s.open[s.lastID], s.unsent = s.lastID, p, append(s.unsent, p)
-	s.wakeWriter()
+	signal(s.wake)
 	return true
 }
 
@@ -122,7 +134,7 @@ func (s *stream) leave(p *pending) {
 	}
 	if p.sent {
 		s.cancelled = append(s.cancelled, p.check.GetId())
-		s.wakeWriter()
+		signal(s.wake)
 	}
 	s.finish(p, nil, status.FromContextError(p.ctx.Err()).Err())
 }
@@ -133,7 +145,7 @@ func (s *stream) finish(p *pending, decision *quotaledgerv1.CheckResponse, err e
 	p.decision, p.err = decision, err
 	close(p.done)
 	if s.retired && len(s.open) == 0 {
-		s.wakeWriter()
+		signal(s.wake)
 	}
 }
 
@@ -143,13 +155,13 @@ func (s *stream) retire() {
 	if !s.retired {
 		s.retired = true
 		s.cutOff.Reset(max(s.timeout, s.timeout+streamWait)) // The sum may overflow.
-		s.wakeWriter()
+		signal(s.wake)
 	}
 }
 
-func (s *stream) wakeWriter() {
+func signal(to chan<- struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -164,6 +176,21 @@ func (s *stream) write() {
 		}
 		if last {
 			_ = s.rpc.CloseSend() // It never fails.
+			return
+		}
+		if message.GetAcknowledge() {
+			s.unacknowledged.Add(1)
+			s.gather()
+		}
+	}
+}
+
+// gather lets checks add up until the enforcer has dealt with those that it was sent.
+func (s *stream) gather() {
+	for limit := time.After(longestGathering); s.unacknowledged.Load() > 0; {
+		select {
+		case <-s.acknowledged:
+		case <-limit:
 			return
 		}
 	}
@@ -183,8 +210,9 @@ func (s *stream) take() (message *sharedv1.ShareRequest, last bool) {
 		}
 	}
 	if s.unsent, s.cancelled = slices.Delete(s.unsent, 0, len(taken)), nil; len(s.unsent) > 0 {
-		s.wakeWriter()
+		signal(s.wake)
 	}
+	message.Acknowledge = len(message.GetChecks()) > 0 && len(s.open) >= busyFrom && len(s.unsent) == 0
 	return message, s.retired && len(s.open) == 0
 }
 
@@ -206,6 +234,10 @@ func (s *stream) read() error {
 			}
 		}
 		s.mu.Unlock()
+		if message.GetAcknowledges() {
+			s.unacknowledged.Add(-1)
+			signal(s.acknowledged)
+		}
 	}
 }
 
@@ -229,5 +261,5 @@ func (s *stream) fail(cause error) {
 			s.finish(p, nil, errNotSent)
 		}
 	}
-	s.wakeWriter()
+	signal(s.wake)
 }

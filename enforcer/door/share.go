@@ -67,12 +67,12 @@ func (s *sharedStream) receive() error {
 	if err := s.stream.RecvMsg(&message); err != nil {
 		return err
 	}
-	arrived := time.Now()
-	checks, cancelled, err := readShareRequest(message, arrived)
-	if err != nil {
+	request := shareRequest{arrived: time.Now()}
+	if err := request.read(message); err != nil {
 		return s.counts.failed(err)
 	}
-	s.cancel(cancelled)
+	s.cancel(request.cancelled)
+	checks := request.checks
 	if len(checks) == 0 {
 		return nil
 	}
@@ -84,7 +84,7 @@ func (s *sharedStream) receive() error {
 		s.open[checks[i].id] = &checks[i]
 	}
 	s.mu.Unlock()
-	s.start(func() { s.decideMessage(checks, arrived) })
+	s.start(func() { s.decideMessage(&request) })
 	return nil
 }
 
@@ -117,7 +117,9 @@ func (s *sharedStream) start(job func()) {
 }
 
 // decideMessage sends one message with the answers that need no wait. Each other check gets a worker and a message of its own.
-func (s *sharedStream) decideMessage(checks []sharedCheck, arrived time.Time) {
+func (s *sharedStream) decideMessage(request *shareRequest) {
+	const acknowledges = 2
+	checks, arrived := request.checks, request.arrived
 	permit, _ := s.admission.acquire(s.stream.Context(), len(checks), arrived)
 	memory := newScratch(len(checks))
 	defer memory.release()
@@ -147,6 +149,7 @@ func (s *sharedStream) decideMessage(checks []sharedCheck, arrived time.Time) {
 			s.write(memory, c, &memory.checks[i], &memory.answers[i], nil, took)
 		}
 	}
+	memory.out.flag(acknowledges, request.acknowledge)
 	s.send(memory.out)
 	finished := kept[:0]
 	for i := range checks {

@@ -14,6 +14,14 @@ import (
 // longestTimeout keeps a check's deadline from overflowing.
 const longestTimeout = 365 * 24 * time.Hour
 
+// shareRequest is a ShareRequest.
+type shareRequest struct {
+	checks      []sharedCheck
+	cancelled   []uint64
+	acknowledge bool
+	arrived     time.Time
+}
+
 // sharedCheck is a NumberedCheck, and how far it has got.
 type sharedCheck struct {
 	id uint64
@@ -32,8 +40,8 @@ type sharedCheck struct {
 	cancel context.CancelFunc
 }
 
-// readShareRequest reads all of a ShareRequest but the insides of its CheckRequests.
-func readShareRequest(message undecoded, arrived time.Time) (checks []sharedCheck, cancelled []uint64, err error) {
+// read fills in all but the insides of the CheckRequests.
+func (m *shareRequest) read(message undecoded) error {
 	var malformed bool
 	r, count := reader{unread: string(message), malformed: &malformed}, 0
 	for counting := r; counting.next(); {
@@ -42,26 +50,28 @@ func readShareRequest(message undecoded, arrived time.Time) (checks []sharedChec
 		}
 	}
 	if count > enforcer.MaxBatch {
-		return nil, nil, invalid("checks", fmt.Sprintf("there are more than %d; send smaller messages", enforcer.MaxBatch))
+		return invalid("checks", fmt.Sprintf("there are more than %d; send smaller messages", enforcer.MaxBatch))
 	}
-	checks = make([]sharedCheck, 0, count)
+	m.checks = make([]sharedCheck, 0, count)
 	for r.next() {
 		switch r.tag {
 		case 1<<3 | delimited:
-			checks = checks[:len(checks)+1]
-			checks[len(checks)-1].read(r.nested(), arrived)
+			m.checks = m.checks[:len(m.checks)+1]
+			m.checks[len(m.checks)-1].read(r.nested(), m.arrived)
 		case 2<<3 | varint:
-			cancelled = append(cancelled, r.number)
+			m.cancelled = append(m.cancelled, r.number)
 		case 2<<3 | delimited:
 			for packed := r.nested(); packed.unread != "" && !malformed; {
-				cancelled = append(cancelled, packed.varint())
+				m.cancelled = append(m.cancelled, packed.varint())
 			}
+		case 3<<3 | varint:
+			m.acknowledge = r.number != 0
 		}
 	}
 	if malformed {
-		return nil, nil, invalid("request", "is not a ShareRequest")
+		return invalid("request", "is not a ShareRequest")
 	}
-	return checks, cancelled, nil
+	return nil
 }
 
 func (c *sharedCheck) read(r reader, arrived time.Time) {

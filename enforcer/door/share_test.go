@@ -69,8 +69,11 @@ plans:
 tenants: {acme: {plan: exact}, line: {plan: line}}
 `, Options{}).share()
 	held, release := s.redis.Next()
-	s.send(numbered(1, "acme"))
+	must(t, s.Send(&sharedv1.ShareRequest{Checks: []*sharedv1.NumberedCheck{numbered(1, "acme")}, Acknowledge: true}))
 	<-held
+	prompt, err := s.Recv()
+	must(t, err)
+	equal(t, "the acknowledgement", prompt, &sharedv1.ShareResponse{Acknowledges: true})
 	s.send(numbered(2, "acme"), numbered(3, "a\n"), numbered(4, "nobody"), numbered(5, "line"))
 	equal(t, "while one waits for Redis", s.next(4), map[uint64]string{2: "ok", 3: "InvalidArgument", 4: "unknown_tenant", 5: "ok"})
 	s.send(numbered(6, "line"), numbered(7, "acme"))

@@ -29,7 +29,10 @@ type ShareRequest struct {
 	// At most 1,000. A stream may have 4,096 open, and the enforcer reads no further until there is room.
 	Checks []*NumberedCheck `protobuf:"bytes,1,rep,name=checks,proto3" json:"checks,omitempty"`
 	// The ids of earlier messages' checks whose callers have gone.
-	Cancelled     []uint64 `protobuf:"varint,2,rep,packed,name=cancelled,proto3" json:"cancelled,omitempty"`
+	Cancelled []uint64 `protobuf:"varint,2,rep,packed,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// Asks for a response as soon as those of the checks that need no wait are decided, even if there are none.
+	// A busy client gathers its next message until then. It means nothing in a message with no checks.
+	Acknowledge   bool `protobuf:"varint,3,opt,name=acknowledge,proto3" json:"acknowledge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,6 +79,13 @@ func (x *ShareRequest) GetCancelled() []uint64 {
 		return x.Cancelled
 	}
 	return nil
+}
+
+func (x *ShareRequest) GetAcknowledge() bool {
+	if x != nil {
+		return x.Acknowledge
+	}
+	return false
 }
 
 type NumberedCheck struct {
@@ -150,8 +160,10 @@ func (x *NumberedCheck) GetTraceparent() string {
 }
 
 type ShareResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Answers       []*NumberedAnswer      `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Answers []*NumberedAnswer      `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	// This is the response that a request's `acknowledge` asked for.
+	Acknowledges  bool `protobuf:"varint,2,opt,name=acknowledges,proto3" json:"acknowledges,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,6 +203,13 @@ func (x *ShareResponse) GetAnswers() []*NumberedAnswer {
 		return x.Answers
 	}
 	return nil
+}
+
+func (x *ShareResponse) GetAcknowledges() bool {
+	if x != nil {
+		return x.Acknowledges
+	}
+	return false
 }
 
 type NumberedAnswer struct {
@@ -267,18 +286,20 @@ var File_quotaledger_shared_v1_checks_proto protoreflect.FileDescriptor
 
 const file_quotaledger_shared_v1_checks_proto_rawDesc = "" +
 	"\n" +
-	"\"quotaledger/shared/v1/checks.proto\x12\x15quotaledger.shared.v1\x1a\x1dquotaledger/v1/enforcer.proto\"j\n" +
+	"\"quotaledger/shared/v1/checks.proto\x12\x15quotaledger.shared.v1\x1a\x1dquotaledger/v1/enforcer.proto\"\x8c\x01\n" +
 	"\fShareRequest\x12<\n" +
 	"\x06checks\x18\x01 \x03(\v2$.quotaledger.shared.v1.NumberedCheckR\x06checks\x12\x1c\n" +
-	"\tcancelled\x18\x02 \x03(\x04R\tcancelled\"\x94\x01\n" +
+	"\tcancelled\x18\x02 \x03(\x04R\tcancelled\x12 \n" +
+	"\vacknowledge\x18\x03 \x01(\bR\vacknowledge\"\x94\x01\n" +
 	"\rNumberedCheck\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x122\n" +
 	"\x05check\x18\x02 \x01(\v2\x1c.quotaledger.v1.CheckRequestR\x05check\x12\x1d\n" +
 	"\n" +
 	"timeout_us\x18\x03 \x01(\x04R\ttimeoutUs\x12 \n" +
-	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\"P\n" +
+	"\vtraceparent\x18\x04 \x01(\tR\vtraceparent\"t\n" +
 	"\rShareResponse\x12?\n" +
-	"\aanswers\x18\x01 \x03(\v2%.quotaledger.shared.v1.NumberedAnswerR\aanswers\"\x9f\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2%.quotaledger.shared.v1.NumberedAnswerR\aanswers\x12\"\n" +
+	"\facknowledges\x18\x02 \x01(\bR\facknowledges\"\x9f\x01\n" +
 	"\x0eNumberedAnswer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\bdecision\x18\x02 \x01(\v2\x1d.quotaledger.v1.CheckResponseR\bdecision\x12\x1d\n" +
