@@ -20,11 +20,12 @@ import (
 )
 
 const (
-	// watchEvery is how often the watcher looks.
-	watchEvery = time.Second
+	// watchEvery is how often the watcher looks, and idleWatchEvery how often it asks for inserts while there are none.
+	watchEvery     = time.Second
+	idleWatchEvery = 2 * time.Second
 	// mostSkipped bounds the looks in a row that it leaves out because nothing was inserted. Another biller's
 	// revisions, and what a recorder of the first release stores, do not count as inserts.
-	mostSkipped = 9
+	mostSkipped = 4
 	// watchPage is how many accounts it reads at once, and how many that are merely due it reads in one look.
 	watchPage = 1000
 	// patience is how long it leaves alerts to another biller that has just emitted. That one may be in a long close,
@@ -73,19 +74,24 @@ func newWatcher(b *Biller, kept *books.Books) *watcher {
 }
 
 func (w *watcher) run(ctx context.Context) {
-	log := w.config.Log
+	log, idle := w.config.Log, false
 	loop.Job{
-		Pass: func(ctx context.Context) error {
-			if skip, err := w.skips(ctx); skip || err != nil {
+		Pass: func(ctx context.Context) (err error) {
+			if idle, err = w.skips(ctx); idle || err != nil {
 				return err
 			}
 			emitted := Emitted{}
-			_, err := w.look(ctx, emitted, patience)
+			_, err = w.look(ctx, emitted, patience)
 			w.logEmitted(emitted)
 			return err
 		},
-		// Under load it rests as long as it worked, and so leaves ClickHouse to the recorder half of the time.
-		Pause: func(took time.Duration) time.Duration { return min(watchEvery, max(watchEvery-took, took)) },
+		Pause: func(took time.Duration) time.Duration {
+			if idle {
+				return idleWatchEvery - took
+			}
+			// Under load it pauses as long as it worked, and so leaves ClickHouse to the recorder half of the time.
+			return min(watchEvery, max(watchEvery-took, took))
+		},
 		Failing: func(err error) {
 			log.Error("billing: cannot raise alerts or update balances; will try again", "error", err)
 		},

@@ -22,14 +22,14 @@ type Redis struct {
 
 // Time reads Redis's clock.
 func (r Redis) Time(ctx context.Context) (policy.Instant, error) {
-	pulse, err := r.Guard.Renew(ctx, r.Store, counter.Renewal{})
+	pulse, err := r.Guard.Renew(ctx, r.Store, counter.Renewal{ClockOnly: true})
 	return pulse.Now, err
 }
 
 // Registry returns the streams that enforcers have renewed. Its time becomes the watermark, so it is
 // the earlier of Redis's and this machine's, if the two agree.
 func (r Redis) Registry(ctx context.Context) (counter.Registry, error) {
-	pulse, err := r.Guard.Renew(ctx, r.Store, counter.Renewal{})
+	pulse, err := r.Guard.Renew(ctx, r.Store, counter.Renewal{ClockOnly: true})
 	if err != nil {
 		return counter.Registry{}, err
 	}

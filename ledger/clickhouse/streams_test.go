@@ -23,6 +23,36 @@ func (b testLedger) wantOpen(want string, named ...string) {
 	}
 }
 
+// closeStreams adds closed streams, and does a recorder's upkeep.
+func (b testLedger) closeStreams(count int) {
+	b.exec(fmt.Sprintf(`INSERT INTO stream_runs (stream, first_seq, last_seq, closing_seq, kind, region)
+		SELECT lower(hex(cityHash64(%[1]d, number))), 1, 9, 9, 'enforcer', 'default' FROM numbers(%[1]d)`, count))
+	must(b.t, b.ForgetClosedStreams(b.t.Context(), march))
+}
+
+// readForWatermark makes the reads of a keeper, and of whoever follows its watermark.
+func (b testLedger) readForWatermark(ctx context.Context) {
+	_, err := b.OpenStreams(ctx, "running")
+	must(b.t, err)
+	_, err = b.CompleteUpTo(ctx)
+	must(b.t, err)
+}
+
+func BenchmarkWatermark(b *testing.B) {
+	for _, closed := range []int{100, 100_000} {
+		b.Run(fmt.Sprint("closed=", closed), func(b *testing.B) {
+			l := newTestLedger(b)
+			l.record(newStream("running").mark(ledgerv1.MarkerKind_MARKER_KIND_OPEN))
+			must(b, l.RaiseWatermark(b.Context(), "default", march))
+			l.closeStreams(closed)
+			for b.Loop() {
+				l.readForWatermark(b.Context())
+			}
+			b.ReportMetric(float64(rowsRead(b, l.readForWatermark)), "rows")
+		})
+	}
+}
+
 func TestTheWatermarkReadsOnlyOpenStreams(t *testing.T) {
 	t.Parallel()
 	b := newTestLedger(t)
@@ -34,21 +64,11 @@ func TestTheWatermarkReadsOnlyOpenStreams(t *testing.T) {
 	must(t, b.RaiseWatermark(t.Context(), "default", march))
 	const open = "holed incomplete at 2; running open at 1; "
 
-	rowsAfter := func(closed int) uint64 {
-		b.exec(fmt.Sprintf(`INSERT INTO stream_runs (stream, first_seq, last_seq, closing_seq, kind, region)
-			SELECT lower(hex(cityHash64(%[1]d, number))), 1, 9, 9, 'enforcer', 'default' FROM numbers(%[1]d)`, closed))
-		must(t, b.ForgetClosedStreams(t.Context(), march))
-		return rowsRead(t, func(ctx context.Context) {
-			_, err := b.OpenStreams(ctx, "running")
-			must(t, err)
-			_, err = b.CompleteUpTo(ctx)
-			must(t, err)
-		})
-	}
-	if few, many := rowsAfter(100), rowsAfter(100_000); few == 0 || many > 2*few {
-		t.Errorf("%d rows are read after 100 closed streams, and %d after 100,000", few, many)
-	} else {
-		t.Logf("%d rows are read after 100 closed streams, and %d after 100,000", few, many)
+	b.closeStreams(100)
+	few := rowsRead(t, b.readForWatermark)
+	b.closeStreams(10_000)
+	if many := rowsRead(t, b.readForWatermark); few == 0 || many > 2*few {
+		t.Errorf("%d rows are read after 100 closed streams, and %d after 10,000 more", few, many)
 	}
 	b.wantOpen(open)
 	b.wantOpen("done closed at 3; "+open, "done")

@@ -135,7 +135,7 @@ func TestFoldingChangesNoFigure(t *testing.T) {
 }
 
 // rowsRead counts the rows that the server reads for whatever is done under the context.
-func rowsRead(t *testing.T, do func(context.Context)) (rows uint64) {
+func rowsRead(t testing.TB, do func(context.Context)) (rows uint64) {
 	do(ch.Context(t.Context(), ch.WithProgress(func(p *ch.Progress) { rows += p.Rows })))
 	return rows
 }

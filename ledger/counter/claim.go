@@ -234,6 +234,8 @@ type Renewal struct {
 	Clock policy.Instant
 	// Recalls says that the enforcer's takes recall leases, and asks for the recalls.
 	Recalls bool
+	// ClockOnly says that the caller has no use for Proven, which then covers only some of the buckets.
+	ClockOnly bool
 }
 
 // Pulse is the answer to a renewal.

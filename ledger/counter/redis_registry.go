@@ -37,7 +37,7 @@ func (r *Redis) Renew(ctx context.Context, renewal Renewal) (Pulse, error) {
 		if err != nil {
 			return Pulse{}, r.failed(ctx, err)
 		}
-		if r.cluster == nil || renewal.Recalls || !asked[server] {
+		if r.cluster == nil && !renewal.ClockOnly || renewal.Recalls || !asked[server] {
 			markers.add(bucket, r.group(bucket), r.keys.markers[bucket:bucket+1])
 		}
 		if !asked[server] {
