@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"quotaledger/enforcer/internal/account"
 	"quotaledger/enforcer/internal/claim"
@@ -39,6 +40,13 @@ type counters interface {
 
 // decide takes checks from request to answer. A single check is a batch of one. If one is malformed, none is decided.
 func (p *pipeline) decide(ctx context.Context, calls []*call) error {
+	// In an overload most callers may have gone, and matching their checks would keep it going.
+	if dropIfGone(ctx, calls); !slices.ContainsFunc(calls, func(c *call) bool { return !c.dropped }) {
+		for _, c := range calls {
+			c.answerDropped()
+		}
+		return nil
+	}
 	if err := p.match(calls); err != nil {
 		return err
 	}

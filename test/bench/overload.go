@@ -15,7 +15,7 @@ const (
 	// gatewayTimeout is the default of Envoy's rate limit filter.
 	gatewayTimeout = 20 * time.Millisecond
 	// dearLimits is how many more rates each check of the overload matches.
-	dearLimits = 60
+	dearLimits = 120
 )
 
 // overloadCallers says how a step's load is split. Envoy's protocol has no priority.
