@@ -131,7 +131,8 @@ func printCPU(rows ...*row) {
 	}
 }
 
-// oneTenant compares short loads. With so few accounts, the work that comes each minute is too small to show.
+// oneTenant compares short loads. One account's seal is too small to show. Their median leaves out the copy by tenant,
+// which comes once a minute, and each has the recorder's wait for its last batch added.
 func oneTenant(ctx context.Context, o options) error {
 	return withRig(ctx, o, standardPolicy, func(r *rig) error {
 		contenders, err := r.contenders(ctx)
