@@ -20,7 +20,7 @@ const (
 	// loadTimeout ends a load on a store that has stopped answering.
 	loadTimeout = 30 * time.Minute
 
-	// A filter starts with roomyBytes for each id, and is loaded anew once it has fullBytes, where one new id in 30,000
+	// A filter starts with roomyBytes for each id, and is loaded anew once it has fullBytes, where one new id in 27,000
 	// is looked up. One that cannot grow gets worse: at a byte for each id, it is one in 30. At under half of that, it is not kept.
 	roomyBytes, fullBytes = 16, 4
 	leastFilterBytes      = 4 << 20
