@@ -181,7 +181,8 @@ func TestACallWithADeadlineIsShedSooner(t *testing.T) {
 	late := func(at, wait, timeout time.Duration) lateness {
 		return s.latenessBetween(start.Add(at-wait), start.Add(at), start.Add(at-wait+timeout))
 	}
-	late(0, 10*time.Millisecond, 20*time.Millisecond)
+	late(-overloadAfter, 4*time.Millisecond, 20*time.Millisecond)
+	equal(t, "after waits of a fifth of the timeout", late(0, 10*time.Millisecond, 20*time.Millisecond), 0)
 	equal(t, "with 20 ms", late(overloadAfter, 10*time.Millisecond, 20*time.Millisecond), 2)
 	equal(t, "with a minute", late(overloadAfter, 50*time.Millisecond, time.Minute), 0.5)
 	equal(t, "with a microsecond", late(overloadAfter, leastWait/8, time.Microsecond), 0)

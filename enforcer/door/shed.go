@@ -36,7 +36,9 @@ type shedder struct {
 	// before an overload has begun, the late calls were a pause, and firstLate starts again. While it is
 	// not above 0, late calls do not prolong an overload: with short deadlines, a few are late at any load.
 	lateSurplus atomic.Int64
-	mu          sync.Mutex
+	// overloaded is what the latest late call found.
+	overloaded atomic.Bool
+	mu         sync.Mutex
 	// firstLate and lastLate bound the present run of late calls. It is an overload once it has lasted overloadAfter.
 	firstLate, lastLate time.Time
 }
@@ -69,8 +71,13 @@ func (s *shedder) latenessBetween(start, now, deadline time.Time) lateness {
 	if !deadline.IsZero() {
 		longest = min(longest, max(leastWait, deadline.Sub(start)/deadlineShares))
 	}
-	late := lateness(now.Sub(start)) / lateness(longest)
-	if late <= leastLateness {
+	// A short deadline makes ordinary waits look long, so it takes longer ones to begin an overload than to prolong it.
+	onTime := longest
+	if s.overloaded.Load() {
+		onTime /= 2
+	}
+	waited := now.Sub(start)
+	if waited <= min(onTime, time.Duration(leastLateness*float64(s.maxWait))) {
 		if s.lateSurplus.Load() > -recentCalls {
 			s.lateSurplus.Add(-1)
 		}
@@ -86,10 +93,11 @@ func (s *shedder) latenessBetween(start, now, deadline time.Time) lateness {
 	if s.lateSurplus.Load() >= recentCalls || s.lateSurplus.Add(1) > 0 {
 		s.lastLate = now
 	}
-	if now.Sub(s.firstLate) < overloadAfter {
+	overloaded := now.Sub(s.firstLate) >= overloadAfter
+	if s.overloaded.Store(overloaded); !overloaded {
 		return 0
 	}
-	return late
+	return lateness(waited) / lateness(longest)
 }
 
 // sheds reports whether a check this late is refused. It never refuses usage that has happened, since that is always recorded.
