@@ -69,32 +69,6 @@ func (m *Memory) Join(_ context.Context, member Member) (names []string, _ error
 	return names, nil
 }
 
-// PositionsRestoredIn is PositionsRestored for some buckets.
-func (r *Redis) PositionsRestoredIn(ctx context.Context, buckets BucketSet) error {
-	pipeline := r.client.Pipeline()
-	for bucket, restored := range buckets {
-		if restored {
-			pipeline.Set(ctx, r.keys.buckets[bucket]+positionsName, "", 0)
-		}
-	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		return r.failed(ctx, err)
-	}
-	return nil
-}
-
-// PositionsRestoredIn is Redis.PositionsRestoredIn.
-func (m *Memory) PositionsRestoredIn(_ context.Context, buckets BucketSet) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for bucket, restored := range buckets {
-		if restored {
-			m.buckets[bucket].positionsRestored = true
-		}
-	}
-	return nil
-}
-
 // AllBuckets returns the set of every bucket.
 func AllBuckets() (all BucketSet) {
 	for bucket := range all {

@@ -69,11 +69,18 @@ func (m *Memory) outdated(take *Take, keys []string, now policy.Instant) (claims
 }
 
 // PositionsRestored is Redis.PositionsRestored.
-func (m *Memory) PositionsRestored(context.Context) error {
+func (m *Memory) PositionsRestored(ctx context.Context) error {
+	return m.PositionsRestoredIn(ctx, AllBuckets())
+}
+
+// PositionsRestoredIn is Redis.PositionsRestoredIn.
+func (m *Memory) PositionsRestoredIn(_ context.Context, buckets BucketSet) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for b := range m.buckets {
-		m.buckets[b].positionsRestored = true
+	for bucket, restored := range buckets {
+		if restored {
+			m.buckets[bucket].positionsRestored = true
+		}
 	}
 	return nil
 }

@@ -67,6 +67,20 @@ func (r *Redis) PositionsRestored(ctx context.Context) error {
 	return r.PositionsRestoredIn(ctx, AllBuckets())
 }
 
+// PositionsRestoredIn is PositionsRestored for some buckets.
+func (r *Redis) PositionsRestoredIn(ctx context.Context, buckets BucketSet) error {
+	pipeline := r.client.Pipeline()
+	for bucket, restored := range buckets {
+		if restored {
+			pipeline.Set(ctx, r.keys.buckets[bucket]+positionsName, "", 0)
+		}
+	}
+	if _, err := pipeline.Exec(ctx); err != nil {
+		return r.failed(ctx, err)
+	}
+	return nil
+}
+
 // credit reads the end of a counter's string.
 func (r *reply) credit(fields string) (c Credit) {
 	if fields != "" {
