@@ -31,7 +31,7 @@ type progress struct {
 	triedMemory bool
 	// judged says that this attempt has decided every claim that it needs to.
 	judged bool
-	// keyKnown says that some attempt made a counter remember the idempotency key.
+	// keyKnown says that some attempt made, or may have made, a counter remember the idempotency key.
 	keyKnown bool
 	// dropped says that the caller has gone, so the check keeps no units and gets no entry.
 	dropped bool

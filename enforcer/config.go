@@ -50,7 +50,7 @@ type Config struct {
 	// TicketLife is how long a reservation can be settled. The default is an hour. Redis remembers
 	// each settled ticket for that long.
 	TicketLife time.Duration
-	// AccountBytes bounds the memory for accounts. The default is 96 MiB, about 140,000 of them. An
+	// AccountBytes bounds the memory for accounts. The default is 96 MiB, about 135,000 of them. An
 	// account that is evicted loses its lease and starts a new tally.
 	AccountBytes int
 	// SealEvery is the reconcilers' setting. A quota's lease ends before its counter's next seal, which

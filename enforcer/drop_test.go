@@ -82,3 +82,18 @@ func TestACallerThatGoesFromAQueueIsNotRecorded(t *testing.T) {
 	want(t, "entries", w.decisions(), 1)
 	want(t, "in Redis", w.inRedis("q"), 1)
 }
+
+func TestAKeyedCheckWhoseReplyIsLostIsNotDropped(t *testing.T) {
+	t.Parallel()
+	w := onRedis(t, plan("q: {quota: 100/lifetime, precision: exact}"))
+	e, keyed := w.enforcer(), acme
+	keyed.IdempotencyKey = "k"
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	w.wire.delay.Store((*func())(&leave))
+	w.wire.deaf.Store(true)
+	want(t, "dropped", e.checkFor(ctx, keyed).Dropped, false)
+	want(t, "entries", w.decisions(), 1)
+	w.wire.deaf.Store(false)
+	want(t, "its retry is a repeat", e.check(keyed).Repeat, true)
+}

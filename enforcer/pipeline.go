@@ -156,7 +156,7 @@ func (p *pipeline) acquire(ctx context.Context, calls []*call) {
 		}
 		if p.writer.Journal.Err() == nil { // Nothing is taken for a check that the journal is about to refuse.
 			p.counters.FromCounters(ctx, &c.Check)
-			c.keyKnown = c.keyKnown || c.KeyRemembered()
+			c.keyKnown = c.keyKnown || c.KeyMayBeRemembered()
 		}
 		p.judge(ctx, c)
 	})

@@ -108,7 +108,7 @@ func (t *Taker) send(ctx context.Context, c *Check, stage stage, take counter.Ta
 	}
 	sent := t.newTake(c, stage, take)
 	if c.away = t.call(ctx, own, &c.budget, sent, sent.KeepOrphaned); c.away != nil {
-		stage.gotNoAnswer(take)
+		c.gotNoAnswer(stage, take)
 		return nil, nil
 	}
 	c.sent = sent
@@ -124,7 +124,7 @@ func (t *Taker) sendHome(ctx context.Context, c *Check, stage stage, take counte
 	}
 	sent := t.newTake(c, stage, take)
 	if t.call(ctx, home, &budget, sent, func() { home.GiveBack(ctx, sent.Taken()) }) != nil {
-		stage.gotNoAnswer(take)
+		c.gotNoAnswer(stage, take)
 		return nil
 	}
 	return sent

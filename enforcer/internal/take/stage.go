@@ -74,8 +74,12 @@ func (st stage) counterClaims(s *claim.Set, space []counter.Claim) []counter.Cla
 }
 
 // gotNoAnswer notes that a take of the stage's claims may have run.
-func (st stage) gotNoAnswer(take counter.Take) {
-	for _, c := range st {
-		c.Unanswered = c.Unanswered || !take.Look
+func (c *Check) gotNoAnswer(st stage, take counter.Take) {
+	if take.Look {
+		return
+	}
+	c.keyInDoubt = c.keyInDoubt || take.Key != ""
+	for _, cl := range st {
+		cl.Unanswered = true
 	}
 }

@@ -67,6 +67,8 @@ type attempt struct {
 	budget link.Budget
 	// keyRemembered says that this attempt made a counter remember the idempotency key.
 	keyRemembered bool
+	// keyInDoubt says that a take with the key got no answer, and so may have done that.
+	keyInDoubt bool
 }
 
 // Reset forgets the last check, and drops what pointed into its request.
@@ -101,6 +103,9 @@ func (c *Check) AvoidRedis() {
 
 // KeyRemembered reports that a counter will call the caller's retry a repeat, and take no units for it.
 func (c *Check) KeyRemembered() bool { return c.keyRemembered }
+
+// KeyMayBeRemembered is KeyRemembered, or that a take with the key got no answer.
+func (c *Check) KeyMayBeRemembered() bool { return c.keyRemembered || c.keyInDoubt }
 
 // Abandon ends an attempt that will not be recorded. Release must follow, and gets a fresh timeout for Redis.
 func (c *Check) Abandon() {
