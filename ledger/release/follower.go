@@ -47,8 +47,6 @@ type Follower struct {
 	known map[uint32]Checksum
 	// newest is the highest version in known.
 	newest uint32
-	// batches is memory for takeTenants to reuse.
-	batches []loggedBatch
 	// refused has the hash of each batch whose grant was refused, so that a repeat is refused even after room was made.
 	refused map[[sha256.Size]byte]bool
 	writes  writes

@@ -68,18 +68,18 @@ func (f *Follower) takeSaved(b *loggedBatch) {
 
 // takeTenants saves whatever was rightly signed, even if this build cannot use it, since a later one may.
 func (f *Follower) takeTenants(records []*kgo.Record, last *kgo.Record) {
-	f.batches, _ = f.keys.judge(records, f.batches)
-	for i := range f.batches {
-		err := f.batches[i].refusal
+	batches := f.log.trust.judge(records)
+	for i := range batches {
+		err := batches[i].refusal
 		if err == nil {
-			err = f.addBatch(&f.batches[i])
+			err = f.addBatch(&batches[i])
 		}
 		if err != nil {
 			f.ignore(kafka.Tenants, records[i].Offset, err)
 		}
 	}
 	if f.snapshot != nil {
-		f.saved(f.snapshot.add(f.batches, last.Offset+1, fingerprint(last)))
+		f.saved(f.snapshot.add(batches, last.Offset+1, fingerprint(last)))
 	}
 }
 
@@ -91,14 +91,7 @@ func (f *Follower) saved(err error) {
 
 // addBatch changes nothing when it is given a batch again.
 func (f *Follower) addBatch(b *loggedBatch) error {
-	// The signature was checked first, so that only a trusted key can stop readers with a newer format.
-	if err := checkFormat(b.signed.GetFormat()); err != nil {
-		return err
-	}
-	if b.corrupt != nil {
-		return fmt.Errorf("the record is corrupt: %w", b.corrupt)
-	}
-	batch, err := convertBatch(&b.batch)
+	batch, err := b.content()
 	if err != nil {
 		return err
 	}

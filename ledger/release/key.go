@@ -14,15 +14,12 @@ import (
 )
 
 // Key is a private signing key.
-type Key struct {
-	private   ed25519.PrivateKey
-	unvouched *unvouched
-}
+type Key struct{ private ed25519.PrivateKey }
 
 // NewKey returns a random key.
 func NewKey() Key {
 	_, private, _ := ed25519.GenerateKey(nil) // The system's randomness never fails.
-	return Key{private, new(unvouched)}
+	return Key{private: private}
 }
 
 // ReadKey reads an ed25519 key from a PEM file in PKCS #8, as Write and openssl make them.
@@ -34,7 +31,7 @@ func ReadKey(path string) (Key, error) {
 	if block, _ := pem.Decode(normalize(text)); block != nil {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 		if private, ok := parsed.(ed25519.PrivateKey); ok {
-			return Key{private, new(unvouched)}, nil
+			return Key{private: private}, nil
 		}
 	}
 	return Key{}, fmt.Errorf("%s is not an ed25519 private key in PEM: make one with `quotaledger policy keygen`", path)

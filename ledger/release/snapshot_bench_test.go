@@ -28,7 +28,6 @@ func BenchmarkLoadATenant(b *testing.B) {
 		name := fmt.Sprintf("%036d", i)
 		override := policy.Control{Kind: policy.Override, Tenant: name, ID: name[16:], Limit: "daily", Counts: "requests a day", At: at, Expires: policy.Forever, Actor: "support"}
 		for _, batch := range []*ledgerv1.TenantBatch{{Records: []*ledgerv1.TenantRecord{{Tenant: name, AtUs: at, Plan: "pro"}}}, {Control: encodeControl(override)}} {
-			batch.VouchesFor = make([]byte, 32)
 			encoded, err := batch.MarshalVT()
 			check(err)
 			batches = append(batches, loggedBatch{signed: ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: signature}, logged: at})

@@ -1,7 +1,6 @@
 package release
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
@@ -239,63 +237,22 @@ func TestARefusedGrantStaysRefusedWhenItIsRepeated(t *testing.T) {
 	}
 }
 
-func TestOnlyTheSameKeyWhileItCountsVouchesForARecord(t *testing.T) {
-	const revoked = 1000
-	old, other := NewKey(), NewKey()
-	trust := Trust{old.Trusted("old", Tenants), other.Trusted("other", Tenants)}
-	trust[0].Revoked = policy.InstantOf(time.UnixMilli(revoked))
-	sign := func(key Key, after *kgo.Record, logged int64) *kgo.Record {
-		hash := sha256.Sum256(after.Value)
-		values, _, err := key.signBatches([]*ledgerv1.TenantBatch{{Actor: "ann"}}, hash[:])
-		if err != nil {
-			t.Fatal(err)
-		}
-		return &kgo.Record{Value: values[0], Timestamp: time.UnixMilli(logged)}
-	}
-	// The signature is the end of a record.
-	damaged := func(r *kgo.Record) *kgo.Record {
-		value := slices.Clone(r.Value)
-		value[len(value)-5] ^= 1
-		return &kgo.Record{Value: value, Timestamp: r.Timestamp}
-	}
-	first := sign(old, &kgo.Record{}, 1)
-	second, bad := sign(old, first, 2), damaged(first)
-	middle := sign(old, bad, 2)
-	for name, c := range map[string]struct {
-		records []*kgo.Record
-		want    string
-	}{
-		"a run":                       {[]*kgo.Record{first, second, sign(old, second, 3)}, "[true true true] 1"},
-		"a record that was changed":   {[]*kgo.Record{bad, second}, "[false true] 2"},
-		"a voucher that was changed":  {[]*kgo.Record{first, damaged(second)}, "[true false] 2"},
-		"a run with a bad end":        {[]*kgo.Record{bad, damaged(middle), damaged(sign(old, damaged(middle), 3))}, "[false false false] 3"},
-		"another key":                 {[]*kgo.Record{bad, sign(other, bad, 2)}, "[false true] 2"},
-		"a voucher after revocation":  {[]*kgo.Record{bad, sign(old, bad, revoked)}, "[false false] 1"},
-		"a record after revocation":   {[]*kgo.Record{sign(old, &kgo.Record{}, revoked), second}, "[false true] 1"},
-		"a voucher before its record": {[]*kgo.Record{middle, bad}, "[true false] 2"},
-	} {
-		batches, verified := trust.tenantKeys().judge(c.records, nil)
-		accepted := make([]bool, len(batches))
-		for i := range batches {
-			accepted[i] = batches[i].refusal == nil
-		}
-		if got := fmt.Sprint(accepted, verified); got != c.want {
-			t.Errorf("%s: got %s, want %s", name, got, c.want)
-		}
-	}
-}
-
-func TestRecordsThatWerePublishedOneAtATimeCostAReaderOneSignature(t *testing.T) {
+func TestAFollowerAndARecorderRefuseTheSameRecords(t *testing.T) {
 	m := newTeam(t, storetest.Kafka(t))
-	for i := range 5 {
-		m.setTenant(fmt.Sprint(i), policy.Active)
+	var values [][]byte
+	for i := range 9 {
+		value := m.tenantRecord(1, m.signup, fmt.Sprint(i))
+		if i%3 == 1 {
+			value[len(value)-5] ^= 1 // The signature is the end of a record.
+		}
+		if _, err := m.log.ReadTenants(value, now()); (err != nil) != (i%3 == 1) {
+			t.Errorf("record %d: %v", i, err)
+		}
+		values = append(values, value)
 	}
-	var all []*kgo.Record
-	f := m.restart("")
-	defer f.Close()
-	f.tenants.visit = func(records []*kgo.Record, _ *kgo.Record) { all = append(all, records...) }
-	m.must(f.CatchUp(m.ctx))
-	if _, verified := f.keys.judge(all, nil); len(all) != 5 || verified != 1 {
-		t.Errorf("%d records cost %d signatures", len(all), verified)
+	m.write(kafka.Tenants, values...)
+	f, history := m.follow("")
+	if m.must(f.CatchUp(m.ctx)); fmt.Sprint(history.Tenants()) != "[0 2 3 5 6 8]" {
+		t.Errorf("got %v", history.Tenants())
 	}
 }

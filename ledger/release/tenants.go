@@ -79,20 +79,20 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 		}
 		batches = append(batches, &ledgerv1.TenantBatch{Write: b.Write})
 	}
-	if len(batches) == 0 {
-		return nil
-	}
+	var values [][]byte
 	for _, batch := range batches {
 		batch.SignedUs, batch.Actor, batch.Reason, batch.Restates = int64(b.Signed), b.Actor, b.Reason, true
+		encoded, err := batch.MarshalVT()
+		if err != nil {
+			return fmt.Errorf("encode tenant records: %w", err)
+		}
+		value, err := (&ledgerv1.SignedTenantBatch{Format: format, Batch: encoded, Signature: key.sign(Tenants, encoded)}).MarshalVT()
+		if err != nil {
+			return fmt.Errorf("encode tenant records: %w", err)
+		}
+		values = append(values, value)
 	}
-	values, last, err := key.signBatches(batches, key.unvouched.take())
-	if err == nil {
-		err = l.kafka.Write(ctx, kafka.Tenants, "", values)
-	}
-	if err == nil {
-		key.unvouched.add(last)
-	}
-	return err
+	return l.kafka.Write(ctx, kafka.Tenants, "", values)
 }
 
 func checkRecord(r policy.TenantRecord) error {
@@ -123,42 +123,28 @@ type TenantBatch struct {
 
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
 func (l *Log) ReadTenants(value []byte, logged policy.Instant) (TenantBatch, error) {
-	signed := new(ledgerv1.SignedTenantBatch)
-	if err := decodeSigned(value, signed); err != nil {
-		return TenantBatch{}, err
-	}
-	return l.trust.openBatch(signed, logged)
-}
-
-func decodeSigned(value []byte, into *ledgerv1.SignedTenantBatch) error {
-	if err := into.UnmarshalVT(value); err != nil {
-		return fmt.Errorf("the record is corrupt: %w", err)
-	}
-	if into.GetFormat() == 0 {
-		return checkFormat(0)
-	}
-	return nil
-}
-
-func (t Trust) openBatch(signed *ledgerv1.SignedTenantBatch, logged policy.Instant) (TenantBatch, error) {
-	if signed.GetSignature() == nil {
-		return TenantBatch{}, errors.New("the record is corrupt: it has no signature")
-	}
-	signer, err := t.verify(signed.GetSignature(), Tenants, signed.GetBatch(), logged)
+	var b loggedBatch
+	signer, err := l.trust.verifyBatch(value, logged, &b.signed)
 	if err != nil {
 		return TenantBatch{}, err
 	}
-	// The signature is checked first, so that only a trusted key can stop readers with a newer format.
-	if err := checkFormat(signed.GetFormat()); err != nil {
-		return TenantBatch{}, err
-	}
-	var stored ledgerv1.TenantBatch
-	if err := stored.UnmarshalVT(signed.GetBatch()); err != nil {
-		return TenantBatch{}, fmt.Errorf("the record is corrupt: %w", err)
-	}
-	batch, err := convertBatch(&stored)
+	b.open(logged)
+	batch, err := b.content()
 	batch.Signer = signer
 	return batch, err
+}
+
+// verifyBatch decodes a record of the tenants topic, and returns who signed it. Every reader decides by it what counts.
+func (t Trust) verifyBatch(value []byte, logged policy.Instant, into *ledgerv1.SignedTenantBatch) (Signer, error) {
+	switch err := into.UnmarshalVT(value); {
+	case err != nil:
+		return Signer{}, fmt.Errorf("the record is corrupt: %w", err)
+	case into.GetFormat() == 0:
+		return Signer{}, checkFormat(0)
+	case into.GetSignature() == nil:
+		return Signer{}, errors.New("the record is corrupt: it has no signature")
+	}
+	return t.verify(into.GetSignature(), Tenants, into.GetBatch(), logged)
 }
 
 func convertBatch(stored *ledgerv1.TenantBatch) (TenantBatch, error) {

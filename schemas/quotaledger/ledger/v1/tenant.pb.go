@@ -100,10 +100,7 @@ type TenantBatch struct {
 	// The first release reads past it.
 	Control *Control `protobuf:"bytes,8,opt,name=control,proto3" json:"control,omitempty"`
 	// The first release reads past this too.
-	Write *Write `protobuf:"bytes,9,opt,name=write,proto3" json:"write,omitempty"`
-	// The SHA-256 of an earlier record of the topic that the same key signed, or empty. This batch's signature then
-	// proves that record too, so a reader that has both need verify only one.
-	VouchesFor    []byte `protobuf:"bytes,10,opt,name=vouches_for,json=vouchesFor,proto3" json:"vouches_for,omitempty"`
+	Write         *Write `protobuf:"bytes,9,opt,name=write,proto3" json:"write,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,13 +194,6 @@ func (x *TenantBatch) GetControl() *Control {
 func (x *TenantBatch) GetWrite() *Write {
 	if x != nil {
 		return x.Write
-	}
-	return nil
-}
-
-func (x *TenantBatch) GetVouchesFor() []byte {
-	if x != nil {
-		return x.VouchesFor
 	}
 	return nil
 }
@@ -807,7 +797,7 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\x11SignedTenantBatch\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x14\n" +
 	"\x05batch\x18\x02 \x01(\fR\x05batch\x12>\n" +
-	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xc9\x03\n" +
+	"\tsignature\x18\x03 \x01(\v2 .quotaledger.ledger.v1.SignatureR\tsignature\"\xa8\x03\n" +
 	"\vTenantBatch\x12\x1b\n" +
 	"\tsigned_us\x18\x01 \x01(\x03R\bsignedUs\x12=\n" +
 	"\arecords\x18\x02 \x03(\v2#.quotaledger.ledger.v1.TenantRecordR\arecords\x12\x14\n" +
@@ -817,10 +807,7 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12;\n" +
 	"\x06grants\x18\a \x03(\v2#.quotaledger.ledger.v1.LastingGrantR\x06grants\x128\n" +
 	"\acontrol\x18\b \x01(\v2\x1e.quotaledger.ledger.v1.ControlR\acontrol\x122\n" +
-	"\x05write\x18\t \x01(\v2\x1c.quotaledger.ledger.v1.WriteR\x05write\x12\x1f\n" +
-	"\vvouches_for\x18\n" +
-	" \x01(\fR\n" +
-	"vouchesFor\"\xc6\x03\n" +
+	"\x05write\x18\t \x01(\v2\x1c.quotaledger.ledger.v1.WriteR\x05write\"\xc6\x03\n" +
 	"\aControl\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x0e\n" +

@@ -103,13 +103,6 @@ func (m *TenantBatch) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.VouchesFor) > 0 {
-		i -= len(m.VouchesFor)
-		copy(dAtA[i:], m.VouchesFor)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.VouchesFor)))
-		i--
-		dAtA[i] = 0x52
-	}
 	if m.Write != nil {
 		size, err := m.Write.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -747,10 +740,6 @@ func (m *TenantBatch) SizeVT() (n int) {
 	}
 	if m.Write != nil {
 		l = m.Write.SizeVT()
-		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-	}
-	l = len(m.VouchesFor)
-	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -1429,40 +1418,6 @@ func (m *TenantBatch) UnmarshalVT(dAtA []byte) error {
 			}
 			if err := m.Write.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
-			}
-			iNdEx = postIndex
-		case 10:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field VouchesFor", wireType)
-			}
-			var byteLen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				byteLen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if byteLen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + byteLen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			m.VouchesFor = append(m.VouchesFor[:0], dAtA[iNdEx:postIndex]...)
-			if m.VouchesFor == nil {
-				m.VouchesFor = []byte{}
 			}
 			iNdEx = postIndex
 		default:
