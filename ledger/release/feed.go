@@ -121,8 +121,8 @@ func fingerprint(r *kgo.Record) []byte {
 	return sum[:]
 }
 
-// fingerprintAt returns that of the first record at or after an offset, or nil if the topic ends before it.
-func (f *feed) fingerprintAt(ctx context.Context, offset int64) ([]byte, error) {
+// recordAt returns the first record at or after an offset, or nil if the topic ends before it.
+func (f *feed) recordAt(ctx context.Context, offset int64) (*kgo.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	if end, err := f.log.End(ctx, f.topic); err != nil || offset >= end {
@@ -136,7 +136,7 @@ func (f *feed) fingerprintAt(ctx context.Context, offset int64) ([]byte, error) 
 	for {
 		fetches := client.PollRecords(ctx, 1)
 		if records := fetches.Records(); len(records) > 0 {
-			return fingerprint(records[0]), nil
+			return records[0], nil
 		}
 		if err := fetches.Err(); err != nil {
 			return nil, f.unreadable(err)

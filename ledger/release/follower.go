@@ -22,10 +22,11 @@ type FollowerOptions struct {
 	// records that are new. It is for one process alone. Without it nothing is kept.
 	Dir    string
 	Logger *slog.Logger
-	// Confirm holds back the tenant records in Dir until Kafka has shown them to be what its topic holds, or
-	// CatchUpOrUseSaved has given up. Otherwise the History has them at once, and keeps them even if the topic is another.
+	// Confirm holds back the snapshot in Dir until Kafka has been asked, or CatchUpOrUseSaved has given up, so that
+	// records keep the topic's order after a change of keys. Otherwise the History has the snapshot at once.
 	Confirm bool
-	// NoSavedReleases keeps only tenant records in Dir, for a process that does not start without Kafka.
+	// NoSavedReleases is for a process that does not start without Kafka, and keeps only tenant records in Dir.
+	// With Confirm, its History starts with exactly what the topic has. Any other also has what the topic has lost.
 	NoSavedReleases bool
 	// NoAuthors saves the memory that Author needs, which then finds nobody.
 	NoAuthors bool
@@ -91,7 +92,10 @@ func (f *Follower) load() error {
 	if err := os.MkdirAll(f.options.Dir, 0o700); err != nil {
 		return err
 	}
-	if f.snapshot = newSnapshot(f.options.Dir); !f.options.Confirm {
+	if f.snapshot = newSnapshot(f.options.Dir, f.keys); !f.options.NoSavedReleases {
+		f.loadLost()
+	}
+	if !f.options.Confirm {
 		f.loadTenants()
 	}
 	if f.options.NoSavedReleases {

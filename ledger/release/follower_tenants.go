@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 
@@ -15,23 +16,30 @@ import (
 )
 
 // startTenants returns the offset from which to read a tenants topic that the follower has not met before. That is
-// past 0 only if the snapshot is proven to be of that topic, and the History then has the snapshot.
+// past 0 only if the snapshot is proven to be of that topic. The History then has the snapshot.
 func (f *Follower) startTenants(ctx context.Context, topicID string) (int64, error) {
 	if f.snapshot == nil {
 		return 0, nil
 	}
-	m, unusable := f.snapshot.usableMark(f.keys, topicID)
+	m, unusable := f.snapshot.intactMark(topicID)
 	if unusable == nil {
 		// A topic that was restored from a backup keeps its id.
-		last, err := f.tenants.fingerprintAt(ctx, m.Next-1)
+		if last, err := f.tenants.recordAt(ctx, m.Next-1); err != nil {
+			return 0, err
+		} else if last == nil || !bytes.Equal(fingerprint(last), m.Last) {
+			unusable = errors.New("the topic does not have its last record")
+		}
+	}
+	var topicIsWhole bool
+	if unusable == nil && !maps.Equal(m.Keys, f.keys.forMark()) {
+		first, err := f.tenants.recordAt(ctx, 0)
 		if err != nil {
 			return 0, err
 		}
-		if last == nil || !bytes.Equal(last, m.Last) {
-			unusable = errors.New("the topic does not have its last record")
-		} else {
-			unusable = f.snapshot.load(m.Bytes, f.takeSaved)
-		}
+		unusable, topicIsWhole = errors.New("the keys that sign tenant records have changed"), first != nil && first.Offset == 0
+	}
+	if unusable == nil {
+		unusable = f.snapshot.load(m.Bytes, f.takeSaved)
 	}
 	if unusable == nil {
 		f.saved(f.snapshot.resume(m))
@@ -40,8 +48,24 @@ func (f *Follower) startTenants(ctx context.Context, topicID string) (int64, err
 	if !errors.Is(unusable, os.ErrNotExist) {
 		f.options.Logger.Warn("reading all tenant records again, since their snapshot cannot be used", "folder", f.options.Dir, "cause", unusable)
 	}
-	f.saved(f.snapshot.begin(f.keys, topicID))
+	// An enforcer must not forget a suspension or a block because Kafka has. Where the topic has them all, it alone
+	// gives the order, since a newly trusted key's records belong among the saved ones.
+	if !topicIsWhole && !f.options.NoSavedReleases {
+		f.loadTenants()
+	}
+	f.saved(f.snapshot.begin(topicID))
 	return 0, nil
+}
+
+// loadLost gives the History the records that the topic once had. They come before all others.
+func (f *Follower) loadLost() {
+	path := f.snapshot.path + lostSuffix
+	if size, err := loadBatches(path, 0, math.MaxInt64, f.takeSaved); err != nil {
+		f.ignored.Add(1)
+		f.options.Logger.Error("cannot read all the saved tenant records that Kafka has lost", "file", path, "cause", err)
+	} else if size > 0 {
+		f.options.Logger.Warn("obeying saved tenant records that Kafka had lost; once it has all that should count, delete the file and restart", "file", path)
+	}
 }
 
 // loadTenants gives the History all of the snapshot, without asking Kafka whether it is true.

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"maps"
+	"iter"
 	"math"
 	"os"
 	"path/filepath"
@@ -32,9 +32,10 @@ const (
 //	tenants            StoredTenantBatch frames, as the first release wrote them too
 //	tenants.mark       a frame with a mark in JSON, which says what part of the topic the file stands for
 //	tenants.new        a copy that was begun afresh. It becomes tenants once it has reached the topic's end
-//	tenants.replaced   the last copy that a shorter one replaced. Nothing reads it
+//	tenants.lost       the earlier copies that had a record which the topic has lost, oldest first
 type snapshot struct {
 	path string
+	keys tenantKeys
 
 	mu sync.Mutex
 	// loaded is how many bytes of tenants have been given to the follower.
@@ -66,7 +67,9 @@ type mark struct {
 	Checksum uint32 `json:"checksum"`
 }
 
-func newSnapshot(dir string) *snapshot { return &snapshot{path: filepath.Join(dir, "tenants")} }
+func newSnapshot(dir string, keys tenantKeys) *snapshot {
+	return &snapshot{path: filepath.Join(dir, "tenants"), keys: keys}
+}
 
 func (k tenantKeys) forMark() map[string]int64 {
 	keys := map[string]int64{}
@@ -76,8 +79,8 @@ func (k tenantKeys) forMark() map[string]int64 {
 	return keys
 }
 
-// usableMark returns the mark on disk, or why a reader of a topic with those keys cannot go on from it.
-func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err error) {
+// intactMark returns the mark on disk, or why that is not true of the file tenants and of a topic with that id.
+func (s *snapshot) intactMark(topicID string) (m mark, err error) {
 	frame, err := os.ReadFile(s.path + ".mark")
 	if err != nil {
 		return m, err
@@ -90,8 +93,6 @@ func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err erro
 		return m, errors.New("it has another format")
 	case m.Topic != topicID:
 		return m, errors.New("it is of another topic")
-	case !maps.Equal(m.Keys, keys.forMark()):
-		return m, errors.New("the keys that sign tenant records have changed")
 	}
 	file, err := os.Open(s.path)
 	if err != nil {
@@ -105,34 +106,66 @@ func (s *snapshot) usableMark(keys tenantKeys, topicID string) (m mark, err erro
 	return m, nil
 }
 
-// load visits the batches that end within the first upTo bytes of tenants, except those that it has visited before.
+// savedBatch is a frame of a file of tenant records. Its batch has not been opened.
+type savedBatch struct {
+	loggedBatch
+	encoded []byte
+}
+
+// savedBatches yields a file's batches from an offset on, all in the same memory. A missing file has none.
+// An error is the last, and is errDamaged at a bad frame.
+func savedBatches(path string, from int64) iter.Seq2[*savedBatch, error] {
+	return func(yield func(*savedBatch, error) bool) {
+		file, err := os.Open(path)
+		if err != nil {
+			if !errors.Is(err, os.ErrNotExist) {
+				yield(nil, err)
+			}
+			return
+		}
+		defer file.Close()
+		var b savedBatch
+		for reader := bufio.NewReaderSize(io.NewSectionReader(file, from, math.MaxInt64-from), 1<<20); ; {
+			if b.encoded, err = readFrame(reader, b.encoded); errors.Is(err, io.EOF) {
+				return
+			}
+			stored := ledgerv1.StoredTenantBatch{Signed: b.emptied()}
+			if err != nil || stored.UnmarshalVT(b.encoded) != nil {
+				yield(nil, errDamaged)
+				return
+			}
+			if b.logged = policy.Instant(stored.GetLoggedUs()); !yield(&b, nil) {
+				return
+			}
+		}
+	}
+}
+
+// loadBatches visits a file's batches that begin between two offsets, and returns where the last one ends.
 // At damage it cuts the file short, and returns errDamaged.
-func (s *snapshot) load(upTo int64, visit func(*loggedBatch)) error {
+func loadBatches(path string, from, upTo int64, visit func(*loggedBatch)) (int64, error) {
+	for b, err := range savedBatches(path, from) {
+		switch {
+		case from >= upTo:
+			return from, nil
+		case errors.Is(err, errDamaged):
+			return from, errors.Join(err, os.Truncate(path, from))
+		case err != nil:
+			return from, err
+		}
+		b.open(b.logged)
+		visit(&b.loggedBatch)
+		from += int64(frameHeader + len(b.encoded))
+	}
+	return from, nil
+}
+
+// load is loadBatches for the first upTo bytes of tenants, except those that it has loaded before.
+func (s *snapshot) load(upTo int64, visit func(*loggedBatch)) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	file, err := os.Open(s.path)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer file.Close()
-	var b loggedBatch
-	var encoded []byte
-	for reader := bufio.NewReaderSize(io.NewSectionReader(file, s.loaded, math.MaxInt64-s.loaded), 1<<20); s.loaded < upTo; {
-		encoded, err = readFrame(reader, encoded)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		stored := ledgerv1.StoredTenantBatch{Signed: b.emptied()}
-		if err != nil || stored.UnmarshalVT(encoded) != nil {
-			return errors.Join(errDamaged, os.Truncate(s.path, s.loaded))
-		}
-		b.open(policy.Instant(stored.GetLoggedUs()))
-		visit(&b)
-		s.loaded += int64(frameHeader + len(encoded))
-	}
-	return nil
+	s.loaded, err = loadBatches(s.path, s.loaded, upTo, visit)
+	return err
 }
 
 // resume makes records follow the mark. Frames that a crash left beyond it are overwritten with the same bytes.
@@ -144,10 +177,10 @@ func (s *snapshot) resume(m mark) error {
 }
 
 // begin starts a copy of a topic from its first record. The old one stays until settle, for a start without Kafka.
-func (s *snapshot) begin(keys tenantKeys, topicID string) error {
+func (s *snapshot) begin(topicID string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mark, s.written = mark{Format: snapshotFormat, Keys: keys.forMark(), Topic: topicID}, mark{}
+	s.mark, s.written = mark{Format: snapshotFormat, Keys: s.keys.forMark(), Topic: topicID}, mark{}
 	return s.open(s.path+".new", os.O_CREATE|os.O_TRUNC)
 }
 
@@ -220,9 +253,8 @@ func (s *snapshot) replace() error {
 		return err
 	}
 	if s.fresh {
-		// It may be the last copy of records that Kafka has lost.
-		if old, err := os.Stat(s.path); err == nil && old.Size() > s.mark.Bytes {
-			_ = os.Rename(s.path, s.path+".replaced") // The next rename fails too, and says why.
+		if err := s.keepLost(); err != nil {
+			return err
 		}
 		if err := os.Rename(s.path+".new", s.path); err != nil {
 			return err

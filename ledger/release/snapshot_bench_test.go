@@ -21,8 +21,8 @@ func BenchmarkLoadATenant(b *testing.B) {
 		}
 	}
 	// A load verifies no signature, so one serves for all.
-	saved, signature := newSnapshot(dir), key.sign(Tenants, nil)
-	check(saved.begin(log.trust.tenantKeys(), "topic"))
+	saved, signature := newSnapshot(dir, log.trust.tenantKeys()), key.sign(Tenants, nil)
+	check(saved.begin("topic"))
 	var batches []loggedBatch
 	for i := range b.N {
 		name := fmt.Sprintf("%036d", i)

@@ -19,10 +19,15 @@ import (
 	"quotaledger/test/storetest"
 )
 
-// restart starts a follower as a node does. The caller must close it.
+// restart starts a follower as an enforcer does. The caller must close it.
 func (m *team) restart(dir string) *Follower {
 	m.Helper()
-	f, err := m.log.Follow(policy.NewHistory(policy.PrivateKey{}), FollowerOptions{Dir: dir, Confirm: true})
+	return m.start(FollowerOptions{Dir: dir, Confirm: true})
+}
+
+func (m *team) start(options FollowerOptions) *Follower {
+	m.Helper()
+	f, err := m.log.Follow(policy.NewHistory(policy.PrivateKey{}), options)
 	m.must(err)
 	return f
 }
@@ -127,7 +132,7 @@ func TestASnapshotAndItsTailEqualAFullRead(t *testing.T) {
 			for range 1 + random.IntN(12) {
 				m.must(writer.PublishBatch(m.ctx, pick(random, m.signup, second), randomBatch(random)))
 			}
-			restarted, full := m.restart(dir), m.restart("")
+			restarted, full := m.start(FollowerOptions{Dir: dir, Confirm: true, NoSavedReleases: true}), m.restart("")
 			m.must(restarted.catchUp(m.ctx, catchUpTimeout))
 			m.must(full.catchUp(m.ctx, catchUpTimeout))
 			restarted.Close()
@@ -168,6 +173,79 @@ func TestARestartFetchesNoRecordBeforeItsSnapshotsLast(t *testing.T) {
 	m.setTenant("e", policy.Active)
 	want("", "[d e]")
 	want(dir, "[a b c d e]")
+}
+
+func TestAnEnforcerKeepsTheRecordsThatKafkaHasLost(t *testing.T) {
+	for _, loss := range []string{"stopped", "running", "first release", "expired", "none"} {
+		t.Run(loss, func(t *testing.T) {
+			m, dir := newTeam(t, storetest.Kafka(t)), t.TempDir()
+			override := func(id string) {
+				c := policy.Control{Kind: policy.Override, Tenant: "a", ID: id, Limit: "daily", At: 1, Expires: policy.Forever}
+				m.must(m.log.PublishBatch(m.ctx, m.signup, TenantBatch{Signed: 1, Controls: []policy.Control{c}}))
+			}
+			m.setTenant("a", policy.Suspended)
+			override("x")
+			override("y")
+			f := m.restart(dir)
+			m.must(f.CatchUp(m.ctx))
+			if loss != "running" {
+				f.Close()
+			}
+			if loss == "first release" || loss == "none" {
+				m.must(os.Remove(filepath.Join(dir, "tenants.mark")))
+			}
+			if loss == "expired" {
+				var before kadm.Offsets
+				before.AddOffset(m.log.kafka.Config().Topic(kafka.Tenants), 0, 2, -1)
+				_, err := kadm.NewClient(m.log.kafka.Client()).DeleteRecords(m.ctx, before)
+				m.must(err)
+				m.log.trust = append(m.log.trust, NewKey().Trusted("second", Tenants))
+			} else if loss != "none" {
+				storetest.RecreateTopic(t, m.log.kafka.Config(), kafka.Tenants)
+				override("x")
+			}
+			override("z")
+			if loss == "running" {
+				m.must(f.CatchUp(m.ctx))
+				f.Close()
+			}
+			for start := range 2 {
+				f = m.restart(dir)
+				m.must(f.CatchUp(m.ctx))
+				f.Close()
+				order := ""
+				for _, c := range f.history.Controls("a") {
+					order += c.ID
+				}
+				if got := status(f.history, "a"); got != policy.Suspended || order != "xyz" {
+					t.Errorf("start %d: the tenant is %s, with the overrides %q", start, got, order)
+				}
+			}
+			if _, err := os.Stat(filepath.Join(dir, "tenants.lost")); (err != nil) != (loss == "none") {
+				t.Errorf("the file of lost records: %v", err)
+			}
+		})
+	}
+}
+
+func TestRecordsOfANewlyTrustedKeyTakeTheirPlaceInTheLog(t *testing.T) {
+	m, dir, second := newTeam(t, storetest.Kafka(t)), t.TempDir(), NewKey()
+	writer := Log{kafka: m.log.kafka, trust: append(slices.Clone(m.log.trust), second.Trusted("second", Tenants))}
+	for i, key := range []Key{second, m.signup} {
+		c := policy.Control{Kind: policy.Override, Tenant: "a", ID: fmt.Sprint(i), Limit: "daily", At: 1, Expires: policy.Forever}
+		m.must(writer.PublishBatch(m.ctx, key, TenantBatch{Signed: 1, Controls: []policy.Control{c}}))
+	}
+	for _, trust := range []Trust{m.log.trust, writer.trust, writer.trust} {
+		m.log.trust = trust
+		restarted, full := m.restart(dir), m.restart("")
+		m.must(restarted.CatchUp(m.ctx))
+		m.must(full.CatchUp(m.ctx))
+		restarted.Close()
+		full.Close()
+		if got, want := state(restarted), state(full); got != want {
+			t.Errorf("got %s\nwant %s", got, want)
+		}
+	}
 }
 
 func TestWithoutKafkaTheOldSnapshotServesUntilANewOneIsWhole(t *testing.T) {
