@@ -93,11 +93,7 @@ func New(ctx context.Context, o Options) (*Node, error) {
 }
 
 func (n *Node) wire(ctx context.Context, roles []Role) error {
-	// Reading the tenants fills the heap before any task runs.
-	wiring, wired := context.WithCancel(ctx)
-	defer wired()
-	go func() { _ = limitMemory(wiring) }() // It returns no error.
-	n.tasks = append(n.tasks, limitMemory)
+	limitMemory()
 
 	// The roles share one follower, made by whichever asks first.
 	n.stores.following = release.FollowerOptions{
