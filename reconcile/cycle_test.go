@@ -106,3 +106,26 @@ func TestManyTrueUpsGoInOrderAndGatherAndThenPassesAreShort(t *testing.T) {
 		t.Errorf("after a rest, new usage left the counter at %+v", states[0])
 	}
 }
+
+func TestEveryRegionKeepsTheCountOfAHomeQuota(t *testing.T) {
+	t.Parallel()
+	b, ctx := newBulk(t), t.Context()
+	p, err := policy.Parse("policy.yaml", []byte("regions: [default, next]\ndefault_plan: p\nplans: {p: {limits: {total: {quota: 100/lifetime, scope: home}}}}"))
+	b.check(err)
+	history := policy.NewHistory(policy.PrivateKey{})
+	b.check(history.AddRelease(policy.Release{Version: 1, Effective: 1, Policy: p}))
+	config := b.config()
+	config.Region, config.Homes = "next", &reconcile.Homes{History: history, CompleteUpTo: b.store.CompleteUpTo}
+	r := reconcile.New(config)
+	b.check(r.Pass(ctx))
+
+	// The present home's Redis granted these, so nothing else tells the next home of them.
+	b.check(b.store.Conn().Exec(ctx, fmt.Sprintf(`
+		INSERT INTO tallies (fold_day, day, tenant, limit_name, window_start, window_end, stream, time, epoch, precedence, region, spent, quota)
+		SELECT today(), today(), 'acme', 'total', toDateTime64(0, 6, 'UTC'), fromUnixTimestamp64Micro(toInt64(%d)), 's', now64(6) + 60, 1, 1, 'default', 7, 100`,
+		policy.Forever)))
+	b.check(r.Pass(ctx))
+	if states, err := b.counters.Read(ctx, []ledger.AccountWindow{acme}); err != nil || states[0].Used() != 7 {
+		t.Errorf("the counter that would serve if the home moved is %+v, %v", states, err)
+	}
+}

@@ -39,8 +39,10 @@ func (r *Reconciler) findTouched(ctx context.Context, p *pass) error {
 // follow reads the tallies after the cursor. It passes over the routine ones: Redis granted them, which made their
 // counters active, and each true up that follows waits for the watermark to pass them. That leaves the entries
 // that come behind the watermark: those of an abandoned stream, and those from before a proof.
+// No tally of a home quota is passed over, since only the home's Redis granted it, and any region may become the home.
 func (r *Reconciler) follow(ctx context.Context, p *pass) (err error) {
-	filter := clickhouse.TouchFilter{EndsAfter: p.now, RoutineAfter: r.routineAfter}
+	homes := r.config.Homes.inUse(p.now)
+	filter := clickhouse.TouchFilter{EndsAfter: p.now, RoutineAfter: r.routineAfter, WithRoutine: homes}
 	if r.positions.inUse() {
 		filter.EndsAfter, filter.WithRoutine = 0, true // Usage of any kind, in any window, may have drawn on credit.
 	}
@@ -55,7 +57,7 @@ func (r *Reconciler) follow(ctx context.Context, p *pass) (err error) {
 		return err
 	}
 	err = r.raiseIfWorthIt(ctx, p, slices.DeleteFunc(touches, func(t clickhouse.Touch) bool {
-		return !r.own.Has(t.Tenant) || t.Routine && !r.positions.has(t.Account, p.now)
+		return !r.own.Has(t.Tenant) || t.Routine && !r.positions.has(t.Account, p.now) && (!homes || !r.config.Homes.isHomeScoped(t.AccountWindow, p.now))
 	}))
 	if err != nil {
 		return err
