@@ -2,6 +2,7 @@ package tables
 
 import (
 	"context"
+	"time"
 
 	"quotaledger/internal/restate"
 	"quotaledger/internal/tables/chsql"
@@ -109,8 +110,40 @@ func (t Restating) RepeatedHours(ctx context.Context, since policy.Instant, visi
 		nil, []any{&tenant, (*int64)(&hour)}, func() error { visit(tenant, hour); return nil })
 }
 
+// unseenFor is how long before an event was sent a row can have been stamped that its sender did not find. It allows
+// for the longest insert, which is two minutes, and for clocks that differ.
+const unseenFor = 5 * time.Minute
+
+// mayHaveCopy returns a query for the tenant and id of each row, stored after an instant, that may be one of two copies.
+//
+// Looking many random ids up reads every id that there is, so it leaves out most events. An event is sent just after its
+// id was looked up, and is a second copy only if the first was not stored by then. So both are among the latest of `imported_ids`.
+// A file's row may have been looked up long before it was sent, and is never left out.
+func (t Restating) mayHaveCopy(ctx context.Context, since policy.Instant) (string, error) {
+	added := ` FROM entries WHERE kind = 'import' AND ` + storedAfter(since)
+	var events uint64
+	var firstSent, firstListed policy.Instant
+	err := t.db.One(ctx, "look for new events", `
+		SELECT count(), min(toUnixTimestamp64Milli(time) - lead_ms) * 1000,
+			ifNull((SELECT toUnixTimestamp64Micro(min(inserted_at)) FROM imported_ids), 0)`+added+` AND line = 0`,
+		nil, &events, (*int64)(&firstSent), (*int64)(&firstListed))
+	from := min(since, firstSent).Add(-unseenFor)
+	// The table lacks the rows that were stored before it was made.
+	if events == 0 || firstListed == 0 || firstListed > from {
+		return `SELECT tenant, reference` + added, err
+	}
+	const hash = `xxHash64(concat(tenant, char(0), reference))`
+	return `SELECT tenant, reference` + added + ` AND (line != 0 OR ` + hash + ` GLOBAL IN (
+		SELECT hash FROM imported_ids WHERE ` + chsql.NewSince(chsql.Cursor(from)) + ` AND hash IN (SELECT ` + hash + added + ` AND line = 0)
+		GROUP BY hash HAVING count() > 1))`, err
+}
+
 // DisputedHours is restate.Ledger's.
 func (t Restating) DisputedHours(ctx context.Context, since policy.Instant, visit func(tenant string, hour policy.Instant)) error {
+	doubtful, err := t.mayHaveCopy(ctx, since)
+	if err != nil {
+		return err
+	}
 	// After a large import, the ids are held only as hashes.
 	ctx = chsql.WithSettings(ctx, chsql.Settings{"max_bytes_before_external_group_by": 256 << 20, "use_index_for_in_with_subqueries_max_values": 1_000_000})
 	var tenant string
@@ -118,7 +151,7 @@ func (t Restating) DisputedHours(ctx context.Context, since policy.Instant, visi
 	return t.db.Each(ctx, "look for copies of a row that differ", `
 		SELECT DISTINCT tenant, toInt64(arrayJoin(hours)) * 1000000 FROM (
 			SELECT tenant, groupUniqArray(toUnixTimestamp(toStartOfHour(time))) AS hours FROM imported_generations
-			WHERE (tenant, id) IN (SELECT tenant, reference FROM entries WHERE kind = 'import' AND `+storedAfter(since)+`)
+			WHERE (tenant, id) IN (`+doubtful+`)
 			GROUP BY tenant, id, generation, usage_meters[1] HAVING min(content) != max(content))`,
 		nil, []any{&tenant, (*int64)(&hour)}, func() error { visit(tenant, hour); return nil })
 }

@@ -215,6 +215,7 @@ func TestAShardedLedgerAnswersAsAWholeOneDoes(t *testing.T) {
 		t.Errorf("a migration changed the ledger's id from %s to %s: %v", id, after, err)
 	}
 	same("after a migration")
+	sharded.checkCopiesThatDiffer()
 
 	for _, c := range []struct{ url, cluster, want string }{
 		{first.URL(), "", "made for cluster pair with shards of weights [1 1], and clickhouse_cluster now gives no shards"},
