@@ -32,10 +32,11 @@ func (t Tables) AllIDs(ctx context.Context, visit func(hash uint64)) (IDBookmark
 	return IDBookmark{next}, t.eachHash(ctx, hashes+`imported_rows UNION ALL `+hashes+`voided_rows`, visit)
 }
 
-// NewIDs is AllIDs for the rows that have come since a bookmark. If there are over so many, it is not complete.
+// NewIDs is AllIDs for the rows that have come since a bookmark. It is not complete if there are over so many, or if
+// the database was restored, which may bring back rows that are only in the tables by id.
 func (t Tables) NewIDs(ctx context.Context, last IDBookmark, most int, visit func(hash uint64)) (_ IDBookmark, complete bool, _ error) {
 	since, next, err := t.db.Resume(ctx, last.Bookmark, chsql.PollOverlap)
-	if err != nil {
+	if err != nil || since == 0 {
 		return last, false, err
 	}
 	read := 0
@@ -52,7 +53,4 @@ func (t Tables) eachHash(ctx context.Context, query string, visit func(uint64)) 
 }
 
 // Receipts returns a number that changes whenever a recorder has stored entries, unless it is of the first release.
-func (t Tables) Receipts(ctx context.Context) (count int64, err error) {
-	err = t.db.One(ctx, "read the receipts of inserts", `SELECT sum(inserts) FROM insert_receipts WHERE second = 0`, nil, &count)
-	return count, err
-}
+func (t Tables) Receipts(ctx context.Context) (int64, error) { return t.db.Inserts(ctx) }
