@@ -36,11 +36,7 @@ It lists on standard error what each period had been billed before, and what aft
 		if err != nil {
 			return err
 		}
-		store, err := stores.ClickHouse(ctx)
-		if err != nil {
-			return err
-		}
-		complete, err := awaitComplete(ctx, store, called, *wait)
+		complete, err := awaitComplete(ctx, stores, called, *wait)
 		if err != nil {
 			return err
 		}

@@ -85,6 +85,9 @@ nothing, and a row that is known already adds nothing.`,
 		if err != nil {
 			return err
 		}
+		if options.AccessLog {
+			defer stores.KeepAwake(cmd.Context())()
+		}
 		shown := time.Now()
 		options.Progress = func(stage string, rows int64) {
 			if time.Since(shown) > 2*time.Second {

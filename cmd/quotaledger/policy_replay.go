@@ -117,7 +117,7 @@ func (f *replayFlags) recorded(cmd *cobra.Command, stores *node.Stores, o replay
 	if err != nil {
 		return nil, err
 	}
-	complete, err := awaitComplete(ctx, store, until, replayWait)
+	complete, err := awaitComplete(ctx, stores, until, replayWait)
 	if err != nil {
 		return nil, err
 	} else if complete <= since {

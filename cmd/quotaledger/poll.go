@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"quotaledger/ledger/clickhouse"
+	"quotaledger/internal/node"
 	"quotaledger/policy"
 )
 
@@ -26,7 +26,12 @@ func pollFor(ctx context.Context, wait, every time.Duration, holds func() (bool,
 }
 
 // awaitComplete returns the watermark once it has reached an instant, or as it is after the wait.
-func awaitComplete(ctx context.Context, store *clickhouse.Store, until policy.Instant, wait time.Duration) (complete policy.Instant, err error) {
+func awaitComplete(ctx context.Context, stores *node.Stores, until policy.Instant, wait time.Duration) (complete policy.Instant, err error) {
+	store, err := stores.ClickHouse(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer stores.KeepAwake(ctx)()
 	_, err = pollFor(ctx, wait, pollEvery, func() (bool, error) {
 		complete, err = store.CompleteUpTo(ctx)
 		return complete >= until, err

@@ -87,6 +87,10 @@ func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, up
 	}
 	ctx, cancel := context.WithTimeout(ctx, recorderWait+ledgerWait)
 	defer cancel()
+	if s.Counters != nil {
+		// The watermark of a region that rests would not come in time. A Redis that is away must not delay the ledger's answer.
+		go func() { _ = s.Counters.Wake(ctx) }()
+	}
 	for range recorderWait / recorderPoll {
 		mark, err := s.Ledger.CompleteUpTo(ctx)
 		if err != nil {

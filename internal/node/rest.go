@@ -40,6 +40,18 @@ func wakeWhile(counters *counter.Redis, busy func() bool) func(context.Context) 
 	return func(ctx context.Context) error { job.Run(ctx); return nil }
 }
 
+// KeepAwake keeps the region from resting until stop is called, for a command that waits for the watermark.
+// One that has no Redis, or may not write to it, only waits longer.
+func (s *Stores) KeepAwake(ctx context.Context) (stop func()) {
+	counters, err := s.countersUnchecked()
+	if err != nil {
+		return func() {}
+	}
+	ctx, stop = context.WithCancel(ctx)
+	go func() { _ = wakeWhile(counters, func() bool { return true })(ctx) }() // It returns no error.
+	return stop
+}
+
 // growing returns a function that reports whether the count has changed since its last call.
 func growing(count func() uint64) func() bool {
 	var last uint64
