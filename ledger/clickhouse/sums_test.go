@@ -75,19 +75,20 @@ func (l *randomLedger) insert(took time.Duration) {
 
 func TestRunningSumsEqualTheFullRead(t *testing.T) {
 	t.Parallel()
-	ctx := t.Context()
+	// The tables are tiny, so more threads only cost more.
+	ctx := chsql.WithSettings(t.Context(), chsql.Settings{"max_threads": 1})
 	// The keys and writes of a window that is still open are never folded.
 	future := policy.Window{Start: march, End: policy.InstantOf(time.Now().AddDate(0, 1, 0))}
 	l := &randomLedger{testLedger: newTestLedger(t), Rand: rand.New(rand.NewPCG(*sumsSeed, 0))}
-	var lives []ledger.Account
+	var counters []clickhouse.CounterEpoch
 	for i := range 6 {
 		a := monthly(fmt.Sprint("t", i/2))
 		if i%2 == 1 {
 			a.Window = future
 		}
-		l.accounts = append(l.accounts, a)
+		l.accounts, counters = append(l.accounts, a), append(counters, clickhouse.CounterEpoch{AccountWindow: a})
 	}
-	lives = append(lives, l.accounts[0].Account)
+	lives := []ledger.Account{l.accounts[0].Account}
 	for i := range 4 {
 		s := newStream(fmt.Sprint("s", i))
 		s.region, s.now = []string{"default", "far"}[i%2], dayOfMarch(1+i/3).Add(time.Duration(l.IntN(50))*time.Millisecond)
@@ -117,16 +118,23 @@ func TestRunningSumsEqualTheFullRead(t *testing.T) {
 		},
 	}
 	l.insert(3 * time.Hour)
-	order := []int{0, 0, 1, 2, 3, 0, 4}
+	// An account's first read is in full.
+	for _, r := range readers {
+		_, err := r.Totals(ctx, "far", counters)
+		must(t, err)
+		_, err = r.Recorded(ctx, "far", lives)
+		must(t, err)
+	}
+	order := []int{0, 1, 2, 3, 0, 4}
 	for range *sumsSteps {
 		order = append(order, 2, l.IntN(len(steps)), l.IntN(2))
 	}
 	for n, step := range order {
 		steps[step]()
 		// A fold keeps only the last epoch apart, so once there has been one, only the epochs of unfolded days can be compared.
-		counters, region := make([]clickhouse.CounterEpoch, len(l.accounts)), []string{"default", "far", clickhouse.Everywhere}[n%3]
+		region, folded := []string{"default", "far", clickhouse.Everywhere}[n%3], n >= 3
 		for i, a := range l.accounts {
-			if counters[i].AccountWindow = a; n < 4 {
+			if counters[i] = (clickhouse.CounterEpoch{AccountWindow: a}); !folded {
 				counters[i].Epoch, counters[i].Span = ledger.Epoch(l.IntN(4)), policy.Window{Start: march.Add(2 * time.Second), End: march.Add(7 * time.Second)}
 			}
 		}
@@ -139,22 +147,26 @@ func TestRunningSumsEqualTheFullRead(t *testing.T) {
 			must(t, err)
 			recorded, err := r.Recorded(ctx, "far", lives)
 			must(t, err)
-			for i := 0; n >= 4 && i < len(totals); i += 2 {
+			for i := 0; folded && i < len(totals); i += 2 {
 				totals[i].Written = wantTotals[i].Written // A fold drops it from a window that has ended.
 			}
 			if diff := cmp.Diff(wantTotals, totals) + cmp.Diff(wantLives, recorded, dayOrder); diff != "" {
 				t.Fatalf("seed %d, step %d, %s: -in full +summed\n%s", *sumsSeed, n, name, diff)
 			}
-			if accounts, bytes := r.Summed(); name == "with little memory" && bytes > little || name != "with little memory" && n > 0 && accounts < 5 {
+			if accounts, bytes := r.Summed(); name == "with little memory" && bytes > little || name != "with little memory" && accounts < 5 {
 				t.Fatalf("step %d, %s: %d accounts have sums, in %d bytes", n, name, accounts, bytes)
 			}
+		}
+		// By now it has run out of memory. What it still sums, the first reader does too.
+		if n == 2 && *sumsSteps == 0 {
+			delete(readers, "with little memory")
 		}
 	}
 
 	// The first release's recorders write no receipts.
 	write := l.streams[0].named(ledger.ByRow, "slow", l.accounts[3], 7)
 	must(t, l.InsertTallies(ctx, []*ledgerv1.Entry{write}, time.Now().Add(-3*time.Minute)))
-	counters := []clickhouse.CounterEpoch{{AccountWindow: l.accounts[3]}}
+	counters = []clickhouse.CounterEpoch{{AccountWindow: l.accounts[3]}}
 	want, err := l.Totals(ctx, clickhouse.Everywhere, counters)
 	must(t, err)
 	got, err := readers["with every tally recent"].Totals(ctx, clickhouse.Everywhere, counters)
