@@ -1,6 +1,7 @@
 package enforcer_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -112,6 +113,26 @@ func TestALastingLeaseIsBackWithinASecondOf(t *testing.T) {
 		c.event(w)
 		w.live(700 * time.Millisecond)
 		want(t, "in Redis after "+name, w.inRedis("q"), c.used)
+	}
+}
+
+func TestAChangeOfALimitBringsItsLeasesBack(t *testing.T) {
+	t.Parallel()
+	for _, credit := range []bool{false, true} {
+		for _, elsewhere := range []bool{false, true} {
+			w := at(t, noon, plan("l: {quota: 1000/day, adjustable: {max: 2000}}"))
+			if credit {
+				must(t, w.history.AddGrant(policy.Grant{Tenant: "acme", ID: "g", Limit: "l", Meter: policy.Requests, Units: 500, At: w.now(), Expires: policy.Forever}))
+				must(t, w.store.(*counter.Memory).PositionsRestored(t.Context()))
+			}
+			e := w.leasing(acme)
+			want(t, "in Redis with the lease", w.inRedis("l"), 6)
+			if w.control(policy.Override, 10, 0); elsewhere {
+				w.live(100 * time.Millisecond)
+				e = w.enforcer()
+			}
+			want(t, fmt.Sprint("allowed with credit ", credit, " at another enforcer ", elsewhere), e.allowed(acme, 20), 7)
+		}
 	}
 }
 

@@ -34,6 +34,8 @@ type tickState struct {
 	refusing bool
 	// beat is the latest time of any heartbeat.
 	beat policy.Instant
+	// changes is how far the history's changes have been followed.
+	changes uint64
 	// callsAtSave is the count of Redis calls at the last save.
 	callsAtSave uint64
 	// mayHoldLeases says that Redis was called before the last save, so counts may have moved since without a call.
@@ -83,6 +85,9 @@ func (e *Enforcer) Tick(ctx context.Context) {
 	if !e.rests() && e.due(&t.heartbeat, heartbeatEvery) {
 		e.heartbeat()
 	}
+	var changed []string
+	changed, t.changes = e.config.History.ChangedSince(t.changes)
+	e.taker.Accounts.EndLeasesOf(changed)
 	e.taker.ReturnLeases(ctx, e.time.Now())
 	e.taker.ResendSettlements(ctx)
 	e.reportDemand(ctx)

@@ -124,6 +124,7 @@ func (h *History) addControl(c Control) {
 	c.Tenant, c.Limit, c.Replaced = Normalize(c.Tenant), Normalize(c.Limit), 0
 	if h.storeControl(c) {
 		h.controlled.Add(1)
+		h.changes.note(c.Tenant)
 	}
 }
 

@@ -76,6 +76,7 @@ func (h *History) addGrant(g Grant) error {
 	next.rare, next.signed = &rareRecords{next.corrections(), grants}, max(next.signed, g.Made)
 	h.tenants.put(next)
 	h.added.Add(1)
+	h.changes.note(next.name)
 	h.granted.Store(true)
 	return nil
 }

@@ -49,7 +49,8 @@ type History struct {
 	// window makes that name reshaped.
 	shapes map[string]*Limit
 	// added counts the tenant records and the grants.
-	added atomic.Uint64
+	added   atomic.Uint64
+	changes changeLog
 	// granted says that some tenant has a lasting grant, and rolls that some release has a quota with `rollover`.
 	granted, rolls atomic.Bool
 }
@@ -249,6 +250,7 @@ func (h *History) add(r TenantRecord, signed Instant) {
 		next.records, next.signed = append(slices.Clip(next.records), added), max(next.signed, signed)
 		h.tenants.put(next)
 		h.added.Add(1)
+		h.changes.note(next.name)
 	}
 }
 

@@ -61,6 +61,27 @@ func (t *Table) recall(k *key) {
 	}
 }
 
+// EndLeasesOf ends the lasting leases of tenants whose limits may have changed.
+func (t *Table) EndLeasesOf(tenants []string) {
+	if len(tenants) == 0 {
+		return
+	}
+	changed := make(map[string]bool, len(tenants))
+	for _, tenant := range tenants {
+		changed[tenant] = true
+	}
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.mu.Lock()
+		for _, h := range s.holders {
+			if a := h.account; a.lease.Lasts() && changed[a.key.Tenant] {
+				a.endLease()
+			}
+		}
+		s.mu.Unlock()
+	}
+}
+
 func (a *State) kept() lease.Kept { return a.shard.renewals.kept(a.key.kind) }
 
 // last makes the lease last, unless a recall could have missed it.

@@ -30,6 +30,13 @@ func (r *Returns) collect(a *State) {
 	}
 }
 
+// Collect adds what waits to be given back of an account.
+func (r *Returns) Collect(a *State) {
+	a.shard.mu.Lock()
+	defer a.shard.mu.Unlock()
+	r.collect(a)
+}
+
 // TakeBack undoes a grant that came from the lease or from Redis. A leasable grant joins the lease.
 // Any other goes to urgent, or waits for Expire if urgent is nil.
 func (a *State) TakeBack(ask *Ask, g lease.Grant, slot uint64, urgent *Returns) {

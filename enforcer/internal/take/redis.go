@@ -23,6 +23,7 @@ func (t *Taker) takeFromRedis(ctx context.Context, c *Check, stage stage, take c
 		stage = t.awaitLeases(ctx, c, stage)
 		take.Look = c.Denier() != nil
 	}
+	t.returnBeforeCredit(ctx, c, stage)
 	sent, asked := t.send(ctx, c, stage, take)
 	if sent != nil && !take.Look && !sent.Outcome.Allowed && t.returnShortLeases(ctx, c, sent) {
 		sent, asked = t.send(ctx, c, stage, take)
@@ -76,6 +77,18 @@ func (t *Taker) awaitLeases(ctx context.Context, c *Check, stage stage) stage {
 			c.away = c.budget.Spent()
 		}
 	}
+}
+
+// returnBeforeCredit gives back the ended leases of accounts with credit. The take may advance their positions, which
+// seals their counters, and then only a true up would recover the units.
+func (t *Taker) returnBeforeCredit(ctx context.Context, c *Check, stage stage) {
+	var back account.Returns
+	for _, cl := range stage {
+		if cl.Credit.History != nil && c.away == nil && !t.Links.Own.BreakerOpen() {
+			back.Collect(cl.State)
+		}
+	}
+	t.giveBack(ctx, c, back)
 }
 
 // returnShortLeases gives back what the enforcer holds of the accounts that did not fit, since that may
