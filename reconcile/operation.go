@@ -10,6 +10,7 @@ import (
 
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
+	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
@@ -34,10 +35,12 @@ func (r *Reconciler) recordRepair(p *pass, repair *counter.Repair, done *counter
 	} else {
 		r.trueUps.Add(1)
 	}
-	if change := body.UsedAfter - body.UsedBefore; change > 0 {
+	switch change := body.UsedAfter - body.UsedBefore; {
+	case r.countsMoney(after.AccountWindow, p.now):
+	case change > 0:
 		r.undercounted.Add(uint64(change))
-	} else {
-		r.overcounted.Add(uint64(-change))
+	default: // What a void or a correction took back was no error of the counter's.
+		r.overcounted.Add(uint64(max(0, min(0, repair.WrittenChange())-change)))
 	}
 	if len(r.unpublished) >= maxUnpublished {
 		r.unrecorded.Add(1)
@@ -48,10 +51,19 @@ func (r *Reconciler) recordRepair(p *pass, repair *counter.Repair, done *counter
 	r.unpublished = append(r.unpublished, operation)
 }
 
+// countsMoney reports that an account's units are billionths of a currency, which cannot be added to other units.
+func (r *Reconciler) countsMoney(a ledger.AccountWindow, now policy.Instant) bool {
+	if r.config.History == nil {
+		return false
+	}
+	quota, found := r.config.History.Quota(a.Tenant, a.Limit, min(now, a.Window.End-1))
+	return found && quota.Limit.Currency != ""
+}
+
 func (r *Reconciler) recordProof(p *pass, marker counter.Marker, buckets, counters int) {
 	r.proofs.Add(1)
 	r.proving = ""
-	r.config.Log.Info("Redis agrees with the ledger", "region", r.config.Region, "counters", counters, "after", p.now.Sub(marker.Started).Round(time.Millisecond))
+	r.config.Log.Info("Redis agrees with the ledger", "region", r.config.Region, "buckets", buckets, "counters", counters, "after", p.now.Sub(marker.Started).Round(time.Millisecond))
 	operation := r.operation(p, marker.Token)
 	operation.Body = &ledgerv1.Operation_Proof{Proof: &ledgerv1.Proof{
 		Token: marker.Token, StartedUs: int64(marker.Started),

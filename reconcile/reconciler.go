@@ -130,7 +130,7 @@ type Stats struct {
 	// Raises and TrueUps count the repairs that changed what a counter holds as used.
 	Raises, TrueUps uint64
 	Seals, Proofs   uint64
-	// Undercounted and Overcounted are the units that those repairs added and removed.
+	// Undercounted and Overcounted are the units that those repairs added and removed. Money is left out, and so is what writes took back.
 	Undercounted, Overcounted uint64
 	// Failures counts the passes that ended in an error.
 	Failures uint64

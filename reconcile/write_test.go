@@ -51,6 +51,19 @@ func TestAWriteHoldsInOneStepWithNoWatermark(t *testing.T) {
 	}
 }
 
+func TestACorrectionIsNoCountError(t *testing.T) {
+	r := newRegion(t)
+	r.stalled = true
+	r.spend(20)
+	for _, c := range []struct{ units, used int64 }{{15, 35}, {-12, 23}} {
+		r.record(acme, terms, 0, c.units, 0)
+		r.passUntil(r.main, "the write", func() bool { return r.take(acme, terms, 0).Used == c.used })
+	}
+	if stats := r.main.Stats(); stats.Undercounted != 15 || stats.Overcounted != 0 {
+		t.Errorf("an import of 15 and a correction of -12 left %+v", stats)
+	}
+}
+
 // repairAsTheFirstRelease sets the counter's base, raises its version, and copies the end of its string.
 func (r *region) repairAsTheFirstRelease(base int64) {
 	client := redis.NewClient(&redis.Options{Addr: r.server.Addr})

@@ -40,9 +40,9 @@ func (n *Node) addReconciler(ctx context.Context) error {
 	n.metrics.MustRegister(
 		total("quotaledger_reconciler_raises_total", "Raises that changed a counter.", func() uint64 { return r.Stats().Raises }),
 		total("quotaledger_reconciler_true_ups_total", "True ups that changed a counter.", func() uint64 { return r.Stats().TrueUps }),
-		total("quotaledger_reconciler_undercounted_units_total", "Units that repairs added to counters: degraded, imported or lost by Redis.",
+		total("quotaledger_reconciler_undercounted_units_total", "Units that repairs added to counters: degraded, imported or lost by Redis. Money is left out.",
 			func() uint64 { return r.Stats().Undercounted }),
-		total("quotaledger_reconciler_overcounted_units_total", "Units that repairs removed from counters: taken but never spent.",
+		total("quotaledger_reconciler_overcounted_units_total", "Units that repairs removed from counters: taken but never spent. Money is left out.",
 			func() uint64 { return r.Stats().Overcounted }),
 		total("quotaledger_reconciler_seals_total", "Counters sealed.", func() uint64 { return r.Stats().Seals }),
 		total("quotaledger_reconciler_proofs_total", "Proofs of a Redis that was new, restarted, failed over or flushed.",
