@@ -75,6 +75,8 @@ func rowsOfRepairs(tb testing.TB, settlements int) uint64 {
 	b := newBulk(tb)
 	b.settle(settlements, "'acme'", time.Hour)
 	b.check(b.store.Conn().Exec(b.Context(), "SYSTEM STOP MERGES tallies")) // So that both sizes are measured with the same parts.
+	// The database passes to another test.
+	defer func() { b.check(b.store.Conn().Exec(b.Context(), "SYSTEM START MERGES tallies")) }()
 	config, writers := b.config(), b.config()
 	config.SealEvery = time.Microsecond
 	r, positions := reconcile.New(config), clickhouse.NewRunningSums(b.store)

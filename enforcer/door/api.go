@@ -35,10 +35,10 @@ func (api *checkAPI) service() *grpc.ServiceDesc {
 		ServiceName: quotaledgerv1.Enforcer_ServiceDesc.ServiceName,
 		Metadata:    quotaledgerv1.Enforcer_ServiceDesc.Metadata,
 		Methods: []grpc.MethodDesc{
-			unary(&api.requests, quotaledgerv1.Enforcer_Check_FullMethodName, api.Check),
-			unary(&api.requests, quotaledgerv1.Enforcer_CheckBatch_FullMethodName, api.CheckBatch),
-			unary(&api.requests, quotaledgerv1.Enforcer_Settle_FullMethodName, api.Settle),
-			unary(&api.requests, quotaledgerv1.Enforcer_Usage_FullMethodName, api.Usage),
+			unary(api.requests, quotaledgerv1.Enforcer_Check_FullMethodName, api.Check),
+			unary(api.requests, quotaledgerv1.Enforcer_CheckBatch_FullMethodName, api.CheckBatch),
+			unary(api.requests, quotaledgerv1.Enforcer_Settle_FullMethodName, api.Settle),
+			unary(api.requests, quotaledgerv1.Enforcer_Usage_FullMethodName, api.Usage),
 		},
 		Streams: []grpc.StreamDesc{{StreamName: "CheckStream", Handler: api.CheckStream, ServerStreams: true, ClientStreams: true}},
 	}

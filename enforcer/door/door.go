@@ -58,7 +58,7 @@ type Doors struct {
 	metrics   *metrics
 	shedder   shedder
 	admission *admission
-	requests  requestReader
+	requests  *requestReader
 	extProc   *extProc
 }
 
@@ -68,7 +68,7 @@ func New(e *enforcer.Enforcer, options Options) *Doors {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
 	d := &Doors{
-		enforcer: e, options: options, metrics: newMetrics(options.Metrics),
+		enforcer: e, options: options, metrics: newMetrics(options.Metrics), requests: &requestReader{},
 		shedder: shedder{maxWait: options.ShedAfter}, admission: newAdmission(checksPerProcessor * runtime.GOMAXPROCS(0)),
 	}
 	d.extProc = newExtProc(d)

@@ -26,7 +26,7 @@ func (s *envoyService) service() *grpc.ServiceDesc {
 	return &grpc.ServiceDesc{
 		ServiceName: rlsv3.RateLimitService_ServiceDesc.ServiceName,
 		Metadata:    rlsv3.RateLimitService_ServiceDesc.Metadata,
-		Methods:     []grpc.MethodDesc{unary(&s.requests, rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, s.ShouldRateLimit)},
+		Methods:     []grpc.MethodDesc{unary(s.requests, rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, s.ShouldRateLimit)},
 	}
 }
 

@@ -147,7 +147,7 @@ func run(o options, names []string) error {
 		}
 		log.Printf("%s took %.0f s", p.name, time.Since(began).Seconds())
 	}
-	o.summary.print(os.Stdout)
+	o.print(os.Stdout)
 	return errors.Join(append(errs, ctx.Err())...)
 }
 
