@@ -142,9 +142,7 @@ func manyEnforcers(ctx context.Context, o options) error {
 					return err
 				}
 			}
-			// Each has as many callers as before, since a quiet connection costs more for each call.
 			load := r.load(bench.Envoy, usualTenants)
-			load.Callers = 32 * size.enforcers
 			ours, err := r.sustain(ctx, fmt.Sprintf("Envoy, 10,000 tenants, %d enforcers", size.enforcers), load, size.warm, size.span)
 			if err != nil {
 				return err
