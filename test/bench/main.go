@@ -32,6 +32,8 @@ type options struct {
 	// each is the length of one round. warm and span, unless they are 0, replace a part's own for a sustained load.
 	each, warm, span time.Duration
 	soak             time.Duration
+	// soakRate is the checks a second that the soak sends in batches.
+	soakRate int
 	// rate is that of the standard policy.
 	rate string
 	// streams is how many LLM streams are open while they are timed, and held how many while memory is read.
@@ -101,6 +103,7 @@ func main() {
 	flag.StringVar(&o.rate, "rate", roomyRate, "each tenant's rate limit in the parts many and million, such as 16/second")
 	flag.StringVar(&o.profiles, "profiles", "", "write a CPU profile of each role's process under each measured load to this `FOLDER`")
 	flag.DurationVar(&o.soak, "soak", 30*time.Minute, "the length of the soak, which is at least "+shortestSoak.String())
+	flag.IntVar(&o.soakRate, "soak-rate", 55_000, "the checks a second that the soak sends in batches; the default makes 100,000,000 entries in half an hour")
 	flag.IntVar(&o.streams, "streams", 100, "how many LLM streams the part streams keeps open")
 	flag.IntVar(&o.held, "held", 5000, "how many LLM streams the part held keeps open")
 	flag.IntVar(&o.tenants, "tenants", 1_000_000, "how many tenants the part start signs up, at least 1000")

@@ -29,11 +29,13 @@ const (
 	shortestSoak = 3 * time.Minute
 	// soakSpans counts the first, in which leases and heaps grow, and which is left out of the trends.
 	soakSpans = 10
-	// ticketLife lets the keys of tickets expire within the shortest soak.
-	ticketLife = 10 * time.Second
+	// ticketLife lets the keys of tickets expire within the shortest soak. A ticket lasts at least as long as its slot's hold.
+	ticketLife = time.Minute
 
-	// The loads come at fixed rates, so that each span has the same work. Half an hour makes 100,000,000 entries.
-	soakTenants, soakRate = 1000, 55_000
+	// The loads come at fixed rates, so that each span has the same work.
+	soakTenants = 1000
+	// mostRefused is the share of the checks that may be degraded or refused. With more, the spans are not alike.
+	mostRefused = 0.01
 	// A keyed check and a settlement each add a tally. They go to a few tenants, on whom any rereading soon shows.
 	busyTenants, busyRate, busyPrefix = 10, 200, "busy-"
 )
@@ -60,6 +62,8 @@ type soaker struct {
 	// spans holds when the loads ran.
 	spans   []policy.Window
 	allowed int64
+	// irregular counts the checks that were degraded or refused.
+	irregular float64
 	// reconciler and sums last through the soak, as those of a process do.
 	reconciler *reconcile.Reconciler
 	sums       *clickhouse.RunningSums
@@ -92,6 +96,9 @@ func soak(ctx context.Context, o options) error {
 		}
 		if s.trends.print(); err != nil {
 			return err
+		}
+		if s.irregular > mostRefused*float64(s.allowed) {
+			return fmt.Errorf("%.0f checks were degraded or refused; lower -soak-rate to what this machine can serve", s.irregular)
 		}
 		for _, figure := range []string{"ms of a statement", "ms of a repair pass"} {
 			early, late := s.trends.named(figure).ends()
@@ -131,7 +138,7 @@ func (s *soaker) sendAll(ctx context.Context, loads ...bench.Load) (heard bench.
 
 func (s *soaker) runSpan(ctx context.Context, length time.Duration) error {
 	batches := s.load(bench.Batch, soakTenants)
-	batches.BatchSize, batches.Rate, batches.Duration = 500, soakRate, length
+	batches.BatchSize, batches.Rate, batches.Duration = 500, s.soakRate, length
 	began := time.Now()
 	s.spans = append(s.spans, policy.Window{Start: policy.InstantOf(began), End: policy.InstantOf(began.Add(length))})
 	before, err := s.cpu()
@@ -154,7 +161,9 @@ func (s *soaker) runSpan(ctx context.Context, length time.Duration) error {
 		return err
 	}
 	degraded, err := s.audit(ctx, began, heard)
-	s.trends.add("checks degraded or refused", float64(degraded)+float64(heard.Unavailable), unbounded)
+	irregular := float64(degraded) + float64(heard.Unavailable)
+	s.irregular += irregular
+	s.trends.add("checks degraded or refused", irregular, unbounded)
 	return errors.Join(err, s.readCosts(ctx))
 }
 
