@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"quotaledger/billing"
 	"quotaledger/billing/export"
 	"quotaledger/internal/access"
@@ -30,10 +32,16 @@ type Config struct {
 	Biller *billing.Biller
 	// Company is what exports say of whoever bills.
 	Company export.Company
-	// Key is an author's, and signs rollbacks. Without it the console changes nothing.
-	Key   *release.Key
-	Guard *access.Guard
-	Log   *slog.Logger
+	// Key is an author's, and signs rollbacks. It may be nil.
+	Key *release.Key
+	// API is the backend API, behind its rules: a call is the visitor's, whom the context names. It always has Reports.
+	API grpc.ClientConnInterface
+	// CannotWrite says what the config needs before the API can change anything. It is empty if it needs nothing.
+	CannotWrite string
+	// NoRedis says that the config names no Redis.
+	NoRedis bool
+	Guard   *access.Guard
+	Log     *slog.Logger
 }
 
 type console struct {

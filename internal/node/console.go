@@ -4,11 +4,16 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/grpc"
+
+	"quotaledger/internal/access"
+	"quotaledger/internal/api"
 	"quotaledger/internal/config"
 	"quotaledger/internal/console"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
+	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
 func (n *Node) addConsole(ctx context.Context) (err error) {
@@ -36,8 +41,36 @@ func (n *Node) addConsole(ctx context.Context) (err error) {
 	if c.Biller, err = n.stores.billerOf(ctx, c.Store); err != nil {
 		return err
 	}
+	set := api.NewSet(n.log)
+	reports, err := n.stores.reports(ctx)
+	if err != nil {
+		return err
+	}
+	set.RegisterService(&quotaledgerv1.Reports_ServiceDesc, reports)
+	// A console that is meant only for reading has no key, and a config that it shares may name files that it lacks.
+	if err := n.addConsoleWrites(ctx, set); err != nil {
+		n.log.Info("the console shows no forms", "cause", err)
+		c.CannotWrite = err.Error()
+	}
+	c.API, c.NoRedis = access.Guarded(set), n.config.Redis == ""
 	console.Mount(n.ports.mux, c)
 	return nil
+}
+
+// addConsoleWrites adds the services behind the console's forms. Adjustments and Controls can be read without a key.
+func (n *Node) addConsoleWrites(ctx context.Context, set *api.Set) error {
+	for _, desc := range []*grpc.ServiceDesc{&quotaledgerv1.Adjustments_ServiceDesc, &quotaledgerv1.Controls_ServiceDesc} {
+		service, err := apiServices[desc](n.stores, ctx)
+		if err != nil {
+			return err
+		}
+		set.RegisterService(desc, service)
+	}
+	service, err := n.tenants(ctx)
+	if err == nil {
+		quotaledgerv1.RegisterTenantsServer(set, service)
+	}
+	return err
 }
 
 // ConsoleURL returns the address of the console, on a node that has that role and this config.

@@ -98,7 +98,7 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 	// The roles share one follower, made by whichever asks first.
 	n.stores.following = release.FollowerOptions{
 		Confirm: true, NoSavedReleases: !slices.Contains(roles, Enforcer),
-		NoAuthors: !slices.Contains(roles, Signup) && !slices.Contains(roles, API),
+		NoAuthors: !slices.Contains(roles, Signup) && !slices.Contains(roles, API) && !slices.Contains(roles, Console),
 	}
 	if n.config.Data != "" {
 		n.stores.following.Dir = filepath.Join(n.config.Data, "releases")
