@@ -48,6 +48,8 @@ type Grant struct {
 	Claim string `yaml:"claim" env:"CLAIM" json:"claim"`
 	Value string `yaml:"value" env:"VALUE" json:"value"`
 	Role  Role   `yaml:"role" env:"ROLE" json:"role"`
+	// MovesMoney is the right to change what a tenant owes, which no role has by itself.
+	MovesMoney bool `yaml:"moves_money,omitempty" env:"MOVES_MONEY" json:"moves_money,omitempty"`
 	// Tenant is whose usage the Tenant role reads. TenantClaim takes that from the ID token instead.
 	Tenant      string `yaml:"tenant,omitempty" env:"TENANT" json:"tenant,omitempty"`
 	TenantClaim string `yaml:"tenant_claim,omitempty" env:"TENANT_CLAIM" json:"tenant_claim,omitempty"`
@@ -59,6 +61,8 @@ func (g Grant) validate() error {
 		return errors.New("give a claim and its value, such as `claim: groups, value: support`")
 	case !slices.Contains(people, g.Role):
 		return fmt.Errorf("role %q is not one of %v", g.Role, people)
+	case g.MovesMoney && !slices.Contains(writers, g.Role):
+		return fmt.Errorf("moves_money is only for the roles %v", []Role{Support, Finance, Operator})
 	case g.Tenant != "" && g.TenantClaim != "", (g.Role == Tenant) != (g.Tenant+g.TenantClaim != ""):
 		return errors.New("the role tenant needs either tenant or tenant_claim, and no other role takes one")
 	}
@@ -159,14 +163,14 @@ func (g *Guard) FinishOIDC(w http.ResponseWriter, r *http.Request) (next string,
 	reason := unauthenticated
 	if err == nil {
 		reason = forbidden
-		s, err = g.provider.admit(person)
+		s, err = admitPerson(person, g.provider.NameClaim, g.provider.Grants)
 	}
 	if err != nil {
 		// Refusals are logged only now and then, but this cause may be a fault in the oidc settings.
 		g.log.Warn("a sign-in to the console failed", "cause", err)
 		return a.Next, g.refuseSignIn(r, reason, err)
 	}
-	g.log.Info("signed in to the console", "name", s.Name, "role", s.Grant.Role)
+	g.log.Info("signed in to the console", "name", s.Name, "sub", person.one("sub"), "role", s.Grant.Role)
 	return a.Next, setCookie(g, w, r, sessionCookie, s, sessionLife)
 }
 
@@ -194,14 +198,21 @@ func (p *provider) redeem(ctx context.Context, code string, a attempt) (claims, 
 	return person, token.Claims(&person)
 }
 
-func (p *provider) admit(person claims) (session, error) {
-	name := cmp.Or(person.one(cmp.Or(p.NameClaim, "email")), person.one("sub"))
-	for _, grant := range p.Grants {
+// admitPerson returns the session that the first matching grant gives.
+func admitPerson(person claims, nameClaim string, grants []Grant) (session, error) {
+	name, subject := person.name(cmp.Or(nameClaim, "email")), person.one("sub")
+	if name == "" || subject == "" {
+		return session{}, errors.New("the provider's ID token does not say who this is: it has no usable claim sub")
+	}
+	for _, grant := range grants {
 		tenant := grant.Tenant
 		if grant.TenantClaim != "" {
 			tenant = person.one(grant.TenantClaim)
 		}
-		if name != "" && slices.Contains(person.values(grant.Claim), grant.Value) && (grant.Role != Tenant || tenant != "") {
+		if slices.Contains(person.values(grant.Claim), grant.Value) && (grant.Role != Tenant || tenant != "") {
+			if grant.MovesMoney {
+				name = withPersonID(name, subject)
+			}
 			return session{Grant: grant, Name: name, Tenant: tenant}, nil
 		}
 	}

@@ -80,7 +80,7 @@ func (g *Guard) signedIn(r *http.Request, now time.Time) *Caller {
 	case len(s.TokenSHA256) == sha256.Size:
 		return g.byToken[[sha256.Size]byte(s.TokenSHA256)]
 	case slices.Contains(g.config.OIDC.Grants, s.Grant):
-		return &Caller{Name: s.Name, Role: s.Grant.Role, Tenant: s.Tenant}
+		return &Caller{Name: s.Name, Role: s.Grant.Role, Tenant: s.Tenant, MovesMoney: s.Grant.MovesMoney}
 	}
 	return nil
 }

@@ -110,7 +110,7 @@ func (s *Service) approve(ctx context.Context, a *attempt) (*quotaledgerv1.Outco
 	switch {
 	case a.record.GetStatus() == recorded:
 		return &quotaledgerv1.Outcome{Repeat: true, DryRun: a.dryRun}, nil
-	case a.record.GetStatus() == pending && a.record.GetActor() == a.approver:
+	case a.record.GetStatus() == pending && access.SamePerson(a.record.GetActor(), a.approver):
 		return nil, status.Errorf(codes.PermissionDenied, "%s asked for %q, so another person must approve it", a.approver, a.id)
 	}
 	w, err := s.reread(a.record)
