@@ -89,7 +89,10 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 	}
 	var tenant string
 	if rule.ownTenant {
-		if named := r.URL.Query()["tenant"]; len(named) == 1 {
+		switch named := r.URL.Query()["tenant"]; {
+		case rule.page && caller != nil && strings.Join(named, "") == "":
+			tenant = caller.Tenant // The console shows a tenant its own pages.
+		case len(named) == 1:
 			tenant = named[0]
 		}
 	}
