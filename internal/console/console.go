@@ -101,7 +101,11 @@ func page[T any](c *console, store permits, name string, load func(*visit) (T, e
 	return func(w http.ResponseWriter, r *http.Request) {
 		var content T
 		err := store.run(r, pageWait, func(v *visit) (err error) {
+			if store == c.ledgerPermits {
+				c.readCompleteness(v.ctx, v)
+			}
 			content, err = load(v)
+			r = withCompleteness(r, v.ledger)
 			return err
 		})
 		if err != nil {

@@ -59,6 +59,9 @@ func (c *console) readOptional(v *visit, read func(context.Context)) {
 	defer cancel()
 	if giveBack, err := c.ledgerPermits.acquire(ctx, optionalPermitWait); err == nil {
 		defer giveBack()
+		var beside sync.WaitGroup
+		beside.Go(func() { c.readCompleteness(ctx, v) })
 		read(ctx)
+		beside.Wait()
 	}
 }

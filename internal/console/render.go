@@ -41,6 +41,7 @@ type frame struct {
 	Caller  *access.Caller
 	SignOut bool
 	Menu    []choice
+	Ledger  completeness
 	Content any
 }
 
@@ -77,7 +78,7 @@ func menu(caller *access.Caller, current string) []choice {
 }
 
 func (c *console) render(w http.ResponseWriter, r *http.Request, status int, name string, content any) {
-	f := frame{Caller: access.CallerOf(r.Context()), SignOut: c.Guard.HasSession(r), Content: content}
+	f := frame{Caller: access.CallerOf(r.Context()), SignOut: c.Guard.HasSession(r), Ledger: completenessFor(r, status), Content: content}
 	if f.Caller != nil {
 		f.Menu = menu(f.Caller, name)
 	}

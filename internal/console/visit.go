@@ -32,6 +32,8 @@ type visit struct {
 	caller *access.Caller
 	now    policy.Instant
 	page   int
+	// ledger is zero until the visit has read ClickHouse.
+	ledger completeness
 	// giveBackPermit ends the visit's hold on its permit. Only readOptional needs to do that early.
 	giveBackPermit func()
 }
@@ -53,8 +55,13 @@ func newVisit(ctx context.Context, r *http.Request) (*visit, error) {
 	return v, nil
 }
 
-// tenant is the one that the address names. The guard has checked that the visitor may see it.
-func (v *visit) tenant() string { return policy.Normalize(v.query.Get("tenant")) }
+// tenant is the one that the address names. A tenant need not name itself, and can name no other.
+func (v *visit) tenant() string {
+	if v.isTenant() {
+		return v.caller.Tenant
+	}
+	return policy.Normalize(v.query.Get("tenant"))
+}
 
 // isTenant reports whether the visitor may see only what is its own.
 func (v *visit) isTenant() bool { return v.caller.Role == access.Tenant }
