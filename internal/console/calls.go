@@ -37,7 +37,7 @@ type callsPage struct {
 	Span                         lookBack
 	Filters                      []choice
 	// Outcomes count what the search matches, whatever the filter.
-	Outcomes []tables.Outcome
+	Outcomes listing[tables.Outcome]
 	AllLink  string
 	listing[tables.Call]
 }
@@ -49,23 +49,6 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 		return p, seeOther(link("call", "id", d.ID, "tenant", d.Tenant))
 	} else if !errors.Is(err, clickhouse.ErrNotRecorded) {
 		return p, err
-	}
-	if p.Span, err = v.lookBack("24h"); err != nil {
-		return p, err
-	}
-	if window := &p.Span.Window; strings.TrimSpace(v.query.Get("since")) != "" {
-		if window.Start, err = v.instant("since", 0); err != nil {
-			return p, err
-		}
-		if p.Since = when(window.Start.Time()); window.Start >= window.End {
-			return p, badInput("The search must start before it ends, and %s is not before %s.", p.Since, when(window.End.Time()))
-		}
-	}
-	if v.query.Get("until") != "" {
-		p.Until = when(p.Span.Window.End.Time())
-	} else {
-		// New calls must not push rows from one page to the next.
-		v.query.Set("until", v.now.String())
 	}
 	var answer *tables.Answer
 	chosen := cmp.Or(v.query.Get("outcome"), "denied")
@@ -81,6 +64,24 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 	if answer == nil {
 		return p, badInput("%q is not an answer to filter by. Choose denied, allowed, degraded or all.", chosen)
 	}
+	p.Since, p.Until = v.query.Get("since"), v.query.Get("until")
+	if p.Span, err = v.lookBack("24h"); err != nil {
+		return p, err
+	}
+	if window := &p.Span.Window; strings.TrimSpace(v.query.Get("since")) != "" {
+		if window.Start, err = v.instant("since", 0); err != nil {
+			return p, err
+		}
+		if p.Since = v.when(window.Start.Time()); window.Start >= window.End {
+			return p, badSearchField("since", "the search must start before it ends, and %s is not before %s.", p.Since, v.when(window.End.Time()))
+		}
+	}
+	if v.query.Get("until") != "" {
+		p.Until = v.when(p.Span.Window.End.Time())
+	} else {
+		// New calls must not push rows from one page to the next.
+		v.query.Set("until", v.now.String())
+	}
 	p.AllLink = v.change("outcome", "all")
 
 	search := tables.Search{Span: p.Span.Window, Tenant: p.Tenant, Text: p.Search}
@@ -90,8 +91,9 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 	filtered := search
 	filtered.Answer = *answer
 	var reads errgroup.Group
-	reads.Go(func() (err error) {
-		p.Outcomes, err = c.tables.Outcomes(v.ctx, search, topRows)
+	reads.Go(func() error {
+		outcomes, err := c.tables.Outcomes(v.ctx, search, pageSize+1)
+		p.Outcomes = topOf(pageSize, outcomes)
 		return err
 	})
 	reads.Go(func() error {

@@ -104,12 +104,13 @@ func page[T any](c *console, store permits, name string, load func(*visit) (T, e
 			if store == c.ledgerPermits {
 				c.readCompleteness(v.ctx, v)
 			}
+			v.zone = c.zoneOf(v.caller)
 			content, err = load(v)
 			r = withCompleteness(r, v.ledger)
 			return err
 		})
 		if err != nil {
-			c.fail(w, r, err)
+			c.failPage(w, r, name, content, err)
 			return
 		}
 		c.render(w, r, http.StatusOK, name, content)

@@ -26,7 +26,7 @@ func (v *visit) selection() (s books.Selection, err error) {
 	s.Tenant = v.tenant()
 	if month := strings.TrimSpace(v.query.Get("month")); month != "" {
 		if err := s.Month.Set(month); err != nil {
-			return s, badInput("%v.", err)
+			return s, badSearchField("month", "%v.", err)
 		}
 	}
 	return s, nil

@@ -36,8 +36,8 @@ type overviewPage struct {
 	Span lookBack
 	traffic
 	Chart    *chart
-	Hot      []tenantTraffic
-	Denials  []tables.Outcome
+	Hot      listing[tenantTraffic]
+	Denials  listing[tables.Outcome]
 	Coverage trial.Coverage
 	// Complete is the lowest watermark, and 0 before the first.
 	Complete policy.Instant
@@ -55,12 +55,13 @@ func (c *console) overview(v *visit) (p overviewPage, err error) {
 	}
 	reads, ctx := errgroup.WithContext(v.ctx)
 	reads.Go(func() error {
-		busiest, err := c.tables.BusiestTenants(ctx, p.Span.Window, topRows)
-		p.Hot = shown(busiest, func(b tables.BusyTenant) tenantTraffic { return tenantTraffic{b.Tenant, b.Plan, traffic(b.Traffic)} })
+		busiest, err := c.tables.BusiestTenants(ctx, p.Span.Window, topRows+1)
+		p.Hot = topOf(topRows, shown(busiest, func(b tables.BusyTenant) tenantTraffic { return tenantTraffic{b.Tenant, b.Plan, traffic(b.Traffic)} }))
 		return err
 	})
-	reads.Go(func() (err error) {
-		p.Denials, err = c.tables.Outcomes(ctx, tables.Search{Span: p.Span.Window, Answer: tables.Denied}, topRows)
+	reads.Go(func() error {
+		denials, err := c.tables.Outcomes(ctx, tables.Search{Span: p.Span.Window, Answer: tables.Denied}, topRows+1)
+		p.Denials = topOf(topRows, denials)
 		return err
 	})
 	reads.Go(func() (err error) {

@@ -35,6 +35,7 @@ type periodsPage struct {
 }
 
 func (c *console) periods(v *visit) (p periodsPage, err error) {
+	p.Tenant, p.Month = v.tenant(), v.query.Get("month")
 	selection, err := v.selection()
 	if err != nil {
 		return p, err

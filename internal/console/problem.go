@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"html/template"
 	"net/http"
 	"os"
 
@@ -33,6 +34,8 @@ type problemPage struct {
 	Cause string
 	// Retry is the address to try again, where that might help.
 	Retry string
+	// Search is the form that had a wrong field, as it was filled in.
+	Search template.HTML
 }
 
 func (c *console) notFound(w http.ResponseWriter, r *http.Request) {

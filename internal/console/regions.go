@@ -11,7 +11,7 @@ type regionsPage struct {
 	Tenant  string
 	Regions []region
 	Shares  listing[share]
-	Moves   []move
+	Moves   listing[move]
 }
 
 type region struct {
@@ -66,7 +66,7 @@ func (c *console) regions(v *visit) (p regionsPage, err error) {
 		return p, err
 	}
 	p.Shares = pageOf(v, shown(shares, func(s tables.Share) share { return share{s, c.currencyOf(s.Tenant, s.Limit, s.Moved)} }))
-	moves, err := c.tables.LatestMoves(v.ctx, p.Tenant, 2*topRows)
-	p.Moves = shown(moves, func(m tables.Move) move { return move{m, c.currencyOf(m.Tenant, m.Limit, m.Time)} })
+	moves, err := c.tables.LatestMoves(v.ctx, p.Tenant, 2*topRows+1)
+	p.Moves = topOf(2*topRows, shown(moves, func(m tables.Move) move { return move{m, c.currencyOf(m.Tenant, m.Limit, m.Time)} }))
 	return p, err
 }

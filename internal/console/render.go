@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"embed"
 	"html/template"
+	"io"
 	"io/fs"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/explain"
@@ -21,7 +23,7 @@ var files embed.FS
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
 var functions = template.FuncMap{
-	"link": link, "number": number, "count": count, "percent": percent, "money": moneyText, "when": when, "took": took,
+	"link": link, "number": number, "count": count, "percent": percent, "money": moneyText, "when": when, "zone": time.UTC.String, "took": took,
 	"quantity": quantity, "figure": figureOf, "anyCredited": anyCredited, "code": code, "join": strings.Join, "denial": explain.Denial,
 }
 
@@ -35,6 +37,15 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 	}
 	return all
 })
+
+// draw writes one part of a page. It runs a copy of the page's templates, since their functions depend on the visitor's zone.
+func draw(w io.Writer, page, part string, zone *time.Location, data any) error {
+	own, err := templates()[page].Clone()
+	if err != nil {
+		return err
+	}
+	return own.Funcs(inZone(zone)).ExecuteTemplate(w, part, data)
+}
 
 // frame is what surrounds every page.
 type frame struct {
@@ -84,7 +95,7 @@ func (c *console) render(w http.ResponseWriter, r *http.Request, status int, nam
 	}
 	// The page is buffered, because after an error half a table would pass for the whole answer.
 	var html bytes.Buffer
-	if err := templates()[name].ExecuteTemplate(&html, "frame", f); err != nil {
+	if err := draw(&html, name, "frame", c.zoneOf(f.Caller), f); err != nil {
 		c.Log.Error("a page of the console cannot be drawn", "page", name, "cause", err)
 		http.Error(w, "This page cannot be drawn. The server's log says why.", http.StatusInternalServerError)
 		return

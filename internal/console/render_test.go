@@ -35,6 +35,8 @@ func TestEveryBranchOfEveryPageCanBeDrawn(t *testing.T) {
 		for _, part := range watched.Templates() {
 			drawn.mark(part.Tree, part.Root)
 		}
+		page, err := page.Clone()
+		must(t, err)
 		random := rand.New(rand.NewPCG(1, 2))
 		for range 200 {
 			var f frame

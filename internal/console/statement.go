@@ -3,7 +3,6 @@ package console
 import (
 	"net/http"
 	"slices"
-	"time"
 
 	"quotaledger/internal/tables"
 	"quotaledger/ledger"
@@ -48,13 +47,6 @@ func (s statement) ChartLink() string {
 // named gives a statement its Name.
 func (c *console) named(s tables.Statement) statement {
 	return statement{s, windowName(s.Start, s.End, c.zone(s.Tenant, policy.InstantOf(s.Start)))}
-}
-
-func (c *console) zone(tenant string, at policy.Instant) *time.Location {
-	if c.History.Latest() == nil {
-		return time.UTC
-	}
-	return c.History.Period(tenant, at).Zone
 }
 
 // statementAt returns the statement of the account's window that holds an instant, or nil.

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -18,11 +17,7 @@ import (
 	"quotaledger/policy"
 )
 
-const (
-	maxQueryBytes = 8 << 10
-	// lastPage bounds what a query has to sort. To see later rows, a visitor must use a filter or SQL.
-	lastPage = 200
-)
+const maxQueryBytes = 8 << 10
 
 // visit is one request for a page.
 type visit struct {
@@ -32,6 +27,8 @@ type visit struct {
 	caller *access.Caller
 	now    policy.Instant
 	page   int
+	// zone is the one in which the visitor reads and types times.
+	zone *time.Location
 	// ledger is zero until the visit has read ClickHouse.
 	ledger completeness
 	// giveBackPermit ends the visit's hold on its permit. Only readOptional needs to do that early.
@@ -42,17 +39,15 @@ func newVisit(ctx context.Context, r *http.Request) (*visit, error) {
 	if len(r.URL.RawQuery) > maxQueryBytes {
 		return nil, badInput("The address is longer than %d bytes.", maxQueryBytes)
 	}
-	v := &visit{ctx: ctx, path: r.URL.Path, query: r.URL.Query(), caller: access.CallerOf(ctx), now: policy.InstantOf(time.Now())}
+	v := &visit{ctx: ctx, path: r.URL.Path, query: r.URL.Query(), caller: access.CallerOf(ctx), now: policy.InstantOf(time.Now()), zone: time.UTC}
 	for name, values := range v.query {
 		if len(values) > 1 || !utf8.ValidString(values[0]) {
 			return nil, badInput("Give %q once, as UTF-8 text.", name)
 		}
 	}
 	var err error
-	if v.page, err = strconv.Atoi(cmp.Or(v.query.Get("page"), "1")); err != nil || v.page < 1 || v.page > lastPage {
-		return nil, badInput("A page is a number from 1 to %d.", lastPage)
-	}
-	return v, nil
+	v.page, err = v.pageNumber("page")
+	return v, err
 }
 
 // tenant is the one that the address names. A tenant need not name itself, and can name no other.
@@ -66,15 +61,15 @@ func (v *visit) tenant() string {
 // isTenant reports whether the visitor may see only what is its own.
 func (v *visit) isTenant() bool { return v.caller.Role == access.Tenant }
 
-// instant reads a time as people write it, in UTC unless it says otherwise.
+// instant reads a time as people write it, in the visitor's zone unless it says otherwise.
 func (v *visit) instant(name string, otherwise policy.Instant) (policy.Instant, error) {
 	text := strings.TrimSpace(v.query.Get(name))
 	if text == "" {
 		return otherwise, nil
 	}
-	t, err := sheet.Calendar{Zone: time.UTC}.Time(text)
+	t, err := sheet.Calendar{Zone: v.zone}.Time(text)
 	if err != nil || t.Unix() < 0 || t.After(policy.Forever.Time()) {
-		return 0, badInput("%q is not a time between 1970 and 2200. Write it as 2026-03-15 14:30.", text)
+		return 0, badSearchField(name, "%q is not a time between 1970 and 2200. Write it as 2026-03-15 14:30.", text)
 	}
 	return policy.InstantOf(t), nil
 }

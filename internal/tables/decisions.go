@@ -76,11 +76,11 @@ type Outcome struct {
 	Last             time.Time
 }
 
-// Outcomes counts the decisions that a search picks by their answer: denials first, then the commonest.
+// Outcomes counts the decisions that a search picks by their answer: those that were allowed, and then the commonest denials.
 func (t Tables) Outcomes(ctx context.Context, s Search, most int) ([]Outcome, error) {
 	decisions, params := s.decisions()
 	return list(ctx, t, "count the answers", `SELECT allowed, reason, denied_by, toInt64(sum(calls)) AS total, max(time)`+
-		decisions+` GROUP BY ALL ORDER BY allowed, total DESC`, params, Page{Rows: most},
+		decisions+` GROUP BY ALL ORDER BY allowed DESC, total DESC`, params, Page{Rows: most},
 		func(o *Outcome) []any { return []any{&o.Allowed, &o.Reason, &o.DeniedBy, &o.Calls, &o.Last} })
 }
 
