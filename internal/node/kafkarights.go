@@ -14,7 +14,7 @@ import (
 // topicUse is what a role does with the topics, beyond reading the releases and the tenants, as all do.
 type topicUse struct{ read, write []kafka.Topic }
 
-// topicUses has the table of docs/storage.md, less what depends on the config.
+// topicUses has the table of docs/kafka.md, less what depends on the config.
 var topicUses = map[Role]topicUse{
 	Enforcer: {write: []kafka.Topic{kafka.Entries}},
 	Recorder: {
@@ -123,7 +123,7 @@ func (n *Node) checkCluster(ctx context.Context, log *kafka.Log, needs kafkameta
 	if lacking, err := kafkameta.Lacking(ctx, client, needs); err != nil {
 		n.log.Warn("cannot check this process's rights", "kafka", log.Config().String(), "error", err)
 	} else if len(lacking) > 0 {
-		return fmt.Errorf("%s denies this process %s; grant the ACLs that docs/storage.md lists for its roles", log.Config(), strings.Join(lacking, ", "))
+		return fmt.Errorf("%s denies this process %s; grant the ACLs that docs/kafka.md lists for its roles", log.Config(), strings.Join(lacking, ", "))
 	}
 	if inspect {
 		// Without the right to read the settings there are no findings, and `status` says why.

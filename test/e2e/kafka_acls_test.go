@@ -25,9 +25,9 @@ import (
 
 // manualACLs returns the rights in the manual's table, by principal. Each is an operation, a kind of resource and a name.
 func manualACLs(t *testing.T) map[string][][3]string {
-	text, err := os.ReadFile("../../docs/storage.md")
+	text, err := os.ReadFile("../../docs/kafka.md")
 	must(t, err)
-	_, table, _ := strings.Cut(string(text), "### ACLs")
+	_, table, _ := strings.Cut(string(text), "## ACLs")
 	acls := map[string][][3]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| (every one|`\\w+`) \\|(.*)\\|(.*)\\|(.*)\\|$").FindAllStringSubmatch(table, -1) {
 		who := strings.Trim(row[1], "`")
