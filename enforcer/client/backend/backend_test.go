@@ -106,7 +106,7 @@ func TestAnotherModuleBuildsAsTheManualSaysAndLinksNoStore(t *testing.T) {
 	t.Parallel()
 	root, err := filepath.Abs("../../..")
 	must(t, err)
-	page, err := os.ReadFile(filepath.Join(root, "docs/backend.md"))
+	page, err := os.ReadFile(filepath.Join(root, "docs/clients.md"))
 	must(t, err)
 	block := func(language string) []byte {
 		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindSubmatch(page)[1]
