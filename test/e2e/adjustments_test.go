@@ -40,7 +40,8 @@ tenants: {acme: {plan: team}}
 	r.read("127.0.0.1:8080", s.dev.http)
 	r.read("127.0.0.1:8081", s.dev.grpc)
 	// Every line is a command here. open would pass over those that start with a token.
-	r.untyped = map[string][]string{page: strings.Split(strings.TrimSpace(strings.Join(blocks(t, page, "sh"), "")), "\n")}
+	// TestEveryCommandOfTheManualWorksAsWritten types the first block, which needs its policy and usage.
+	r.untyped = map[string][]string{page: strings.Split(strings.TrimSpace(strings.Join(blocks(t, page, "sh")[1:], "")), "\n")}
 	asAnn := func(command string) outcome {
 		return r.shell("QUOTALEDGER_TOKEN=ann quotaledger " + command + " --reason why --api " + s.dev.grpc)
 	}

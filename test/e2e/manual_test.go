@@ -146,8 +146,9 @@ func (m *manual) bill() {
 	m.through("billing.md", "billing events").expect(0, "period.closed")
 	m.shell("quotaledger adjust acme --id try --reason test --amount -1 --at 2026-03-14 --dry-run").expect(0, "Would record", "51.00", "50.00", "closed period")
 	m.shell("quotaledger adjust acme --id try --reason test --limit daily --usage -51001 --at 2026-03-14T12:00:00Z").expect(1, "1 more units than were used")
-	m.through("billing.md", "--usage").expect(0, "51.00", "50.50", "closed period")
-	m.through("billing.md", "--amount").expect(0, "Recorded")
+	m.untyped["adjustments.md"] = productCommand.FindAllString(blocks(m.t, "adjustments.md", "sh")[0], -1) // The page's own test types the rest.
+	m.through("adjustments.md", "--usage").expect(0, "51.00", "50.50", "closed period")
+	m.through("adjustments.md", "--amount").expect(0, "Recorded")
 	m.s.awaitRows("SELECT id FROM adjustments ORDER BY id", "('case-77') ('case-78') ('order-812')")
 	m.s.awaitRows(march, "(50.5)")
 
