@@ -152,12 +152,12 @@ func (m *manual) bill() {
 	m.s.awaitRows("SELECT id FROM adjustments ORDER BY id", "('case-77') ('case-78') ('order-812')")
 	m.s.awaitRows(march, "(50.5)")
 
-	m.through("exports.md", "--out march.csv").expect(0, "50.50")
-	m.through("exports.md", "--format journal").expect(0)
+	m.through("billing.md", "--out march.csv").expect(0, "50.50")
+	m.through("billing.md", "--format journal").expect(0)
 	must(m.t, os.Rename(m.path("march.csv"), m.path("invoiced.csv")))
-	m.through("exports.md", "invoiced.csv").expect(0, "No differences")
+	m.through("billing.md", "invoiced.csv").expect(0, "No differences")
 	m.save("invoices.csv", "Kunde;Netto\nacme;50,50\n")
-	m.through("exports.md", "invoices.csv").expect(0, "No differences")
+	m.through("billing.md", "invoices.csv").expect(0, "No differences")
 }
 
 func (m *manual) deliver() {
@@ -166,7 +166,7 @@ func (m *manual) deliver() {
 	m.s.awaitRows("SELECT DISTINCT state FROM deliveries WHERE sink = 'stripe'"+march, "('dead')")
 	m.s.awaitRows("SELECT count() FROM deliveries WHERE sink = 'erp' AND state = 'disabled'", "(1)")
 	m.save("meter-events.csv", "identifier,value\nforeign,100\n")
-	m.through("exports.md", "meter-events.csv").expect(1, "missing", "dead letter", "foreign")
+	m.through("billing.md", "meter-events.csv").expect(1, "missing", "dead letter", "foreign")
 
 	m.through("sinks.md", "deliveries").expect(0, "HTTP 410", "stripe")
 	m.hookStatus.Store(http.StatusOK)
