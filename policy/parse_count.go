@@ -152,9 +152,18 @@ func (c *compiler) wantAmount(n yamldoc.Node, l *Limit, spans, example string) {
 	case c.refuseMoney(n, number, l):
 	case likeMoney.MatchString(number):
 		n.Wantf("a whole number, since only a `meter` that has a `currency` counts money, and %q has none", l.Meter)
+	case outOfRange(number):
+		n.Wantf("a number from 0 to %d per %s", MaxUnits, spans)
 	default:
 		n.Wantf("a whole number per %s, as in %s", spans, example)
 	}
+}
+
+// outOfRange reports whether text is a number, but too large or too small for a limit in units.
+func outOfRange(text string) bool {
+	// Text that is no number reads as 0, and one that overflows as infinity.
+	number, _ := strconv.ParseFloat(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 64)
+	return number < 0 || number > float64(MaxUnits)
 }
 
 // cutAmount divides "200/second" into its number and its span, in lower case.

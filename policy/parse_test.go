@@ -71,6 +71,13 @@ func TestOtherSpellingsMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestNullRemovesAnInheritedFeeAndMinimum(t *testing.T) {
+	const plans = "plans:\n  pro: {currency: USD, fee: 49, minimum: 100}\n  partner: {extends: pro, fee: %[1]s, minimum: %[1]s}\n"
+	if changes := policy.Diff(parse(t, fmt.Sprintf(plans, "0")), parse(t, fmt.Sprintf(plans, "null"))); len(changes) > 0 {
+		t.Error(changes)
+	}
+}
+
 func TestFaultsNameTheLineAndCause(t *testing.T) {
 	limit := func(body string) string {
 		return "plans:\n  pro:\n    currency: USD\n    limits:\n      daily: " + body
@@ -134,6 +141,12 @@ func TestFaultsNameTheLineAndCause(t *testing.T) {
 		{price("{volume: [{up_to: 9, unit: 1},\n        {up_to: 9, unit: 1}, {unit: 1}]}"), 6, "tiers are out of order"},
 		{price("{graduated: [{unit: 1}, {unit: 2}]}"), 5, "only the last has no `up_to`"},
 		{price("{graduated: [{up_to: 9, unit: 1}]}"), 5, "the last tier"},
+		{limit("{quota: 5e15/day}"), 5, "from 0 to 1000000000000000 per"},
+		{limit("{quota: 1_000_000_000_000_001/day}"), 5, "from 0 to 1000000000000000 per"},
+		{limit("{quota: -1/day}"), 5, "from 0 to 1000000000000000 per"},
+		{limit("{rate: 1e400/second}"), 5, "from 0 to 1000000000000000 per"},
+		{limit("{concurrency: 5e15}"), 5, "from 0 to "},
+		{limit("{quota: 1.5/day}"), 5, "a whole number per"},
 		{"plans:\n  a: {fee: 5}", 2, "no currency"},
 		{"plans:\n  a: {limits: {q: {quota: 1/day, overage: {price: 1}}}}", 2, "no currency"},
 		{"plans:\n  a: {currency: USX}", 2, `unknown currency "USX"`},

@@ -29,7 +29,7 @@ func newPolicyApproveCommand(s *settings) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			author, err := approve(stores, proposal, keyPath, "--key")
+			author, approver, err := approve(stores, proposal, keyPath, "--key")
 			if err != nil {
 				return err
 			}
@@ -41,8 +41,8 @@ func newPolicyApproveCommand(s *settings) *cobra.Command {
 			if err := writeProposal(proposal, args[0]); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Approved version %d by %s: %q. Next: quotaledger policy publish %s\n",
-				proposal.Version, author.Name, proposal.Reason, args[0])
+			fmt.Fprintf(cmd.OutOrStdout(), "Approved by %s: version %d, which %s proposed for %q. Next: quotaledger policy publish %s\n",
+				approver.Name, proposal.Version, author.Name, proposal.Reason, args[0])
 			return nil
 		}),
 	}
@@ -51,11 +51,15 @@ func newPolicyApproveCommand(s *settings) *cobra.Command {
 	return cmd
 }
 
-// approve signs a proposal with the key that a flag or the config names, and returns its author.
-func approve(stores *node.Stores, proposal *release.Proposal, keyPath, flag string) (release.Signer, error) {
+// approve signs a proposal with the key that a flag or the config names, and returns who has signed it.
+func approve(stores *node.Stores, proposal *release.Proposal, keyPath, flag string) (author, approver release.Signer, err error) {
 	key, err := signingKey(cmp.Or(keyPath, stores.Config.Keys.Approver), release.Approver, flag)
 	if err != nil {
-		return release.Signer{}, err
+		return author, approver, err
 	}
-	return proposal.Approve(stores.Config.Keys.Trusted, key, policy.InstantOf(time.Now()))
+	trusted, now := stores.Config.Keys.Trusted, policy.InstantOf(time.Now())
+	if author, err = proposal.Approve(trusted, key, now); err == nil {
+		approver, err = trusted.Signer(key, release.Approver, now)
+	}
+	return author, approver, err
 }

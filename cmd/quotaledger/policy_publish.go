@@ -42,7 +42,7 @@ Whoever holds both an author's and an approver's key may instead give a policy F
 			switch {
 			case errors.Is(err, release.ErrNotProposal) && draft.reason != "":
 				if proposal, err = draft.propose(cmd, stores, args[0], text, trial); err == nil {
-					_, err = approve(stores, proposal, approverKey, "--approver-key")
+					_, _, err = approve(stores, proposal, approverKey, "--approver-key")
 				}
 			case errors.Is(err, release.ErrNotProposal):
 				return fmt.Errorf("%w, or add --reason if you hold both keys", err)

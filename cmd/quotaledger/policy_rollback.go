@@ -41,7 +41,7 @@ back was approved with the release. Going further back, with --to, needs an appr
 			case !approved && cmp.Or(approverKey, stores.Config.Keys.Approver) == "":
 				return fmt.Errorf("going back to version %d needs an approval: pass --out FILE for someone to approve, or --approver-key FILE", to)
 			case !approved:
-				if _, err := approve(stores, proposal, approverKey, "--approver-key"); err != nil {
+				if _, _, err := approve(stores, proposal, approverKey, "--approver-key"); err != nil {
 					return err
 				}
 			}

@@ -46,7 +46,7 @@ func TestAChangeIsProposedApprovedPublishedAndRolledBack(t *testing.T) {
 	s.run("policy", "publish", file("raise.proposal")).expect(1, "nobody has approved")
 	s.run("policy", "approve", file("raise.proposal"), "--key", file("alice")).expect(1, "another person")
 	for _, name := range []string{"raise.proposal", "lower.proposal"} {
-		s.run("policy", "approve", file(name), "--key", file("bob")).expect(0)
+		s.run("policy", "approve", file(name), "--key", file("bob")).expect(0, "Approved by bob: version 2, which alice proposed")
 	}
 	s.run("policy", "publish", file("raise.proposal")).expect(0, "version 2")
 	s.run("policy", "publish", file("lower.proposal")).expect(1, "was published first")
