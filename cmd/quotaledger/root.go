@@ -17,7 +17,7 @@ const devFolder = ".quotaledger"
 
 // settings are the flags that override the config.
 type settings struct {
-	path              string
+	path, overlay     string
 	redis, clickHouse string
 	kafka             []string
 	data, grpc, http  string
@@ -39,12 +39,14 @@ func newRoot() *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&s.path, "config", "", "config `FILE` (default $QUOTALEDGER_CONFIG, or "+devFolder+"/config.yaml if it exists)")
+	flags.StringVar(&s.overlay, "overlay", "", "a second config `FILE`, with this process's secrets (default $QUOTALEDGER_OVERLAY)")
 	flags.StringVar(&s.redis, "redis", "", "`URL` of Redis")
 	flags.StringSliceVar(&s.kafka, "kafka", nil, "Kafka `BROKERS`, as HOST:PORT,...")
 	flags.StringVar(&s.clickHouse, "clickhouse", "", "`URL` of ClickHouse")
 	flags.StringVar(&s.api, "api", "", "`HOST:PORT` of the backend API's gRPC port, to use in place of the stores")
 	root.AddCommand(
 		newDevCommand(s),
+		newInitCommand(s),
 		newServeCommand(s),
 		newTokenCommand(),
 		newVersionCommand(),
@@ -136,8 +138,10 @@ func (s *settings) config() (config.Config, error) {
 
 func (s *settings) namedPath() string { return cmp.Or(s.path, os.Getenv("QUOTALEDGER_CONFIG")) }
 
+func (s *settings) overlayPath() string { return cmp.Or(s.overlay, os.Getenv("QUOTALEDGER_OVERLAY")) }
+
 func (s *settings) over(c config.Config, path string) (config.Config, error) {
-	err := c.Load(path)
+	err := c.LoadWithOverlay(path, s.overlayPath())
 	c.Redis, c.ClickHouse = cmp.Or(s.redis, c.Redis), cmp.Or(s.clickHouse, c.ClickHouse)
 	c.Data, c.GRPC, c.HTTP = cmp.Or(s.data, c.Data), cmp.Or(s.grpc, c.GRPC), cmp.Or(s.http, c.HTTP)
 	c.API = cmp.Or(s.api, c.API)

@@ -42,9 +42,11 @@ ships the journal and closes the stream.`,
 				defer unlock()
 			}
 			// No gateway calls the other roles, so they may share a config, and a machine, with an enforcer.
+			// A process with an overlay has addresses of its own, and must listen on those.
+			anyPort := !enforces && s.overlayPath() == ""
 			n, err := node.New(cmd.Context(), node.Options{
 				Config: c, Roles: roles, Logger: newLogger(c.Log),
-				AnyGRPCPort: !enforces && s.grpc == "", AnyHTTPPort: !enforces && s.http == "",
+				AnyGRPCPort: anyPort && s.grpc == "", AnyHTTPPort: anyPort && s.http == "",
 			})
 			if err != nil {
 				return err

@@ -10,9 +10,17 @@ import (
 )
 
 // Load overrides c with the file at path, unless path is empty, and then with the environment.
-func (c *Config) Load(path string) error {
+func (c *Config) Load(path string) error { return c.LoadWithOverlay(path, "") }
+
+// LoadWithOverlay is Load with a second file, which overrides the first unless its path is empty.
+func (c *Config) LoadWithOverlay(path, overlay string) error {
 	if path != "" {
 		if err := c.read(path); err != nil {
+			return err
+		}
+	}
+	if overlay != "" {
+		if err := c.readOverlay(overlay); err != nil {
 			return err
 		}
 	}
