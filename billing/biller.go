@@ -93,6 +93,8 @@ type Biller struct {
 	// Overdue need not wait for mu, which a long close holds.
 	closedUntil atomic.Int64
 	failures    atomic.Uint64
+	// These are the fields of Stats.
+	restatements, refusedRestatements, balanceFailures atomic.Uint64
 }
 
 // New checks the config. It does no I/O.

@@ -76,11 +76,15 @@ func (b *Biller) RestateRecords(ctx context.Context, tenants []string) error {
 // restateAll leaves an hour that it must refuse as it is, and logs why.
 func (b *Biller) restateAll(ctx context.Context, scopes map[string]*restate.Scope, add func(*ledgerv1.Entry) error) error {
 	for _, tenant := range slices.Sorted(maps.Keys(scopes)) {
-		outcome, err := b.restater().Run(ctx, *scopes[tenant], add)
+		outcome, err := b.restater().Run(ctx, *scopes[tenant], func(entry *ledgerv1.Entry) error {
+			b.restatements.Add(1)
+			return add(entry)
+		})
 		if err != nil {
 			return err
 		}
 		if outcome.Refused != nil {
+			b.refusedRestatements.Add(1)
 			b.config.Log.Warn("billing: usage stays under the terms that it was recorded with", "cause", outcome.Refused)
 		}
 	}

@@ -77,6 +77,11 @@ func (w *watcher) run(ctx context.Context) {
 	log, idle := w.config.Log, false
 	loop.Job{
 		Pass: func(ctx context.Context) (err error) {
+			defer func() {
+				if err != nil {
+					w.balanceFailures.Add(1)
+				}
+			}()
 			if idle, err = w.skips(ctx); idle || err != nil {
 				return err
 			}

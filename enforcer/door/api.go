@@ -201,7 +201,7 @@ func (api *checkAPI) Settle(ctx context.Context, request *quotaledgerv1.SettleRe
 	if err != nil {
 		return nil, api.counts.failed(err)
 	}
-	api.metrics.settlements.WithLabelValues(string(settled.Reason)).Inc()
+	api.metrics.settled(settled)
 	response := &quotaledgerv1.SettleResponse{
 		Settled: settled.Reason == enforcer.SettleOK, Reason: string(settled.Reason), DecisionId: settled.Decision.String(),
 	}

@@ -57,6 +57,7 @@ func newExtProc(d *Doors) *extProc {
 		},
 		inflating: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
+	d.metrics.maxCalls.Set(float64(p.maxCalls))
 	// A request of the largest size must fit, or it would be told to retry for ever.
 	p.buffers.limit = max(cmp.Or(o.BufferBytes, defaults.ExtProcBufferBytes), 2*p.reading.MaxRequestBytes)
 	return p

@@ -255,7 +255,7 @@ func (c *proxiedCall) settle(outcome enforcer.Outcome) error {
 		return err
 	}
 	c.ticket = ""
-	c.metrics.settlements.WithLabelValues(string(settled.Reason)).Inc()
+	c.metrics.settled(settled)
 	c.metrics.callEnded(outcome)
 	return nil
 }

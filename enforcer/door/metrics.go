@@ -19,9 +19,11 @@ type metrics struct {
 	decisions, degraded, unrecorded, dropped, failures, settlements *prometheus.CounterVec
 	latency                                                         *prometheus.HistogramVec
 
-	// openCalls, bufferedBytes and endedCalls are of the door for Envoy's external processing.
-	openCalls, bufferedBytes prometheus.Gauge
-	endedCalls               *prometheus.CounterVec
+	unpricedSettlements prometheus.Counter
+
+	// openCalls, maxCalls, bufferedBytes and endedCalls are of the door for Envoy's external processing.
+	openCalls, maxCalls, bufferedBytes prometheus.Gauge
+	endedCalls                         *prometheus.CounterVec
 
 	hot hotKeys
 	// degradedSecond is the latest second that degradedSeconds has counted.
@@ -50,12 +52,18 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}, []string{"door"}),
 		degradedSeconds: counter("degraded_seconds_total", "Seconds in which a check was answered without Redis.").WithLabelValues(),
 
+		unpricedSettlements: counter("unpriced_settlements_total", "Settlements with usage that has no price, and so was not charged.").WithLabelValues(),
+
+		maxCalls:      gauge("ext_proc_max_calls", "The most calls that may be in progress through Envoy's external processing."),
 		openCalls:     gauge("ext_proc_open_calls", "Calls in progress through Envoy's external processing."),
 		bufferedBytes: gauge("ext_proc_buffered_bytes", "Bytes of LLM requests that are held for their checks."),
 		endedCalls:    counter("ext_proc_settled_calls_total", "Calls settled, by whether the usage was counted or estimated, or the upstream failed.", "outcome"),
 	}
 	for _, outcome := range []string{"counted", "estimated", "failed"} {
 		m.endedCalls.WithLabelValues(outcome)
+	}
+	for _, reason := range []enforcer.SettleReason{enforcer.SettleOK, enforcer.SettleRepeated, enforcer.SettleExpired} {
+		m.settlements.WithLabelValues(string(reason))
 	}
 	for rank := 1; rank <= hotRanks; rank++ {
 		register.NewGaugeFunc(prometheus.GaugeOpts{
@@ -64,6 +72,13 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		}, func() float64 { return m.hot.perSecond(rank, time.Now()) })
 	}
 	return m
+}
+
+func (m *metrics) settled(s enforcer.Settled) {
+	m.settlements.WithLabelValues(string(s.Reason)).Inc()
+	if s.Reason == enforcer.SettleOK && s.Unpriced != "" {
+		m.unpricedSettlements.Inc()
+	}
 }
 
 func (m *metrics) callEnded(o enforcer.Outcome) {

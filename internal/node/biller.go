@@ -65,6 +65,12 @@ func (n *Node) addBiller(ctx context.Context) error {
 			func() float64 { return biller.Overdue().Seconds() }),
 		total("quotaledger_biller_failures_total", "Closes that failed, and are left to the next one.",
 			biller.Failures),
+		total("quotaledger_biller_restatements_total", "Entries by which this biller moved usage to other terms.",
+			func() uint64 { return biller.Stats().Restatements }),
+		total("quotaledger_biller_refused_restatements_total", "Times that some of a tenant's usage could not be moved to the terms now known to have held.",
+			func() uint64 { return biller.Stats().RefusedRestatements }),
+		total("quotaledger_biller_balance_failures_total", "Failed attempts to raise tenants' alerts and update their credit.",
+			func() uint64 { return biller.Stats().BalanceFailures }),
 	)
 	for _, to := range sinks {
 		if err := n.addCourier(ctx, to); err != nil {
