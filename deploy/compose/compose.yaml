@@ -5,7 +5,10 @@
 #   curl -i -H 'X-API-Key: example-acme-key' http://127.0.0.1:10000/invoices
 #   docker compose exec quotaledger quotaledger sql 'SELECT time, tenant, reason FROM decisions'
 #
-# The console is at http://localhost:8080/console/. Saving policy.yaml publishes it.
+#   curl http://localhost:8080/v1/tenants -d '{"tenant": "initech", "plan": "pro"}'
+#
+# The console is at http://localhost:8080/console/, and the backend API is on the same port. Saving policy.yaml
+# publishes it. ENVOY=ext-proc puts Envoy's external processing in place of its rate limit filter.
 name: quotaledger
 
 services:
@@ -15,6 +18,7 @@ services:
     environment:
       QUOTALEDGER_CONFIG: /var/lib/quotaledger/config.yaml
       QUOTALEDGER_HTTP: 0.0.0.0:8080
+      QUOTALEDGER_GRPC: 0.0.0.0:8081
       QUOTALEDGER_AUTH: none
       QUOTALEDGER_HOSTS: localhost
       QUOTALEDGER_REDIS: redis://redis:6379
@@ -23,9 +27,9 @@ services:
     volumes:
       - quotaledger:/var/lib/quotaledger
       - .:/etc/quotaledger:ro
-    # The console's port, and that of Envoy, which shares this container's network.
-    ports: ["127.0.0.1:8080:8080", "127.0.0.1:10000:10000"]
-    stop_grace_period: 40s
+    # HTTP, gRPC, and the port of Envoy, which shares this container's network.
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081", "127.0.0.1:10000:10000"]
+    stop_grace_period: 50s
     healthcheck:
       test: [CMD, quotaledger, status]
       interval: 10s
@@ -45,12 +49,12 @@ services:
       - >-
         sed 's/127.0.0.1, port_value: 10000/0.0.0.0, port_value: 10000/' /etc/envoy/envoy.yaml >/tmp/envoy.yaml
         && exec envoy -c /tmp/envoy.yaml
-    volumes: ["../envoy/envoy.yaml:/etc/envoy/envoy.yaml:ro"]
+    volumes: ["../envoy/${ENVOY:-envoy}.yaml:/etc/envoy/envoy.yaml:ro"]
     depends_on:
       quotaledger: {condition: service_healthy}
 
   # Stands in for your API.
-  api:
+  upstream:
     image: traefik/whoami:v1.11
     network_mode: service:quotaledger
     command: [--port, "9000"]

@@ -1,8 +1,8 @@
 plans:
   trial:
     limits:
-      rps: {rate: 10/second}
-      daily: {quota: 20/day}
+      rps: {rate: 10/second, adjustable: {max: 100}}
+      daily: {quota: 20/day, adjustable: {max: 1000}}
   pro:
     currency: USD
     fee: 49.00

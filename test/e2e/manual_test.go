@@ -46,7 +46,7 @@ type manual struct {
 func TestEveryCommandOfTheManualWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	m := &manual{reader: newReader(t)}
-	m.open("getting-started.md", "adjustments.md", "backend.md", "backend-guide.md", "controls.md", "correcting.md", "credit.md", "events.md", "llm.md") // Each of those has a `dev` and a test of its own.
+	m.open("getting-started.md", "adjustments.md", "backend.md", "backend-guide.md", "controls.md", "correcting.md", "credit.md", "deploying.md", "events.md", "llm.md") // Each of those has a `dev` and a test of its own.
 	m.needNoStores()
 	m.start()
 	m.callAndImport()

@@ -4,4 +4,4 @@ metadata:
   name: {{ .Release.Name | quote }}
 data:
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- include "quotaledger.config" . | nindent 4 }}

@@ -26,7 +26,7 @@ spec:
         - name: enforcer
           args: [serve, --role, enforcer, --data, /var/lib/quotaledger, --grpc, ":8081", --http, ":8080"]
           env:
-            - {name: QUOTALEDGER_CONFIG, value: /etc/quotaledger/config.yaml}
+            {{- include "quotaledger.env" $this | nindent 12 }}
             - {name: QUOTALEDGER_ENFORCER_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: QUOTALEDGER_ENFORCER_COUNT, value: "{{ max 1 .replicas }}"}
             - {name: QUOTALEDGER_ENFORCER_EXT_PROC_DRAIN, value: "{{ .streamSeconds }}s"}
