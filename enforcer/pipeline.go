@@ -12,6 +12,7 @@ import (
 	"quotaledger/enforcer/internal/queue"
 	"quotaledger/enforcer/internal/take"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // maxAttempts bounds how often a check is decided because its grants expired before they were recorded.
@@ -171,7 +172,7 @@ func (p *pipeline) fromMemory(ctx context.Context, c *call) (decided bool) {
 	}
 	if behind != nil {
 		p.counters.Describe(&c.Check)
-		behind.Source, behind.Over, behind.Remaining = account.FromCache, true, 0
+		behind.Source, behind.Over, behind.Remaining, behind.Cause = account.FromCache, true, 0, ledgerv1.DenialCause_DENIAL_CAUSE_QUEUE
 	} else if !p.counters.FromMemory(&c.Check) {
 		return false
 	}

@@ -97,6 +97,12 @@ var entryColumns = []column[entryRow]{
 	field("charged_version", (*entryRow).chargedVersion),
 	field("charged_day", (*entryRow).chargedDay),
 	field("charged_until", (*entryRow).chargedUntil),
+	field("denial_cause", (*entryRow).denialCause),
+	field("denial_scope", (*entryRow).denialScope),
+	field("denial_subject", func(r *entryRow) string { return r.GetDenial().GetSubject() }),
+	field("denial_meter", func(r *entryRow) string { return r.GetDenial().GetMeter() }),
+	field("denial_currency", func(r *entryRow) string { return r.GetDenial().GetCurrency() }),
+	list("denial_numbers", (*entryRow).denialNumbers, itself),
 }
 
 // chargeRow is a row of `entry_charges` or of `tallies`.

@@ -132,6 +132,8 @@ type Status struct {
 	Granted, Credited, Repaid int64
 	// RegionShare is what a split account was counted against.
 	RegionShare policy.Share
+	// Offset is the part of Cap that stands for usage which Used leaves out.
+	Offset int64
 }
 
 // Snapshot is a copy of what is known of an account's counter.

@@ -37,6 +37,8 @@ type Claim struct {
 	Refusal string
 	// Unanswered says that the claim was sent to Redis in a take that got no answer, and so may have run.
 	Unanswered bool
+	// Cause is why the claim is Over, if that is not for lack of room in its limit.
+	Cause ledgerv1.DenialCause
 }
 
 // Decided reports whether the claim has its result.
@@ -52,7 +54,7 @@ func (c *Claim) LacksPrice(o *Options) bool {
 func (c *Claim) Observe(r *counter.Result, unspent int64) {
 	c.Status = account.Status{
 		Cap: r.Cap, Remaining: max(0, min(r.Cap, r.Cap-r.Used+unspent)), Reset: r.Reset, Fresh: true,
-		Used: max(0, r.Used-r.Offset-unspent), Granted: r.Granted, Credited: r.Credit, Repaid: r.Repaid, RegionShare: r.Share,
+		Used: max(0, r.Used-r.Offset-unspent), Granted: r.Granted, Credited: r.Credit, Repaid: r.Repaid, RegionShare: r.Share, Offset: r.Offset,
 	}
 	c.RetryAfter = r.RetryAfter
 }

@@ -276,7 +276,7 @@ func formulaSize(f *policy.Formula) (size int) {
 // whose tallies have been counted.
 func (s *Set) checkSize() error {
 	const fixed, perItem, perCharge = 4096, 16, 200
-	size := fixed
+	size, deniedSubject := fixed, 0
 	for _, m := range s.Matches {
 		for _, a := range m.Attributes {
 			size += perItem + len(a.Key) + len(a.Value)
@@ -293,12 +293,14 @@ func (s *Set) checkSize() error {
 			for _, p := range c.Applied.Priced {
 				size += perTerm + len(p.Term)
 			}
+		} else {
+			deniedSubject = max(deniedSubject, len(c.Subject))
 		}
 		if f := c.Applied.Formula; f != nil && s.Options.Reserve && !f.Linear() {
 			size += formulaSize(f)
 		}
 	}
-	if size > ledger.MaxEntryBytes || len(s.Claims) > counter.MaxClaims {
+	if size += deniedSubject; size > ledger.MaxEntryBytes || len(s.Claims) > counter.MaxClaims {
 		return &policy.FieldError{Field: "attributes", Problem: fmt.Sprintf(
 			"with the %d limits that they match they take %d bytes to record, and the most is %d limits and %d bytes",
 			len(s.Claims), size, counter.MaxClaims, ledger.MaxEntryBytes)}

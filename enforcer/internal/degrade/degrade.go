@@ -15,6 +15,7 @@ import (
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // RetryAfter is the Retry-After of a refusal for an outage, whose end nobody knows.
@@ -70,15 +71,21 @@ func (d *Decider) spend(ctx context.Context, s *claim.Set, c *claim.Claim) (refu
 			c.Grant.Units = c.Need
 		}
 	case mayDeny && risk == policy.High:
-		return "its risk is high"
+		return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_RISK, "its risk is high")
 	case mayDeny && outage > allowance.Life(risk):
-		return fmt.Sprintf("its allowance expired after %s", allowance.Life(risk))
+		return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_EXPIRED, fmt.Sprintf("its allowance expired after %s", allowance.Life(risk)))
 	case c.Kind == counter.Quota:
 		return d.spendAllowance(s, c, risk)
 	default:
 		return d.spendFallback(ctx, s, c, risk)
 	}
 	return ""
+}
+
+// refuse notes the cause for the claim's entry, and returns the words for its caller.
+func refuse(c *claim.Claim, cause ledgerv1.DenialCause, words string) string {
+	c.Cause = cause
+	return words
 }
 
 func (d *Decider) spendAllowance(s *claim.Set, c *claim.Claim, risk policy.Risk) (refusal string) {
@@ -96,9 +103,9 @@ func (d *Decider) spendAllowance(s *claim.Set, c *claim.Claim, risk policy.Risk)
 		c.Grant.Units = c.Need
 		return ""
 	case err != nil:
-		return err.Error()
+		return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_FAULT, err.Error())
 	}
-	return "this enforcer's allowance is spent"
+	return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_ALLOWANCE, "this enforcer's allowance is spent")
 }
 
 // spendFallback counts a rate or a concurrency in memory. It leaves the claim with the divided numbers,
@@ -120,10 +127,10 @@ func (d *Decider) spendFallback(ctx context.Context, s *claim.Set, c *claim.Clai
 
 	outcome, err := d.Fallback.Take(ctx, take)
 	if err != nil {
-		return err.Error()
+		return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_FAULT, err.Error())
 	}
 	if c.Accept(&outcome.Results[0], 0, outcome.Now, account.FromAllowance); c.Over {
-		return "this enforcer's share is spent"
+		return refuse(c, ledgerv1.DenialCause_DENIAL_CAUSE_SHARE, "this enforcer's share is spent")
 	}
 	return ""
 }

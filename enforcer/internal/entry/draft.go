@@ -30,6 +30,8 @@ type Draft struct {
 
 	set  *claim.Set
 	body ledgerv1.Entry_Decision
+	// denial is made at the Draft's first.
+	denial *ledgerv1.Denial
 	// These hold every element that the Draft has used. The Entry's slices point into them.
 	charges    []*charge
 	amounts    []*ledgerv1.Amount
@@ -64,6 +66,13 @@ func (d *Draft) compose(s *claim.Set) {
 	}
 	if decision.DeniedBy = s.DeniedBy(); s.Unpriced != nil {
 		decision.Limits = append(decision.Limits, decision.DeniedBy)
+	}
+	if s.Denied != nil {
+		if d.denial == nil {
+			d.denial = new(ledgerv1.Denial)
+		}
+		describeDenial(d.denial, s, s.Denied)
+		decision.Denial = d.denial
 	}
 	if s.Queued.Limit != nil {
 		decision.QueuedBy, decision.QueuedMs = s.Queued.Limit.Name, uint32((s.Queued.Spent+time.Millisecond-1)/time.Millisecond)

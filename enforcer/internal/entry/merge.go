@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -39,6 +40,8 @@ type mergedDenial struct {
 	plan          string
 	policyVersion uint32
 	source        ledgerv1.CounterSource
+	// last is the numbers of the latest repeat. It is nil if the kind names no limit.
+	last *ledgerv1.Denial
 	// seq is the recorded denial's entry, which is the id that its repeats are answered with.
 	seq uint64
 	// unrecorded is the repeats that no entry has yet, and since is when they began to be counted.
@@ -74,6 +77,13 @@ func (w *Writer) mergeDenial(d *Draft) bool {
 	first := m.byKind[m.kindOf(d)]
 	if first == nil {
 		return false
+	}
+	if first.kind.limit != "" && d.set.Denied != nil {
+		if first.last == nil {
+			first.last = new(ledgerv1.Denial)
+		}
+		describeDenial(first.last, d.set, d.set.Denied)
+		first.source = d.Decision.CounterSource
 	}
 	first.unrecorded++
 	m.total++
@@ -131,6 +141,7 @@ func (w *Writer) FlushMerged(by policy.Instant) {
 	defer m.mu.Unlock()
 	for i := done; i < len(due); i++ { // The journal is full, so these counts wait for room.
 		due[i].unrecorded += entries[i].GetDecision().GetCalls()
+		due[i].last = cmp.Or(due[i].last, entries[i].GetDecision().GetDenial())
 	}
 }
 
@@ -141,9 +152,12 @@ func (w *Writer) Merged() uint64 {
 	return w.merger.total
 }
 
+// entry needs the lock. What it returns shares no memory with later repeats.
 func (m *mergedDenial) entry() *ledgerv1.Entry {
+	last := m.last
+	m.last = nil
 	return &ledgerv1.Entry{Tenant: m.kind.tenant, Body: &ledgerv1.Entry_Decision{Decision: &ledgerv1.Decision{
 		Reason: m.kind.reason, DeniedBy: m.kind.limit, Degraded: m.kind.degraded, CounterSource: m.source,
-		PolicyVersion: m.policyVersion, Plan: m.plan, Calls: m.unrecorded,
+		PolicyVersion: m.policyVersion, Plan: m.plan, Calls: m.unrecorded, Denial: last,
 	}}}
 }

@@ -22,6 +22,7 @@ import (
 	"quotaledger/ledger"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 )
 
 // These become the detail of an `unavailable` answer, as the link's errors do.
@@ -177,7 +178,7 @@ func (c *Check) takeLocally(ctx context.Context, memory *counter.Memory, stage s
 	for i, cl := range stage {
 		switch {
 		case err != nil:
-			cl.Source, cl.Over, cl.Refusal = account.FromLocal, true, err.Error()
+			cl.Source, cl.Over, cl.Refusal, cl.Cause = account.FromLocal, true, err.Error(), ledgerv1.DenialCause_DENIAL_CAUSE_FAULT
 			if cl.Kind == counter.Quota && cl.Mode == counter.Force && !take.Look {
 				// The claim refuses nothing, so the ledger must have its units although no counter does.
 				cl.Grant = lease.Grant{Units: max(0, cl.Need), At: c.Now, Expires: c.Now.Add(counter.GrantLife)}

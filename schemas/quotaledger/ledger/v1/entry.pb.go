@@ -177,6 +177,128 @@ func (StreamKind) EnumDescriptor() ([]byte, []int) {
 	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{2}
 }
 
+// DenialCause is why an account refused a call.
+type DenialCause int32
+
+const (
+	// Too little of the limit remained.
+	DenialCause_DENIAL_CAUSE_UNSPECIFIED DenialCause = 0
+	// Other calls were waiting in the limit's queue, so no counter was asked.
+	DenialCause_DENIAL_CAUSE_QUEUE DenialCause = 1
+	// The next four are without Redis. With this one, the call's risk was high.
+	DenialCause_DENIAL_CAUSE_RISK DenialCause = 2
+	// The outage had outlasted the enforcer's allowance.
+	DenialCause_DENIAL_CAUSE_EXPIRED DenialCause = 3
+	// Too little remained of the enforcer's allowance for a quota.
+	DenialCause_DENIAL_CAUSE_ALLOWANCE DenialCause = 4
+	// Too little remained of the enforcer's share of a rate or of slots.
+	DenialCause_DENIAL_CAUSE_SHARE DenialCause = 5
+	// The enforcer could not keep a count of its own, in memory or on disk.
+	DenialCause_DENIAL_CAUSE_FAULT DenialCause = 6
+)
+
+// Enum value maps for DenialCause.
+var (
+	DenialCause_name = map[int32]string{
+		0: "DENIAL_CAUSE_UNSPECIFIED",
+		1: "DENIAL_CAUSE_QUEUE",
+		2: "DENIAL_CAUSE_RISK",
+		3: "DENIAL_CAUSE_EXPIRED",
+		4: "DENIAL_CAUSE_ALLOWANCE",
+		5: "DENIAL_CAUSE_SHARE",
+		6: "DENIAL_CAUSE_FAULT",
+	}
+	DenialCause_value = map[string]int32{
+		"DENIAL_CAUSE_UNSPECIFIED": 0,
+		"DENIAL_CAUSE_QUEUE":       1,
+		"DENIAL_CAUSE_RISK":        2,
+		"DENIAL_CAUSE_EXPIRED":     3,
+		"DENIAL_CAUSE_ALLOWANCE":   4,
+		"DENIAL_CAUSE_SHARE":       5,
+		"DENIAL_CAUSE_FAULT":       6,
+	}
+)
+
+func (x DenialCause) Enum() *DenialCause {
+	p := new(DenialCause)
+	*p = x
+	return p
+}
+
+func (x DenialCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DenialCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[3].Descriptor()
+}
+
+func (DenialCause) Type() protoreflect.EnumType {
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[3]
+}
+
+func (x DenialCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DenialCause.Descriptor instead.
+func (DenialCause) EnumDescriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{3}
+}
+
+// DenialScope is what a Denial's `cap` and `used` are of.
+type DenialScope int32
+
+const (
+	// The whole account.
+	DenialScope_DENIAL_SCOPE_UNSPECIFIED DenialScope = 0
+	// One region: its share of the account, or its own count of a limit with `scope: region`.
+	DenialScope_DENIAL_SCOPE_REGION DenialScope = 1
+	// One enforcer.
+	DenialScope_DENIAL_SCOPE_ENFORCER DenialScope = 2
+)
+
+// Enum value maps for DenialScope.
+var (
+	DenialScope_name = map[int32]string{
+		0: "DENIAL_SCOPE_UNSPECIFIED",
+		1: "DENIAL_SCOPE_REGION",
+		2: "DENIAL_SCOPE_ENFORCER",
+	}
+	DenialScope_value = map[string]int32{
+		"DENIAL_SCOPE_UNSPECIFIED": 0,
+		"DENIAL_SCOPE_REGION":      1,
+		"DENIAL_SCOPE_ENFORCER":    2,
+	}
+)
+
+func (x DenialScope) Enum() *DenialScope {
+	p := new(DenialScope)
+	*p = x
+	return p
+}
+
+func (x DenialScope) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DenialScope) Descriptor() protoreflect.EnumDescriptor {
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[4].Descriptor()
+}
+
+func (DenialScope) Type() protoreflect.EnumType {
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[4]
+}
+
+func (x DenialScope) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DenialScope.Descriptor instead.
+func (DenialScope) EnumDescriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{4}
+}
+
 // CounterSource is where the counts behind a decision came from. With several, it is the highest.
 type CounterSource int32
 
@@ -224,11 +346,11 @@ func (x CounterSource) String() string {
 }
 
 func (CounterSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_quotaledger_ledger_v1_entry_proto_enumTypes[3].Descriptor()
+	return file_quotaledger_ledger_v1_entry_proto_enumTypes[5].Descriptor()
 }
 
 func (CounterSource) Type() protoreflect.EnumType {
-	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[3]
+	return &file_quotaledger_ledger_v1_entry_proto_enumTypes[5]
 }
 
 func (x CounterSource) Number() protoreflect.EnumNumber {
@@ -237,7 +359,7 @@ func (x CounterSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CounterSource.Descriptor instead.
 func (CounterSource) EnumDescriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{5}
 }
 
 // Entry is one record of the entries topic, keyed by its stream.
@@ -636,7 +758,10 @@ type Decision struct {
 	// The soft limits that the call passed.
 	SoftExceeded []string `protobuf:"bytes,22,rep,name=soft_exceeded,json=softExceeded,proto3" json:"soft_exceeded,omitempty"`
 	// The check's descriptors differed in a field, an attribute or a meter, and the entry has only one of the values.
-	Ambiguous     bool `protobuf:"varint,23,opt,name=ambiguous,proto3" json:"ambiguous,omitempty"`
+	Ambiguous bool `protobuf:"varint,23,opt,name=ambiguous,proto3" json:"ambiguous,omitempty"`
+	// Set if a rate, a concurrency or a quota refused the call. The first release wrote none.
+	// An entry that folds repeated denials has that of the last.
+	Denial        *Denial `protobuf:"bytes,24,opt,name=denial,proto3" json:"denial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,6 +957,228 @@ func (x *Decision) GetAmbiguous() bool {
 	return false
 }
 
+func (x *Decision) GetDenial() *Denial {
+	if x != nil {
+		return x.Denial
+	}
+	return nil
+}
+
+// Denial is the numbers of the account that refused a call, as the enforcer saw them.
+type Denial struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cause DenialCause            `protobuf:"varint,1,opt,name=cause,proto3,enum=quotaledger.ledger.v1.DenialCause" json:"cause,omitempty"`
+	// The values of the limit's `per` keys.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The limit counts every tenant's calls together.
+	Shared bool        `protobuf:"varint,3,opt,name=shared,proto3" json:"shared,omitempty"`
+	Scope  DenialScope `protobuf:"varint,4,opt,name=scope,proto3,enum=quotaledger.ledger.v1.DenialScope" json:"scope,omitempty"`
+	// What the units count. It is empty for slots. The currency is empty unless it is a money meter.
+	Meter    string `protobuf:"bytes,5,opt,name=meter,proto3" json:"meter,omitempty"`
+	Currency string `protobuf:"bytes,6,opt,name=currency,proto3" json:"currency,omitempty"`
+	// What the call needed of the account. With 0 it needed only that something remain.
+	Asked int64 `protobuf:"varint,7,opt,name=asked,proto3" json:"asked,omitempty"`
+	// The room that the need did not fit in: that of the account, or without Redis that of the enforcer's allowance or share.
+	Remaining int64 `protobuf:"varint,8,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	// The most that the count admits at once: a quota's cap, a rate's burst, or the slots. `used` includes other enforcers' leases.
+	Cap  int64 `protobuf:"varint,9,opt,name=cap,proto3" json:"cap,omitempty"`
+	Used int64 `protobuf:"varint,10,opt,name=used,proto3" json:"used,omitempty"`
+	// The enforcer had no count, so `cap` and `used` are 0 and mean nothing.
+	Uncounted bool `protobuf:"varint,11,opt,name=uncounted,proto3" json:"uncounted,omitempty"`
+	// For a quota whose counter was not asked: when Redis last gave `used`.
+	SeenUs int64 `protobuf:"varint,12,opt,name=seen_us,json=seenUs,proto3" json:"seen_us,omitempty"`
+	// The limit's own number, before it is divided: a quota, the slots, or a rate's units in each period.
+	Size     int64 `protobuf:"varint,13,opt,name=size,proto3" json:"size,omitempty"`
+	PeriodUs int64 `protobuf:"varint,14,opt,name=period_us,json=periodUs,proto3" json:"period_us,omitempty"`
+	// The rest are for a quota. All but the window are what its cap is made of, beside `size`.
+	WindowStartUs int64 `protobuf:"varint,15,opt,name=window_start_us,json=windowStartUs,proto3" json:"window_start_us,omitempty"`
+	WindowEndUs   int64 `protobuf:"varint,16,opt,name=window_end_us,json=windowEndUs,proto3" json:"window_end_us,omitempty"`
+	Granted       int64 `protobuf:"varint,17,opt,name=granted,proto3" json:"granted,omitempty"`
+	Credited      int64 `protobuf:"varint,18,opt,name=credited,proto3" json:"credited,omitempty"`
+	Repaid        int64 `protobuf:"varint,19,opt,name=repaid,proto3" json:"repaid,omitempty"`
+	BorrowMax     int64 `protobuf:"varint,20,opt,name=borrow_max,json=borrowMax,proto3" json:"borrow_max,omitempty"`
+	OverageMax    int64 `protobuf:"varint,21,opt,name=overage_max,json=overageMax,proto3" json:"overage_max,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Denial) Reset() {
+	*x = Denial{}
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Denial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Denial) ProtoMessage() {}
+
+func (x *Denial) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Denial.ProtoReflect.Descriptor instead.
+func (*Denial) Descriptor() ([]byte, []int) {
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Denial) GetCause() DenialCause {
+	if x != nil {
+		return x.Cause
+	}
+	return DenialCause_DENIAL_CAUSE_UNSPECIFIED
+}
+
+func (x *Denial) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Denial) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *Denial) GetScope() DenialScope {
+	if x != nil {
+		return x.Scope
+	}
+	return DenialScope_DENIAL_SCOPE_UNSPECIFIED
+}
+
+func (x *Denial) GetMeter() string {
+	if x != nil {
+		return x.Meter
+	}
+	return ""
+}
+
+func (x *Denial) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
+func (x *Denial) GetAsked() int64 {
+	if x != nil {
+		return x.Asked
+	}
+	return 0
+}
+
+func (x *Denial) GetRemaining() int64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+func (x *Denial) GetCap() int64 {
+	if x != nil {
+		return x.Cap
+	}
+	return 0
+}
+
+func (x *Denial) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Denial) GetUncounted() bool {
+	if x != nil {
+		return x.Uncounted
+	}
+	return false
+}
+
+func (x *Denial) GetSeenUs() int64 {
+	if x != nil {
+		return x.SeenUs
+	}
+	return 0
+}
+
+func (x *Denial) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Denial) GetPeriodUs() int64 {
+	if x != nil {
+		return x.PeriodUs
+	}
+	return 0
+}
+
+func (x *Denial) GetWindowStartUs() int64 {
+	if x != nil {
+		return x.WindowStartUs
+	}
+	return 0
+}
+
+func (x *Denial) GetWindowEndUs() int64 {
+	if x != nil {
+		return x.WindowEndUs
+	}
+	return 0
+}
+
+func (x *Denial) GetGranted() int64 {
+	if x != nil {
+		return x.Granted
+	}
+	return 0
+}
+
+func (x *Denial) GetCredited() int64 {
+	if x != nil {
+		return x.Credited
+	}
+	return 0
+}
+
+func (x *Denial) GetRepaid() int64 {
+	if x != nil {
+		return x.Repaid
+	}
+	return 0
+}
+
+func (x *Denial) GetBorrowMax() int64 {
+	if x != nil {
+		return x.BorrowMax
+	}
+	return 0
+}
+
+func (x *Denial) GetOverageMax() int64 {
+	if x != nil {
+		return x.OverageMax
+	}
+	return 0
+}
+
 type Amount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Meter         string                 `protobuf:"bytes,1,opt,name=meter,proto3" json:"meter,omitempty"`
@@ -842,7 +1189,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1201,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[3]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1214,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Amount) GetMeter() string {
@@ -894,7 +1241,7 @@ type Attribute struct {
 
 func (x *Attribute) Reset() {
 	*x = Attribute{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1253,7 @@ func (x *Attribute) String() string {
 func (*Attribute) ProtoMessage() {}
 
 func (x *Attribute) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[4]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1266,7 @@ func (x *Attribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attribute.ProtoReflect.Descriptor instead.
 func (*Attribute) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{4}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attribute) GetKey() string {
@@ -957,7 +1304,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[5]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1316,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[5]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1329,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{5}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Settlement) GetDecisionId() string {
@@ -1058,7 +1405,7 @@ type ImportedUsage struct {
 
 func (x *ImportedUsage) Reset() {
 	*x = ImportedUsage{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[6]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1417,7 @@ func (x *ImportedUsage) String() string {
 func (*ImportedUsage) ProtoMessage() {}
 
 func (x *ImportedUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[6]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1430,7 @@ func (x *ImportedUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportedUsage.ProtoReflect.Descriptor instead.
 func (*ImportedUsage) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{6}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ImportedUsage) GetId() string {
@@ -1189,7 +1536,7 @@ type Adjustment struct {
 
 func (x *Adjustment) Reset() {
 	*x = Adjustment{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[7]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1548,7 @@ func (x *Adjustment) String() string {
 func (*Adjustment) ProtoMessage() {}
 
 func (x *Adjustment) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[7]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1561,7 @@ func (x *Adjustment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adjustment.ProtoReflect.Descriptor instead.
 func (*Adjustment) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{7}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Adjustment) GetId() string {
@@ -1312,7 +1659,7 @@ type GrantExpiry struct {
 
 func (x *GrantExpiry) Reset() {
 	*x = GrantExpiry{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1671,7 @@ func (x *GrantExpiry) String() string {
 func (*GrantExpiry) ProtoMessage() {}
 
 func (x *GrantExpiry) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[8]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1684,7 @@ func (x *GrantExpiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantExpiry.ProtoReflect.Descriptor instead.
 func (*GrantExpiry) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{8}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GrantExpiry) GetLimit() string {
@@ -1415,7 +1762,7 @@ type Charge struct {
 
 func (x *Charge) Reset() {
 	*x = Charge{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1774,7 @@ func (x *Charge) String() string {
 func (*Charge) ProtoMessage() {}
 
 func (x *Charge) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[9]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1787,7 @@ func (x *Charge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Charge.ProtoReflect.Descriptor instead.
 func (*Charge) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{9}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Charge) GetTenant() string {
@@ -1565,7 +1912,7 @@ type PricedUsage struct {
 
 func (x *PricedUsage) Reset() {
 	*x = PricedUsage{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1924,7 @@ func (x *PricedUsage) String() string {
 func (*PricedUsage) ProtoMessage() {}
 
 func (x *PricedUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[10]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1937,7 @@ func (x *PricedUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PricedUsage.ProtoReflect.Descriptor instead.
 func (*PricedUsage) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{10}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PricedUsage) GetTerm() string {
@@ -1638,7 +1985,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1997,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[11]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +2010,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{11}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Tally) GetFirstSeq() uint64 {
@@ -1713,7 +2060,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +2072,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[12]
+	mi := &file_quotaledger_ledger_v1_entry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1738,7 +2085,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{12}
+	return file_quotaledger_ledger_v1_entry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Terms) GetSinceUs() int64 {
@@ -1831,7 +2178,7 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x05actor\x18\n" +
 	" \x01(\tR\x05actor\x12\x16\n" +
 	"\x06reason\x18\v \x01(\tR\x06reason\x12\x1a\n" +
-	"\bfeatures\x18\f \x01(\rR\bfeatures\"\xfa\x05\n" +
+	"\bfeatures\x18\f \x01(\rR\bfeatures\"\xb1\x06\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1b\n" +
@@ -1858,7 +2205,33 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\breserved\x18\x14 \x01(\bR\breserved\x12\x16\n" +
 	"\x06repeat\x18\x15 \x01(\bR\x06repeat\x12#\n" +
 	"\rsoft_exceeded\x18\x16 \x03(\tR\fsoftExceeded\x12\x1c\n" +
-	"\tambiguous\x18\x17 \x01(\bR\tambiguous\"4\n" +
+	"\tambiguous\x18\x17 \x01(\bR\tambiguous\x125\n" +
+	"\x06denial\x18\x18 \x01(\v2\x1d.quotaledger.ledger.v1.DenialR\x06denial\"\xfc\x04\n" +
+	"\x06Denial\x128\n" +
+	"\x05cause\x18\x01 \x01(\x0e2\".quotaledger.ledger.v1.DenialCauseR\x05cause\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
+	"\x06shared\x18\x03 \x01(\bR\x06shared\x128\n" +
+	"\x05scope\x18\x04 \x01(\x0e2\".quotaledger.ledger.v1.DenialScopeR\x05scope\x12\x14\n" +
+	"\x05meter\x18\x05 \x01(\tR\x05meter\x12\x1a\n" +
+	"\bcurrency\x18\x06 \x01(\tR\bcurrency\x12\x14\n" +
+	"\x05asked\x18\a \x01(\x03R\x05asked\x12\x1c\n" +
+	"\tremaining\x18\b \x01(\x03R\tremaining\x12\x10\n" +
+	"\x03cap\x18\t \x01(\x03R\x03cap\x12\x12\n" +
+	"\x04used\x18\n" +
+	" \x01(\x03R\x04used\x12\x1c\n" +
+	"\tuncounted\x18\v \x01(\bR\tuncounted\x12\x17\n" +
+	"\aseen_us\x18\f \x01(\x03R\x06seenUs\x12\x12\n" +
+	"\x04size\x18\r \x01(\x03R\x04size\x12\x1b\n" +
+	"\tperiod_us\x18\x0e \x01(\x03R\bperiodUs\x12&\n" +
+	"\x0fwindow_start_us\x18\x0f \x01(\x03R\rwindowStartUs\x12\"\n" +
+	"\rwindow_end_us\x18\x10 \x01(\x03R\vwindowEndUs\x12\x18\n" +
+	"\agranted\x18\x11 \x01(\x03R\agranted\x12\x1a\n" +
+	"\bcredited\x18\x12 \x01(\x03R\bcredited\x12\x16\n" +
+	"\x06repaid\x18\x13 \x01(\x03R\x06repaid\x12\x1d\n" +
+	"\n" +
+	"borrow_max\x18\x14 \x01(\x03R\tborrowMax\x12\x1f\n" +
+	"\voverage_max\x18\x15 \x01(\x03R\n" +
+	"overageMax\"4\n" +
 	"\x06Amount\x12\x14\n" +
 	"\x05meter\x18\x01 \x01(\tR\x05meter\x12\x14\n" +
 	"\x05units\x18\x02 \x01(\x12R\x05units\"3\n" +
@@ -1963,7 +2336,19 @@ const file_quotaledger_ledger_v1_entry_proto_rawDesc = "" +
 	"\x17STREAM_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14STREAM_KIND_ENFORCER\x10\x01\x12\x16\n" +
 	"\x12STREAM_KIND_IMPORT\x10\x02\x12\x1a\n" +
-	"\x16STREAM_KIND_ADJUSTMENT\x10\x03*\xb5\x01\n" +
+	"\x16STREAM_KIND_ADJUSTMENT\x10\x03*\xc0\x01\n" +
+	"\vDenialCause\x12\x1c\n" +
+	"\x18DENIAL_CAUSE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12DENIAL_CAUSE_QUEUE\x10\x01\x12\x15\n" +
+	"\x11DENIAL_CAUSE_RISK\x10\x02\x12\x18\n" +
+	"\x14DENIAL_CAUSE_EXPIRED\x10\x03\x12\x1a\n" +
+	"\x16DENIAL_CAUSE_ALLOWANCE\x10\x04\x12\x16\n" +
+	"\x12DENIAL_CAUSE_SHARE\x10\x05\x12\x16\n" +
+	"\x12DENIAL_CAUSE_FAULT\x10\x06*_\n" +
+	"\vDenialScope\x12\x1c\n" +
+	"\x18DENIAL_SCOPE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13DENIAL_SCOPE_REGION\x10\x01\x12\x19\n" +
+	"\x15DENIAL_SCOPE_ENFORCER\x10\x02*\xb5\x01\n" +
 	"\rCounterSource\x12\x1e\n" +
 	"\x1aCOUNTER_SOURCE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14COUNTER_SOURCE_LOCAL\x10\x01\x12\x18\n" +
@@ -1984,52 +2369,58 @@ func file_quotaledger_ledger_v1_entry_proto_rawDescGZIP() []byte {
 	return file_quotaledger_ledger_v1_entry_proto_rawDescData
 }
 
-var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_quotaledger_ledger_v1_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_quotaledger_ledger_v1_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_quotaledger_ledger_v1_entry_proto_goTypes = []any{
 	(Feature)(0),          // 0: quotaledger.ledger.v1.Feature
 	(MarkerKind)(0),       // 1: quotaledger.ledger.v1.MarkerKind
 	(StreamKind)(0),       // 2: quotaledger.ledger.v1.StreamKind
-	(CounterSource)(0),    // 3: quotaledger.ledger.v1.CounterSource
-	(*Entry)(nil),         // 4: quotaledger.ledger.v1.Entry
-	(*Marker)(nil),        // 5: quotaledger.ledger.v1.Marker
-	(*Decision)(nil),      // 6: quotaledger.ledger.v1.Decision
-	(*Amount)(nil),        // 7: quotaledger.ledger.v1.Amount
-	(*Attribute)(nil),     // 8: quotaledger.ledger.v1.Attribute
-	(*Settlement)(nil),    // 9: quotaledger.ledger.v1.Settlement
-	(*ImportedUsage)(nil), // 10: quotaledger.ledger.v1.ImportedUsage
-	(*Adjustment)(nil),    // 11: quotaledger.ledger.v1.Adjustment
-	(*GrantExpiry)(nil),   // 12: quotaledger.ledger.v1.GrantExpiry
-	(*Charge)(nil),        // 13: quotaledger.ledger.v1.Charge
-	(*PricedUsage)(nil),   // 14: quotaledger.ledger.v1.PricedUsage
-	(*Tally)(nil),         // 15: quotaledger.ledger.v1.Tally
-	(*Terms)(nil),         // 16: quotaledger.ledger.v1.Terms
+	(DenialCause)(0),      // 3: quotaledger.ledger.v1.DenialCause
+	(DenialScope)(0),      // 4: quotaledger.ledger.v1.DenialScope
+	(CounterSource)(0),    // 5: quotaledger.ledger.v1.CounterSource
+	(*Entry)(nil),         // 6: quotaledger.ledger.v1.Entry
+	(*Marker)(nil),        // 7: quotaledger.ledger.v1.Marker
+	(*Decision)(nil),      // 8: quotaledger.ledger.v1.Decision
+	(*Denial)(nil),        // 9: quotaledger.ledger.v1.Denial
+	(*Amount)(nil),        // 10: quotaledger.ledger.v1.Amount
+	(*Attribute)(nil),     // 11: quotaledger.ledger.v1.Attribute
+	(*Settlement)(nil),    // 12: quotaledger.ledger.v1.Settlement
+	(*ImportedUsage)(nil), // 13: quotaledger.ledger.v1.ImportedUsage
+	(*Adjustment)(nil),    // 14: quotaledger.ledger.v1.Adjustment
+	(*GrantExpiry)(nil),   // 15: quotaledger.ledger.v1.GrantExpiry
+	(*Charge)(nil),        // 16: quotaledger.ledger.v1.Charge
+	(*PricedUsage)(nil),   // 17: quotaledger.ledger.v1.PricedUsage
+	(*Tally)(nil),         // 18: quotaledger.ledger.v1.Tally
+	(*Terms)(nil),         // 19: quotaledger.ledger.v1.Terms
 }
 var file_quotaledger_ledger_v1_entry_proto_depIdxs = []int32{
-	13, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
-	5,  // 1: quotaledger.ledger.v1.Entry.marker:type_name -> quotaledger.ledger.v1.Marker
-	6,  // 2: quotaledger.ledger.v1.Entry.decision:type_name -> quotaledger.ledger.v1.Decision
-	9,  // 3: quotaledger.ledger.v1.Entry.settlement:type_name -> quotaledger.ledger.v1.Settlement
-	10, // 4: quotaledger.ledger.v1.Entry.imported:type_name -> quotaledger.ledger.v1.ImportedUsage
-	11, // 5: quotaledger.ledger.v1.Entry.adjustment:type_name -> quotaledger.ledger.v1.Adjustment
+	16, // 0: quotaledger.ledger.v1.Entry.charges:type_name -> quotaledger.ledger.v1.Charge
+	7,  // 1: quotaledger.ledger.v1.Entry.marker:type_name -> quotaledger.ledger.v1.Marker
+	8,  // 2: quotaledger.ledger.v1.Entry.decision:type_name -> quotaledger.ledger.v1.Decision
+	12, // 3: quotaledger.ledger.v1.Entry.settlement:type_name -> quotaledger.ledger.v1.Settlement
+	13, // 4: quotaledger.ledger.v1.Entry.imported:type_name -> quotaledger.ledger.v1.ImportedUsage
+	14, // 5: quotaledger.ledger.v1.Entry.adjustment:type_name -> quotaledger.ledger.v1.Adjustment
 	1,  // 6: quotaledger.ledger.v1.Marker.kind:type_name -> quotaledger.ledger.v1.MarkerKind
 	2,  // 7: quotaledger.ledger.v1.Marker.stream_kind:type_name -> quotaledger.ledger.v1.StreamKind
-	3,  // 8: quotaledger.ledger.v1.Decision.counter_source:type_name -> quotaledger.ledger.v1.CounterSource
-	7,  // 9: quotaledger.ledger.v1.Decision.usage:type_name -> quotaledger.ledger.v1.Amount
-	8,  // 10: quotaledger.ledger.v1.Decision.attributes:type_name -> quotaledger.ledger.v1.Attribute
-	7,  // 11: quotaledger.ledger.v1.Settlement.usage:type_name -> quotaledger.ledger.v1.Amount
-	7,  // 12: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
-	8,  // 13: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
-	10, // 14: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
-	12, // 15: quotaledger.ledger.v1.Adjustment.expires:type_name -> quotaledger.ledger.v1.GrantExpiry
-	15, // 16: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
-	16, // 17: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
-	14, // 18: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	5,  // 8: quotaledger.ledger.v1.Decision.counter_source:type_name -> quotaledger.ledger.v1.CounterSource
+	10, // 9: quotaledger.ledger.v1.Decision.usage:type_name -> quotaledger.ledger.v1.Amount
+	11, // 10: quotaledger.ledger.v1.Decision.attributes:type_name -> quotaledger.ledger.v1.Attribute
+	9,  // 11: quotaledger.ledger.v1.Decision.denial:type_name -> quotaledger.ledger.v1.Denial
+	3,  // 12: quotaledger.ledger.v1.Denial.cause:type_name -> quotaledger.ledger.v1.DenialCause
+	4,  // 13: quotaledger.ledger.v1.Denial.scope:type_name -> quotaledger.ledger.v1.DenialScope
+	10, // 14: quotaledger.ledger.v1.Settlement.usage:type_name -> quotaledger.ledger.v1.Amount
+	10, // 15: quotaledger.ledger.v1.ImportedUsage.usage:type_name -> quotaledger.ledger.v1.Amount
+	11, // 16: quotaledger.ledger.v1.ImportedUsage.attributes:type_name -> quotaledger.ledger.v1.Attribute
+	13, // 17: quotaledger.ledger.v1.Adjustment.voids:type_name -> quotaledger.ledger.v1.ImportedUsage
+	15, // 18: quotaledger.ledger.v1.Adjustment.expires:type_name -> quotaledger.ledger.v1.GrantExpiry
+	18, // 19: quotaledger.ledger.v1.Charge.tally:type_name -> quotaledger.ledger.v1.Tally
+	19, // 20: quotaledger.ledger.v1.Charge.terms:type_name -> quotaledger.ledger.v1.Terms
+	17, // 21: quotaledger.ledger.v1.Charge.priced:type_name -> quotaledger.ledger.v1.PricedUsage
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_ledger_v1_entry_proto_init() }
@@ -2049,8 +2440,8 @@ func file_quotaledger_ledger_v1_entry_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_ledger_v1_entry_proto_rawDesc), len(file_quotaledger_ledger_v1_entry_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   13,
+			NumEnums:      6,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
