@@ -4,16 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"quotaledger/internal/explain"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
-	"quotaledger/ledger"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -31,7 +30,7 @@ func newExplainCommand(s *settings) *cobra.Command {
 	tell := func(cmd *cobra.Command, args []string, conn grpc.ClientConnInterface) error {
 		d, err := quotaledgerv1.NewReportsClient(conn).GetDecision(cmd.Context(), &quotaledgerv1.GetDecisionRequest{Id: args[len(args)-1], Tenant: *tenant})
 		if status.Code(err) == codes.NotFound && *tenant == "" {
-			if _, notEntry := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(args[len(args)-1]))); notEntry != nil {
+			if _, notEntry := explain.ParseID(args[len(args)-1]); notEntry != nil {
 				return usagef("%v; for an id of one tenant's, name that tenant first", notEntry)
 			}
 			return fmt.Errorf("%w, and `quotaledger streams` shows how far its stream has come", err)

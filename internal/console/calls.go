@@ -2,17 +2,16 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"net/http"
 	"regexp"
-	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"quotaledger/internal/explain"
 	"quotaledger/internal/tables"
-	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 )
@@ -31,6 +30,15 @@ var filters = []struct {
 // traceparent is W3C's header, which holds a trace id.
 var traceparent = regexp.MustCompile(`^[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}$`)
 
+// likeTraceID matches the letters and digits of the usual kinds: hexadecimal, a UUID, or either behind a prefix.
+var likeTraceID = regexp.MustCompile(`[0-9a-f]{16}|^[0-9a-z]{20,}$`)
+
+const (
+	traceWait = 10 * time.Second
+	// pagedAt is the parameter with the instant at which a search's first page was read.
+	pagedAt = "paged_at"
+)
+
 type callsPage struct {
 	Search, Tenant, Since, Until string
 	OwnOnly                      bool
@@ -40,13 +48,23 @@ type callsPage struct {
 	Outcomes listing[tables.Outcome]
 	AllLink  string
 	listing[tables.Call]
+
+	// Traced says that the Rows are those of a trace id, which the filter or the span would have hidden.
+	Traced bool
+	// TraceTooCostly says that the search for a trace id beyond the span was given up.
+	TraceTooCostly bool
+	// UnboundLink is the same search up to now, if the visitor gave it an end.
+	UnboundLink string
+	// Ledger is set for a search that found nothing. Incomplete says that it is behind, and has not reached the span's end.
+	Ledger     completeness
+	Incomplete bool
 }
 
 func (c *console) calls(v *visit) (p callsPage, err error) {
 	p.Search, p.Tenant, p.OwnOnly = policy.Normalize(strings.TrimSpace(v.query.Get("q"))), v.tenant(), v.isTenant()
 	// A tenant's name can look like an id, so only one that the ledger has counts as one.
 	if d, err := c.decision(v, p.Search); err == nil {
-		return p, seeOther(link("call", "id", d.ID, "tenant", d.Tenant))
+		return p, seeOther(link("call", "id", d.ID))
 	} else if !errors.Is(err, clickhouse.ErrNotRecorded) {
 		return p, err
 	}
@@ -64,28 +82,15 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 	if answer == nil {
 		return p, badInput("%q is not an answer to filter by. Choose denied, allowed, degraded or all.", chosen)
 	}
-	p.Since, p.Until = v.query.Get("since"), v.query.Get("until")
-	if p.Span, err = v.lookBack("24h"); err != nil {
+	if err := p.readSpan(v); err != nil {
 		return p, err
 	}
-	if window := &p.Span.Window; strings.TrimSpace(v.query.Get("since")) != "" {
-		if window.Start, err = v.instant("since", 0); err != nil {
-			return p, err
-		}
-		if p.Since = v.when(window.Start.Time()); window.Start >= window.End {
-			return p, badSearchField("since", "the search must start before it ends, and %s is not before %s.", p.Since, v.when(window.End.Time()))
-		}
-	}
-	if v.query.Get("until") != "" {
-		p.Until = v.when(p.Span.Window.End.Time())
-	} else {
-		// New calls must not push rows from one page to the next.
-		v.query.Set("until", v.now.String())
-	}
 	p.AllLink = v.change("outcome", "all")
+	// New calls must not push rows from one page to the next. Only the links between pages have this, and the form never.
+	v.query.Set(pagedAt, p.Span.Window.End.String())
 
 	search := tables.Search{Span: p.Span.Window, Tenant: p.Tenant, Text: p.Search}
-	if parts := traceparent.FindStringSubmatch(search.Text); parts != nil {
+	if parts := traceparent.FindStringSubmatch(strings.ToLower(search.Text)); parts != nil {
 		search.Text = parts[1]
 	}
 	filtered := search
@@ -101,64 +106,66 @@ func (c *console) calls(v *visit) (p callsPage, err error) {
 		p.listing = pageOf(v, calls)
 		return err
 	})
-	err = reads.Wait()
+	if err := reads.Wait(); err != nil || len(p.Rows) > 0 {
+		return p, err
+	}
+	p.Ledger, p.Incomplete = v.ledger, v.ledger.Behind && v.ledger.UpTo < search.Span.End
+	err = c.findTrace(v, &p, search)
 	return p, err
 }
 
-// decision looks up an id. To a tenant, another's decision is one that does not exist.
-func (c *console) decision(v *visit, text string) (explain.Story, error) {
-	id, err := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(text)))
-	if err != nil {
-		return explain.Story{}, clickhouse.ErrNotRecorded
+// readSpan reads the form's times. It keeps them as they were typed until they are known to be right.
+func (p *callsPage) readSpan(v *visit) (err error) {
+	p.Since, p.Until = strings.TrimSpace(v.query.Get("since")), strings.TrimSpace(v.query.Get("until"))
+	if v.page > 1 {
+		if v.now, err = v.instant(pagedAt, v.now); err != nil {
+			return err
+		}
 	}
-	if !v.isTenant() {
-		return explain.Read(v.ctx, c.Store, id)
+	v.query.Del(pagedAt)
+	if p.Span, err = v.lookBack("24h"); err != nil {
+		return err
 	}
-	own, err := explain.ReadForTenant(v.ctx, c.Store, id, v.tenant())
-	return own.Story, err
+	window := &p.Span.Window
+	if window.Start, err = v.instant("since", window.Start); err != nil {
+		return err
+	}
+	if window.Start >= window.End {
+		return badSearchField("since", "the search must start before it ends, and %s is not before %s.", v.when(window.Start.Time()), v.when(window.End.Time()))
+	}
+	if p.Since != "" {
+		p.Since = v.when(window.Start.Time())
+	}
+	if p.Until != "" {
+		p.Until, p.UnboundLink = v.when(window.End.Time()), v.change("until", "")
+	}
+	return nil
 }
 
-type callPage struct {
-	explain.Story
-	OwnOnly bool
-	Facts   []explain.Line
-	// Rule says what the limit that refused the call allowed then, unless a control had a say.
-	Rule string
-	// Statements are those that the call was charged to, or that of the quota that refused it.
-	Statements []statement
-}
-
-func (c *console) call(v *visit) (p callPage, err error) {
-	p.Story, err = c.decision(v, v.query.Get("id"))
-	if errors.Is(err, clickhouse.ErrNotRecorded) {
-		return p, &problem{http.StatusNotFound, "The ledger has no such call", "An id looks like `3k7qv2m4xw6zt5ab-42`, and comes with every answer as `decision_id`. A new call takes a second or two to arrive."}
-	} else if err != nil {
-		return p, err
+// findTrace takes the text of a search that found no call for a trace id, and lists its calls whatever their answer.
+// No index has trace ids, so it looks beyond the span only for what looks like one, and only for so long.
+func (c *console) findTrace(v *visit, p *callsPage, asked tables.Search) (err error) {
+	traced := tables.Search{Span: asked.Span, Tenant: asked.Tenant, Trace: explain.Bare(asked.Text)}
+	if traced.Trace == "" {
+		return nil
 	}
-	p.NoteOverrides(c.History)
-	if p.OwnOnly, p.Facts = v.isTenant(), p.Lines(); p.OwnOnly {
-		p.Facts = explain.TenantStory{Story: p.Story}.Lines()
+	within := traced
+	if traced.Span, err = c.tables.SpanOfTrace(v.ctx, within); err != nil {
+		return err
 	}
-	if r := c.History.Release(p.PolicyVersion); r != nil && p.DeniedBy != "" && len(p.Controls) == 0 && p.Reason != string(policy.Blocked) {
-		day, _ := c.History.Day(p.Tenant, policy.InstantOf(p.Time))
-		if l := r.Policy.On(day).Limit(p.Plan, p.Tenant, p.DeniedBy); l != nil && !l.Shared {
-			p.Rule = limitText(l)
+	if traced.Span.End == 0 && len(p.Outcomes.Rows) == 0 && likeTraceID.MatchString(traced.Trace) {
+		ctx, cancel := context.WithTimeout(v.ctx, traceWait)
+		defer cancel()
+		within.Span = policy.Window{End: policy.Forever}
+		traced.Span, err = c.tables.SpanOfTrace(ctx, within)
+		if p.TraceTooCostly = err != nil && (ctx.Err() != nil || tables.TooCostly(err)); p.TraceTooCostly {
+			return nil
 		}
 	}
-	accounts := slices.Clone(p.Charges)
-	if r := p.Refusal; r != nil {
-		accounts = append(accounts, clickhouse.Charge{Tenant: r.Tenant, Limit: r.Limit, Subject: r.Subject, WindowStart: r.WindowStart})
+	if err != nil || traced.Span.End == 0 {
+		return err
 	}
-	for _, a := range accounts {
-		if a.Kind == "settlement" {
-			continue // It is in its decision's window.
-		}
-		s, err := c.statementAt(v, a.Tenant, a.Limit, a.Subject, policy.InstantOf(a.WindowStart))
-		if err != nil {
-			return p, err
-		} else if s != nil {
-			p.Statements = append(p.Statements, *s)
-		}
-	}
-	return p, nil
+	calls, err := c.tables.Calls(v.ctx, traced, v.rows())
+	p.listing, p.Traced = pageOf(v, calls), true
+	return err
 }

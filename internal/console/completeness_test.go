@@ -26,7 +26,7 @@ func TestTheNoticeSaysUpToWhenTheLedgerIsComplete(t *testing.T) {
 		"no recorder has run": {nil, "not known up to when"},
 	} {
 		var notice strings.Builder
-		must(t, templates()["calls"].ExecuteTemplate(&notice, "completeness", completenessOf(c.watermarks, now)))
+		must(t, draw(&notice, "calls", "completeness", time.UTC, completenessOf(c.watermarks, now)))
 		if got := notice.String(); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

@@ -2,7 +2,6 @@
 package explain
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,33 +18,20 @@ import (
 // Line is one thing to know about an entry.
 type Line struct{ Topic, Text string }
 
-var denials = map[string]string{
-	"rate":           "calls came faster than the rate allows",
-	"concurrency":    "every slot was in use",
-	"quota":          "too little of the quota was left",
-	"queue_timeout":  "no slot came free while it waited",
-	"suspended":      "the tenant was suspended or closed",
-	"blocked":        "a block matched it",
-	"unknown_tenant": "the tenant had no plan",
-	"no_policy":      "the enforcer had no release in force",
-	"unpriced":       "its money meter had no price for some of the usage",
-	"unavailable":    "the counts could not be reached, and its risk allows no more without them; it was not over its quota",
-}
-
-// Denial says what the reason of a denial means.
-func Denial(reason string) string { return denials[reason] }
-
+// counterSources each speak of at least one of the call's limits: an entry has only the highest of their sources.
 var counterSources = map[string]string{
 	"none":      "no count was needed",
 	"local":     "local: the enforcer's own count, for a limit with scope: local",
-	"cache":     "cache: a denial that Redis gave less than a second before",
+	"cache":     "cache: what the enforcer remembered, without asking Redis for this call",
 	"lease":     "lease: units that the enforcer had taken from Redis ahead of need",
 	"redis":     "redis: asked for this call",
-	"allowance": "allowance: the enforcer's own share, because Redis was unreachable or unproven",
+	"allowance": "allowance: the enforcer's own rules, because Redis gave no count that it could use",
 }
 
+var chargedNothing = Line{"Charged", "nothing"}
+
 var outcomes = map[string]string{
-	"unsettled": "not settled, so the call is charged its estimate",
+	"unsettled": "the ledger has no settlement, so the call is charged its estimate",
 	"settled":   "settled with its real usage",
 	"estimated": "settled with an estimate, since its real usage was not known",
 	"corrected": "corrected to its real usage, which the charges below leave out",
@@ -70,17 +56,21 @@ func (s Story) Lines() []Line {
 	case d.Reason == string(policy.Blocked):
 		say("Answer", "denied (%s) by block %q", d.Reason, d.DeniedBy)
 	case d.DeniedBy != "":
-		say("Answer", "denied (%s) by limit %q: %s", d.Reason, d.DeniedBy, denials[d.Reason])
+		say("Answer", "denied (%s) by limit %q: %s", d.Reason, d.DeniedBy, reasons[d.Reason])
 	default:
-		say("Answer", "denied (%s): %s", d.Reason, denials[d.Reason])
+		say("Answer", "denied (%s): %s", d.Reason, reasons[d.Reason])
 	}
 	if d.Calls > 1 {
-		say("Folded", "this entry stands for %d such denials, because the journal was nearly full", d.Calls)
+		say("Folded", "this entry stands for %d such denials before its time, because the journal was nearly full; any numbers are those of the last", d.Calls)
 	}
+	lines = append(lines, s.denialLines()...)
 	if d.QueuedMillis > 0 {
 		say("Queued", "%d ms for limit %q", d.QueuedMillis, d.QueuedBy)
 	}
-	say("Limits", "%s", cmp.Or(strings.Join(d.Limits, ", "), "none applied"))
+	// A call may be refused before its limits are looked at, and a folded entry lists none.
+	if len(d.Limits) > 0 {
+		say("Limits", "%s", strings.Join(d.Limits, ", "))
+	}
 	lines = append(lines, s.Controls.lines()...)
 	if len(d.ShadowDeniedBy) > 0 {
 		say("Shadow", "would have been denied by %s", strings.Join(d.ShadowDeniedBy, ", "))
@@ -89,23 +79,19 @@ func (s Story) Lines() []Line {
 		say("Soft", "passed %s", strings.Join(d.SoftExceeded, ", "))
 	}
 	if d.Degraded {
-		say("Degraded", "decided without Redis; `quotaledger outages` has the outage")
+		say("Degraded", "at least one limit was decided without Redis; `quotaledger outages` lists such times")
 	}
 	say("Counts", "%s", counterSources[d.CounterSource])
 	if r := d.Release; r != nil {
 		say("Release", "%d, by %q, in force from %s: %q", d.PolicyVersion, r.Author, r.EffectiveAt.Format(time.RFC3339), r.Reason)
-	} else {
+	} else if d.PolicyVersion != 0 {
 		say("Release", "%d", d.PolicyVersion)
 	}
 	if s.Settlement != nil {
 		say("Outcome", "%s", describeSettlement(s.Settlement))
 	}
 	if len(d.Charges) == 0 {
-		say("Charged", "nothing")
-	}
-	if r := s.Refusal; r != nil {
-		say("Denied by", "%s", describeWindow(ledger.Account{Tenant: r.Tenant, Limit: r.Limit, Subject: r.Subject}, r.WindowStart, r.WindowEnd))
-		say("Statement", "%s", describeStatement(r.Statement))
+		lines = append(lines, chargedNothing)
 	}
 	for _, c := range d.Charges {
 		topic := "Charged"
@@ -135,7 +121,7 @@ func describeWindow(account ledger.Account, start, end time.Time) string {
 }
 
 func describeStatement(s clickhouse.Statement) string {
-	state := "still open"
+	state := "not yet final"
 	if s.Final {
 		state = fmt.Sprintf("final at revision %d", s.Revision)
 	}
@@ -144,7 +130,7 @@ func describeStatement(s clickhouse.Statement) string {
 	if s.Credited != 0 {
 		included += " (" + text(s.Credited) + " by lasting grants)"
 	}
-	return fmt.Sprintf("%s used of an allowance of %s: %s, %s borrowed, %s overage, %s excess; %s",
+	return fmt.Sprintf("%s used of an allowance of %s: %s, %s borrowed, %s overage, %s excess; as it stands now, %s",
 		text(s.Used), text(policy.Terms{Quota: s.Quota}.Allowance(s.Granted, s.Repaid)), included, text(s.Borrowed), text(s.Overage), text(s.Excess), state)
 }
 

@@ -29,7 +29,7 @@ func Named(ctx context.Context, store *clickhouse.Store, tenant, id string, mone
 		return nil, err
 	}
 	if tenant != "" {
-		if n.Rows, err = rowsWithID(ctx, store, tenant, id); err != nil {
+		if n.Rows, n.MoreRows, err = rowsWithID(ctx, store, tenant, id); err != nil {
 			return nil, err
 		}
 	}
@@ -39,19 +39,21 @@ func Named(ctx context.Context, store *clickhouse.Store, tenant, id string, mone
 	return n, nil
 }
 
-func rowsWithID(ctx context.Context, store *clickhouse.Store, tenant, id string) ([]Explanation, error) {
+func rowsWithID(ctx context.Context, store *clickhouse.Store, tenant, id string) (rows []Explanation, more int, err error) {
 	var ids []ledger.EntryID
-	err := tables.Restating(tables.Of(store)).Rows(ctx, restate.Rows{Tenant: tenant, IDs: []string{id}}, func(row *restate.Entry) error {
+	err = tables.Restating(tables.Of(store)).Rows(ctx, restate.Rows{Tenant: tenant, IDs: []string{id}}, func(row *restate.Entry) error {
 		if len(ids) < maxRows {
 			ids = append(ids, row.ID)
+		} else {
+			more++
 		}
 		return nil
 	})
-	rows := make([]Explanation, len(ids))
+	rows = make([]Explanation, len(ids))
 	for i := 0; i < len(ids) && err == nil; i++ {
 		rows[i], err = Entry(ctx, store, ids[i])
 	}
-	return rows, err
+	return rows, more, err
 }
 
 // named is all that the ledger has under one id. Each list is oldest first.
@@ -61,6 +63,8 @@ type named struct {
 	Records  []tables.Write `json:"records,omitempty"`
 	Controls Controls       `json:"controls,omitempty"`
 	Rows     []Explanation  `json:"rows,omitempty"`
+	// MoreRows counts those beyond maxRows.
+	MoreRows int `json:"more_rows,omitempty"`
 }
 
 func (n named) Call() clickhouse.Decision {
@@ -105,6 +109,9 @@ func (n named) Lines() (lines []Line) {
 	lines = append(lines, n.Controls.lines()...)
 	for _, row := range n.Rows {
 		lines = append(lines, row.Lines()...)
+	}
+	if n.MoreRows > 0 {
+		lines = append(lines, Line{"More", fmt.Sprintf("%d more entries have this id, and are not told here", n.MoreRows)})
 	}
 	return lines
 }

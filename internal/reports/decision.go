@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,7 +15,6 @@ import (
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
 	"quotaledger/internal/explain"
-	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -30,7 +29,7 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 	if !isTenant {
 		tenant = policy.Normalize(r.GetTenant())
 	}
-	id, notEntry := ledger.ParseEntryID(strings.ToLower(strings.TrimSpace(r.GetId())))
+	id, notEntry := explain.ParseID(r.GetId())
 	if notEntry != nil && isTenant {
 		return nil, convert.Invalid("id", "%v", notEntry)
 	}
@@ -38,7 +37,7 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 		var told explain.Explanation
 		err := clickhouse.ErrNotRecorded
 		if isTenant {
-			told, err = explain.ReadForTenant(ctx, s.Store, id, tenant)
+			told, err = explain.ReadForTenant(ctx, s.Store, s.History, id, tenant)
 		} else if notEntry == nil {
 			told, err = explain.Entry(ctx, s.Store, id)
 		}
@@ -52,7 +51,7 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 				status.Errorf(codes.NotFound, "%q names no decision, and no write, control, imported row or event of tenant %q", r.GetId(), tenant))
 		}
 		if errors.Is(err, clickhouse.ErrNotRecorded) || err == nil && tenant != "" && told.Call().Tenant != tenant {
-			return nil, status.Errorf(codes.NotFound, "%s: %v; a new one takes a second or two to arrive", id, clickhouse.ErrNotRecorded)
+			return nil, status.Errorf(codes.NotFound, "%s: %v; %s", id, clickhouse.ErrNotRecorded, s.howComplete(ctx))
 		}
 		if err != nil {
 			return nil, err
@@ -77,4 +76,13 @@ func (s *Service) GetDecision(ctx context.Context, r *quotaledgerv1.GetDecisionR
 		}
 		return d, nil
 	})
+}
+
+// howComplete says which decisions may have yet to arrive.
+func (s *Service) howComplete(ctx context.Context) string {
+	complete, err := s.Store.CompleteUpTo(ctx)
+	if err != nil || complete == 0 {
+		return "it may have yet to arrive"
+	}
+	return fmt.Sprintf("the ledger is complete up to %s, so a later one may have yet to arrive", complete.Time().Format(time.RFC3339))
 }

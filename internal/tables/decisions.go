@@ -30,7 +30,9 @@ type Search struct {
 	Span   policy.Window
 	Tenant string
 	// Text must be the whole of a decision's tenant, app, endpoint, trace id, denying limit or reason.
-	Text   string
+	Text string
+	// Trace is the letters and digits of a trace id, in lower case.
+	Trace  string
 	Answer Answer
 }
 
@@ -44,7 +46,25 @@ func (s Search) decisions() (string, chsql.Params) {
 		clauses += ` AND (tenant = {text:String} OR app = {text:String} OR endpoint = {text:String}
 			OR trace_id = {text:String} OR denied_by = {text:String} OR reason = {text:String})`
 	}
-	return clauses, between(s.Span).With("tenant", s.Tenant).With("text", s.Text)
+	if s.Trace != "" {
+		clauses += ` AND ` + hasTrace
+	}
+	return clauses, between(s.Span).With("tenant", s.Tenant).With("text", s.Text).With("trace", s.Trace)
+}
+
+const hasTrace = `trace_id != '' AND replaceRegexpAll(lower(trace_id), '[[:punct:] ]', '') = {trace:String}`
+
+// SpanOfTrace narrows a search's span to the calls with its Trace and Tenant. It is empty if there is none.
+// It does without FINAL, which over a long span costs far more than reading the trace ids.
+func (t Tables) SpanOfTrace(ctx context.Context, s Search) (policy.Window, error) {
+	_, params := s.decisions()
+	spans, err := list(ctx, t, "look for a trace", `SELECT toUnixTimestamp64Micro(min(time)), toUnixTimestamp64Micro(max(time)) + 1 FROM entries
+		WHERE time >= `+from+` AND time < `+to+` AND kind = 'decision' AND ({tenant:String} = '' OR tenant = {tenant:String}) AND `+hasTrace+`
+		HAVING count() > 0`, params, Page{Rows: 1}, func(w *policy.Window) []any { return []any{(*int64)(&w.Start), (*int64)(&w.End)} })
+	if len(spans) == 0 {
+		return policy.Window{}, err
+	}
+	return spans[0], err
 }
 
 // Call is a decision as a list shows it.

@@ -86,15 +86,22 @@ type Refusal struct {
 }
 
 // RefusalOf returns the window of the quota that denied a call, or nil if the ledger has no usage in it.
-// It finds the account by the call's own fields, since a denial has no charge that names it.
-// The path is not among them, so an account that counts per path is not found.
-func (t Tables) RefusalOf(ctx context.Context, d clickhouse.Decision) (*Refusal, error) {
+// Without a recorded denial it finds the account by the call's own fields. The path is not among them,
+// so an account that counts per path is then not found.
+func (t Tables) RefusalOf(ctx context.Context, d clickhouse.Decision, recorded *Denial) (*Refusal, error) {
 	at := chsql.Instant(policy.InstantOf(d.Time))
+	account := `tenant IN ($1, '') AND hasAll($3, arrayMap(pair -> decodeURLComponent(pair), splitByChar(',', subject)))`
+	args := []any{d.Tenant, d.DeniedBy, subjectPairs(d)}
+	if recorded != nil {
+		at, account, args[2] = chsql.Instant(policy.InstantOf(*recorded.WindowStart)), `tenant = $1 AND subject = $3`, recorded.Subject
+		if recorded.Shared {
+			args[0] = ""
+		}
+	}
 	return first(chsql.All(ctx, t.db, "look up the quota that denied "+d.ID, `
 		SELECT `+figureColumns+`, tenant, limit_name, subject, window_start, window_end FROM statements
-		WHERE tenant IN ($1, '') AND limit_name = $2 AND window_start <= `+at+` AND window_end > `+at+`
-			AND hasAll($3, arrayMap(pair -> decodeURLComponent(pair), splitByChar(',', subject)))
-		ORDER BY tenant DESC, window_start DESC LIMIT 1`, []any{d.Tenant, d.DeniedBy, subjectPairs(d)}, func(r *Refusal) []any {
+		WHERE `+account+` AND limit_name = $2 AND window_start <= `+at+` AND window_end > `+at+`
+		ORDER BY tenant DESC, window_start DESC LIMIT 1`, args, func(r *Refusal) []any {
 		return append(intoFigures(&r.Statement), &r.Tenant, &r.Limit, &r.Subject, &r.WindowStart, &r.WindowEnd)
 	}))
 }
