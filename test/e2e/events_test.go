@@ -17,16 +17,19 @@ import (
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
+// isAboutEvents picks the commands of importing.md that are typed here. TestEveryCommandOfTheManualWorksAsWritten types its imports.
+func isAboutEvents(command string) bool { return !strings.HasPrefix(command, "quotaledger import ") }
+
 func TestEventsAreBilledOnceHoweverTheyCome(t *testing.T) {
 	t.Parallel()
-	const page = "events.md"
+	const page = "importing.md"
 	r, s := newReader(t), newSystem(t, stores{})
 	s.writePolicy(blocks(t, page, "yaml")[0])
 	s.dev.start()
 	r.env = append(r.env, "QUOTALEDGER_CONFIG="+s.config())
 	r.read("127.0.0.1:8080", s.dev.http)
 	r.open()
-	r.untyped = map[string][]string{page: r.untyped[page]}
+	r.untyped = map[string][]string{page: slices.DeleteFunc(r.untyped[page], func(command string) bool { return !isAboutEvents(command) })}
 	lastMonth := monthsAgo(1)
 	examples := blocks(t, page, "json")
 	dated := strings.NewReplacer("2026-03-10", lastMonth.Format(time.DateOnly)).Replace

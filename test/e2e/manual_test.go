@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -46,7 +47,7 @@ type manual struct {
 func TestEveryCommandOfTheManualWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	m := &manual{reader: newReader(t)}
-	m.open("getting-started.md", "adjustments.md", "backend.md", "backend-guide.md", "controls.md", "correcting.md", "credit.md", "deploying.md", "events.md", "llm.md") // Each of those has a `dev` and a test of its own.
+	m.open("getting-started.md", "adjustments.md", "backend.md", "backend-guide.md", "controls.md", "correcting.md", "credit.md", "deploying.md", "llm.md") // Each of those has a `dev` and a test of its own.
 	m.needNoStores()
 	m.start()
 	m.callAndImport()
@@ -112,6 +113,7 @@ func (m *manual) callAndImport() {
 	m.read("TICKET", reserved.Ticket)
 	m.through("api.md", "/v1/settle").expect(0, `"reason":"ok"`)
 
+	m.untyped["importing.md"] = slices.DeleteFunc(m.untyped["importing.md"], isAboutEvents)
 	m.save("usage.csv", blocks(m.t, "importing.md", "csv")[0])
 	m.through("importing.md", "--dry-run").expect(0)
 	m.s.verify()
@@ -208,9 +210,9 @@ func (m *manual) report() {
 }
 
 func (m *manual) replay() {
-	m.through("replay.md", "--since 24h").expect(0, "Replayed 2 calls")
-	m.through("replay.md", "--until").expect(0)
-	m.through("replay.md", "--synthetic").expect(0, "180600 calls")
+	m.through("trials.md", "--since 24h").expect(0, "Replayed 2 calls")
+	m.through("trials.md", "--until").expect(0)
+	m.through("trials.md", "--synthetic").expect(0, "180600 calls")
 }
 
 func (m *manual) release() {
