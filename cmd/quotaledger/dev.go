@@ -34,6 +34,9 @@ reaches the same stores with --config DIR/config.yaml.`,
 				return err
 			}
 			options := dev.Options{Config: c, Policy: policyPath, Logger: newLogger(c.Log), Progress: cmd.ErrOrStderr()}
+			if path := s.devPath(c.Data); path != "" {
+				options.Reload = s.reload(config.Dev, path)
+			}
 			return dev.Run(cmd.Context(), options, func(ctx context.Context, system *dev.System) error {
 				fmt.Fprintf(cmd.OutOrStdout(), "Ready: gRPC on %s, HTTP on %s. Other commands take --config %s\nThe console is at %s\n",
 					system.Config.GRPC, system.Config.HTTP, system.ConfigPath, node.ConsoleURL(system.Config))
@@ -49,13 +52,18 @@ reaches the same stores with --config DIR/config.yaml.`,
 
 // devConfig returns the settings of a command that starts its own stores.
 func (s *settings) devConfig(defaultFolder string) (config.Config, error) {
-	dir, path := cmp.Or(s.data, os.Getenv("QUOTALEDGER_DATA"), defaultFolder), s.namedPath()
-	// The config that an earlier run wrote names embedded stores that are not running now.
-	named, _ := os.Stat(path)
-	if written, _ := os.Stat(dev.ConfigPath(dir)); os.SameFile(named, written) || path == dev.ConfigPath(dir) {
-		path = ""
-	}
-	c, err := s.over(config.Dev(), path)
+	dir := cmp.Or(s.data, os.Getenv("QUOTALEDGER_DATA"), defaultFolder)
+	c, err := s.over(config.Dev(), s.devPath(dir))
 	c.Data = cmp.Or(c.Data, dir)
 	return c, err
+}
+
+// devPath returns the config file that was named, unless an earlier run wrote it: that one names embedded stores that are not running now.
+func (s *settings) devPath(dir string) string {
+	path := s.namedPath()
+	named, _ := os.Stat(path)
+	if written, _ := os.Stat(dev.ConfigPath(dir)); os.SameFile(named, written) || path == dev.ConfigPath(dir) {
+		return ""
+	}
+	return path
 }

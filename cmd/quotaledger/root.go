@@ -126,14 +126,17 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 // config returns the settings of a command that uses the stores of a running system.
-func (s *settings) config() (config.Config, error) {
+func (s *settings) config() (config.Config, error) { return s.over(config.Default(), s.configPath()) }
+
+// configPath returns the file that was named, or else the one that `dev` wrote here, or else "".
+func (s *settings) configPath() string {
 	path := s.namedPath()
 	if written := dev.ConfigPath(devFolder); path == "" {
 		if _, err := os.Stat(written); err == nil {
 			path = written
 		}
 	}
-	return s.over(config.Default(), path)
+	return path
 }
 
 func (s *settings) namedPath() string { return cmp.Or(s.path, os.Getenv("QUOTALEDGER_CONFIG")) }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quotaledger/internal/config"
 	"quotaledger/internal/node"
 )
 
@@ -14,7 +15,8 @@ func newServeCommand(s *settings) *cobra.Command {
 		Use:   "serve --role ROLE[,ROLE] --data DIR",
 		Short: "Run roles on the stores in the config",
 		Long: `Run roles on the stores in the config. SIGTERM drains the calls in progress,
-ships the journal and closes the stream.`,
+ships the journal and closes the stream. Trusted keys, callers and OIDC grants are
+read again when the config file changes, and on SIGHUP.`,
 		Example: `  quotaledger serve --config config.yaml --role enforcer --data /var/lib/quotaledger
   quotaledger serve --config config.yaml --role recorder,reconciler,biller --http 127.0.0.1:9090`,
 		Args: cobra.NoArgs,
@@ -26,7 +28,8 @@ ships the journal and closes the stream.`,
 				}
 				roles = append(roles, node.Role(name))
 			}
-			c, err := s.config()
+			reload := s.reload(config.Default, s.configPath())
+			c, err := reload.Load()
 			if err != nil {
 				return err
 			}
@@ -45,7 +48,7 @@ ships the journal and closes the stream.`,
 			// A process with an overlay has addresses of its own, and must listen on those.
 			anyPort := !enforces && s.overlayPath() == ""
 			n, err := node.New(cmd.Context(), node.Options{
-				Config: c, Roles: roles, Logger: newLogger(c.Log),
+				Config: c, Roles: roles, Logger: newLogger(c.Log), Reload: reload,
 				AnyGRPCPort: anyPort && s.grpc == "", AnyHTTPPort: anyPort && s.http == "",
 			})
 			if err != nil {

@@ -21,7 +21,8 @@ func newSetAsideCommand(s *settings) *cobra.Command {
 		Long: `A record that claims a newer format holds its partition, and with it the watermark. If a later release
 wrote it, upgrade the recorders. If another program did, this command makes recorders pass over it and
 over any record with the same bytes, now and in a rebuild; the view set_aside keeps them. It also accepts
-the loss of records that Kafka deleted before the ledger had them. Take the ID from status or verify.`,
+the loss of records that Kafka deleted before the ledger had them, and stops status from failing for a
+stranger's key, whose records never counted. Take the ID from status or verify.`,
 		Example: `  quotaledger set-aside 5b1c0e7a9d3f2468 --reason "a test wrote to the wrong topic"`,
 		Args:    cobra.ExactArgs(1),
 	}
@@ -36,6 +37,11 @@ the loss of records that Kafka deleted before the ledger had them. Take the ID f
 		faults, err := stores.LogFaults(ctx)
 		if err != nil {
 			return err
+		}
+		if !slices.ContainsFunc(faults, func(f recorder.Fault) bool { return f.ID == id }) && len(stores.Config.Keys.Trusted) > 0 {
+			if faults, err = stores.KeyFaults(ctx); err != nil {
+				return err
+			}
 		}
 		earlier, err := tables.Of(store).SetAsideBy(ctx, id)
 		if earlier != "" {

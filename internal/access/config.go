@@ -62,16 +62,16 @@ func (c *Caller) validate() error {
 	return nil
 }
 
-func (g *Guard) addCaller(c *Caller) error {
+func (l *lists) add(c *Caller, files TLS) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
 	var earlier *Caller
 	if c.Certificate != "" {
-		if g.config.TLS.ClientCA == "" {
+		if files.ClientCA == "" {
 			return errors.New("a certificate needs tls.client_ca, the authority that signs it")
 		}
-		earlier, g.byCertificate[c.Certificate] = g.byCertificate[c.Certificate], c
+		earlier, l.byCertificate[c.Certificate] = l.byCertificate[c.Certificate], c
 	} else {
 		// The value is never quoted: it may be the token itself, pasted in the wrong place.
 		raw, err := hex.DecodeString(c.TokenSHA256)
@@ -79,7 +79,7 @@ func (g *Guard) addCaller(c *Caller) error {
 			return errors.New("token_sha256 is not 64 hex digits; `quotaledger token` prints a token and its digest")
 		}
 		digest := [sha256.Size]byte(raw)
-		earlier, g.byToken[digest] = g.byToken[digest], c
+		earlier, l.byToken[digest] = l.byToken[digest], c
 	}
 	if earlier != nil {
 		return fmt.Errorf("it has the same credential as %q", earlier.Name)

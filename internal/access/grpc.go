@@ -20,9 +20,6 @@ func (g *Guard) ServerOptions() []grpc.ServerOption {
 	if config := g.TLS(); config != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
-	if g.open() {
-		return append(options, grpc.ChainUnaryInterceptor(g.unaryWhileOpen))
-	}
 	return append(options, grpc.ChainUnaryInterceptor(g.unary), grpc.ChainStreamInterceptor(g.stream))
 }
 
@@ -40,16 +37,12 @@ func (g *Guard) Covers(server *grpc.Server) error {
 }
 
 func (g *Guard) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if g.open() && (!rpcs[info.FullMethod].heedsMinted() || !isMinted(tokenIn(ctx))) {
+		return handler(ctx, request)
+	}
 	ctx, err := g.admitRPC(ctx, info.FullMethod, tenantOf(request))
 	if err != nil {
 		return nil, err
-	}
-	return handler(ctx, request)
-}
-
-func (g *Guard) unaryWhileOpen(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if rpcs[info.FullMethod].heedsMinted() && isMinted(tokenIn(ctx)) {
-		return g.unary(ctx, request, info, handler)
 	}
 	return handler(ctx, request)
 }
@@ -62,10 +55,39 @@ func tokenIn(ctx context.Context) string {
 }
 
 func (g *Guard) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if _, err := g.admitRPC(stream.Context(), info.FullMethod, ""); err != nil {
+	guarded := &guardedStream{ServerStream: stream, guard: g, method: info.FullMethod}
+	if err := guarded.admit(); err != nil {
 		return err
 	}
-	return handler(server, stream)
+	return handler(server, guarded)
+}
+
+// guardedStream judges its caller again at the first message after each reload, since a stream can last for months.
+type guardedStream struct {
+	grpc.ServerStream
+	guard  *Guard
+	method string
+	// admittedBy are the lists that last admitted the caller.
+	admittedBy *lists
+}
+
+func (s *guardedStream) admit() error {
+	now := s.guard.lists.Load()
+	if now == s.admittedBy || now.open {
+		return nil
+	}
+	_, err := s.guard.admitRPC(s.Context(), s.method, "")
+	if err == nil {
+		s.admittedBy = now
+	}
+	return err
+}
+
+func (s *guardedStream) RecvMsg(message any) error {
+	if err := s.ServerStream.RecvMsg(message); err != nil {
+		return err
+	}
+	return s.admit()
 }
 
 func (g *Guard) admitRPC(ctx context.Context, method, tenant string) (context.Context, error) {

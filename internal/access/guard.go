@@ -22,40 +22,25 @@ import (
 
 // Guard applies one Config to a gRPC server and an HTTP server.
 type Guard struct {
-	// Trusted are the keys whose minted tokens count.
-	Trusted release.Trust
-
+	// config is as it was at the start. Its callers and grants are read from lists.
 	config Config
+	lists  atomic.Pointer[lists]
 	log    *slog.Logger
-	// Looking up a digest takes a time that says nothing useful about any token.
-	byToken       map[[sha256.Size]byte]*Caller
-	byCertificate map[string]*Caller
 	// certificates is nil without TLS.
 	certificates *certificates
 	cookies      cipher.AEAD
 	// provider is nil without OIDC.
 	provider *provider
+	signOuts signOuts
 
 	refusals      *prometheus.CounterVec
 	refusalLogged atomic.Pointer[time.Time]
 }
 
-// New checks the config and reads its certificates.
+// New checks the config and reads its certificates. No minted token counts until Reload names the trusted keys.
 func New(config Config, log *slog.Logger) (*Guard, error) {
-	g := &Guard{config: config, log: log, byToken: map[[sha256.Size]byte]*Caller{}, byCertificate: map[string]*Caller{}, refusals: newRefusals()}
-	switch {
-	case config.Auth != "" && config.Auth != "none":
-		return nil, fmt.Errorf("auth: %q is not a choice; write `auth: none`, or leave it out and list callers", config.Auth)
-	case config.Auth == "none" && (len(config.Callers) > 0 || config.OIDC.Issuer != ""):
-		return nil, errors.New("the config has both `auth: none` and callers or oidc; remove one")
-	case config.TLS.ClientCA != "" && len(config.Callers) == 0:
-		return nil, errors.New("tls.client_ca admits nobody by itself; list each certificate and its role under callers")
-	}
-	for i := range config.Callers {
-		if err := g.addCaller(&config.Callers[i]); err != nil {
-			return nil, fmt.Errorf("callers[%d] %q: %w", i, config.Callers[i].Name, err)
-		}
-	}
+	g := &Guard{config: config, log: log, refusals: newRefusals()}
+	g.signOuts.ended, g.signOuts.unrecorded = map[string]time.Time{}, map[string]time.Time{}
 	var err error
 	if g.cookies, err = newSeal(config.SessionKey); err != nil {
 		return nil, err
@@ -63,15 +48,15 @@ func New(config Config, log *slog.Logger) (*Guard, error) {
 	if g.provider, err = newProvider(config.OIDC); err != nil {
 		return nil, fmt.Errorf("oidc: %w", err)
 	}
+	if err := g.Reload(config, nil); err != nil {
+		return nil, err
+	}
 	if config.TLS == (TLS{}) {
 		return g, nil
 	}
 	g.certificates, err = newCertificates(config.TLS, log)
 	return g, err
 }
-
-// open reports whether no credentials are asked for.
-func (g *Guard) open() bool { return len(g.config.Callers) == 0 && g.provider == nil }
 
 // Listen listens on address, unless that would open the doors to the network by accident.
 func (g *Guard) Listen(address string) (net.Listener, error) {
@@ -106,7 +91,7 @@ func (g *Guard) identify(token string, connection *tls.ConnectionState) *Caller 
 		return g.mintedCaller(token, time.Now())
 	}
 	if token != "" {
-		return g.byToken[sha256.Sum256([]byte(token))]
+		return g.lists.Load().byToken[sha256.Sum256([]byte(token))]
 	}
 	if connection == nil || len(connection.VerifiedChains) == 0 {
 		return nil
@@ -117,7 +102,7 @@ func (g *Guard) identify(token string, connection *tls.ConnectionState) *Caller 
 		names = append(names, uri.String())
 	}
 	for _, name := range append(append(names, leaf.DNSNames...), leaf.Subject.CommonName) {
-		if caller := g.byCertificate[name]; caller != nil {
+		if caller := g.lists.Load().byCertificate[name]; caller != nil {
 			return caller
 		}
 	}
@@ -128,7 +113,7 @@ func isMinted(token string) bool { return strings.HasPrefix(token, release.Token
 
 // mintedCaller returns nil for a token that is forged or has expired.
 func (g *Guard) mintedCaller(token string, now time.Time) *Caller {
-	tenant, err := g.Trusted.TenantOfToken(token, now)
+	tenant, err := g.lists.Load().trusted.TenantOfToken(token, now)
 	if err != nil {
 		return nil
 	}

@@ -161,6 +161,7 @@ func TestEveryRouteAndRPCWithEveryRole(t *testing.T) {
 		"GET /console/":              everyone,
 		"GET /console/style.css":     everyone,
 		"GET /console/icon.svg":      everyone,
+		"GET /console/sign-in":       everyone,
 		"POST /console/sign-in":      everyone,
 		"POST /console/sign-out":     everyone,
 		"GET /console/oidc/start":    everyone,

@@ -85,6 +85,9 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 	token := tokenOf(r)
 	caller := g.identify(token, r.TLS)
 	if rule.page && token == "" {
+		if !rule.public && g.HasSession(r) {
+			g.signOuts.catchUp(r.Context())
+		}
 		caller = cmp.Or(g.signedIn(r, time.Now()), caller)
 	}
 	var tenant string

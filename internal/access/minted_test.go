@@ -38,7 +38,7 @@ func TestAMintedTokenReadsItsTenantUntilItOrItsKeyEnds(t *testing.T) {
 	withCallers, _ := everyRole(t)
 	for _, config := range []Config{withCallers, {}} {
 		g := newGuard(t, config)
-		g.Trusted = trusted
+		must(t, g.Reload(config, trusted))
 		s := newSite(t, g)
 		conn, err := grpc.NewClient(s.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		must(t, err)

@@ -69,6 +69,18 @@ func (g Grant) validate() error {
 	return nil
 }
 
+func validateGrants(grants []Grant) error {
+	if len(grants) == 0 {
+		return errors.New("there are no grants, so nobody could sign in")
+	}
+	for i, grant := range grants {
+		if err := grant.validate(); err != nil {
+			return fmt.Errorf("grants[%d]: %w", i, err)
+		}
+	}
+	return nil
+}
+
 // provider is first reached at a sign-in, so that its outage never keeps a process from starting.
 type provider struct {
 	OIDC
@@ -88,13 +100,6 @@ func newProvider(c OIDC) (*provider, error) {
 		return nil, errors.New("client_id is empty")
 	case redirectErr != nil || !isPrivate(redirect) || redirect.Path != callbackPath:
 		return nil, errors.New("write redirect_url as https://HOST" + callbackPath)
-	case len(c.Grants) == 0:
-		return nil, errors.New("there are no grants, so nobody could sign in")
-	}
-	for i, grant := range c.Grants {
-		if err := grant.validate(); err != nil {
-			return nil, fmt.Errorf("grants[%d]: %w", i, err)
-		}
 	}
 	if len(c.Scopes) == 0 {
 		c.Scopes = []string{"email", "profile"}
@@ -150,7 +155,8 @@ func (g *Guard) StartOIDC(w http.ResponseWriter, r *http.Request, next string) (
 // FinishOIDC takes the provider's answer, and starts a session for the person if a grant matches.
 func (g *Guard) FinishOIDC(w http.ResponseWriter, r *http.Request) (next string, err error) {
 	answer := r.URL.Query()
-	a, ok := readCookie[attempt](g, r, attemptCookie, time.Now())
+	cookie, ok := readCookie[attempt](g, r, attemptCookie, time.Now())
+	a := cookie.Value
 	if !ok || answer.Get("state") != a.State {
 		return "", g.refuseSignIn(r, unauthenticated, errors.New("this sign-in did not start in this browser, or took too long; try again"))
 	}
@@ -163,7 +169,7 @@ func (g *Guard) FinishOIDC(w http.ResponseWriter, r *http.Request) (next string,
 	reason := unauthenticated
 	if err == nil {
 		reason = forbidden
-		s, err = admitPerson(person, g.provider.NameClaim, g.provider.Grants)
+		s, err = admitPerson(person, g.provider.NameClaim, g.lists.Load().grants)
 	}
 	if err != nil {
 		// Refusals are logged only now and then, but this cause may be a fault in the oidc settings.
@@ -171,7 +177,7 @@ func (g *Guard) FinishOIDC(w http.ResponseWriter, r *http.Request) (next string,
 		return a.Next, g.refuseSignIn(r, reason, err)
 	}
 	g.log.Info("signed in to the console", "name", s.Name, "sub", person.one("sub"), "role", s.Grant.Role)
-	return a.Next, setCookie(g, w, r, sessionCookie, s, sessionLife)
+	return a.Next, setCookie(g, w, r, sessionCookie, s, SessionLife)
 }
 
 func (p *provider) redeem(ctx context.Context, code string, a attempt) (claims, error) {

@@ -127,6 +127,7 @@ var routes = map[string]rule{
 	"GET /console/":              signingIn,
 	"GET /console/style.css":     signingIn,
 	"GET /console/icon.svg":      signingIn,
+	"GET /console/sign-in":       signingIn,
 	"POST /console/sign-in":      signingIn,
 	"POST /console/sign-out":     signingIn,
 	"GET /console/oidc/start":    signingIn,

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,7 +18,8 @@ import (
 
 const (
 	sessionCookie = "quotaledger_session"
-	sessionLife   = 8 * time.Hour
+	// SessionLife is how long a sign-in lasts at most.
+	SessionLife = 8 * time.Hour
 
 	minSessionKeyLength = 16
 )
@@ -37,7 +39,9 @@ type session struct {
 type Ways struct{ Token, OIDC bool }
 
 // Ways returns the ways that the config allows.
-func (g *Guard) Ways() Ways { return Ways{Token: len(g.byToken) > 0, OIDC: g.provider != nil} }
+func (g *Guard) Ways() Ways {
+	return Ways{Token: len(g.lists.Load().byToken) > 0, OIDC: g.provider != nil}
+}
 
 // SignIn starts a session for the holder of a token. A token of the config is not kept in the browser.
 func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) error {
@@ -51,10 +55,10 @@ func (g *Guard) SignIn(w http.ResponseWriter, r *http.Request, token string) err
 		g.log.Info("signed in to the console", "name", caller.Name, "role", caller.Role)
 	}
 	if isMinted(token) {
-		return setCookie(g, w, r, sessionCookie, session{Minted: token}, sessionLife)
+		return setCookie(g, w, r, sessionCookie, session{Minted: token}, SessionLife)
 	}
 	digest := sha256.Sum256([]byte(token))
-	return setCookie(g, w, r, sessionCookie, session{TokenSHA256: digest[:]}, sessionLife)
+	return setCookie(g, w, r, sessionCookie, session{TokenSHA256: digest[:]}, SessionLife)
 }
 
 func (g *Guard) refuseSignIn(r *http.Request, reason string, cause error) error {
@@ -62,24 +66,31 @@ func (g *Guard) refuseSignIn(r *http.Request, reason string, cause error) error 
 	return cause
 }
 
-// SignOut removes the session from the browser.
-func (g *Guard) SignOut(w http.ResponseWriter, r *http.Request) {
+// SignOut removes the session from the browser, and ends it for every copy of its cookie. After an error it has ended
+// at this console only, which keeps trying to tell the others.
+func (g *Guard) SignOut(w http.ResponseWriter, r *http.Request) error {
 	http.SetCookie(w, g.cookie(r, sessionCookie, "", -time.Second))
+	// It is ended even if its caller is not listed now, since a reload may bring the caller back.
+	cookie, ok := readCookie[session](g, r, sessionCookie, time.Now())
+	if !ok {
+		return nil
+	}
+	return g.signOuts.end(r.Context(), cookie.signOut())
 }
 
 // HasSession reports whether the request comes from someone who can sign out.
 func (g *Guard) HasSession(r *http.Request) bool { return g.signedIn(r, time.Now()) != nil }
 
 func (g *Guard) signedIn(r *http.Request, now time.Time) *Caller {
-	s, ok := readCookie[session](g, r, sessionCookie, now)
-	switch {
-	case !ok:
+	cookie, ok := readCookie[session](g, r, sessionCookie, now)
+	switch s, lists := cookie.Value, g.lists.Load(); {
+	case !ok || g.signOuts.has(cookie.signOut()):
 		return nil
 	case s.Minted != "":
 		return g.mintedCaller(s.Minted, now)
 	case len(s.TokenSHA256) == sha256.Size:
-		return g.byToken[[sha256.Size]byte(s.TokenSHA256)]
-	case slices.Contains(g.config.OIDC.Grants, s.Grant):
+		return lists.byToken[[sha256.Size]byte(s.TokenSHA256)]
+	case slices.Contains(lists.grants, s.Grant):
 		return &Caller{Name: s.Name, Role: s.Grant.Role, Tenant: s.Tenant, MovesMoney: s.Grant.MovesMoney}
 	}
 	return nil
@@ -104,10 +115,14 @@ func newSeal(key string) (cipher.AEAD, error) {
 type sealed[T any] struct {
 	Value   T         `json:"value"`
 	Expires time.Time `json:"expires"`
+	// digest is of the sealed bytes, which are new at each sign-in, and not of their text, which can be spelt in several ways.
+	digest [sha256.Size]byte
 }
 
+func (s sealed[T]) signOut() SignOut { return SignOut{hex.EncodeToString(s.digest[:]), s.Expires} }
+
 func setCookie[T any](g *Guard, w http.ResponseWriter, r *http.Request, name string, value T, life time.Duration) error {
-	plain, err := json.Marshal(sealed[T]{value, time.Now().Add(life)})
+	plain, err := json.Marshal(sealed[T]{Value: value, Expires: time.Now().Add(life)})
 	if err != nil {
 		return err
 	}
@@ -117,20 +132,16 @@ func setCookie[T any](g *Guard, w http.ResponseWriter, r *http.Request, name str
 	return nil
 }
 
-func readCookie[T any](g *Guard, r *http.Request, name string, now time.Time) (value T, ok bool) {
+func readCookie[T any](g *Guard, r *http.Request, name string, now time.Time) (content sealed[T], ok bool) {
 	cookie, err := r.Cookie(name)
 	if err != nil {
-		return value, false
+		return content, false
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(cookie.Value)
-	if err == nil {
+	if content.digest = sha256.Sum256(raw); err == nil {
 		raw, err = g.cookies.Open(nil, nil, raw, []byte(name))
 	}
-	var content sealed[T]
-	if err != nil || json.Unmarshal(raw, &content) != nil || !now.Before(content.Expires) {
-		return value, false
-	}
-	return content.Value, true
+	return content, err == nil && json.Unmarshal(raw, &content) == nil && now.Before(content.Expires)
 }
 
 func (g *Guard) cookie(r *http.Request, name, value string, life time.Duration) *http.Cookie {

@@ -70,6 +70,7 @@ func Mount(mux *access.Mux, config Config) {
 		"GET /console/style.css": asset,
 		"GET /console/icon.svg":  asset,
 
+		"GET /console/sign-in":       c.showSignIn,
 		"POST /console/sign-in":      c.signIn,
 		"POST /console/sign-out":     c.signOut,
 		"GET /console/oidc/start":    c.startOIDC,

@@ -48,6 +48,16 @@ func ownPage(address string) string {
 	return address
 }
 
+// showSignIn sends on whoever needs no sign-in. A person known by a certificate may still want to use a token.
+func (c *console) showSignIn(w http.ResponseWriter, r *http.Request) {
+	next, ways := ownPage(r.URL.Query().Get("next")), c.Guard.Ways()
+	if ways == (access.Ways{}) && access.CallerOf(r.Context()) != nil {
+		http.Redirect(w, r, next, http.StatusSeeOther)
+		return
+	}
+	c.render(w, r, http.StatusOK, "signin", signInPage{Ways: ways, Next: next})
+}
+
 func (c *console) signIn(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	err := errors.New("that is too long for a token")
@@ -83,6 +93,10 @@ func (c *console) welcome(w http.ResponseWriter, r *http.Request, next string, r
 }
 
 func (c *console) signOut(w http.ResponseWriter, r *http.Request) {
-	c.Guard.SignOut(w, r)
+	if err := c.Guard.SignOut(w, r); err != nil {
+		c.Log.Warn("a sign-out could not be recorded, and so far holds at this console only", "cause", err)
+		c.render(w, r.WithContext(access.WithCaller(r.Context(), nil)), http.StatusServiceUnavailable, "signout", access.SessionLife.Hours())
+		return
+	}
 	http.Redirect(w, r, Path, http.StatusSeeOther)
 }

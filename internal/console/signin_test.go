@@ -21,6 +21,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"quotaledger/internal/access"
+	"quotaledger/policy"
 )
 
 func must(t *testing.T, err error) {
@@ -93,7 +94,7 @@ func startConsole(t *testing.T, config access.Config) *visitor {
 	guard, err := access.New(config, log)
 	must(t, err)
 	mux := guard.NewMux()
-	Mount(mux, Config{Guard: guard, Log: log})
+	Mount(mux, Config{Guard: guard, Log: log, History: policy.NewHistory(policy.PrivateKey{})})
 	server.Config.Handler, err = mux.Handler()
 	must(t, err)
 	server.Start()
@@ -185,6 +186,7 @@ func TestSigningInWithAToken(t *testing.T) {
 		t.Helper()
 		v.expect("/console/sign-in", url.Values{"token": {token}, "next": {noStores}}, status, words)
 	}
+	v.expect("/console/sign-in?next="+noStores, nil, http.StatusOK, `value="`+noStores)
 	signIn("mistyped", http.StatusUnauthorized, "not known here")
 	signIn(gateway, http.StatusUnauthorized, "has the role gateway")
 	signIn(" "+viewer+"\n", http.StatusNotFound, "support, viewer")

@@ -25,8 +25,10 @@ type Options struct {
 	// Config needs a data folder. A store that it leaves out is embedded.
 	Config config.Config
 	// Policy is the file to publish. It may be empty if the log has a release already.
-	Policy   string
-	AnyPort  bool
+	Policy  string
+	AnyPort bool
+	// Reload need not know of the folder's own keys, which stay trusted.
+	Reload   node.Reload
 	Logger   *slog.Logger
 	Progress io.Writer
 }
@@ -74,7 +76,13 @@ func Run(ctx context.Context, o Options, use func(context.Context, *System) erro
 	if err := file.publishFirst(ctx); err != nil {
 		return err
 	}
-	roles, err := node.New(ctx, node.Options{Config: c, Roles: node.Roles, Logger: o.Logger, AnyGRPCPort: o.AnyPort, AnyHTTPPort: o.AnyPort, Alone: len(c.Regions) == 0})
+	reload := o.Reload
+	reload.Load = func() (config.Config, error) {
+		c, err := o.Reload.Load()
+		trustAlso(&c, keys.Trust)
+		return c, err
+	}
+	roles, err := node.New(ctx, node.Options{Reload: reload, Config: c, Roles: node.Roles, Logger: o.Logger, AnyGRPCPort: o.AnyPort, AnyHTTPPort: o.AnyPort, Alone: len(c.Regions) == 0})
 	if err != nil {
 		return err
 	}
@@ -121,12 +129,16 @@ func addKeys(c *config.Config, configPath, policyPath string) (release.Throwaway
 	dir := filepath.Join(c.Data, "keys")
 	c.Keys.Author, c.Keys.Approver, c.Keys.Tenants = filepath.Join(dir, "author.key"), filepath.Join(dir, "approver.key"), filepath.Join(dir, "tenants.key")
 	keys, err := release.ThrowawayKeys(dir)
-	for _, key := range keys.Trust {
+	trustAlso(c, keys.Trust)
+	return keys, err
+}
+
+func trustAlso(c *config.Config, keys release.Trust) {
+	for _, key := range keys {
 		if !slices.ContainsFunc(c.Keys.Trusted, func(k release.TrustedKey) bool { return k.Public.Equal(key.Public) }) {
 			c.Keys.Trusted = append(c.Keys.Trusted, key)
 		}
 	}
-	return keys, err
 }
 
 // addStores starts the stores that c leaves out, and names them in c.

@@ -69,7 +69,7 @@ func (s *Stores) tokens(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	history, follower, err := s.History(ctx)
-	return &tokens.Service{Key: key, Trusted: s.Config.Keys.Trusted, Now: time.Now, History: history, Follower: follower}, err
+	return &tokens.Service{Key: key, Log: s.releases, Now: time.Now, History: history, Follower: follower}, err
 }
 
 // apiClickHouse returns the ledger's database. A command learns at once if it does not answer, and a server at each call.

@@ -10,6 +10,7 @@ import (
 	"quotaledger/internal/api"
 	"quotaledger/internal/config"
 	"quotaledger/internal/console"
+	"quotaledger/internal/signouts"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
@@ -53,6 +54,12 @@ func (n *Node) addConsole(ctx context.Context) (err error) {
 		c.CannotWrite = err.Error()
 	}
 	c.API, c.NoRedis = access.Guarded(set), n.config.Redis == ""
+	// Without a session_key no other process can read this one's cookies, so its memory is enough.
+	if n.config.Access.SessionKey != "" {
+		n.tasks = append(n.tasks, task(c.Guard.ShareSignOuts(ctx, signouts.New(n.stores.log))))
+	}
+	n.metrics.MustRegister(whether("quotaledger_console_sign_outs_unshared",
+		"1 while this console cannot read the others' sign-outs, or has yet to record one of its own.", c.Guard.SignOutsUnshared))
 	console.Mount(n.ports.mux, c)
 	return nil
 }

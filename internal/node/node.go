@@ -51,7 +51,8 @@ type Options struct {
 	// AnyGRPCPort and AnyHTTPPort each listen on a free port if the config's is taken.
 	AnyGRPCPort, AnyHTTPPort bool
 	// Alone counts every limit whole in this process's Redis, whatever regions the policy names.
-	Alone bool
+	Alone  bool
+	Reload Reload
 }
 
 // Node is one process's roles.
@@ -123,9 +124,16 @@ func (n *Node) wire(ctx context.Context, roles []Role) error {
 			return fmt.Errorf("%s: %w", role, err)
 		}
 	}
-	if n.stores.follower != nil {
-		n.tasks = append(n.tasks, n.stores.follower.Run)
+	if follower := n.stores.follower; follower != nil {
+		n.tasks = append(n.tasks, follower.Run)
+		n.metrics.MustRegister(
+			gauge("quotaledger_untrusted_keys", "Keys whose releases or tenant records this process ignores, because keys.trusted lacks them.",
+				func() int64 { return int64(follower.UntrustedKeys()) }),
+			whether("quotaledger_history_incomplete", "1 while this process holds other releases or tenant records than a new start would read; its log says why.",
+				func() bool { return follower.Incomplete() != nil }),
+		)
 	}
+	n.addReloader()
 	probes := door.NewProbes(n.Ready, n.metrics)
 	probes.Register(n.ports.grpc)
 	probes.Mount(n.ports.mux)

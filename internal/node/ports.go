@@ -34,10 +34,12 @@ type ports struct {
 
 func listen(o Options) (*ports, error) {
 	guard, err := access.New(o.Config.Access, o.Logger)
+	if err == nil {
+		err = guard.Reload(o.Config.Access, o.Config.Keys.Trusted)
+	}
 	if err != nil {
 		return nil, err
 	}
-	guard.Trusted = o.Config.Keys.Trusted
 	open := func(flag, address string, anyPort bool) (net.Listener, error) {
 		listener, err := guard.Listen(address)
 		if host, _, _ := net.SplitHostPort(address); anyPort && errors.Is(err, syscall.EADDRINUSE) {

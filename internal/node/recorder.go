@@ -69,6 +69,7 @@ func (n *Node) addRecorder(ctx context.Context) error {
 		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log, Rest: n.rest(), Rester: counters,
 	})
 	n.tasks = append(n.tasks, r.Serve, r.Upkeep, keeper.Run, n.takeWatermarkBack(counters, redis, store), n.nameRegion(counters), wakeWhile(counters, growing(r.News)))
+	n.tasks = append(n.tasks, n.recordLate(n.stores.releases, log.Config(), store, r))
 
 	n.metrics.MustRegister(
 		total("quotaledger_recorder_records_total", "Records stored in ClickHouse.", func() uint64 { return stats().Recorded }),

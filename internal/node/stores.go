@@ -34,6 +34,7 @@ type Stores struct {
 	// optional is what optionalClickHouse returns.
 	optional *clickhouse.Store
 	log      *kafka.Log
+	releases *release.Log
 	counters *counter.Redis
 	follower *release.Follower
 	history  *policy.History
@@ -220,6 +221,9 @@ func (s *Stores) Releases(ctx context.Context) (*release.Log, error) {
 }
 
 func (s *Stores) releasesUnchecked() (*release.Log, error) {
+	if s.releases != nil {
+		return s.releases, nil
+	}
 	log, err := s.kafkaUnchecked()
 	if err != nil {
 		return nil, err
@@ -227,7 +231,8 @@ func (s *Stores) releasesUnchecked() (*release.Log, error) {
 	if len(s.Config.Keys.Trusted) == 0 {
 		return nil, errors.New("keys.trusted is empty, so no release would count; `policy keygen` makes a key and prints its line")
 	}
-	return release.NewLog(log, s.Config.Keys.Trusted)
+	s.releases, err = release.NewLog(log, s.Config.Keys.Trusted)
+	return s.releases, err
 }
 
 // History returns every release and tenant record that the log has now, and the follower that can bring it later ones.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"quotaledger/internal/tables"
+	"quotaledger/ledger/recorder"
 )
 
 // setAsideShown is how long a record that was set aside is worth a warning.
@@ -25,13 +26,7 @@ func (l *look) logFaults(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, f := range faults {
-		if f.SetAsideBy == "" {
-			l.add("log", Failing, f.Message)
-		} else {
-			l.add("log", Warning, "set aside by "+f.SetAsideBy+": "+f.Message)
-		}
-	}
+	l.logFindings("log", faults)
 	store, err := l.stores.ClickHouse(ctx)
 	if err != nil {
 		return err
@@ -47,4 +42,15 @@ func (l *look) logFaults(ctx context.Context) error {
 		l.add("log", OK, "the ledger has all that recorders have read")
 	}
 	return nil
+}
+
+// logFindings fails a part for each fault that nobody has set aside.
+func (l *look) logFindings(part string, faults []recorder.Fault) {
+	for _, f := range faults {
+		if f.SetAsideBy == "" {
+			l.add(part, Failing, f.Message)
+		} else {
+			l.add(part, Warning, "set aside by "+f.SetAsideBy+": "+f.Message)
+		}
+	}
 }

@@ -50,7 +50,7 @@ func Look(ctx context.Context, stores *node.Stores, now func() time.Time) []Find
 	for _, part := range []struct {
 		name string
 		look func(context.Context) error
-	}{{"redis", l.redis}, {"kafka", l.kafka}, {"region's kafka", l.regionalKafka}, {"clickhouse", l.clickHouse}, {"log", l.log}, {"sinks", l.sinks}, {"enforcer", l.enforcer}} {
+	}{{"redis", l.redis}, {"kafka", l.kafka}, {"region's kafka", l.regionalKafka}, {"clickhouse", l.clickHouse}, {"log", l.log}, {"keys", l.keys}, {"sinks", l.sinks}, {"enforcer", l.enforcer}} {
 		ctx, cancel := context.WithTimeout(ctx, partWait)
 		if err := part.look(ctx); err != nil {
 			l.add(part.name, Failing, err.Error())

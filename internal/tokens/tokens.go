@@ -29,10 +29,10 @@ const (
 type Service struct {
 	quotaledgerv1.UnimplementedTokensServer
 
-	// Key has the role tenants in Trusted.
-	Key     release.Key
-	Trusted release.Trust
-	Now     func() time.Time
+	// Key has the role tenants among the keys that Log trusts.
+	Key release.Key
+	Log *release.Log
+	Now func() time.Time
 
 	History  *policy.History
 	Follower *release.Follower
@@ -53,7 +53,7 @@ func (s *Service) Mint(ctx context.Context, request *quotaledgerv1.MintTokenRequ
 	if err := s.checkTenant(ctx, tenant); err != nil {
 		return nil, err
 	}
-	if _, err := s.Trusted.Signer(s.Key, release.Tenants, policy.InstantOf(now)); err != nil {
+	if _, err := s.Log.Trust().Signer(s.Key, release.Tenants, policy.InstantOf(now)); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	// A token holds whole seconds, and lasts for no less than was asked.

@@ -32,6 +32,8 @@ const (
 	Deliveries Topic = "deliveries"
 	// Events is the one topic that users write to. The ledger is not rebuilt from it, and CreateTopics leaves it out.
 	Events Topic = "events"
+	// SignOuts has one partition, and only consoles use it. It is left out as Events is.
+	SignOuts Topic = "sign_outs"
 )
 
 var allTopics = []Topic{Entries, Releases, Tenants, Billing, Operations, Shares, Checkpoints, Deliveries}
@@ -40,6 +42,9 @@ const defaultPartitions = 6
 
 // eventsRetention is how long an event can wait for a process that reads it.
 const eventsRetention = 30 * 24 * time.Hour
+
+// signOutsRetention outlasts a session of the console.
+const signOutsRetention = 24 * time.Hour
 
 func (c Config) topics() []Topic {
 	if c.EntriesOnly {
@@ -76,6 +81,9 @@ func (c Config) layout(t Topic) (partitions int32, settings map[string]*string) 
 		settings["retention.ms"] = new(strconv.FormatInt(eventsRetention.Milliseconds(), 10))
 		// A producer may date a record by its usage, and a late one would then expire early.
 		settings["message.timestamp.type"] = new("LogAppendTime")
+	}
+	if t == SignOuts {
+		settings["retention.ms"] = new(strconv.FormatInt(signOutsRetention.Milliseconds(), 10))
 	}
 	if t == Checkpoints {
 		settings["cleanup.policy"] = new("compact")

@@ -12,7 +12,7 @@ import (
 // no usage. ask is called for each release that needs it, and returns what reports whether the ledger is known
 // to have no usage and no close of a tenant. Any other log assumes usage wherever a default plan allowed some.
 func (l *Log) AskingOfUsage(ask func(context.Context) (unused func(tenant string) bool)) *Log {
-	return &Log{kafka: l.kafka, trust: l.trust, askOfUsage: &ask}
+	return &Log{kafka: l.kafka, trust: l.trust, replaced: l.replaced, askOfUsage: &ask}
 }
 
 // unusedTenants returns, sorted, the tenants without usage to which a proposal gives a time zone or billing day.

@@ -85,6 +85,20 @@ func (f *feed) advance(ctx context.Context, from *position) error {
 	return err
 }
 
+// hold keeps everyone else from reading, until the function that it returns is called.
+func (f *feed) hold() (release func()) {
+	f.readLock <- struct{}{}
+	return func() { <-f.readLock }
+}
+
+// rewind makes the feed visit its topic again from the start. The caller must hold the feed.
+func (f *feed) rewind() {
+	f.close()
+	from := f.position.Load()
+	f.position.Store(&position{topicID: from.topicID, passed: make(chan struct{})})
+	close(from.passed)
+}
+
 // open makes the client. It moves the position to where reading starts, if the topic is a new one.
 func (f *feed) open(ctx context.Context, at *position) error {
 	id, err := f.log.TopicID(ctx, f.topic)

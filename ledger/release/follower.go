@@ -38,12 +38,18 @@ type Follower struct {
 	log     *Log
 	history *policy.History
 	options FollowerOptions
-	keys    tenantKeys
+	// keys change only while the tenants feed is held. replacedTrust is what the log had from SetTrust when they last did.
+	keys          tenantKeys
+	replacedTrust *Trust
+	signatures    signatures
+	// rereading is nil unless tenant records are being read again for a new key.
+	rereading *rereading
 	// folder and snapshot are nil if the options keep no releases, or no tenant records.
 	folder   *folder
 	snapshot *snapshot
 
-	releases, tenants *feed
+	releases *walker
+	tenants  *feed
 	// known holds the checksum of each release that the History was given, by version.
 	known map[uint32]Checksum
 	// newest is the highest version in known.
@@ -59,8 +65,10 @@ type Follower struct {
 	ttls       map[uint32]time.Duration
 	// incomplete says why the History lacks, for good, something that the log has.
 	incomplete error
-	latest     *Release
-	rollbacks  int
+	// voided says why something that the History has does not count under the present keys.
+	voided    error
+	latest    *Release
+	rollbacks int
 
 	stale   atomic.Bool
 	ignored atomic.Uint64
@@ -71,12 +79,13 @@ type Follower struct {
 func (l *Log) Follow(history *policy.History, options FollowerOptions) (*Follower, error) {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	f := &Follower{
-		log: l, history: history, options: options, keys: l.trust.tenantKeys(),
-		known: map[uint32]Checksum{}, refused: map[[sha256.Size]byte]bool{}, ttls: map[uint32]time.Duration{},
+		log: l, history: history, options: options, replacedTrust: l.replacedTrust(), keys: l.Trust().tenantKeys(),
+		signatures: signatures{lastAccepted: map[keyUse]policy.Instant{}, firstRefused: map[keyUse]policy.Instant{}},
+		known:      map[uint32]Checksum{}, refused: map[[sha256.Size]byte]bool{}, ttls: map[uint32]time.Duration{},
 	}
 	w := l.newWalker()
 	w.accepted, w.ignored = f.fromLog, func(i Ignored) { f.ignore(kafka.Releases, i.Offset, i.Cause) }
-	f.releases = w.feed
+	f.releases = w
 	f.tenants = newFeed(l.kafka, kafka.Tenants, f.startTenants, f.takeTenants)
 	if options.Dir != "" {
 		if err := f.load(); err != nil {
@@ -107,7 +116,7 @@ func (f *Follower) load() error {
 	if err != nil {
 		return err
 	}
-	saved := newChain(f.log.trust)
+	saved := newChain(f.keys.trust)
 	for _, path := range paths {
 		r, err := loadRelease(path, saved)
 		if err == nil {
@@ -157,6 +166,12 @@ func (f *Follower) take(r *Release) error {
 	}
 	f.mu.Unlock()
 	f.known[r.Version], f.newest = r.Checksum, r.Version
+	// A verdict is not signed, and an approved rollback has no approver.
+	if at := max(r.logged, r.Published); r.publication.GetAuthor() != nil {
+		if f.signatures.accept(r.Author.KeyID, Author, at); r.publication.GetApprover() != nil {
+			f.signatures.accept(r.Approver.KeyID, Approver, at)
+		}
+	}
 	return nil
 }
 
@@ -190,6 +205,7 @@ func (f *Follower) ignore(topic kafka.Topic, offset int64, cause error) {
 		return
 	}
 	f.ignored.Add(1)
+	f.noteRefusal(cause)
 	f.options.Logger.Warn("ignoring a record", "topic", topic, "offset", offset, "cause", cause)
 }
 
@@ -230,9 +246,7 @@ func (f *Follower) CatchUp(ctx context.Context) error {
 	if err := f.catchUp(ctx, catchUpTimeout); err != nil {
 		return err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.incomplete
+	return f.Incomplete()
 }
 
 // CatchUpOrUseSaved is for a process that must start even without Kafka, and is called before Run. It reads the log for
@@ -248,8 +262,7 @@ func (f *Follower) CatchUpOrUseSaved(ctx context.Context, wait time.Duration) er
 // Run follows the log until ctx ends, through any outage of Kafka.
 func (f *Follower) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
-	workers.Go(func() { f.releases.follow(ctx) })
-	workers.Go(func() { f.tenants.follow(ctx) })
+	workers.Go(func() { f.followTopics(ctx) })
 	workers.Go(func() { f.keepCatchingUp(ctx) })
 	// Staleness is checked apart from keepCatchingUp, because one catch-up can hang for longer than a TTL.
 	for pause(ctx, 250*time.Millisecond) {

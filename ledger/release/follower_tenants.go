@@ -18,7 +18,7 @@ import (
 // startTenants returns the offset from which to read a tenants topic that the follower has not met before. That is
 // past 0 only if the snapshot is proven to be of that topic. The History then has the snapshot.
 func (f *Follower) startTenants(ctx context.Context, topicID string) (int64, error) {
-	if f.snapshot == nil {
+	if f.rereading = nil; f.snapshot == nil {
 		return 0, nil
 	}
 	m, unusable := f.snapshot.intactMark(topicID)
@@ -42,6 +42,9 @@ func (f *Follower) startTenants(ctx context.Context, topicID string) (int64, err
 		unusable = f.snapshot.load(m.Bytes, f.takeSaved)
 	}
 	if unusable == nil {
+		for id, at := range m.Refused {
+			f.signatures.refuse(keyUse{id, Tenants}, at)
+		}
 		f.saved(f.snapshot.resume(m))
 		return m.Next, nil
 	}
@@ -86,13 +89,14 @@ func (f *Follower) takeSaved(b *loggedBatch) {
 		f.markIncomplete(fmt.Errorf("a saved record of the %s topic: %w", kafka.Tenants, err))
 	} else if err != nil {
 		f.ignored.Add(1)
+		f.noteRefusal(err)
 		f.options.Logger.Warn("ignoring saved tenant records", "cause", err)
 	}
 }
 
 // takeTenants saves whatever was rightly signed, even if this build cannot use it, since a later one may.
 func (f *Follower) takeTenants(records []*kgo.Record, last *kgo.Record) {
-	batches := f.log.trust.judge(records)
+	batches := f.keys.trust.judge(records)
 	for i := range batches {
 		err := batches[i].refusal
 		if err == nil {
@@ -100,7 +104,14 @@ func (f *Follower) takeTenants(records []*kgo.Record, last *kgo.Record) {
 		}
 		if err != nil {
 			f.ignore(kafka.Tenants, records[i].Offset, err)
+		} else if f.rereading != nil && records[i].Offset < f.rereading.until {
+			if err := f.rereading.check(&batches[i]); err != nil {
+				f.markIncomplete(err)
+			}
 		}
+	}
+	if f.rereading != nil && last.Offset+1 >= f.rereading.until {
+		f.rereading = nil
 	}
 	if f.snapshot != nil {
 		f.saved(f.snapshot.add(batches, last.Offset+1, fingerprint(last)))
@@ -119,6 +130,7 @@ func (f *Follower) addBatch(b *loggedBatch) error {
 	if err != nil {
 		return err
 	}
+	f.signatures.accept(b.signed.GetSignature().GetKeyId(), Tenants, b.logged)
 	if len(batch.Grants) > 0 && f.refused[sha256.Sum256(b.signed.GetBatch())] {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,17 +19,19 @@ import (
 // Log reads and writes releases and tenant records, as one list of trusted keys sees them.
 type Log struct {
 	kafka *kafka.Log
-	trust Trust
+	// trust is the list that the log was made with. replaced holds the latest from SetTrust, which then counts instead.
+	trust    Trust
+	replaced *atomic.Pointer[Trust]
 	// askOfUsage is nil unless AskingOfUsage made the log. It is a pointer so that Log stays comparable.
 	askOfUsage *func(context.Context) func(tenant string) bool
 }
 
 // NewLog checks the trusted keys. It does no I/O.
 func NewLog(log *kafka.Log, trust Trust) (*Log, error) {
-	if err := trust.check(); err != nil {
+	if err := trust.Validate(); err != nil {
 		return nil, err
 	}
-	return &Log{kafka: log, trust: trust}, nil
+	return &Log{kafka: log, trust: trust, replaced: new(atomic.Pointer[Trust])}, nil
 }
 
 // Ignored is a record that counts for nothing, and why.
@@ -47,9 +50,9 @@ type walker struct {
 }
 
 func (l *Log) newWalker() *walker {
-	w := &walker{chain: newChain(l.trust), accepted: func(*Release) {}, ignored: func(Ignored) {}}
+	w := &walker{chain: newChain(l.Trust()), accepted: func(*Release) {}, ignored: func(Ignored) {}}
 	w.feed = newFeed(l.kafka, kafka.Releases, func(context.Context, string) (int64, error) {
-		w.chain = newChain(l.trust)
+		w.chain = newChain(l.Trust())
 		return 0, nil
 	}, w.take)
 	return w

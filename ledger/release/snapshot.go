@@ -49,6 +49,8 @@ type snapshot struct {
 	gap bool
 	// fresh says that file is tenants.new, and settled that it has reached the topic's end once.
 	fresh, settled bool
+	// readBefore is where the follower was when it began this copy for a new key. The copy is not whole until it is there again.
+	readBefore int64
 	// mark is true of file, and written is the mark on disk.
 	mark, written mark
 	writtenAt     time.Time
@@ -58,9 +60,11 @@ type snapshot struct {
 type mark struct {
 	Format int `json:"format"`
 	// Keys has the time of revocation, or 0, of each trusted key that signs tenant records, by its id.
-	Keys  map[string]int64 `json:"keys"`
-	Topic string           `json:"topic"`
-	Next  int64            `json:"next"`
+	Keys map[string]int64 `json:"keys"`
+	// Refused has, for each key for which a record was refused, when the topic took the first.
+	Refused map[string]policy.Instant `json:"refused,omitempty"`
+	Topic   string                    `json:"topic"`
+	Next    int64                     `json:"next"`
 	// Last is the fingerprint of the record before Next.
 	Last     []byte `json:"last"`
 	Bytes    int64  `json:"bytes"`
@@ -172,7 +176,7 @@ func (s *snapshot) load(upTo int64, visit func(*loggedBatch)) (err error) {
 func (s *snapshot) resume(m mark) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mark, s.written = m, m
+	s.mark, s.written, s.readBefore = m, m, 0
 	return s.open(s.path, 0)
 }
 
@@ -180,8 +184,28 @@ func (s *snapshot) resume(m mark) error {
 func (s *snapshot) begin(topicID string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.readBefore = 0
+	return s.beginLocked(topicID)
+}
+
+func (s *snapshot) beginLocked(topicID string) error {
 	s.mark, s.written = mark{Format: snapshotFormat, Keys: s.keys.forMark(), Topic: topicID}, mark{}
 	return s.open(s.path+".new", os.O_CREATE|os.O_TRUNC)
+}
+
+// changeKeys goes on under other keys, from a position. If they admit records that were refused, it begins a new copy.
+func (s *snapshot) changeKeys(keys tenantKeys, admitsMore bool, at *position) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.keys = keys; !admitsMore {
+		s.mark.Keys, s.written = keys.forMark(), mark{}
+		return nil
+	}
+	if s.loaded = 0; at.topicID == "" {
+		return nil
+	}
+	s.readBefore = max(s.readBefore, at.next)
+	return s.beginLocked(at.topicID)
 }
 
 func (s *snapshot) open(path string, flags int) (err error) {
@@ -213,6 +237,11 @@ func (s *snapshot) add(batches []loggedBatch, next int64, last []byte) error {
 			encoded = slices.Grow(encoded[:0], stored.SizeVT())[:stored.SizeVT()]
 			_, _ = stored.MarshalToSizedBufferVT(encoded) // Encoding into memory never fails.
 			frames = appendFrame(frames, encoded)
+		} else if refused, ok := errors.AsType[*keyError](b.refusal); ok {
+			if s.mark.Refused == nil {
+				s.mark.Refused = map[string]policy.Instant{}
+			}
+			noteFirst(s.mark.Refused, refused.id, refused.at)
 		}
 	}
 	s.frames = frames
@@ -236,7 +265,7 @@ func (s *snapshot) add(batches []loggedBatch, next int64, last []byte) error {
 func (s *snapshot) settle(topicID string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file == nil || s.gap || s.mark.Topic != topicID || s.settled && time.Since(s.writtenAt) < markEvery {
+	if s.file == nil || s.gap || s.mark.Topic != topicID || s.mark.Next < s.readBefore || s.settled && time.Since(s.writtenAt) < markEvery {
 		return nil
 	}
 	if !s.settled {

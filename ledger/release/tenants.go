@@ -28,7 +28,7 @@ func (l *Log) PublishTenants(ctx context.Context, actor string, key Key, now pol
 // PublishBatch is PublishTenants with a reason, or for price corrections and lasting grants, each of which is read back
 // with Signed as its Made. A grant is read back with the batch's Actor and Reason. It ignores Signer and Restates.
 func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
-	if _, err := l.trust.Signer(key, Tenants, b.Signed); err != nil {
+	if _, err := l.Trust().Signer(key, Tenants, b.Signed); err != nil {
 		return err
 	}
 	if len(b.Actor)+len(b.Reason) > maxActorAndReason || !utf8.ValidString(b.Actor+b.Reason) {
@@ -124,7 +124,7 @@ type TenantBatch struct {
 // ReadTenants verifies and decodes a record of the tenants topic. logged is the broker's timestamp on it.
 func (l *Log) ReadTenants(value []byte, logged policy.Instant) (TenantBatch, error) {
 	var b loggedBatch
-	signer, err := l.trust.verifyBatch(value, logged, &b.signed)
+	signer, err := l.Trust().verifyBatch(value, logged, &b.signed)
 	if err != nil {
 		return TenantBatch{}, err
 	}

@@ -56,7 +56,7 @@ func (t Throwaway) PublishIfChanged(ctx context.Context, log *Log, name string, 
 	if err != nil {
 		return latest, false, err
 	}
-	if _, err := proposal.Approve(log.trust, t.Approver, now); err != nil {
+	if _, err := proposal.Approve(log.Trust(), t.Approver, now); err != nil {
 		return latest, false, err
 	}
 	published, err := log.Publish(ctx, proposal, policy.InstantOf(time.Now()))

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -77,11 +78,14 @@ func (k *TrustedKey) UnmarshalText(text []byte) error {
 			return fmt.Errorf("trusted key %s: write a revocation as revoked=2026-03-01T12:00:00Z", k.Name)
 		}
 	}
-	return Trust{*k}.check()
+	return Trust{*k}.Validate()
 }
 
 // Trust is the list of keys whose signatures count.
 type Trust []TrustedKey
+
+// Validate says why the list cannot be used, or returns nil.
+func (t Trust) Validate() error { return t.check() }
 
 func (t Trust) check() error {
 	if len(t) == 0 {
@@ -110,16 +114,36 @@ func (t Trust) Signer(key Key, role Role, at policy.Instant) (Signer, error) {
 // signer returns the key with that id, if it could sign in a role at an instant.
 func (t Trust) signer(id string, role Role, at policy.Instant) (TrustedKey, error) {
 	i := slices.IndexFunc(t, func(key TrustedKey) bool { return keyID(key.Public) == id })
+	var why string
+	var revoked bool
 	switch {
+	// The recorder finds the records that wait for a key by these words, in the view set_aside.
 	case i < 0:
-		return TrustedKey{}, fmt.Errorf("the %s key %.16q is not under keys.trusted", role, id)
+		why = fmt.Sprintf("the %s key %.16q is not under keys.trusted", role, id)
 	case !slices.Contains(t[i].Roles, role):
-		return TrustedKey{}, fmt.Errorf("the key of %s (%s) does not have the role %s", t[i].Name, id, role)
+		why = fmt.Sprintf("the key of %s (%s) does not have the role %s", t[i].Name, id, role)
 	case t[i].Revoked != 0 && at >= t[i].Revoked:
-		return TrustedKey{}, fmt.Errorf("the key of %s (%s) was revoked at %s", t[i].Name, id, t[i].Revoked)
+		why, revoked = fmt.Sprintf("the key of %s (%s) was revoked at %s", t[i].Name, id, t[i].Revoked), true
+	default:
+		return t[i], nil
 	}
-	return t[i], nil
+	if !isKeyID(id) {
+		return TrustedKey{}, errors.New(why)
+	}
+	return TrustedKey{}, &keyError{keyUse: keyUse{id, role}, at: at, revoked: revoked, why: why}
 }
+
+var isKeyID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
+
+// keyError refuses a signature that another list of trusted keys might accept.
+type keyError struct {
+	keyUse
+	at      policy.Instant
+	revoked bool
+	why     string
+}
+
+func (e *keyError) Error() string { return e.why }
 
 // verify returns who signed data.
 func (t Trust) verify(signature *ledgerv1.Signature, role Role, data []byte, at policy.Instant) (Signer, error) {

@@ -86,12 +86,15 @@ func (p projector) releases(ctx context.Context, records []*kgo.Record, setAside
 	}
 	var previous live
 	var failure error
+	// Once a release comes late, for its key, those after it imply other tenant records than they did.
+	var rewrite bool
 	_, err = p.log.Walk(ctx, func(r *release.Release) {
 		if failure != nil {
 			return
 		}
-		if written[r.Version] != r.Checksum.String() {
+		if rewrite || written[r.Version] != r.Checksum.String() {
 			failure = p.write(ctx, r, &previous, func(err error) { setAside(records[len(records)-1], err) })
+			rewrite = rewrite || previous.release == r
 		} else if r.Trial == nil {
 			previous = live{release: r}
 		}
