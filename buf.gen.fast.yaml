@@ -4,6 +4,7 @@ inputs:
   - directory: schemas
     paths:
       - schemas/quotaledger/ledger
+      - schemas/quotaledger/v1/effects.proto # A Tenant holds an Outcome.
       - schemas/quotaledger/v1/enforcer.proto
       - schemas/quotaledger/v1/events.proto
       - schemas/quotaledger/v1/tenants.proto

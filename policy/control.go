@@ -18,6 +18,8 @@ const (
 	Block ControlKind = "block"
 	// Reset empties a rate or slots, or gives a quota its room back.
 	Reset ControlKind = "reset"
+	// Budget is a tenant's own cap on a quota. It stands beside an override, and the lower of the two counts.
+	Budget ControlKind = "budget"
 )
 
 // Control changes what enforcers admit, with no release. It is named by its Tenant, Kind and ID.
@@ -26,11 +28,11 @@ type Control struct {
 	// Tenant is empty only in a block for every tenant.
 	Tenant, ID string
 
-	// Limit and Subject are the account of an override or a reset. An override with no Subject is for all of the limit's accounts.
+	// Limit and Subject are the account of any control but a block. An override or a budget with no Subject is for all of the limit's accounts.
 	Limit, Subject string
 	// Counts says what the limit counted when the control was made. The control does nothing while the limit counts something else.
 	Counts string
-	// Units is an override's value, or all the room that a reset and those before it have given a quota's window.
+	// Units is an override's or a budget's value, or all the room that a reset and those before it have given a quota's window.
 	Units int64
 	// Currency is set if Units is money.
 	Currency string
@@ -49,7 +51,7 @@ type Control struct {
 	// Ended is when a later record ended the control, or 0.
 	Ended              Instant
 	EndedBy, EndReason string
-	// Replaced is when a later override for the same limit and subject took this one's place, or 0. The history sets it.
+	// Replaced is when a later override, or budget, for the same limit and subject took this one's place, or 0. The history sets it.
 	Replaced Instant
 }
 
@@ -64,8 +66,8 @@ func (c Control) InForce(at Instant) bool { return c.At <= at && at < c.Until() 
 // Validate returns a *FieldError for a control that no history can hold.
 func (c Control) Validate() error {
 	switch {
-	case c.Kind != Override && c.Kind != Block && c.Kind != Reset:
-		return &FieldError{"kind", fmt.Sprintf("is %q, and must be override, block or reset", c.Kind)}
+	case c.Kind != Override && c.Kind != Block && c.Kind != Reset && c.Kind != Budget:
+		return &FieldError{"kind", fmt.Sprintf("is %q, and must be override, block, reset or budget", c.Kind)}
 	case c.ID == "":
 		return &FieldError{"id", "is empty"}
 	case c.Kind != Block && c.Tenant == "":
@@ -92,7 +94,7 @@ type controls struct {
 	// list is in the order in which they were made. The other fields hold places in it.
 	list []Control
 	byID map[controlID]int
-	// accounts has the overrides and resets of each limit and subject.
+	// accounts has the overrides, budgets and resets of each limit and subject.
 	accounts map[grantAccount]*accountControls
 	blocks   blockIndex
 }
@@ -104,8 +106,8 @@ type controlID struct {
 
 // accountControls are in the order in which they were made.
 type accountControls struct {
-	overrides, resets []int
-	resized           resizedLimit
+	overrides, budgets, resets []int
+	resized                    resizedLimit
 }
 
 // AddControl adds a control. Of a tenant's controls with one kind and id the first counts, and a later one changes
@@ -166,8 +168,12 @@ func (cs *controls) append(c Control) {
 		a.resets = append(a.resets, i)
 		return
 	}
+	ofKind := &a.overrides
+	if c.Kind == Budget {
+		ofKind = &a.budgets
+	}
 	// The later in the log wins even if its signer's clock was behind.
-	for _, earlier := range slices.Backward(a.overrides) {
+	for _, earlier := range slices.Backward(*ofKind) {
 		o := &cs.list[earlier]
 		if o.Until() > c.At {
 			o.Replaced = c.At
@@ -176,7 +182,7 @@ func (cs *controls) append(c Control) {
 			break
 		}
 	}
-	a.overrides = append(a.overrides, i)
+	*ofKind = append(*ofKind, i)
 }
 
 // Control returns a tenant's control of that kind and id, and whether there is one.

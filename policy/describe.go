@@ -104,7 +104,11 @@ func (l *Limit) describeCounting(values map[string]string) {
 	if l.Queue.Length > 0 {
 		values["queue"] = fmt.Sprintf("{length: %d, wait: %s}", l.Queue.Length, formatSpan(l.Queue.Wait))
 	}
-	values["adjustable"] = braced(setting{"max", l.countUnless(l.Adjustable, 0)})
+	var by string
+	if l.TakesBudgets {
+		by = "tenant"
+	}
+	values["adjustable"] = braced(setting{"max", l.countUnless(l.Adjustable, 0)}, setting{"by", by})
 	if l.share != nil {
 		values["max_share"] = l.Format(l.share.Units)
 	}

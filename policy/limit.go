@@ -111,6 +111,8 @@ type Limit struct {
 	Floor int64
 	// Adjustable is how far an override may raise the limit: for a quota, its cap. It is 0 without `adjustable`.
 	Adjustable int64
+	// TakesBudgets lets the tenant set its own cap on a quota, as far as Adjustable.
+	TakesBudgets bool
 	// Pool is set only on the limit that `max_share` implies, which holds one tenant to its part of a
 	// shared limit. It points at that shared limit.
 	Pool *Limit

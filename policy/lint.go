@@ -55,12 +55,13 @@ func (p *Policy) Lint() []Finding {
 	for _, name := range sortedKeys(p.meters) {
 		x.lintMeter(p.meters[name])
 	}
+	x.lintBudgets()
 	for _, layer := range p.layers() {
 		for _, l := range layer.own {
 			x.lintMatch(l)
 			x.lintPeers(layer, l)
 			x.lintScope(l)
-			if l.Adjustable > 0 && l.Adjustable <= l.planned() {
+			if l.Adjustable > 0 && l.Adjustable <= l.planned() && !l.TakesBudgets {
 				x.warn(l.at, "the `adjustable` of limit %q raises nothing, since the limit already admits %s; an override may lower it without the key", l.Name, l.Format(l.Adjustable))
 			}
 			if !l.Shared && p.shared.find(l.Name) != nil {

@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 )
 
-// This file says what overrides and resets do to an account.
+// This file says what overrides, budgets and resets do to an account.
 //
 // For a quota they do two separate things. The Ceiling bounds what is admitted, and no statement knows of it.
 // Room beyond the plan's cap goes into the account's Terms, which every charge records, so that whatever splits
 // usage by its terms needs to know nothing of controls. Each start or end of a control begins new terms for the
 // accounts that it concerns and for no other. It leaves the tenant's Basis alone, and so restates nothing.
 
-// Ceiling is the most that an override lets a quota's window admit, whatever its terms, top-ups and credit allow.
+// Ceiling is the most that an override and a budget let a quota's window admit, whatever its terms, top-ups and credit allow.
 // The zero value is none.
 type Ceiling struct {
 	Units int64
@@ -28,7 +28,7 @@ func (c Ceiling) Over(units int64) int64 {
 	return units
 }
 
-// Account is Quota for one subject, with its credit, its override and its reset.
+// Account is Quota for one subject, with its credit and its controls.
 func (h *History) Account(tenant, limit, subject string, at Instant) (Applied, bool) {
 	a, found := h.Quota(tenant, limit, at)
 	if !found {
@@ -41,7 +41,7 @@ func (h *History) Account(tenant, limit, subject string, at Instant) (Applied, b
 	return a, true
 }
 
-// ControlTimes returns the instants within a span, after its start, at which an override or a reset of an account
+// ControlTimes returns the instants within a span, after its start, at which a control of an account
 // began or ended. They are sorted.
 func (h *History) ControlTimes(tenant, limit, subject string, span Window) (times []Instant) {
 	cs := h.controlsOf(Normalize(tenant))
@@ -51,7 +51,7 @@ func (h *History) ControlTimes(tenant, limit, subject string, span Window) (time
 	cs.mu.RLock()
 	defer cs.mu.RUnlock()
 	own, all := cs.of(Normalize(limit), subject), cs.of(Normalize(limit), "")
-	for _, i := range slices.Concat(own.overrides, own.resets, all.overrides) {
+	for _, i := range slices.Concat(own.overrides, own.budgets, own.resets, all.overrides, all.budgets) {
 		for _, at := range [...]Instant{cs.list[i].At, cs.list[i].Until()} {
 			if span.Start < at && at < min(span.End, Forever) {
 				times = append(times, at)
@@ -105,6 +105,7 @@ func (cs *controls) apply(a *Applied, at Instant) {
 	defer cs.mu.RUnlock()
 	owner := cs.of(l.Name, a.Subject)
 	reset, resetSince := cs.latest(owner.resets, l, at)
+	budget, budgetSince := cs.budgetOf(owner, l, a.Subject, at)
 	override, since := cs.latest(owner.overrides, l, at)
 	if override == nil && a.Subject != "" {
 		var sinceForAll Instant
@@ -121,21 +122,42 @@ func (cs *controls) apply(a *Applied, at Instant) {
 		}
 		return
 	}
-	if since = max(since, resetSince); since > a.Window.Start {
+	if since = max(since, resetSince, budgetSince); since > a.Window.Start {
 		a.Terms.Since = max(a.Terms.Since, since)
 	}
 	if reset != nil && a.Window.Contains(reset.At) {
 		a.Room = reset.Units
 	}
+	var ceiling Ceiling
+	for _, c := range [...]*Control{override, budget} {
+		switch {
+		case c == nil:
+		case c.Units == 0:
+			// 0 stops an account, whatever room a reset has given it. The room stays in the terms, for calls already admitted.
+			ceiling = Ceiling{Set: true}
+		default:
+			ceiling = Ceiling{ceiling.Over(c.Units + a.Room), true}
+		}
+	}
+	a.Ceiling = ceiling
+	// A budget adds room only while staff have set nothing, and the policy leaves the limit to the tenant.
+	if override == nil && l.TakesBudgets {
+		override = budget
+	}
 	beyond := a.Room
 	if override != nil {
-		// 0 stops an account, whatever room a reset has given it. The room stays in the terms, for calls already admitted.
-		if a.Ceiling.Set = true; override.Units > 0 {
-			a.Ceiling.Units = override.Units + a.Room
-		}
 		beyond += max(0, min(override.Units, l.Adjustable)-a.Terms.Cap(0, 0))
 	}
 	a.widen(beyond)
+}
+
+// budgetOf is latest for an account's budgets, or else for those that are for all of the limit's accounts.
+func (cs *controls) budgetOf(account *accountControls, l *Limit, subject string, at Instant) (inForce *Control, since Instant) {
+	if inForce, since = cs.latest(account.budgets, l, at); inForce != nil || subject == "" {
+		return inForce, since
+	}
+	inForce, sinceForAll := cs.latest(cs.of(l.Name, "").budgets, l, at)
+	return inForce, max(since, sinceForAll)
 }
 
 // widen adds room beyond the plan's cap to a quota's terms. That room must be used last, or it would spare the

@@ -9,7 +9,7 @@ import (
 	"quotaledger/policy/internal/yamldoc"
 )
 
-// CheckControl checks a new override or reset against the tenant's limits at its At, and returns it as it is to be
+// CheckControl checks a new override, budget or reset against the tenant's limits at its At, and returns it as it is to be
 // signed, with Counts and Currency set. Its error is a *FieldError.
 //
 // For a quota's reset, Units must be what the account has used in its window, less what credit has covered.
@@ -20,6 +20,10 @@ func (h *History) CheckControl(c Control) (Control, error) {
 		return c, err
 	}
 	a, err := h.controllable(c)
+	// Tenants read this, so it does not tell a shadow from a limit that is not there.
+	if c.Kind == Budget && (err != nil || !a.Limit.TakesBudgets) {
+		return c, &FieldError{"limit", fmt.Sprintf("%q is not a quota on which the plan lets the tenant set a budget", c.Limit)}
+	}
 	if err != nil {
 		return c, err
 	}
@@ -34,6 +38,10 @@ func (h *History) CheckControl(c Control) (Control, error) {
 	switch {
 	case c.Kind == Override:
 		return c, l.checkValue(c.Units, a.Credit)
+	case c.Kind == Budget && c.Units > l.Adjustable:
+		return c, &FieldError{"value", fmt.Sprintf("is %s, and a budget on %q may be at most %s", l.Format(c.Units), l.Name, l.Format(l.Adjustable))}
+	case c.Kind == Budget:
+		return c, nil
 	case l.Kind != Quota:
 		c.Units, c.Expires = 0, Forever
 		return c, nil
@@ -49,7 +57,7 @@ func (h *History) CheckControl(c Control) (Control, error) {
 	return c, nil
 }
 
-// OverrideCounts returns the number that an override comes to under the tenant's limits at an instant, apart from
+// OverrideCounts returns the number that an override or a budget comes to under the tenant's limits at an instant, apart from
 // top-ups and resets, or -1 if it does nothing then. Unless it works as it was made, why says so, as in "counts only as 350, since ...".
 func (h *History) OverrideCounts(c Control, at Instant) (units int64, why string) {
 	c.At = at
@@ -58,9 +66,13 @@ func (h *History) OverrideCounts(c Control, at Instant) (units int64, why string
 		return -1, fmt.Sprintf("does nothing, since limit %q is gone, takes no override, or counts something else", c.Limit)
 	}
 	l := a.Limit
-	most := max(l.Adjustable, l.Units)
+	adjustable := l.Adjustable
+	if c.Kind == Budget && !l.TakesBudgets {
+		adjustable = 0
+	}
+	most := max(adjustable, l.Units)
 	if l.Kind == Quota {
-		if most = max(l.Adjustable, a.Terms.Cap(0, 0)); most < c.Units {
+		if most = max(adjustable, a.Terms.Cap(0, 0)); most < c.Units {
 			most += min(c.Units-most, h.Credit(c.Tenant, c.Limit, c.Subject, at).Granted)
 		}
 	}
@@ -100,7 +112,7 @@ func (h *History) controllable(c Control) (Applied, error) {
 }
 
 func (l *Limit) checkSubject(c Control) error {
-	if c.Subject == "" && (c.Kind == Override || len(l.Per) == 0) {
+	if c.Subject == "" && (c.Kind != Reset || len(l.Per) == 0) {
 		return nil
 	}
 	if len(l.Per) == 0 {

@@ -47,7 +47,7 @@ var (
 		"borrow":     {"max", "settle", "price"},
 		"overage":    {"max", "price", "basis"},
 		"rollover":   {"max", "windows"},
-		"adjustable": {"max"},
+		"adjustable": {"max", "by"},
 	}
 	nestedExamples = map[string]string{
 		"queue":      "{length: 100, wait: 200ms}",
@@ -157,6 +157,9 @@ func (c *compiler) readAdjustable(l *Limit, f yamldoc.Fields) {
 		adjustable.Failf("`adjustable` needs a `max`, as in {max: 5000}")
 	default:
 		l.Adjustable = c.readCount(f["adjustable.max"], l, 1)
+		if l.TakesBudgets = yamldoc.Choice(f["adjustable.by"], "staff", "tenant") == "tenant"; l.TakesBudgets && l.Kind != Quota {
+			f["adjustable.by"].Failf("a tenant sets budgets only on quotas, since more of a rate or of slots would cost it nothing")
+		}
 	}
 }
 

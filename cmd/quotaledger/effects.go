@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quotaledger/billing"
+	"quotaledger/internal/amounts"
 	"quotaledger/internal/balances"
 	"quotaledger/internal/node"
 	"quotaledger/internal/output"
@@ -50,25 +51,7 @@ func effectsOf(cmd *cobra.Command, stores *node.Stores, warn func(format string,
 	if err != nil {
 		return nil, nil, err
 	}
-	change, err := biller.NewChange(cmd.Context())
-	if err == nil {
-		err = add(change)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, refusal := range change.Refusals {
-		warn("a restatement is refused, so this usage stays under its old terms: %v", refusal)
-	}
-	effects, err := change.Effects(cmd.Context())
-	for _, warning := range change.Warnings {
-		warn("%s", warning)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	credits, err := change.Credits(cmd.Context())
-	return effects, credits, err
+	return amounts.Of(cmd.Context(), biller, warn, add)
 }
 
 // writeEffects has the columns of what is earned only if that changes in some row.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,13 +40,18 @@ func recordsOf(messages ...*quotaledgerv1.Tenant) (records []policy.TenantRecord
 
 // setThroughAPI is `tenant set` without a discount. It returns the tenant as of the record's time.
 func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.TenantRecord, at string, w tenantWriter) (*quotaledgerv1.Tenant, error) {
-	if w.dryRun {
-		return nil, usagef("through the API, only a discount has --dry-run; to try another change, run this on the stores, without --api")
-	}
 	client := quotaledgerv1.NewTenantsClient(conn)
+	if w.dryRun {
+		// A server of the first release would pass over the field and write. It refuses a request that sets nothing.
+		if _, err := client.Set(cmd.Context(), &quotaledgerv1.Tenant{Tenant: r.Tenant, DryRun: true}); status.Code(err) == codes.InvalidArgument {
+			return nil, errors.New("that server is too old for a dry run; upgrade it, or run this on the stores, without --api")
+		} else if err != nil {
+			return nil, err
+		}
+	}
 	change := &quotaledgerv1.Tenant{
 		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone, Home: r.Home, Reason: w.reason,
-		BillingDay: int32(min(max(r.BillingDay, -1), 32)),
+		BillingDay: int32(min(max(r.BillingDay, -1), 32)), DryRun: w.dryRun,
 	}
 	if at != "" {
 		zone, err := zoneThroughAPI(cmd.Context(), client, r)
@@ -61,6 +67,18 @@ func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.T
 	state, err := client.Set(cmd.Context(), change)
 	for _, warning := range state.GetWarnings() {
 		cmd.PrintErrln("warning:", warning)
+	}
+	switch outcome := state.GetOutcome(); {
+	case outcome.GetRepeat():
+		cmd.PrintErrln("The tenant is so already; nothing was written.")
+	case outcome.GetDryRun():
+		effects, credits, unreadable := convert.Effects(outcome)
+		if err = unreadable; len(effects)+len(credits) == 0 {
+			cmd.PrintErrln("No amount changes, or none can be shown to this caller.")
+		} else if err == nil {
+			err = noteEffects(cmd, effects, credits)
+		}
+		cmd.PrintErrln("This was a dry run, and nothing was written.")
 	}
 	return state, err
 }

@@ -95,6 +95,8 @@ func (g *Guard) admitRequest(rule rule, r *http.Request) (*Caller, error) {
 		switch named := r.URL.Query()["tenant"]; {
 		case rule.page && caller != nil && strings.Join(named, "") == "":
 			tenant = caller.Tenant // The console shows a tenant its own pages.
+		case rule.tenantInBody && caller != nil:
+			tenant = caller.Tenant
 		case len(named) == 1:
 			tenant = named[0]
 		}

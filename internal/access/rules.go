@@ -15,11 +15,11 @@ const (
 	Operator Role = "operator"
 	// Signup reads and changes tenant records.
 	Signup Role = "signup"
-	// Support reads everything but money, changes tenant records, and sets overrides, blocks and resets.
+	// Support reads everything but money, changes tenant records, and sets overrides, budgets, blocks and resets.
 	Support Role = "support"
 	// Backend may use every route of the backend API, and read usage.
 	Backend Role = "backend"
-	// Tenant reads one tenant's usage and bills.
+	// Tenant reads one tenant's usage and bills, and sets its budgets.
 	Tenant Role = "tenant"
 )
 
@@ -39,6 +39,8 @@ type rule struct {
 	roles  []Role
 	// ownTenant also admits the Tenant role, if the request names that caller's tenant.
 	ownTenant bool
+	// tenantInBody says that an HTTP request names its tenant in its body, which the guard does not read. The API checks it there.
+	tenantInBody bool
 	// forwarded marks forward-auth, which spends whatever its method, and carries the headers of
 	// the gateway's own client.
 	forwarded bool
@@ -68,6 +70,7 @@ var (
 	readingMoney = rule{named: true, roles: []Role{Backend, Finance, Operator}, ownTenant: true, orMovesMoney: true}
 	reviewing    = rule{named: true, roles: readingMoney.roles, orMovesMoney: true}
 	controlling  = rule{named: true, roles: []Role{Support, Backend, Operator}}
+	budgeting    = rule{named: true, roles: controlling.roles, ownTenant: true}
 	movingMoney  = rule{named: true, roles: writers, movesMoney: true}
 	minting      = rule{named: true, roles: []Role{Backend, Operator}}
 
@@ -109,6 +112,9 @@ var routes = map[string]rule{
 	"POST /v1/overrides":           controlling,
 	"GET /v1/overrides":            reading,
 	"DELETE /v1/overrides/{id...}": controlling,
+	"POST /v1/budgets":             {named: true, roles: budgeting.roles, ownTenant: true, tenantInBody: true},
+	"GET /v1/budgets":              reading,
+	"DELETE /v1/budgets/{id...}":   budgeting,
 	"POST /v1/blocks":              controlling,
 	"GET /v1/blocks":               reading,
 	"DELETE /v1/blocks/{id...}":    controlling,
@@ -147,6 +153,10 @@ var routes = map[string]rule{
 	"GET /console/period":        money,
 	"GET /console/export":        money,
 	"POST /console/rollback":     releasing,
+	// These only call the API, where the rule of each RPC decides.
+	"GET /console/approvals": viewing,
+	"GET /console/act":       ownUsage,
+	"POST /console/act":      ownUsage,
 }
 
 // rpcs has a rule for each gRPC method. A server with a method that is not here does not start.
@@ -179,6 +189,9 @@ var rpcs = map[string]rule{
 	"/quotaledger.v1.Controls/SetOverride":        controlling,
 	"/quotaledger.v1.Controls/ListOverrides":      reading,
 	"/quotaledger.v1.Controls/EndOverride":        controlling,
+	"/quotaledger.v1.Controls/SetBudget":          budgeting,
+	"/quotaledger.v1.Controls/ListBudgets":        reading,
+	"/quotaledger.v1.Controls/EndBudget":          budgeting,
 	"/quotaledger.v1.Controls/SetBlock":           controlling,
 	"/quotaledger.v1.Controls/ListBlocks":         reading,
 	"/quotaledger.v1.Controls/EndBlock":           controlling,

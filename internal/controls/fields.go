@@ -60,11 +60,11 @@ func (s *Service) readAccount(r accountRequest, d *draft) (a policy.Applied, err
 	}
 	accounts := s.History.Accounts(d.Tenant, d.At)
 	i := slices.IndexFunc(accounts, func(a policy.Applied) bool { return a.Limit.Name == d.Limit })
-	if i < 0 {
+	if i < 0 || d.Kind == policy.Budget && (!accounts[i].Limit.TakesBudgets || accounts[i].Limit.Mode == policy.Shadow) {
 		_, why := s.History.CheckControl(d.Control)
 		return a, cmp.Or(why, convert.Invalid("limit", "%q is not a limit of tenant %q", d.Limit, d.Tenant))
 	}
-	// An override with no subject is for all of the limit's accounts.
+	// An override or a budget with no subject is for all of the limit's accounts.
 	if a = accounts[i]; len(r.GetSubject()) > 0 || d.Kind == policy.Reset {
 		d.Subject, err = s.History.Subject(a.Limit, r.GetSubject())
 	}

@@ -9,7 +9,7 @@ import (
 	"quotaledger/policy"
 )
 
-// note says what an override that is in force now comes to, where that is not its value.
+// note says what an override or a budget that is in force now comes to, where that is not its value.
 func (s *Service) note(c policy.Control) string {
 	now := max(s.Now(), c.At)
 	if statusOf(c, now) != inForce {
@@ -19,6 +19,10 @@ func (s *Service) note(c policy.Control) string {
 	units, why := s.History.OverrideCounts(c, now)
 	if why != "" {
 		notes = append(notes, "it "+why)
+	}
+	if other, found := s.counterpart(c); found && other.Units < units {
+		notes = append(notes, fmt.Sprintf("the %s %q is lower, at %s, and counts in its place while it is in force",
+			other.Kind, other.ID, strings.TrimSpace(convert.Amount(other.Units, other.Currency)+" "+other.Currency)))
 	}
 	var caps []string
 	for _, subject := range s.resetUnder(c) {
@@ -32,12 +36,26 @@ func (s *Service) note(c policy.Control) string {
 	return strings.Join(notes, "; ")
 }
 
+// counterpart returns the budget in force for an override's account, or the override for a budget's.
+func (s *Service) counterpart(c policy.Control) (policy.Control, bool) {
+	kind := policy.Budget
+	if c.Kind == policy.Budget {
+		kind = policy.Override
+	}
+	others := s.bySubject(c.Tenant, kind, c.Limit)
+	other, found := others[c.Subject]
+	if !found {
+		other, found = others[""]
+	}
+	return other, found && other.Counts == c.Counts
+}
+
 // resetUnder returns the subjects of the accounts that an override governs, and that may have had a reset.
 func (s *Service) resetUnder(c policy.Control) (subjects []string) {
 	if c.Subject != "" {
 		return []string{c.Subject}
 	}
-	own := s.overridesOf(c.Tenant, c.Limit)
+	own := s.bySubject(c.Tenant, c.Kind, c.Limit)
 	for _, reset := range s.inForce(c.Tenant, policy.Reset) {
 		if _, hasOwn := own[reset.Subject]; reset.Limit == c.Limit && (reset.Subject == "" || !hasOwn) {
 			subjects = append(subjects, reset.Subject)
@@ -47,10 +65,10 @@ func (s *Service) resetUnder(c policy.Control) (subjects []string) {
 	return slices.Compact(subjects)
 }
 
-// overridesOf returns a limit's overrides in force, by subject.
-func (s *Service) overridesOf(tenant, limit string) map[string]policy.Control {
+// bySubject returns a limit's overrides or budgets that are in force.
+func (s *Service) bySubject(tenant string, kind policy.ControlKind, limit string) map[string]policy.Control {
 	found := map[string]policy.Control{}
-	for _, c := range s.inForce(tenant, policy.Override) {
+	for _, c := range s.inForce(tenant, kind) {
 		if c.Limit == limit {
 			found[c.Subject] = c
 		}
@@ -74,10 +92,15 @@ func (s *Service) warnOfOverage(d *draft) {
 		return
 	}
 	l := a.Limit
-	if room := min(d.Units, l.Adjustable) - a.Terms.Cap(0, 0); room > 0 {
-		d.warn("up to %s beyond the plan's cap is billed as overage in each window; to give free room, use `adjust --grant` instead",
-			strings.TrimSpace(convert.Amount(room, l.Currency)+" "+l.Currency))
+	room := min(d.Units, l.Adjustable) - a.Terms.Cap(0, 0)
+	if room <= 0 {
+		return
 	}
+	var hint string
+	if d.Kind == policy.Override {
+		hint = "; to give free room, use `adjust --grant` instead"
+	}
+	d.warn("up to %s beyond the plan's cap is billed as overage in each window%s", strings.TrimSpace(convert.Amount(room, l.Currency)+" "+l.Currency), hint)
 }
 
 // warnOfRoom says what the room of a quota's checked reset costs, and what it comes to under an override.
@@ -88,7 +111,7 @@ func (s *Service) warnOfRoom(d *draft, a policy.Applied) {
 	if a.Limit.OveragePrice != nil {
 		d.warn("a reset erases no usage, so calls in its room are billed as overage; to take usage off the bill and free that much room, use `adjust --usage` with a negative number instead")
 	}
-	overrides := s.overridesOf(d.Tenant, d.Limit)
+	overrides := s.bySubject(d.Tenant, policy.Override, d.Limit)
 	override, found := overrides[d.Subject]
 	if !found {
 		override, found = overrides[""]

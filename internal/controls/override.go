@@ -12,13 +12,21 @@ import (
 
 // SetOverride implements quotaledgerv1.ControlsServer.
 func (s *Service) SetOverride(ctx context.Context, r *quotaledgerv1.OverrideRequest) (*quotaledgerv1.Override, error) {
+	return s.setValue(ctx, r, policy.Override)
+}
+
+// setValue makes an override or a budget.
+func (s *Service) setValue(ctx context.Context, r *quotaledgerv1.OverrideRequest, kind policy.ControlKind) (*quotaledgerv1.Override, error) {
 	c, outcome, err := s.create(ctx, r, recipe{
-		kind: policy.Override,
+		kind: kind,
 		repeats: func(c policy.Control) bool {
 			units, err := readValue(r.GetValue(), c.Currency)
 			return err == nil && units == c.Units && s.sameAccount(r, c) && s.sameExpiry(r.GetExpiresAt(), c)
 		},
 		fill: func(d *draft) error {
+			if err := s.checkPace(ctx, d); err != nil {
+				return err
+			}
 			a, err := s.readAccount(r, d)
 			if err != nil {
 				return err
@@ -31,7 +39,7 @@ func (s *Service) SetOverride(ctx context.Context, r *quotaledgerv1.OverrideRequ
 				return err
 			}
 			if other, found := s.twin(d.Control); found {
-				d.warn("it replaces the override %q, which does not return when this one stops", other.ID)
+				d.warn("it replaces the %s %q, which does not return when this one stops", kind, other.ID)
 			}
 			if d.Control, err = s.History.CheckControl(d.Control); err == nil {
 				s.warnOfOverage(d)

@@ -1,4 +1,4 @@
-// Package controls is the Controls service. It checks an override, a block or a reset against the history, signs it,
+// Package controls is the Controls service. It checks an override, a budget, a block or a reset against the history, signs it,
 // and appends it to the tenants topic. Only Kafka is needed for that, and for the reset of a quota Redis or ClickHouse too.
 package controls
 
@@ -27,7 +27,7 @@ import (
 const kafkaWait = 8 * time.Second
 
 // mostInForce is for one tenant. The blocks for every tenant count as a tenant of their own.
-var mostInForce = map[policy.ControlKind]int{policy.Override: 1000, policy.Block: 10_000}
+var mostInForce = map[policy.ControlKind]int{policy.Override: 1000, policy.Budget: 1000, policy.Block: 10_000}
 
 // Service implements quotaledgerv1.ControlsServer. It is safe for concurrent use.
 type Service struct {
@@ -53,7 +53,7 @@ type Service struct {
 	obeying map[string]bool
 }
 
-// request is what the three requests for a new control share.
+// request is what the requests for a new control share.
 type request interface {
 	GetId() string
 	GetReason() string
@@ -92,7 +92,7 @@ func (s *Service) create(ctx context.Context, r request, how recipe) (policy.Con
 		return policy.Control{}, nil, err
 	}
 	if earlier, found := s.History.Control(d.Tenant, d.Kind, d.ID); found {
-		return s.repeat(r, how, earlier)
+		return s.repeat(ctx, r, how, earlier)
 	}
 	if err := s.complete(ctx, d, how); err != nil {
 		return policy.Control{}, nil, err
@@ -108,7 +108,7 @@ func (s *Service) create(ctx context.Context, r request, how recipe) (policy.Con
 	}
 	first, err := s.publish(ctx, d.Control)
 	if err == nil && (first.At != d.At || !how.repeats(first)) {
-		return s.repeat(r, how, first) // Another write of the id reached the log first.
+		return s.repeat(ctx, r, how, first) // Another write of the id reached the log first.
 	}
 	return first, outcome, err
 }
@@ -150,7 +150,7 @@ func (s *Service) complete(ctx context.Context, d *draft, how recipe) error {
 	if err := how.fill(d); err != nil {
 		return err
 	}
-	if err := s.checkEnforcers(ctx, d); err != nil {
+	if err := s.checkObeyed(ctx, d); err != nil {
 		return err
 	}
 	// It starts when it is signed, however long the stores have taken. What expires by then is left to do so.
@@ -162,10 +162,14 @@ func (s *Service) complete(ctx context.Context, d *draft, how recipe) error {
 	return d.Validate()
 }
 
-func (s *Service) repeat(r request, how recipe, earlier policy.Control) (policy.Control, *quotaledgerv1.Outcome, error) {
+func (s *Service) repeat(ctx context.Context, r request, how recipe, earlier policy.Control) (policy.Control, *quotaledgerv1.Outcome, error) {
 	if !how.repeats(earlier) {
-		return earlier, nil, status.Errorf(codes.AlreadyExists, "a different %s has the id %q, made by %q at %s: give this one another id",
-			earlier.Kind, earlier.ID, earlier.Actor, earlier.At)
+		by := fmt.Sprintf(" by %q", earlier.Actor)
+		if _, own := access.OwnTenant(ctx); own {
+			by = ""
+		}
+		return earlier, nil, status.Errorf(codes.AlreadyExists, "a different %s has the id %q, made%s at %s: give this one another id",
+			earlier.Kind, earlier.ID, by, earlier.At)
 	}
 	outcome := &quotaledgerv1.Outcome{Repeat: true, DryRun: r.GetDryRun()}
 	if state := statusOf(earlier, s.Now()); state != inForce {
@@ -206,7 +210,7 @@ func (s *Service) makeRoom(c *policy.Control) (done func(), err error) {
 }
 
 func replaces(c, other *policy.Control) bool {
-	return c.Kind == policy.Override && c.Limit == other.Limit && c.Subject == other.Subject
+	return c.Kind != policy.Block && c.Limit == other.Limit && c.Subject == other.Subject
 }
 
 func (s *Service) inForce(tenant string, kind policy.ControlKind) []policy.Control {

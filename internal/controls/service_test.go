@@ -37,7 +37,7 @@ plans:
       burst: {rate: 10/second}
       daily: {quota: 100/day, per: [phone], adjustable: {max: 500}}
       calls: {quota: 100/month, overage: {max: 50, price: 1}, adjustable: {max: 500}}
-      spend: {quota: 1.00/month, meter: cost, excess: bill, adjustable: {max: 10.00}}
+      spend: {quota: 1.00/month, meter: cost, excess: bill, adjustable: {max: 10.00, by: tenant}}
     currency: USD
   tight: {extends: p, limits: {calls: {adjustable: {max: 350}}, burst: null}}
 tenants: {acme: {plan: p}, globex: {plan: p}}

@@ -11,7 +11,7 @@ import (
 	"quotaledger/policy"
 )
 
-// Controls are the block that denied a call, or the overrides and resets that were in force for its accounts.
+// Controls are the block that denied a call, or the overrides, budgets and resets that were in force for its accounts.
 type Controls []tables.Control
 
 // ForTenant leaves out staff's names and reasons, and a block that is for every tenant.
@@ -29,8 +29,9 @@ func (cs Controls) ForTenant() (own Controls) {
 func (s Story) NoteOverrides(h *policy.History) {
 	at := policy.InstantOf(s.Time)
 	for i, c := range s.Controls {
-		override, found := h.Control(c.Tenant, policy.Override, c.ID)
-		if plan := h.SpanAt(c.Tenant, at).Plan; found && c.Kind == string(policy.Override) && plan != nil && plan.Name == s.Plan {
+		kind := policy.ControlKind(c.Kind)
+		override, found := h.Control(c.Tenant, kind, c.ID)
+		if plan := h.SpanAt(c.Tenant, at).Plan; found && (kind == policy.Override || kind == policy.Budget) && plan != nil && plan.Name == s.Plan {
 			_, s.Controls[i].Note = h.OverrideCounts(override, at)
 		}
 	}
@@ -48,6 +49,8 @@ func (cs Controls) lines() (lines []Line) {
 			line = Line{"Block", describeMatch(c)}
 		case policy.Override:
 			line = Line{"Override", fmt.Sprintf("set %s to %s", account, figure(c.Units, c.Currency))}
+		case policy.Budget:
+			line = Line{"Budget", fmt.Sprintf("set %s to %s", account, figure(c.Units, c.Currency))}
 		case policy.Reset:
 			if line = (Line{"Reset", "emptied " + account}); c.Units > 0 {
 				line.Text = fmt.Sprintf("gave %s of room back to %s", figure(c.Units, c.Currency), account)

@@ -41,5 +41,8 @@ func (n *Node) tenants(ctx context.Context) (_ *tenants.Service, err error) {
 	}
 	service.SecondPerson = len(n.config.Approvals.Above) > 0
 	service.Ledger, service.InForce = n.stores.TenantLedger(), n.stores.InForce(ctx)
-	return service, nil
+	if service.Ledger != nil {
+		service.Biller, err = n.stores.billerOf(ctx, service.Ledger.Store)
+	}
+	return service, err
 }

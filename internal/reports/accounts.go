@@ -69,11 +69,13 @@ type accountList struct {
 	overrides map[string]string
 }
 
-// addUnused adds the accounts with an override or a grant, which are listed before they have any usage.
+// addUnused adds the accounts with an override, a budget or a grant, which are listed before they have any usage.
 func (l *accountList) addUnused(h *policy.History) {
 	for _, c := range h.Controls(l.tenant) {
 		if c.Kind == policy.Override && c.Limit == l.limit && c.InForce(l.now) {
 			l.overrides[c.Subject], l.bySubject[c.Subject] = c.ID, tables.Statement{}
+		} else if c.Kind == policy.Budget && c.Limit == l.limit && c.InForce(l.now) {
+			l.bySubject[c.Subject] = tables.Statement{}
 		}
 	}
 	for _, g := range h.Grants(l.tenant) {

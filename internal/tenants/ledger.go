@@ -52,15 +52,22 @@ func (l *Ledger) Unused(ctx context.Context) func(tenant string) bool {
 func (l *Ledger) read(ctx context.Context, only string) (map[string]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, ledgerWait)
 	defer cancel()
-	offsets, err := recorder.NewOffsets(ctx, l.Kafka, l.Store)
-	if err != nil {
-		return nil, err
-	}
-	defer offsets.Close()
-	if recorded, err := offsets.Await(ctx, recordedWait); err != nil {
+	if recorded, err := l.awaitRecorders(ctx); err != nil {
 		return nil, err
 	} else if !recorded {
 		return nil, errors.New("the recorders are behind")
 	}
 	return tables.Of(l.Store).UsedTenants(ctx, only)
+}
+
+// awaitRecorders reports whether the ledger soon has all that was sent before the call.
+func (l *Ledger) awaitRecorders(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, ledgerWait)
+	defer cancel()
+	offsets, err := recorder.NewOffsets(ctx, l.Kafka, l.Store)
+	if err != nil {
+		return false, err
+	}
+	defer offsets.Close()
+	return offsets.Await(ctx, recordedWait)
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"quotaledger/billing"
 	"quotaledger/internal/access"
 	"quotaledger/internal/inforce"
 	"quotaledger/ledger/release"
@@ -40,6 +41,8 @@ type Service struct {
 	Follower *release.Follower
 	// Ledger is nil for a process without ClickHouse.
 	Ledger *Ledger
+	// Biller works out the amounts of a dry run. It is nil where Ledger is.
+	Biller *billing.Biller
 	// InForce follows a record that moves earlier usage. It may be nil.
 	InForce inforce.Hook
 	// SecondPerson says that large credits need approval. Only the Adjustments service can ask for it, so this one
@@ -68,16 +71,23 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
-	record, err := changes.AddWithDiscount(policy.TenantRecord{
+	asked := policy.TenantRecord{
 		Tenant: change.GetTenant(), Plan: change.GetPlan(), Status: policy.Status(change.GetStatus()),
 		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
-	}, at, discount)
+	}
+	if change.GetDryRun() && asked == (policy.TenantRecord{Tenant: asked.Tenant}) && discount == (Discount{}) {
+		return &quotaledgerv1.Tenant{Tenant: asked.Tenant, Outcome: &quotaledgerv1.Outcome{DryRun: true}}, nil
+	}
+	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
+	record, err := changes.AddWithDiscount(asked, at, discount)
 	if err == nil && len(changes.Records) > 0 {
 		err = cmp.Or(s.checkDiscount(record), s.checkPast(&changes, record))
 	}
 	if err != nil {
 		return nil, refusal{err}
+	}
+	if change.GetDryRun() {
+		return s.dryRun(ctx, &changes, record)
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
@@ -89,14 +99,20 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		return nil, err
 	}
 	changes.AwaitInForce(ctx, s.InForce)
-	state, _ := s.History.Tenant(record.Tenant, record.At)
-	answer := message(state)
 	changes.warnOfLesserOverrides(record)
-	answer.Warnings = changes.Warnings
-	if start, waits := s.History.CalendarStart(record); waits {
+	return changes.answer(record, new(quotaledgerv1.Outcome)), nil
+}
+
+// answer returns the tenant as of a record's time. The History must have the record.
+func (c *Changes) answer(record policy.TenantRecord, outcome *quotaledgerv1.Outcome) *quotaledgerv1.Tenant {
+	state, _ := c.History.Tenant(record.Tenant, record.At)
+	answer := message(state)
+	outcome.Repeat, outcome.Warnings = len(c.Records) == 0, c.Warnings
+	answer.Outcome, answer.Warnings = outcome, c.Warnings
+	if start, waits := c.History.CalendarStart(record); waits {
 		answer.CalendarStartsAt = timestamppb.New(start.Time())
 	}
-	return answer, nil
+	return answer
 }
 
 // checkDiscount refuses a new record's discount if it may need approval, or if another signed write has its id.

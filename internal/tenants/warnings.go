@@ -117,18 +117,18 @@ func (c *Changes) warnOfOldQuotas(r policy.TenantRecord) {
 	}
 }
 
-// warnOfLesserOverrides names the overrides that do not count whole on a record's plan. The History must have the record.
+// warnOfLesserOverrides names the overrides and budgets that do not count whole on a record's plan. The History must have the record.
 func (c *Changes) warnOfLesserOverrides(r policy.TenantRecord) {
 	if r.Plan == "" {
 		return
 	}
 	for _, o := range c.History.Controls(r.Tenant) {
 		at := max(r.At, o.At)
-		if state, _ := c.History.Tenant(r.Tenant, at); o.Kind != policy.Override || !o.InForce(at) || state.Plan != r.Plan {
+		if state, _ := c.History.Tenant(r.Tenant, at); o.Kind != policy.Override && o.Kind != policy.Budget || !o.InForce(at) || state.Plan != r.Plan {
 			continue
 		}
 		if _, why := c.History.OverrideCounts(o, at); why != "" {
-			c.Warn("on the plan %q, from %s, the override %q of %q %s", r.Plan, at, o.ID, r.Tenant, why)
+			c.Warn("on the plan %q, from %s, the %s %q of %q %s", r.Plan, at, o.Kind, o.ID, r.Tenant, why)
 		}
 	}
 }
@@ -136,14 +136,22 @@ func (c *Changes) warnOfLesserOverrides(r policy.TenantRecord) {
 // Try is AddWithDiscount for a History that is the caller's own. It adds the record to that, and so has more to warn of.
 func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	r, err := c.AddWithDiscount(r, at, d)
-	if err == nil && slices.Contains(c.Records, r) {
-		err = c.History.AddRecord(r)
-	}
 	if err == nil {
-		c.WarnOfCalendar(r)
-		c.warnOfOldQuotas(r)
-		c.warnOfLesserOverrides(r)
-		c.warnOfLookalikes()
+		err = c.suppose(r)
 	}
 	return r, err
+}
+
+// suppose puts a record that was added into the History, and warns of what only shows then.
+func (c *Changes) suppose(r policy.TenantRecord) error {
+	if slices.Contains(c.Records, r) {
+		if err := c.History.AddRecord(r); err != nil {
+			return err
+		}
+	}
+	c.WarnOfCalendar(r)
+	c.warnOfOldQuotas(r)
+	c.warnOfLesserOverrides(r)
+	c.warnOfLookalikes()
+	return nil
 }

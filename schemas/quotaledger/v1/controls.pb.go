@@ -126,6 +126,7 @@ func (x *OverrideRequest) GetDryRun() bool {
 	return false
 }
 
+// Override is an override or a budget.
 type Override struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -146,7 +147,7 @@ type Override struct {
 	Outcome   *Outcome `protobuf:"bytes,14,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	EndReason string   `protobuf:"bytes,15,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	// For a person to read, where an override in force does not now come to its value: the plan allows less, the limit
-	// has changed, or a reset's room adds to it.
+	// has changed, a reset's room adds to it, or a lower budget or override counts in its place.
 	Note          string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -347,6 +348,59 @@ func (x *ListOverridesResponse) GetNext() string {
 	return ""
 }
 
+type ListBudgetsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Budgets []*Override            `protobuf:"bytes,1,rep,name=budgets,proto3" json:"budgets,omitempty"`
+	// Empty on the last page.
+	Next          string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBudgetsResponse) Reset() {
+	*x = ListBudgetsResponse{}
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBudgetsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBudgetsResponse) ProtoMessage() {}
+
+func (x *ListBudgetsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBudgetsResponse.ProtoReflect.Descriptor instead.
+func (*ListBudgetsResponse) Descriptor() ([]byte, []int) {
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListBudgetsResponse) GetBudgets() []*Override {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+func (x *ListBudgetsResponse) GetNext() string {
+	if x != nil {
+		return x.Next
+	}
+	return ""
+}
+
 type EndRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -361,7 +415,7 @@ type EndRequest struct {
 
 func (x *EndRequest) Reset() {
 	*x = EndRequest{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[3]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +427,7 @@ func (x *EndRequest) String() string {
 func (*EndRequest) ProtoMessage() {}
 
 func (x *EndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[3]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +440,7 @@ func (x *EndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndRequest.ProtoReflect.Descriptor instead.
 func (*EndRequest) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{3}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *EndRequest) GetId() string {
@@ -434,7 +488,7 @@ type BlockRequest struct {
 
 func (x *BlockRequest) Reset() {
 	*x = BlockRequest{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[4]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +500,7 @@ func (x *BlockRequest) String() string {
 func (*BlockRequest) ProtoMessage() {}
 
 func (x *BlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[4]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +513,7 @@ func (x *BlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockRequest.ProtoReflect.Descriptor instead.
 func (*BlockRequest) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{4}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BlockRequest) GetId() string {
@@ -527,7 +581,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[5]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +593,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[5]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +606,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{5}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Block) GetId() string {
@@ -650,7 +704,7 @@ type ListBlocksResponse struct {
 
 func (x *ListBlocksResponse) Reset() {
 	*x = ListBlocksResponse{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[6]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +716,7 @@ func (x *ListBlocksResponse) String() string {
 func (*ListBlocksResponse) ProtoMessage() {}
 
 func (x *ListBlocksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[6]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +729,7 @@ func (x *ListBlocksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBlocksResponse.ProtoReflect.Descriptor instead.
 func (*ListBlocksResponse) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{6}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListBlocksResponse) GetBlocks() []*Block {
@@ -707,7 +761,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[7]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +773,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[7]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +786,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{7}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResetRequest) GetId() string {
@@ -797,7 +851,7 @@ type Reset struct {
 
 func (x *Reset) Reset() {
 	*x = Reset{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[8]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +863,7 @@ func (x *Reset) String() string {
 func (*Reset) ProtoMessage() {}
 
 func (x *Reset) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[8]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +876,7 @@ func (x *Reset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reset.ProtoReflect.Descriptor instead.
 func (*Reset) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{8}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reset) GetId() string {
@@ -906,7 +960,7 @@ type ListResetsResponse struct {
 
 func (x *ListResetsResponse) Reset() {
 	*x = ListResetsResponse{}
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[9]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +972,7 @@ func (x *ListResetsResponse) String() string {
 func (*ListResetsResponse) ProtoMessage() {}
 
 func (x *ListResetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quotaledger_v1_controls_proto_msgTypes[9]
+	mi := &file_quotaledger_v1_controls_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +985,7 @@ func (x *ListResetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResetsResponse.ProtoReflect.Descriptor instead.
 func (*ListResetsResponse) Descriptor() ([]byte, []int) {
-	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{9}
+	return file_quotaledger_v1_controls_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListResetsResponse) GetResets() []*Reset {
@@ -991,6 +1045,9 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x15ListOverridesResponse\x126\n" +
 	"\toverrides\x18\x01 \x03(\v2\x18.quotaledger.v1.OverrideR\toverrides\x12\x12\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"]\n" +
+	"\x13ListBudgetsResponse\x122\n" +
+	"\abudgets\x18\x01 \x03(\v2\x18.quotaledger.v1.OverrideR\abudgets\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\"e\n" +
 	"\n" +
 	"EndRequest\x12\x0e\n" +
@@ -1060,11 +1117,14 @@ const file_quotaledger_v1_controls_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"W\n" +
 	"\x12ListResetsResponse\x12-\n" +
 	"\x06resets\x18\x01 \x03(\v2\x15.quotaledger.v1.ResetR\x06resets\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next2\x8b\x06\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next2\xae\b\n" +
 	"\bControls\x12b\n" +
 	"\vSetOverride\x12\x1f.quotaledger.v1.OverrideRequest\x1a\x18.quotaledger.v1.Override\"\x18\x82\xd3\xe4\x93\x02\x12:\x01*\"\r/v1/overrides\x12j\n" +
 	"\rListOverrides\x12\x1b.quotaledger.v1.ListRequest\x1a%.quotaledger.v1.ListOverridesResponse\"\x15\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/overrides\x12_\n" +
-	"\vEndOverride\x12\x1a.quotaledger.v1.EndRequest\x1a\x18.quotaledger.v1.Override\"\x1a\x82\xd3\xe4\x93\x02\x14*\x12/v1/overrides/{id}\x12V\n" +
+	"\vEndOverride\x12\x1a.quotaledger.v1.EndRequest\x1a\x18.quotaledger.v1.Override\"\x1a\x82\xd3\xe4\x93\x02\x14*\x12/v1/overrides/{id}\x12^\n" +
+	"\tSetBudget\x12\x1f.quotaledger.v1.OverrideRequest\x1a\x18.quotaledger.v1.Override\"\x16\x82\xd3\xe4\x93\x02\x10:\x01*\"\v/v1/budgets\x12d\n" +
+	"\vListBudgets\x12\x1b.quotaledger.v1.ListRequest\x1a#.quotaledger.v1.ListBudgetsResponse\"\x13\x82\xd3\xe4\x93\x02\r\x12\v/v1/budgets\x12[\n" +
+	"\tEndBudget\x12\x1a.quotaledger.v1.EndRequest\x1a\x18.quotaledger.v1.Override\"\x18\x82\xd3\xe4\x93\x02\x12*\x10/v1/budgets/{id}\x12V\n" +
 	"\bSetBlock\x12\x1c.quotaledger.v1.BlockRequest\x1a\x15.quotaledger.v1.Block\"\x15\x82\xd3\xe4\x93\x02\x0f:\x01*\"\n" +
 	"/v1/blocks\x12a\n" +
 	"\n" +
@@ -1090,69 +1150,77 @@ func file_quotaledger_v1_controls_proto_rawDescGZIP() []byte {
 	return file_quotaledger_v1_controls_proto_rawDescData
 }
 
-var file_quotaledger_v1_controls_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_quotaledger_v1_controls_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_quotaledger_v1_controls_proto_goTypes = []any{
 	(*OverrideRequest)(nil),       // 0: quotaledger.v1.OverrideRequest
 	(*Override)(nil),              // 1: quotaledger.v1.Override
 	(*ListOverridesResponse)(nil), // 2: quotaledger.v1.ListOverridesResponse
-	(*EndRequest)(nil),            // 3: quotaledger.v1.EndRequest
-	(*BlockRequest)(nil),          // 4: quotaledger.v1.BlockRequest
-	(*Block)(nil),                 // 5: quotaledger.v1.Block
-	(*ListBlocksResponse)(nil),    // 6: quotaledger.v1.ListBlocksResponse
-	(*ResetRequest)(nil),          // 7: quotaledger.v1.ResetRequest
-	(*Reset)(nil),                 // 8: quotaledger.v1.Reset
-	(*ListResetsResponse)(nil),    // 9: quotaledger.v1.ListResetsResponse
-	nil,                           // 10: quotaledger.v1.OverrideRequest.SubjectEntry
-	nil,                           // 11: quotaledger.v1.Override.SubjectEntry
-	nil,                           // 12: quotaledger.v1.BlockRequest.MatchEntry
-	nil,                           // 13: quotaledger.v1.Block.MatchEntry
-	nil,                           // 14: quotaledger.v1.ResetRequest.SubjectEntry
-	nil,                           // 15: quotaledger.v1.Reset.SubjectEntry
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Outcome)(nil),               // 17: quotaledger.v1.Outcome
-	(*ListRequest)(nil),           // 18: quotaledger.v1.ListRequest
+	(*ListBudgetsResponse)(nil),   // 3: quotaledger.v1.ListBudgetsResponse
+	(*EndRequest)(nil),            // 4: quotaledger.v1.EndRequest
+	(*BlockRequest)(nil),          // 5: quotaledger.v1.BlockRequest
+	(*Block)(nil),                 // 6: quotaledger.v1.Block
+	(*ListBlocksResponse)(nil),    // 7: quotaledger.v1.ListBlocksResponse
+	(*ResetRequest)(nil),          // 8: quotaledger.v1.ResetRequest
+	(*Reset)(nil),                 // 9: quotaledger.v1.Reset
+	(*ListResetsResponse)(nil),    // 10: quotaledger.v1.ListResetsResponse
+	nil,                           // 11: quotaledger.v1.OverrideRequest.SubjectEntry
+	nil,                           // 12: quotaledger.v1.Override.SubjectEntry
+	nil,                           // 13: quotaledger.v1.BlockRequest.MatchEntry
+	nil,                           // 14: quotaledger.v1.Block.MatchEntry
+	nil,                           // 15: quotaledger.v1.ResetRequest.SubjectEntry
+	nil,                           // 16: quotaledger.v1.Reset.SubjectEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Outcome)(nil),               // 18: quotaledger.v1.Outcome
+	(*ListRequest)(nil),           // 19: quotaledger.v1.ListRequest
 }
 var file_quotaledger_v1_controls_proto_depIdxs = []int32{
-	10, // 0: quotaledger.v1.OverrideRequest.subject:type_name -> quotaledger.v1.OverrideRequest.SubjectEntry
-	11, // 1: quotaledger.v1.Override.subject:type_name -> quotaledger.v1.Override.SubjectEntry
-	16, // 2: quotaledger.v1.Override.at:type_name -> google.protobuf.Timestamp
-	16, // 3: quotaledger.v1.Override.expires_at:type_name -> google.protobuf.Timestamp
-	16, // 4: quotaledger.v1.Override.ended_at:type_name -> google.protobuf.Timestamp
-	17, // 5: quotaledger.v1.Override.outcome:type_name -> quotaledger.v1.Outcome
+	11, // 0: quotaledger.v1.OverrideRequest.subject:type_name -> quotaledger.v1.OverrideRequest.SubjectEntry
+	12, // 1: quotaledger.v1.Override.subject:type_name -> quotaledger.v1.Override.SubjectEntry
+	17, // 2: quotaledger.v1.Override.at:type_name -> google.protobuf.Timestamp
+	17, // 3: quotaledger.v1.Override.expires_at:type_name -> google.protobuf.Timestamp
+	17, // 4: quotaledger.v1.Override.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 5: quotaledger.v1.Override.outcome:type_name -> quotaledger.v1.Outcome
 	1,  // 6: quotaledger.v1.ListOverridesResponse.overrides:type_name -> quotaledger.v1.Override
-	12, // 7: quotaledger.v1.BlockRequest.match:type_name -> quotaledger.v1.BlockRequest.MatchEntry
-	13, // 8: quotaledger.v1.Block.match:type_name -> quotaledger.v1.Block.MatchEntry
-	16, // 9: quotaledger.v1.Block.at:type_name -> google.protobuf.Timestamp
-	16, // 10: quotaledger.v1.Block.expires_at:type_name -> google.protobuf.Timestamp
-	16, // 11: quotaledger.v1.Block.ended_at:type_name -> google.protobuf.Timestamp
-	17, // 12: quotaledger.v1.Block.outcome:type_name -> quotaledger.v1.Outcome
-	5,  // 13: quotaledger.v1.ListBlocksResponse.blocks:type_name -> quotaledger.v1.Block
-	14, // 14: quotaledger.v1.ResetRequest.subject:type_name -> quotaledger.v1.ResetRequest.SubjectEntry
-	15, // 15: quotaledger.v1.Reset.subject:type_name -> quotaledger.v1.Reset.SubjectEntry
-	16, // 16: quotaledger.v1.Reset.at:type_name -> google.protobuf.Timestamp
-	17, // 17: quotaledger.v1.Reset.outcome:type_name -> quotaledger.v1.Outcome
-	8,  // 18: quotaledger.v1.ListResetsResponse.resets:type_name -> quotaledger.v1.Reset
-	0,  // 19: quotaledger.v1.Controls.SetOverride:input_type -> quotaledger.v1.OverrideRequest
-	18, // 20: quotaledger.v1.Controls.ListOverrides:input_type -> quotaledger.v1.ListRequest
-	3,  // 21: quotaledger.v1.Controls.EndOverride:input_type -> quotaledger.v1.EndRequest
-	4,  // 22: quotaledger.v1.Controls.SetBlock:input_type -> quotaledger.v1.BlockRequest
-	18, // 23: quotaledger.v1.Controls.ListBlocks:input_type -> quotaledger.v1.ListRequest
-	3,  // 24: quotaledger.v1.Controls.EndBlock:input_type -> quotaledger.v1.EndRequest
-	7,  // 25: quotaledger.v1.Controls.ResetLimit:input_type -> quotaledger.v1.ResetRequest
-	18, // 26: quotaledger.v1.Controls.ListResets:input_type -> quotaledger.v1.ListRequest
-	1,  // 27: quotaledger.v1.Controls.SetOverride:output_type -> quotaledger.v1.Override
-	2,  // 28: quotaledger.v1.Controls.ListOverrides:output_type -> quotaledger.v1.ListOverridesResponse
-	1,  // 29: quotaledger.v1.Controls.EndOverride:output_type -> quotaledger.v1.Override
-	5,  // 30: quotaledger.v1.Controls.SetBlock:output_type -> quotaledger.v1.Block
-	6,  // 31: quotaledger.v1.Controls.ListBlocks:output_type -> quotaledger.v1.ListBlocksResponse
-	5,  // 32: quotaledger.v1.Controls.EndBlock:output_type -> quotaledger.v1.Block
-	8,  // 33: quotaledger.v1.Controls.ResetLimit:output_type -> quotaledger.v1.Reset
-	9,  // 34: quotaledger.v1.Controls.ListResets:output_type -> quotaledger.v1.ListResetsResponse
-	27, // [27:35] is the sub-list for method output_type
-	19, // [19:27] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	1,  // 7: quotaledger.v1.ListBudgetsResponse.budgets:type_name -> quotaledger.v1.Override
+	13, // 8: quotaledger.v1.BlockRequest.match:type_name -> quotaledger.v1.BlockRequest.MatchEntry
+	14, // 9: quotaledger.v1.Block.match:type_name -> quotaledger.v1.Block.MatchEntry
+	17, // 10: quotaledger.v1.Block.at:type_name -> google.protobuf.Timestamp
+	17, // 11: quotaledger.v1.Block.expires_at:type_name -> google.protobuf.Timestamp
+	17, // 12: quotaledger.v1.Block.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 13: quotaledger.v1.Block.outcome:type_name -> quotaledger.v1.Outcome
+	6,  // 14: quotaledger.v1.ListBlocksResponse.blocks:type_name -> quotaledger.v1.Block
+	15, // 15: quotaledger.v1.ResetRequest.subject:type_name -> quotaledger.v1.ResetRequest.SubjectEntry
+	16, // 16: quotaledger.v1.Reset.subject:type_name -> quotaledger.v1.Reset.SubjectEntry
+	17, // 17: quotaledger.v1.Reset.at:type_name -> google.protobuf.Timestamp
+	18, // 18: quotaledger.v1.Reset.outcome:type_name -> quotaledger.v1.Outcome
+	9,  // 19: quotaledger.v1.ListResetsResponse.resets:type_name -> quotaledger.v1.Reset
+	0,  // 20: quotaledger.v1.Controls.SetOverride:input_type -> quotaledger.v1.OverrideRequest
+	19, // 21: quotaledger.v1.Controls.ListOverrides:input_type -> quotaledger.v1.ListRequest
+	4,  // 22: quotaledger.v1.Controls.EndOverride:input_type -> quotaledger.v1.EndRequest
+	0,  // 23: quotaledger.v1.Controls.SetBudget:input_type -> quotaledger.v1.OverrideRequest
+	19, // 24: quotaledger.v1.Controls.ListBudgets:input_type -> quotaledger.v1.ListRequest
+	4,  // 25: quotaledger.v1.Controls.EndBudget:input_type -> quotaledger.v1.EndRequest
+	5,  // 26: quotaledger.v1.Controls.SetBlock:input_type -> quotaledger.v1.BlockRequest
+	19, // 27: quotaledger.v1.Controls.ListBlocks:input_type -> quotaledger.v1.ListRequest
+	4,  // 28: quotaledger.v1.Controls.EndBlock:input_type -> quotaledger.v1.EndRequest
+	8,  // 29: quotaledger.v1.Controls.ResetLimit:input_type -> quotaledger.v1.ResetRequest
+	19, // 30: quotaledger.v1.Controls.ListResets:input_type -> quotaledger.v1.ListRequest
+	1,  // 31: quotaledger.v1.Controls.SetOverride:output_type -> quotaledger.v1.Override
+	2,  // 32: quotaledger.v1.Controls.ListOverrides:output_type -> quotaledger.v1.ListOverridesResponse
+	1,  // 33: quotaledger.v1.Controls.EndOverride:output_type -> quotaledger.v1.Override
+	1,  // 34: quotaledger.v1.Controls.SetBudget:output_type -> quotaledger.v1.Override
+	3,  // 35: quotaledger.v1.Controls.ListBudgets:output_type -> quotaledger.v1.ListBudgetsResponse
+	1,  // 36: quotaledger.v1.Controls.EndBudget:output_type -> quotaledger.v1.Override
+	6,  // 37: quotaledger.v1.Controls.SetBlock:output_type -> quotaledger.v1.Block
+	7,  // 38: quotaledger.v1.Controls.ListBlocks:output_type -> quotaledger.v1.ListBlocksResponse
+	6,  // 39: quotaledger.v1.Controls.EndBlock:output_type -> quotaledger.v1.Block
+	9,  // 40: quotaledger.v1.Controls.ResetLimit:output_type -> quotaledger.v1.Reset
+	10, // 41: quotaledger.v1.Controls.ListResets:output_type -> quotaledger.v1.ListResetsResponse
+	31, // [31:42] is the sub-list for method output_type
+	20, // [20:31] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_controls_proto_init() }
@@ -1167,7 +1235,7 @@ func file_quotaledger_v1_controls_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quotaledger_v1_controls_proto_rawDesc), len(file_quotaledger_v1_controls_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

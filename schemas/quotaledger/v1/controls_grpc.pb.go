@@ -22,6 +22,9 @@ const (
 	Controls_SetOverride_FullMethodName   = "/quotaledger.v1.Controls/SetOverride"
 	Controls_ListOverrides_FullMethodName = "/quotaledger.v1.Controls/ListOverrides"
 	Controls_EndOverride_FullMethodName   = "/quotaledger.v1.Controls/EndOverride"
+	Controls_SetBudget_FullMethodName     = "/quotaledger.v1.Controls/SetBudget"
+	Controls_ListBudgets_FullMethodName   = "/quotaledger.v1.Controls/ListBudgets"
+	Controls_EndBudget_FullMethodName     = "/quotaledger.v1.Controls/EndBudget"
 	Controls_SetBlock_FullMethodName      = "/quotaledger.v1.Controls/SetBlock"
 	Controls_ListBlocks_FullMethodName    = "/quotaledger.v1.Controls/ListBlocks"
 	Controls_EndBlock_FullMethodName      = "/quotaledger.v1.Controls/EndBlock"
@@ -41,6 +44,11 @@ type ControlsClient interface {
 	// ListOverrides returns those in force, and those that have ended.
 	ListOverrides(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListOverridesResponse, error)
 	EndOverride(ctx context.Context, in *EndRequest, opts ...grpc.CallOption) (*Override, error)
+	// SetBudget is a tenant's own cap on a quota that is `adjustable: {by: tenant}`. It stands beside any override, and the
+	// lower of the two counts. A tenant's token may call it.
+	SetBudget(ctx context.Context, in *OverrideRequest, opts ...grpc.CallOption) (*Override, error)
+	ListBudgets(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListBudgetsResponse, error)
+	EndBudget(ctx context.Context, in *EndRequest, opts ...grpc.CallOption) (*Override, error)
 	// SetBlock denies every check that matches, with the reason "blocked".
 	SetBlock(ctx context.Context, in *BlockRequest, opts ...grpc.CallOption) (*Block, error)
 	// ListBlocks returns a tenant's or, without a tenant, those for all.
@@ -83,6 +91,36 @@ func (c *controlsClient) EndOverride(ctx context.Context, in *EndRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Override)
 	err := c.cc.Invoke(ctx, Controls_EndOverride_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlsClient) SetBudget(ctx context.Context, in *OverrideRequest, opts ...grpc.CallOption) (*Override, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Override)
+	err := c.cc.Invoke(ctx, Controls_SetBudget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlsClient) ListBudgets(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListBudgetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListBudgetsResponse)
+	err := c.cc.Invoke(ctx, Controls_ListBudgets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlsClient) EndBudget(ctx context.Context, in *EndRequest, opts ...grpc.CallOption) (*Override, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Override)
+	err := c.cc.Invoke(ctx, Controls_EndBudget_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -151,6 +189,11 @@ type ControlsServer interface {
 	// ListOverrides returns those in force, and those that have ended.
 	ListOverrides(context.Context, *ListRequest) (*ListOverridesResponse, error)
 	EndOverride(context.Context, *EndRequest) (*Override, error)
+	// SetBudget is a tenant's own cap on a quota that is `adjustable: {by: tenant}`. It stands beside any override, and the
+	// lower of the two counts. A tenant's token may call it.
+	SetBudget(context.Context, *OverrideRequest) (*Override, error)
+	ListBudgets(context.Context, *ListRequest) (*ListBudgetsResponse, error)
+	EndBudget(context.Context, *EndRequest) (*Override, error)
 	// SetBlock denies every check that matches, with the reason "blocked".
 	SetBlock(context.Context, *BlockRequest) (*Block, error)
 	// ListBlocks returns a tenant's or, without a tenant, those for all.
@@ -177,6 +220,15 @@ func (UnimplementedControlsServer) ListOverrides(context.Context, *ListRequest) 
 }
 func (UnimplementedControlsServer) EndOverride(context.Context, *EndRequest) (*Override, error) {
 	return nil, status.Error(codes.Unimplemented, "method EndOverride not implemented")
+}
+func (UnimplementedControlsServer) SetBudget(context.Context, *OverrideRequest) (*Override, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetBudget not implemented")
+}
+func (UnimplementedControlsServer) ListBudgets(context.Context, *ListRequest) (*ListBudgetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListBudgets not implemented")
+}
+func (UnimplementedControlsServer) EndBudget(context.Context, *EndRequest) (*Override, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndBudget not implemented")
 }
 func (UnimplementedControlsServer) SetBlock(context.Context, *BlockRequest) (*Block, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetBlock not implemented")
@@ -264,6 +316,60 @@ func _Controls_EndOverride_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ControlsServer).EndOverride(ctx, req.(*EndRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Controls_SetBudget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OverrideRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlsServer).SetBudget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Controls_SetBudget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlsServer).SetBudget(ctx, req.(*OverrideRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Controls_ListBudgets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlsServer).ListBudgets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Controls_ListBudgets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlsServer).ListBudgets(ctx, req.(*ListRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Controls_EndBudget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlsServer).EndBudget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Controls_EndBudget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlsServer).EndBudget(ctx, req.(*EndRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -376,6 +482,18 @@ var Controls_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "EndOverride",
 			Handler:    _Controls_EndOverride_Handler,
+		},
+		{
+			MethodName: "SetBudget",
+			Handler:    _Controls_SetBudget_Handler,
+		},
+		{
+			MethodName: "ListBudgets",
+			Handler:    _Controls_ListBudgets_Handler,
+		},
+		{
+			MethodName: "EndBudget",
+			Handler:    _Controls_EndBudget_Handler,
 		},
 		{
 			MethodName: "SetBlock",

@@ -52,7 +52,12 @@ type Tenant struct {
 	// Why, for the record. Of the answers, only Get's `records` have it.
 	Reason string `protobuf:"bytes,13,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Only in Get's `records`: who made the change.
-	Actor         string `protobuf:"bytes,14,opt,name=actor,proto3" json:"actor,omitempty"`
+	Actor string `protobuf:"bytes,14,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Makes Set answer with what it would do, and write nothing. Over gRPC a server of the first release passes over this
+	// field, so first send it with only `tenant`: that server refuses such a request, and a later one answers it.
+	DryRun bool `protobuf:"varint,15,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
+	Outcome       *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +188,20 @@ func (x *Tenant) GetActor() string {
 		return x.Actor
 	}
 	return ""
+}
+
+func (x *Tenant) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *Tenant) GetOutcome() *Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
 }
 
 type GetTenantRequest struct {
@@ -386,7 +405,7 @@ var File_quotaledger_v1_tenants_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
+	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xb2\x04\n" +
 	"\x06Tenant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x16\n" +
@@ -404,7 +423,9 @@ const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"discountId\x12J\n" +
 	"\x13discount_expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x11discountExpiresAt\x12\x16\n" +
 	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
-	"\x05actor\x18\x0e \x01(\tR\x05actor\"*\n" +
+	"\x05actor\x18\x0e \x01(\tR\x05actor\x12\x17\n" +
+	"\adry_run\x18\x0f \x01(\bR\x06dryRun\x121\n" +
+	"\aoutcome\x18\x10 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\"*\n" +
 	"\x10GetTenantRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"w\n" +
 	"\x11GetTenantResponse\x120\n" +
@@ -441,25 +462,27 @@ var file_quotaledger_v1_tenants_proto_goTypes = []any{
 	(*ListTenantsRequest)(nil),    // 3: quotaledger.v1.ListTenantsRequest
 	(*ListTenantsResponse)(nil),   // 4: quotaledger.v1.ListTenantsResponse
 	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*Outcome)(nil),               // 6: quotaledger.v1.Outcome
 }
 var file_quotaledger_v1_tenants_proto_depIdxs = []int32{
-	5, // 0: quotaledger.v1.Tenant.at:type_name -> google.protobuf.Timestamp
-	5, // 1: quotaledger.v1.Tenant.calendar_starts_at:type_name -> google.protobuf.Timestamp
-	5, // 2: quotaledger.v1.Tenant.discount_expires_at:type_name -> google.protobuf.Timestamp
-	0, // 3: quotaledger.v1.GetTenantResponse.current:type_name -> quotaledger.v1.Tenant
-	0, // 4: quotaledger.v1.GetTenantResponse.records:type_name -> quotaledger.v1.Tenant
-	0, // 5: quotaledger.v1.ListTenantsResponse.tenants:type_name -> quotaledger.v1.Tenant
-	0, // 6: quotaledger.v1.Tenants.Set:input_type -> quotaledger.v1.Tenant
-	1, // 7: quotaledger.v1.Tenants.Get:input_type -> quotaledger.v1.GetTenantRequest
-	3, // 8: quotaledger.v1.Tenants.List:input_type -> quotaledger.v1.ListTenantsRequest
-	0, // 9: quotaledger.v1.Tenants.Set:output_type -> quotaledger.v1.Tenant
-	2, // 10: quotaledger.v1.Tenants.Get:output_type -> quotaledger.v1.GetTenantResponse
-	4, // 11: quotaledger.v1.Tenants.List:output_type -> quotaledger.v1.ListTenantsResponse
-	9, // [9:12] is the sub-list for method output_type
-	6, // [6:9] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	5,  // 0: quotaledger.v1.Tenant.at:type_name -> google.protobuf.Timestamp
+	5,  // 1: quotaledger.v1.Tenant.calendar_starts_at:type_name -> google.protobuf.Timestamp
+	5,  // 2: quotaledger.v1.Tenant.discount_expires_at:type_name -> google.protobuf.Timestamp
+	6,  // 3: quotaledger.v1.Tenant.outcome:type_name -> quotaledger.v1.Outcome
+	0,  // 4: quotaledger.v1.GetTenantResponse.current:type_name -> quotaledger.v1.Tenant
+	0,  // 5: quotaledger.v1.GetTenantResponse.records:type_name -> quotaledger.v1.Tenant
+	0,  // 6: quotaledger.v1.ListTenantsResponse.tenants:type_name -> quotaledger.v1.Tenant
+	0,  // 7: quotaledger.v1.Tenants.Set:input_type -> quotaledger.v1.Tenant
+	1,  // 8: quotaledger.v1.Tenants.Get:input_type -> quotaledger.v1.GetTenantRequest
+	3,  // 9: quotaledger.v1.Tenants.List:input_type -> quotaledger.v1.ListTenantsRequest
+	0,  // 10: quotaledger.v1.Tenants.Set:output_type -> quotaledger.v1.Tenant
+	2,  // 11: quotaledger.v1.Tenants.Get:output_type -> quotaledger.v1.GetTenantResponse
+	4,  // 12: quotaledger.v1.Tenants.List:output_type -> quotaledger.v1.ListTenantsResponse
+	10, // [10:13] is the sub-list for method output_type
+	7,  // [7:10] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_quotaledger_v1_tenants_proto_init() }
@@ -467,6 +490,7 @@ func file_quotaledger_v1_tenants_proto_init() {
 	if File_quotaledger_v1_tenants_proto != nil {
 		return
 	}
+	file_quotaledger_v1_effects_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -86,6 +86,9 @@ export class Client {
   readonly setOverride = this.#route("post", "/v1/overrides");
   readonly endOverride = this.#route("delete", "/v1/overrides/{id}");
   readonly listOverrides = this.#paged("/v1/overrides", "overrides");
+  readonly setBudget = this.#route("post", "/v1/budgets");
+  readonly endBudget = this.#route("delete", "/v1/budgets/{id}");
+  readonly listBudgets = this.#paged("/v1/budgets", "budgets");
   readonly setBlock = this.#route("post", "/v1/blocks");
   readonly endBlock = this.#route("delete", "/v1/blocks/{id}");
   readonly listBlocks = this.#paged("/v1/blocks", "blocks");

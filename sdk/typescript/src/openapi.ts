@@ -124,6 +124,39 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/budgets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get: operations["Controls_ListBudgets"];
+        put?: never;
+        /** @description SetBudget is a tenant's own cap on a quota that is `adjustable: {by: tenant}`. It stands beside any override, and the lower of the two counts. A tenant's token may call it. */
+        post: operations["Controls_SetBudget"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/budgets/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        delete: operations["Controls_EndBudget"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/check": {
         parameters: {
             query?: never;
@@ -703,23 +736,23 @@ export interface components {
              * Format: date-time
              * @description Absent for the present. A grant that has not begun has its effect as of its start.
              */
-            at: string | null;
-            currency: string;
-            expired_after: string;
-            expired_before: string;
-            left_after: string;
-            left_before: string;
-            limit: string;
-            meter: string;
+            at?: string | null;
+            currency?: string;
+            expired_after?: string;
+            expired_before?: string;
+            left_after?: string;
+            left_before?: string;
+            limit?: string;
+            meter?: string;
             /** @description Credit that the write leaves with no quota to draw on it. */
-            stranded: string;
-            subject: {
+            stranded?: string;
+            subject?: {
                 [key: string]: string;
             };
-            tenant: string;
-            waived_after: string;
+            tenant?: string;
+            waived_after?: string;
             /** @description Excess that is not billed. */
-            waived_before: string;
+            waived_before?: string;
         };
         Decision: {
             allowed: boolean;
@@ -756,19 +789,19 @@ export interface components {
         };
         /** @description Effect is what a write does to the amount of one period. */
         Effect: {
-            after: string;
-            before: string;
+            after?: string;
+            before?: string;
             /** @description The period is closed, so the difference is posted as an adjustment. */
-            closed: boolean;
-            currency: string;
-            earned_after: string;
+            closed?: boolean;
+            currency?: string;
+            earned_after?: string;
             /** @description What the period turns into revenue of what was paid for grants. */
-            earned_before: string;
+            earned_before?: string;
             /** Format: date-time */
-            period_end: string | null;
+            period_end?: string | null;
             /** Format: date-time */
-            period_start: string | null;
-            tenant: string;
+            period_start?: string | null;
+            tenant?: string;
         };
         Event: {
             app?: string;
@@ -889,6 +922,11 @@ export interface components {
             /** @description Empty on the last page. */
             next: string;
         };
+        ListBudgetsResponse: {
+            budgets: components["schemas"]["Override"][];
+            /** @description Empty on the last page. */
+            next: string;
+        };
         ListGrantsResponse: {
             grants: components["schemas"]["Grant"][];
             /** @description Empty on the last page. */
@@ -927,14 +965,15 @@ export interface components {
         };
         /** @description Outcome is what came of a write. */
         Outcome: {
-            credits: components["schemas"]["CreditEffect"][];
-            dry_run: boolean;
-            effects: components["schemas"]["Effect"][];
+            credits?: components["schemas"]["CreditEffect"][];
+            dry_run?: boolean;
+            effects?: components["schemas"]["Effect"][];
             /** @description The id had been used for the same write, so nothing was written again. */
-            repeat: boolean;
+            repeat?: boolean;
             /** @description What the caller may not expect, for a person to read. */
-            warnings: string[];
+            warnings?: string[];
         };
+        /** @description Override is an override or a budget. */
         Override: {
             actor: string;
             /** Format: date-time */
@@ -948,7 +987,7 @@ export interface components {
             expires_at: string | null;
             id: string;
             limit: string;
-            /** @description For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, or a reset's room adds to it. */
+            /** @description For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, a reset's room adds to it, or a lower budget or override counts in its place. */
             note: string;
             /** @description Only in the answer to a write. */
             outcome: components["schemas"]["Outcome"] | null;
@@ -1164,8 +1203,12 @@ export interface components {
             discount_expires_at?: string | null;
             /** @description Names the discount's lines. The same id twice is one discount. The default is made from `at`. */
             discount_id?: string;
+            /** @description Makes Set answer with what it would do, and write nothing. Over gRPC a server of the first release passes over this field, so first send it with only `tenant`: that server refuses such a request, and a later one answers it. */
+            dry_run?: boolean;
             /** @description The region that decides the tenant's `scope: home` limits; "any" takes it away. */
             home?: string;
+            /** @description Only in the answer to Set. A dry run has the amounts, for a caller who may see money. */
+            outcome?: components["schemas"]["Outcome"] | null;
             plan?: string;
             /** @description Why, for the record. Of the answers, only Get's `records` have it. */
             reason?: string;
@@ -1508,6 +1551,87 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Block"];
+                };
+            };
+            default: components["responses"]["Problem"];
+        };
+    };
+    Controls_ListBudgets: {
+        parameters: {
+            query?: {
+                tenant?: string;
+                /** @description The previous page's `next`. */
+                after?: string;
+                /** @description From 1 to 1,000. The default is 100. */
+                page_size?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ListBudgetsResponse"];
+                };
+            };
+            default: components["responses"]["Problem"];
+        };
+    };
+    Controls_SetBudget: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["OverrideRequest"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Override"];
+                };
+            };
+            default: components["responses"]["Problem"];
+        };
+    };
+    Controls_EndBudget: {
+        parameters: {
+            query?: {
+                /** @description May be left out if only one tenant has the id. A block for every tenant then comes first. */
+                tenant?: string;
+                /** @description Optional. */
+                reason?: string;
+                dry_run?: boolean;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Override"];
                 };
             };
             default: components["responses"]["Problem"];

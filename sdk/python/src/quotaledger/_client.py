@@ -82,6 +82,9 @@ class BaseClient:
     list_overrides = Paged(
         "/v1/overrides", m.ControlsListOverridesParameters, m.ListOverridesResponse, "overrides", m.Override
     )
+    set_budget = Route("POST", "/v1/budgets", m.OverrideRequest, m.Override)
+    end_budget = Route("DELETE", "/v1/budgets/{id}", m.ControlsEndBudgetParameters, m.Override)
+    list_budgets = Paged("/v1/budgets", m.ControlsListBudgetsParameters, m.ListBudgetsResponse, "budgets", m.Override)
     set_block = Route("POST", "/v1/blocks", m.BlockRequest, m.Block)
     end_block = Route("DELETE", "/v1/blocks/{id}", m.ControlsEndBlockParameters, m.Block)
     list_blocks = Paged("/v1/blocks", m.ControlsListBlocksParameters, m.ListBlocksResponse, "blocks", m.Block)

@@ -160,25 +160,25 @@ class CreditEffect(TypedDict):
     CreditEffect is what a write does to the credit of one account. Amounts are money if there is a currency, and otherwise units.
     """
 
-    at: str | None
+    at: NotRequired[str | None]
     """
     Absent for the present. A grant that has not begun has its effect as of its start.
     """
-    currency: str
-    expired_after: str
-    expired_before: str
-    left_after: str
-    left_before: str
-    limit: str
-    meter: str
-    stranded: str
+    currency: NotRequired[str]
+    expired_after: NotRequired[str]
+    expired_before: NotRequired[str]
+    left_after: NotRequired[str]
+    left_before: NotRequired[str]
+    limit: NotRequired[str]
+    meter: NotRequired[str]
+    stranded: NotRequired[str]
     """
     Credit that the write leaves with no quota to draw on it.
     """
-    subject: Mapping[str, str]
-    tenant: str
-    waived_after: str
-    waived_before: str
+    subject: NotRequired[Mapping[str, str]]
+    tenant: NotRequired[str]
+    waived_after: NotRequired[str]
+    waived_before: NotRequired[str]
     """
     Excess that is not billed.
     """
@@ -208,21 +208,21 @@ class Effect(TypedDict):
     Effect is what a write does to the amount of one period.
     """
 
-    after: str
-    before: str
-    closed: bool
+    after: NotRequired[str]
+    before: NotRequired[str]
+    closed: NotRequired[bool]
     """
     The period is closed, so the difference is posted as an adjustment.
     """
-    currency: str
-    earned_after: str
-    earned_before: str
+    currency: NotRequired[str]
+    earned_after: NotRequired[str]
+    earned_before: NotRequired[str]
     """
     What the period turns into revenue of what was paid for grants.
     """
-    period_end: str | None
-    period_start: str | None
-    tenant: str
+    period_end: NotRequired[str | None]
+    period_start: NotRequired[str | None]
+    tenant: NotRequired[str]
 
 
 class Event(TypedDict):
@@ -374,20 +374,24 @@ class Outcome(TypedDict):
     Outcome is what came of a write.
     """
 
-    credits: Sequence[CreditEffect]
-    dry_run: bool
-    effects: Sequence[Effect]
-    repeat: bool
+    credits: NotRequired[Sequence[CreditEffect]]
+    dry_run: NotRequired[bool]
+    effects: NotRequired[Sequence[Effect]]
+    repeat: NotRequired[bool]
     """
     The id had been used for the same write, so nothing was written again.
     """
-    warnings: Sequence[str]
+    warnings: NotRequired[Sequence[str]]
     """
     What the caller may not expect, for a person to read.
     """
 
 
 class Override(TypedDict):
+    """
+    Override is an override or a budget.
+    """
+
     actor: str
     at: str | None
     currency: str
@@ -399,7 +403,7 @@ class Override(TypedDict):
     limit: str
     note: str
     """
-    For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, or a reset's room adds to it.
+    For a person to read, where an override in force does not now come to its value: the plan allows less, the limit has changed, a reset's room adds to it, or a lower budget or override counts in its place.
     """
     outcome: Outcome | None
     """
@@ -677,9 +681,17 @@ class Tenant(TypedDict):
     """
     Names the discount's lines. The same id twice is one discount. The default is made from `at`.
     """
+    dry_run: NotRequired[bool]
+    """
+    Makes Set answer with what it would do, and write nothing. Over gRPC a server of the first release passes over this field, so first send it with only `tenant`: that server refuses such a request, and a later one answers it.
+    """
     home: NotRequired[str]
     """
     The region that decides the tenant's `scope: home` limits; "any" takes it away.
+    """
+    outcome: NotRequired[Outcome | None]
+    """
+    Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
     """
     plan: NotRequired[str]
     reason: NotRequired[str]
@@ -778,9 +790,17 @@ class TenantChange(TypedDict):
     """
     Names the discount's lines. The same id twice is one discount. The default is made from `at`.
     """
+    dry_run: NotRequired[bool]
+    """
+    Makes Set answer with what it would do, and write nothing. Over gRPC a server of the first release passes over this field, so first send it with only `tenant`: that server refuses such a request, and a later one answers it.
+    """
     home: NotRequired[str]
     """
     The region that decides the tenant's `scope: home` limits; "any" takes it away.
+    """
+    outcome: NotRequired[Outcome | None]
+    """
+    Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
     """
     plan: NotRequired[str]
     reason: NotRequired[str]
@@ -852,6 +872,31 @@ class ControlsListBlocksParameters(TypedDict):
 
 
 class ControlsEndBlockParameters(TypedDict):
+    id: str
+    tenant: NotRequired[str]
+    """
+    May be left out if only one tenant has the id. A block for every tenant then comes first.
+    """
+    reason: NotRequired[str]
+    """
+    Optional.
+    """
+    dry_run: NotRequired[bool]
+
+
+class ControlsListBudgetsParameters(TypedDict):
+    tenant: NotRequired[str]
+    after: NotRequired[str]
+    """
+    The previous page's `next`.
+    """
+    page_size: NotRequired[int]
+    """
+    From 1 to 1,000. The default is 100.
+    """
+
+
+class ControlsEndBudgetParameters(TypedDict):
     id: str
     tenant: NotRequired[str]
     """
@@ -1239,6 +1284,14 @@ class ListApprovalsResponse(TypedDict):
 
 class ListBlocksResponse(TypedDict):
     blocks: Sequence[Block]
+    next: str
+    """
+    Empty on the last page.
+    """
+
+
+class ListBudgetsResponse(TypedDict):
+    budgets: Sequence[Override]
     next: str
     """
     Empty on the last page.
