@@ -35,6 +35,21 @@ type chart struct {
 	Line, Path string
 	Bars       []bar
 	Rows, Days []tick
+	// Names are what the series are called, if not as their colours are.
+	Names []string
+	// Note says what the chart leaves out.
+	Note string
+}
+
+// Legend gives each series its colour as the Value, and its name as the Label.
+func (c *chart) Legend() []choice {
+	legend := make([]choice, len(c.Series))
+	for i, colour := range c.Series {
+		if legend[i] = (choice{Value: colour, Label: colour}); i < len(c.Names) {
+			legend[i].Label = c.Names[i]
+		}
+	}
+	return legend
 }
 
 type bar struct {
@@ -51,6 +66,9 @@ type tick struct {
 	At    float64
 	Label string
 }
+
+// Percent is how far along the time axis the tick is.
+func (t tick) Percent() float64 { return tenth(100 * (t.At - plotLeft) / (plotRight - plotLeft)) }
 
 func (c *chart) draw(axis policy.Window, zone *time.Location, columns []column) *chart {
 	var highest int64
@@ -73,6 +91,7 @@ func (c *chart) draw(axis policy.Window, zone *time.Location, columns []column) 
 	}
 	c.Days = timeTicks(axis, zone)
 	var lineEnd policy.Instant
+	legend := c.Legend()
 	for i, col := range columns {
 		left, right := xOf(axis, col.Start), xOf(axis, col.End)
 		gap := min((right-left)/8, 6)
@@ -83,7 +102,7 @@ func (c *chart) draw(axis policy.Window, zone *time.Location, columns []column) 
 			}
 			// A few refusals among millions must still show.
 			b.Boxes = append(b.Boxes, box{c.Series[s], tenth(left + gap), min(y(base+value), y(base)-1.5), tenth(max(1, right-left-2*gap)), tenth(max(1.5, y(base)-y(base+value)))})
-			b.Title += fmt.Sprintf("\n%s %s", quantity(value, c.Currency), c.Series[s])
+			b.Title += fmt.Sprintf("\n%s %s", quantity(value, c.Currency), legend[s].Label)
 			base += value
 		}
 		c.Bars = append(c.Bars, b)

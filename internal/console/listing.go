@@ -10,6 +10,8 @@ import (
 
 const (
 	pageSize = 50
+	// shortPage is for a list that shares its page with others.
+	shortPage = 12
 	// lastPage bounds what a query has to sort. To see later rows, a visitor must use a filter or SQL.
 	lastPage = 200
 )
@@ -101,4 +103,9 @@ func shown[Row, Shown any](rows []Row, show func(Row) Shown) []Shown {
 		all[i] = show(row)
 	}
 	return all
+}
+
+// showing is shown for the rows of a listing.
+func showing[Row, Shown any](l listing[Row], show func(Row) Shown) listing[Shown] {
+	return listing[Shown]{shown(l.Rows, show), l.Previous, l.Next, l.CutAfter}
 }

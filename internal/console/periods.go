@@ -15,8 +15,7 @@ import (
 	"quotaledger/policy"
 )
 
-// mostLines bounds the lines that the page of one period shows.
-const mostLines = 500
+const linesPerPage = 200
 
 type period tables.Period
 
@@ -29,6 +28,8 @@ func (p period) Link() string { return link("period", "tenant", p.Tenant, "at", 
 type periodsPage struct {
 	Tenant, Month string
 	listing[period]
+	// Totals are those of every page, for each currency.
+	Totals []tables.PeriodTotal
 	// Waiting are the periods that have ended and are not closed.
 	Waiting []billing.Standing
 	Exports []choice
@@ -43,6 +44,9 @@ func (c *console) periods(v *visit) (p periodsPage, err error) {
 	p.Tenant, p.Month, p.Exports = selection.Tenant, selection.Month.String(), exports(selection)
 	closed, err := c.tables.Periods(v.ctx, p.Tenant, p.Month, v.rows())
 	p.listing = pageOf(v, shown(closed, newPeriod))
+	if err == nil {
+		p.Totals, err = c.tables.PeriodTotals(v.ctx, p.Tenant, p.Month)
+	}
 	if err != nil || c.History.Latest() == nil {
 		return p, err
 	}
@@ -57,12 +61,17 @@ func (c *console) periods(v *visit) (p periodsPage, err error) {
 
 type periodPage struct {
 	Tenant, Name string
-	// Closed is nil for an open period, whose Lines and Total are what it comes to so far.
+	// Closed is nil for a period with no close, whose Lines and Total are what it comes to so far.
 	Closed          *period
 	Currency, Total string
 	// Others has the total in each other currency than the period's.
 	Others map[string]string
-	Lines  []line
+	Lines  listing[line]
+	// State says how a period stands that is not closed, and Holds what keeps one that has ended from closing.
+	State string
+	Holds []string
+	// OlderChanges says that the tenant has more changes than were searched for the lines' causes.
+	OlderChanges bool
 	// Statements are the windows that went past their allowance, and so lead from a charge to its calls.
 	Statements listing[statement]
 	Exports    []choice
@@ -71,7 +80,20 @@ type periodPage struct {
 type line struct {
 	tables.ChargeLine
 	// Link narrows the page's statements to the line's limit.
-	Link string
+	Link   string
+	Causes listing[change]
+}
+
+// IsAdjustment reports whether the line was posted after its period's close.
+func (l line) IsAdjustment() bool { return l.Kind != l.Item }
+
+// namesWrite reports whether Reference is the id of a credit, a debit, a discount or a grant.
+func (l line) namesWrite() bool {
+	switch event.Subkind(l.Subkind) {
+	case event.Discount, event.Purchase, event.Expiry, event.Grant:
+		return l.Reference != ""
+	}
+	return l.Subkind == "" && (l.Item == string(event.Credit) || l.Item == string(event.Debit))
 }
 
 // lineNames are what the subkinds of line are called, before the name of their limit.
@@ -97,22 +119,31 @@ func (c *console) period(v *visit) (p periodPage, err error) {
 	if err != nil {
 		return p, err
 	}
-	p.Tenant = v.tenant()
+	pager, err := v.pager("lines", linesPerPage)
+	if p.Tenant = v.tenant(); err == nil {
+		err = c.checkTenant(v, p.Tenant)
+	}
+	if err != nil {
+		return p, err
+	}
 	closed, err := c.tables.PeriodAt(v.ctx, p.Tenant, at)
 	if err != nil {
 		return p, err
 	}
 	var span policy.Window
 	if closed != nil {
-		span, err = c.closedLines(v, &p, period(*closed))
+		span, err = c.closedLines(v, &p, pager, period(*closed))
 	} else {
-		span, err = c.openLines(v, &p, at)
+		span, err = c.openLines(v, &p, pager, at)
+	}
+	if err == nil {
+		err = c.traceCauses(v, &p, span)
 	}
 	if err != nil {
 		return p, err
 	}
-	for i := range p.Lines {
-		if l := &p.Lines[i]; l.Limit != "" {
+	for i := range p.Lines.Rows {
+		if l := &p.Lines.Rows[i]; l.Limit != "" {
 			l.Link = v.change("limit", l.Limit) + "#statements"
 		}
 	}
@@ -121,16 +152,16 @@ func (c *console) period(v *visit) (p periodPage, err error) {
 	return p, err
 }
 
-func (c *console) closedLines(v *visit, p *periodPage, closed period) (span policy.Window, err error) {
+func (c *console) closedLines(v *visit, p *periodPage, pager pager, closed period) (span policy.Window, err error) {
 	span = policy.Window{Start: policy.InstantOf(closed.Start), End: policy.InstantOf(closed.End)}
 	p.Closed, p.Name, p.Currency, p.Total, p.Others = &closed, closed.Name(), closed.Currency, closed.Owed, closed.Others
 	p.Exports = exports(books.Selection{Tenant: p.Tenant, Month: books.Month(policy.DayOf(closed.FirstDay.AddDate(0, 0, 1-closed.FirstDay.Day())))})
-	lines, err := c.tables.LinesOf(v.ctx, tables.Period(closed), mostLines)
-	p.Lines = shown(lines, func(l tables.ChargeLine) line { return line{ChargeLine: l} })
+	lines, err := c.tables.LinesOf(v.ctx, tables.Period(closed), pager.rows())
+	p.Lines = pageAt(pager, shown(lines, func(l tables.ChargeLine) line { return line{ChargeLine: l} }))
 	return span, err
 }
 
-func (c *console) openLines(v *visit, p *periodPage, at policy.Instant) (policy.Window, error) {
+func (c *console) openLines(v *visit, p *periodPage, pager pager, at policy.Instant) (policy.Window, error) {
 	preview, err := c.Biller.Preview(v.ctx, p.Tenant, at)
 	if errors.Is(err, billing.ErrNothingToBill) {
 		return policy.Window{}, &problem{http.StatusNotFound, "There is no such period", "The tenant had no plan and no usage then. Names are case-sensitive."}
@@ -144,12 +175,35 @@ func (c *console) openLines(v *visit, p *periodPage, at policy.Instant) (policy.
 			p.Others[currency] = rating.Total(preview.Lines, currency).String()
 		}
 	}
-	for _, l := range preview.Lines {
-		p.Lines = append(p.Lines, line{ChargeLine: tables.ChargeLine{
+	p.Lines = showing(pageAmong(pager, preview.Lines), func(l rating.Line) line {
+		return line{ChargeLine: tables.ChargeLine{
 			Kind: string(l.Kind), Item: string(l.Kind), Plan: l.Plan, Limit: l.Limit, Price: l.Price, Reference: l.Reference,
 			Units: l.Units, Amount: l.Amount.String(), Currency: l.Currency, Version: l.PolicyVersion,
 			Subkind: string(l.Subkind), Earned: l.Earned.String(),
-		}})
+		}}
+	})
+	span := policy.Window{Start: preview.PeriodStart, End: preview.PeriodEnd}
+	var standings []billing.Standing
+	if span.End <= v.now {
+		standings, err = c.Biller.Status(v.ctx, p.Tenant)
 	}
-	return policy.Window{Start: preview.PeriodStart, End: preview.PeriodEnd}, nil
+	p.State, p.Holds = stateOf(span, v.now, standings)
+	return span, err
+}
+
+// stateOf says how a period with no close stands. standings has that of its tenant's next period to close, if there is one.
+func stateOf(span policy.Window, now policy.Instant, standings []billing.Standing) (state string, holds []string) {
+	switch {
+	case now < span.Start:
+		return "not begun: this is what it comes to if nothing is used", nil
+	case now < span.End:
+		return "open: this is what it comes to if no more is used", nil
+	case len(standings) == 0 || standings[0].PeriodEnd > span.End:
+		return "ended, and no biller has found anything in it to close", nil
+	}
+	next := standings[0]
+	if next.PeriodEnd < span.End {
+		holds = append(holds, "the period that ended at "+when(next.PeriodEnd.Time())+" UTC closes first")
+	}
+	return string(next.State) + ": it has ended and is not closed, so its charges may still change", append(holds, next.Reasons...)
 }

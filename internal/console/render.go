@@ -103,7 +103,7 @@ func (c *console) render(w http.ResponseWriter, r *http.Request, status int, nam
 	protect(w.Header())
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = html.WriteTo(w) // A visitor who has gone needs no answer.
+	_, _ = w.Write(labelCells(html.Bytes())) // A visitor who has gone needs no answer.
 }
 
 func protect(h http.Header) {

@@ -14,8 +14,8 @@ var splitSeries = []string{"included", "credit", "borrowed", "overage", "excess"
 
 type statement struct {
 	tables.Statement
-	// Name is the window on the tenant's calendar.
-	Name string
+	// Name is the window on the tenant's calendar, which is in Zone.
+	Name, Zone string
 }
 
 func (s statement) Allowance() int64 {
@@ -46,7 +46,8 @@ func (s statement) ChartLink() string {
 
 // named gives a statement its Name.
 func (c *console) named(s tables.Statement) statement {
-	return statement{s, windowName(s.Start, s.End, c.zone(s.Tenant, policy.InstantOf(s.Start)))}
+	zone := c.zone(s.Tenant, policy.InstantOf(s.Start))
+	return statement{s, windowName(s.Start, s.End, zone), zone.String()}
 }
 
 // statementAt returns the statement of the account's window that holds an instant, or nil.

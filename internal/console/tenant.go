@@ -2,13 +2,12 @@ package console
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"quotaledger/internal/tables"
+	"quotaledger/internal/access"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 )
@@ -20,24 +19,25 @@ var charted = map[policy.WindowUnit]time.Duration{
 }
 
 const (
+	// mostWindows is more than any span in charted holds.
 	mostWindows = 100
-	mostCurrent = 12
-	mostGrants  = 50
 	chartedDays = 62
 )
 
 type tenantPage struct {
-	policy.TenantRecord
-	// Listed is false for a tenant with no record, which is on the default plan if there is one.
-	Listed bool
-	Limits []limitRow
-	// Current are the most used of the windows that are open now.
-	Current []statement
-	// Balances are the credit that is left, and Grants the latest that it is made of.
-	Balances []tables.Balance
-	Grants   []tables.Grant
-	// Staff may see who made a grant, and why.
-	Staff bool
+	standing
+	// Staff may see who made a grant or a control, and why. Money is for those who may see periods.
+	Staff, Money bool
+
+	Limits   []limitRow
+	Controls listing[controlRow]
+	// Current are the windows that are open now.
+	Current listing[statement]
+	// Balances are the credit that is left, and Grants what it is made of.
+	Balances listing[balance]
+	Grants   listing[grant]
+	Spend    *spend
+	Periods  listing[period]
 
 	// Quotas choose the Limit that the charts and Statements are of.
 	Quotas         []choice
@@ -46,68 +46,68 @@ type tenantPage struct {
 	// Lifetime stands in for Windows, for a quota that has only one.
 	Lifetime   *statement
 	Statements listing[statement]
-	// AllSubjects is set where Statements are narrowed to one.
-	AllSubjects string
-
-	Money   bool
-	Periods []period
-}
-
-type limitRow struct {
-	Name, Text string
-	Kind       policy.Kind
+	// AllSubjects is set where Statements are narrowed to one, and AllTimes where they go back only to ListedSince.
+	AllSubjects, AllTimes string
+	ListedSince           policy.Instant
 }
 
 func (c *console) tenant(v *visit) (p tenantPage, err error) {
 	name := v.tenant()
-	if err := (policy.TenantRecord{Tenant: name}).Validate(); err != nil {
-		return p, badInput("%v.", err)
+	if err := c.checkTenant(v, name); err != nil {
+		return p, err
 	}
-	p.TenantRecord, p.Listed = c.History.Tenant(name, v.now)
-	p.Limit, p.Money, p.Staff = v.query.Get("limit"), v.caller.May("GET /console/periods"), !v.isTenant()
-	unit := policy.Daily
-	for _, a := range c.History.Accounts(name, v.now) {
-		l := a.Limit
-		if l.Mode == policy.Shadow && v.isTenant() {
-			continue
-		}
-		p.Limits = append(p.Limits, limitRow{l.Name, limitText(l), l.Kind})
-		if l.Kind == policy.Quota && l.Mode != policy.Shadow {
-			if p.Limit = cmp.Or(p.Limit, l.Name); p.Limit == l.Name {
-				unit = l.Window
-			}
-			p.Quotas = append(p.Quotas, choice{Label: l.Name, Link: link("tenant", "tenant", name, "limit", l.Name), Chosen: p.Limit == l.Name})
-		}
+	p.standing, p.Money, p.Staff = c.standingOf(name, v.now), v.caller.May("GET /console/periods"), !v.isTenant()
+	if !access.SeesMoney(v.ctx) {
+		p.Discount = policy.Discount{}
 	}
+	accounts := c.History.Accounts(name, v.now)
+	if err := c.listLimits(v, &p, accounts); err != nil {
+		return p, err
+	}
+	unit := p.chooseQuota(v.query.Get("limit"), accounts)
 	reads, ctx := errgroup.WithContext(v.ctx)
 	reads.Go(func() error {
-		current, err := c.tables.FullestStatements(ctx, name, v.now, mostCurrent)
-		p.Current = shown(current, c.named)
+		pager, err := v.pager("now", shortPage)
+		if err != nil {
+			return err
+		}
+		current, err := c.tables.CurrentStatements(ctx, name, v.now, pager.rows())
+		p.Current = pageAt(pager, shown(current, c.named))
 		return err
 	})
 	reads.Go(func() error { return c.chartUsage(v, &p, unit) })
-	if c.History.HasCredit() {
-		reads.Go(func() (err error) {
-			if p.Balances, err = c.tables.Balances(ctx, name, mostCurrent); err == nil {
-				p.Grants, err = c.tables.Grants(ctx, name, mostGrants)
+	reads.Go(func() error { return c.readCredit(ctx, v, &p) })
+	reads.Go(func() (err error) {
+		p.Spend, err = c.readSpend(ctx, v, name)
+		return err
+	})
+	reads.Go(func() error {
+		pager, err := v.pager("periods", shortPage)
+		if err != nil || !p.Money {
+			return err
+		}
+		closed, err := c.tables.Periods(ctx, name, "", pager.rows())
+		p.Periods = pageAt(pager, shown(closed, newPeriod))
+		return err
+	})
+	err = reads.Wait()
+	return p, err
+}
+
+// chooseQuota offers the tenant's quotas, those with no `per` first, and returns the window of the one to chart.
+func (p *tenantPage) chooseQuota(asked string, accounts []policy.Applied) policy.WindowUnit {
+	unit := policy.Daily
+	slices.SortStableFunc(accounts, func(a, b policy.Applied) int { return trueFirst(len(a.Limit.Per) == 0, len(b.Limit.Per) == 0) })
+	p.Limit = asked
+	for _, a := range accounts {
+		if l := a.Limit; l.Kind == policy.Quota && l.Mode != policy.Shadow {
+			if p.Limit = cmp.Or(p.Limit, l.Name); p.Limit == l.Name {
+				unit = l.Window
 			}
-			return err
-		})
+			p.Quotas = append(p.Quotas, choice{Label: l.Name, Link: link("tenant", "tenant", p.Tenant, "limit", l.Name) + "#usage", Chosen: p.Limit == l.Name})
+		}
 	}
-	if p.Money {
-		reads.Go(func() error {
-			closed, err := c.tables.TenantPeriods(ctx, name, mostCurrent)
-			p.Periods = shown(closed, newPeriod)
-			return err
-		})
-	}
-	if err := reads.Wait(); err != nil {
-		return p, err
-	}
-	if !p.Listed && len(p.Limits)+len(p.Current)+len(p.Statements.Rows)+len(p.Periods) == 0 {
-		return p, &problem{http.StatusNotFound, "There is no such tenant", "It has no record, no plan and no usage. Names are case-sensitive. If it called, it was refused as unknown: search the calls for its name."}
-	}
-	return p, nil
+	return unit
 }
 
 // chartUsage reads the statements of one limit, and draws those of one of its subjects.
@@ -116,9 +116,15 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 	if p.Subject = v.query.Get("subject"); p.Subject != "" {
 		p.AllSubjects = link("tenant", "tenant", p.Tenant, "limit", p.Limit)
 	}
+	if back := charted[unit]; back > 0 && back < 31*day && v.query.Get("statements") != "all" {
+		// Short windows are many, and all of them would have to be worked out to find the latest.
+		p.ListedSince, p.AllTimes = v.now.Add(-12*back), v.change("statements", "all")+"#statements"
+	}
+	pager := v.mainList()
+	pager.anchor = "#statements"
 	// A tenant with no quota now may have had one, so an empty limit lists the statements of all.
-	listed, err := c.tables.TenantStatements(v.ctx, account(), v.now.Add(-min(cmp.Or(charted[unit], day)*12, 3*366*day)), v.rows())
-	if p.Statements = pageOf(v, shown(listed, c.named)); err != nil || len(listed) == 0 {
+	listed, err := c.tables.TenantStatements(v.ctx, account(), p.ListedSince, pager.rows())
+	if p.Statements = pageAt(pager, shown(listed, c.named)); err != nil || len(listed) == 0 {
 		return err
 	}
 	p.Limit, p.Subject = cmp.Or(p.Limit, listed[0].Limit), cmp.Or(p.Subject, listed[0].Subject)
@@ -149,10 +155,13 @@ func fit(axis policy.Window, columns []column) policy.Window {
 
 func windowChart(windows []statement, axis policy.Window, zone *time.Location) *chart {
 	var columns []column
-	var currency string
+	var currency, note string
 	for _, s := range windows {
 		// One axis cannot have both, so the chart starts again where the quota came to count something else.
 		if s.Currency != currency {
+			if len(columns) > 0 {
+				note = "Earlier windows counted something else, and are left out."
+			}
 			columns, currency = nil, s.Currency
 		}
 		columns = append(columns, column{
@@ -163,7 +172,7 @@ func windowChart(windows []statement, axis policy.Window, zone *time.Location) *
 	if len(columns) == 0 {
 		return nil
 	}
-	return (&chart{Label: "Usage in each window, against its allowance", Currency: currency, Series: splitSeries, Line: "allowance"}).draw(fit(axis, columns), zone, columns)
+	return (&chart{Label: "Usage in each window, against its allowance", Currency: currency, Series: splitSeries, Line: "allowance", Note: note}).draw(fit(axis, columns), zone, columns)
 }
 
 func (c *console) dayChart(v *visit, account ledger.Account, currency string, zone *time.Location) (*chart, error) {

@@ -41,16 +41,23 @@ func (t Tables) periods(ctx context.Context, where string, p chsql.Params, page 
 	})
 }
 
+const ofTenantAndMonth = `({tenant:String} = '' OR {tenant:String} = tenant) AND ({month:String} = '' OR {month:String} = formatDateTime(first_day, '%Y-%m'))`
+
 // Periods lists the closed periods of a tenant that begin in a month such as 2026-03, newest first.
 // An empty tenant or month picks all.
 func (t Tables) Periods(ctx context.Context, tenant, month string, page Page) ([]Period, error) {
-	return t.periods(ctx, `({tenant:String} = '' OR {tenant:String} = tenant) AND ({month:String} = '' OR {month:String} = formatDateTime(first_day, '%Y-%m'))`,
-		chsql.Params{}.With("tenant", tenant).With("month", month), page)
+	return t.periods(ctx, ofTenantAndMonth, chsql.Params{}.With("tenant", tenant).With("month", month), page)
 }
 
-// TenantPeriods lists the closed periods of exactly one tenant, newest first.
-func (t Tables) TenantPeriods(ctx context.Context, tenant string, most int) ([]Period, error) {
-	return t.periods(ctx, `tenant = {tenant:String}`, chsql.Params{}.With("tenant", tenant), Page{Rows: most})
+// PeriodTotal adds up the amounts of some periods that are in one currency. They mean what those of a Period do.
+type PeriodTotal struct{ Currency, Total, Adjusted, Owed string }
+
+// PeriodTotals adds up all that Periods lists, on every page.
+func (t Tables) PeriodTotals(ctx context.Context, tenant, month string) ([]PeriodTotal, error) {
+	return chsql.All(ctx, t.db, "add up periods", `
+		SELECT toString(currency) AS code, toString(sumIf(total, revision = 1)), toString(sumIf(total, revision > 1)), toString(sum(total))
+		FROM postings FINAL WHERE currency != '' AND `+ofTenantAndMonth+` GROUP BY code ORDER BY code`,
+		chsql.Params{}.With("tenant", tenant).With("month", month), func(p *PeriodTotal) []any { return []any{&p.Currency, &p.Total, &p.Adjusted, &p.Owed} })
 }
 
 // PeriodAt returns a tenant's closed period that holds an instant, or nil.
@@ -69,13 +76,21 @@ type ChargeLine struct {
 	// Amount and Earned are decimals as ClickHouse writes them.
 	Amount, Earned, Currency string
 	Version                  uint32
+	// PostedBefore is when the period had last had a posting before this line's. For the close it is the start of 1970.
+	PostedAt, PostedBefore time.Time
 }
 
 // LinesOf lists the lines of a period's close and of its adjustments, in the order of their posting.
-func (t Tables) LinesOf(ctx context.Context, p Period, most int) ([]ChargeLine, error) {
-	return list(ctx, t, "read charges", `SELECT kind, item, plan, limit_name, price, reference, units, toString(amount), currency, policy_version, subkind, toString(earned)
-		FROM charges WHERE tenant = {tenant:String} AND period_start = `+from+` ORDER BY posted_at, limit_name, subkind != 'term', item, subkind, reference, line_id`,
-		startingAt(policy.InstantOf(p.Start)).With("tenant", p.Tenant), Page{Rows: most}, func(l *ChargeLine) []any {
-			return []any{&l.Kind, &l.Item, &l.Plan, &l.Limit, &l.Price, &l.Reference, &l.Units, &l.Amount, &l.Currency, &l.Version, &l.Subkind, &l.Earned}
+func (t Tables) LinesOf(ctx context.Context, p Period, page Page) ([]ChargeLine, error) {
+	const ofPeriod = ` WHERE tenant = {tenant:String} AND period_start = ` + from
+	return list(ctx, t, "read charges", `WITH (SELECT groupArray(toUnixTimestamp64Micro(posted_at)) FROM postings`+ofPeriod+`) AS posted
+		SELECT kind, item, plan, limit_name, price, reference, units, toString(amount), currency, policy_version, subkind, toString(earned),
+			posted_at, fromUnixTimestamp64Micro(arrayMax(arrayFilter(at -> at < toUnixTimestamp64Micro(posted_at), posted)), 'UTC')
+		FROM charges`+ofPeriod+` ORDER BY posted_at, limit_name, subkind != 'term', item, subkind, reference, line_id`,
+		startingAt(policy.InstantOf(p.Start)).With("tenant", p.Tenant), page, func(l *ChargeLine) []any {
+			return []any{
+				&l.Kind, &l.Item, &l.Plan, &l.Limit, &l.Price, &l.Reference, &l.Units, &l.Amount, &l.Currency, &l.Version, &l.Subkind, &l.Earned,
+				&l.PostedAt, &l.PostedBefore,
+			}
 		})
 }

@@ -22,3 +22,10 @@ func (t Tables) StatementsAfter(ctx context.Context, tenant, limit string, after
 		AND (window_start < `+from+` OR (toString(limit_name), subject, window_end) > ({limit:String}, {subject:String}, `+to+`))
 		ORDER BY window_start DESC, limit_name, subject, window_end`, between(after.Window).With("only", limit), Page{Rows: most})
 }
+
+// CurrentStatements lists a tenant's windows that hold an instant: those of its own accounts, and then those of
+// `per` accounts, each by how much of its quota it has used.
+func (t Tables) CurrentStatements(ctx context.Context, tenant string, at policy.Instant, page Page) ([]Statement, error) {
+	return t.statements(ctx, ledger.Account{Tenant: tenant}, `window_start <= `+from+` AND window_end > `+from+`
+		ORDER BY subject != '', used / greatest(quota, 1) DESC, limit_name, subject`, startingAt(at), page)
+}

@@ -97,6 +97,8 @@ tenants: {acme: {plan: team}}
 
 	s.awaitRows("SELECT if(startsWith(id, 'discount-'), 'discount', id), status, actor FROM writes WHERE NOT startsWith(id, 'void-') ORDER BY id",
 		"('again','recorded','ann') ('case-90','recorded','ann') ('discount','pending','ann') ('undo','pending','ann')")
+	s.expectPage("cy", "changes?tenant=acme", http.StatusOK, "request for approval: a credit of 600.00 USD; worth 600.00 USD acme ann", "asked for by ann acme bob agreed",
+		"credit: -600.00 USD acme ann, approved by bob", "worth 1,500,000 units; waiting", "voided grant:", "restatement: a restatement from", "plan change: plan free")
 	s.dev.stop()
 	s.run("rebuild").expect(0) // This records the last of the log.
 	rebuilt := s.onAnEmptyLedger()
