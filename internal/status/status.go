@@ -206,6 +206,9 @@ func (l *look) clickHouse(ctx context.Context) error {
 		}
 	}
 	l.streams(streams)
+	if err := l.olderEnforcers(ctx, store, streams); err != nil {
+		return err
+	}
 	return l.faults(health.OfLedger(ctx, store, l.now))
 }
 
