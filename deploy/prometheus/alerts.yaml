@@ -10,12 +10,15 @@ groups:
           summary: A process does not answer its scrape.
           runbook: docs/runbook.md#quotaledgerprocessdown
 
+      # The roles api and console are optional, so each is missed only for a day after it was last seen.
       - alert: QuotaledgerRoleMissing
         expr: >-
           label_replace(absent(quotaledger_journal_bytes), "role", "enforcer", "", "")
           or label_replace(absent(quotaledger_recorder_records_total), "role", "recorder", "", "")
           or label_replace(absent(quotaledger_reconciler_redis_proven), "role", "reconciler", "", "")
           or label_replace(absent(quotaledger_biller_failures_total), "role", "biller", "", "")
+          or label_replace(absent(quotaledger_events_set_aside_total) and on () count(last_over_time(quotaledger_events_set_aside_total[1d])), "role", "api", "", "")
+          or label_replace(absent(quotaledger_console_sign_outs_unshared) and on () count(last_over_time(quotaledger_console_sign_outs_unshared[1d])), "role", "console", "", "")
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -47,11 +50,11 @@ groups:
           runbook: docs/runbook.md#quotaledgerchecksunavailable
 
       - alert: QuotaledgerDenialsHigh
-        expr: sum(rate(quotaledger_decisions_total{reason!="ok"}[5m])) / sum(rate(quotaledger_decisions_total[5m])) > 0.25
+        expr: sum(rate(quotaledger_decisions_total{reason!~"ok|blocked"}[5m])) / sum(rate(quotaledger_decisions_total{reason!="blocked"}[5m])) > 0.25
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: More than a quarter of the checks are denied.
+          summary: More than a quarter of the checks are denied, leaving out those that a block refuses.
           runbook: docs/runbook.md#quotaledgerdenialshigh
 
       - alert: QuotaledgerDegraded
@@ -177,3 +180,114 @@ groups:
         annotations:
           summary: Billing events wait for a person.
           runbook: docs/runbook.md#quotaledgersinkdeadletters
+
+      - alert: QuotaledgerConfigRefused
+        expr: quotaledger_config_reload_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A process refuses its changed config, and keeps its earlier callers and keys.
+          runbook: docs/runbook.md#quotaledgerconfigrefused
+
+      - alert: QuotaledgerKeyUntrusted
+        expr: quotaledger_untrusted_keys > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A process ignores records because it does not trust the key that signed them.
+          runbook: docs/runbook.md#quotaledgerkeyuntrusted
+
+      - alert: QuotaledgerHistoryIncomplete
+        expr: quotaledger_history_incomplete == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A process holds other releases or tenant records than it would read at a new start.
+          runbook: docs/runbook.md#quotaledgerhistoryincomplete
+
+      - alert: QuotaledgerSignOutsUnshared
+        expr: quotaledger_console_sign_outs_unshared == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A console cannot share sign-outs with the others.
+          runbook: docs/runbook.md#quotaledgersignoutsunshared
+
+      - alert: QuotaledgerEnforcerOutdated
+        expr: quotaledger_journal_bytes unless quotaledger_ext_proc_open_calls
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: An enforcer runs the first release, which ignores blocks and overrides.
+          runbook: docs/runbook.md#quotaledgerenforceroutdated
+
+      - alert: QuotaledgerExtProcFull
+        expr: quotaledger_ext_proc_open_calls / quotaledger_ext_proc_max_calls > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An enforcer is near the most calls that it holds open for Envoy's external processing.
+          runbook: docs/runbook.md#quotaledgerextprocfull
+
+      - alert: QuotaledgerCallsEstimated
+        expr: sum(rate(quotaledger_ext_proc_settled_calls_total{outcome="estimated"}[5m])) / sum(rate(quotaledger_ext_proc_settled_calls_total[5m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a fifth of the calls through external processing are charged an estimate.
+          runbook: docs/runbook.md#quotaledgercallsestimated
+
+      - alert: QuotaledgerBackendAPIFailing
+        expr: >-
+          sum by (method) (rate(quotaledger_api_calls_total{code=~"Unavailable|DeadlineExceeded|Internal|Unknown"}[5m]))
+          / sum by (method) (rate(quotaledger_api_calls_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: More than 5% of the calls to a method of the backend API fail through no fault of the caller.
+          runbook: docs/runbook.md#quotaledgerbackendapifailing
+
+      - alert: QuotaledgerEventsRejected
+        expr: sum(rate(quotaledger_events_total{outcome="rejected"}[15m])) > 0 or sum(increase(quotaledger_events_set_aside_total[1h])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Usage events are rejected or set aside, and so are not billed.
+          runbook: docs/runbook.md#quotaledgereventsrejected
+
+      - alert: QuotaledgerEventsUnbilled
+        expr: sum(rate(quotaledger_events_unbilled_total[15m])) > 0
+        for: 20m
+        labels: {severity: info}
+        annotations:
+          summary: Events are accepted with usage that has no price or no quota.
+          runbook: docs/runbook.md#quotaledgereventsunbilled
+
+      - alert: QuotaledgerApprovalWaiting
+        expr: max(quotaledger_approvals_longest_wait_seconds) > 86400
+        labels: {severity: info}
+        annotations:
+          summary: A write has waited more than a day for a second person.
+          runbook: docs/runbook.md#quotaledgerapprovalwaiting
+
+      - alert: QuotaledgerUsageUnpriced
+        expr: sum(increase(quotaledger_decisions_total{reason="unpriced"}[1h])) > 0 or sum(increase(quotaledger_unpriced_settlements_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Calls bring usage that has no price. Checks are refused, and settlements are not charged in full.
+          runbook: docs/runbook.md#quotaledgerusageunpriced
+
+      - alert: QuotaledgerBalancesStale
+        expr: rate(quotaledger_biller_balance_failures_total[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A biller cannot update tenants' credit or raise their alerts.
+          runbook: docs/runbook.md#quotaledgerbalancesstale
+
+      - alert: QuotaledgerRestatementRefused
+        expr: sum(increase(quotaledger_biller_refused_restatements_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Past usage could not be moved to the terms that are now known to have held.
+          runbook: docs/runbook.md#quotaledgerrestatementrefused

@@ -214,3 +214,106 @@ tests:
       - expr: ALERTS{alertname="QuotaledgerAccessRefused"}
         eval_time: 50m
         exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerAccessRefused", alertstate="firing", severity="warning", door="grpc", reason="unauthenticated"}', value: 1}]
+
+  # These rules read different metrics, so they share a group, which promtool runs faster.
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_config_reload_failing', values: 0x5 1 0x13 1x40}
+      - {series: 'quotaledger_untrusted_keys', values: 0x5 1x2 0x11 1x40}
+      - {series: 'quotaledger_history_incomplete', values: 0x5 1x2 0x11 1x40}
+      - {series: 'quotaledger_console_sign_outs_unshared', values: 0x5 1x2 0x11 1x40}
+      - {series: 'quotaledger_journal_bytes{instance="old"}', values: _x15 0x45}
+      - {series: 'quotaledger_journal_bytes{instance="new"}', values: 0x60}
+      - {series: 'quotaledger_ext_proc_open_calls{instance="new"}', values: 0x60}
+      - {series: 'quotaledger_ext_proc_open_calls', values: 10x5 90x2 10x11 90x40}
+      - {series: 'quotaledger_ext_proc_max_calls', values: 100x60}
+      - {series: 'quotaledger_ext_proc_settled_calls_total{outcome="counted"}', values: 0+95x60}
+      - {series: 'quotaledger_ext_proc_settled_calls_total{outcome="estimated"}', values: 0+5x20 200+100x40}
+      - {series: 'quotaledger_api_calls_total{method="Send", code="OK"}', values: 0+90x60}
+      - {series: 'quotaledger_api_calls_total{method="Send", code="InvalidArgument"}', values: 0+30x60}
+      - {series: 'quotaledger_api_calls_total{method="Send", code="Unavailable"}', values: 0+1x20 60+40x40}
+      - {series: 'quotaledger_events_total{outcome="new"}', values: 0+90x60}
+      - {series: 'quotaledger_events_total{outcome="rejected"}', values: 0x20 5+5x40}
+      - {series: 'quotaledger_events_set_aside_total', values: 0x60}
+      - {series: 'quotaledger_events_unbilled_total', values: 0x20 5+5x40}
+      - {series: 'quotaledger_approvals_longest_wait_seconds', values: 85000+60x60}
+      - {series: 'quotaledger_decisions_total{reason="unpriced"}', values: 0x60}
+      - {series: 'quotaledger_unpriced_settlements_total', values: 0x25 1x35}
+      - {series: 'quotaledger_biller_balance_failures_total', values: 0x5 3x14 10+60x40}
+      - {series: 'quotaledger_biller_refused_restatements_total', values: 0x25 1x35}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerConfigRefused", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerConfigRefused"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerConfigRefused", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerKeyUntrusted", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerKeyUntrusted"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerKeyUntrusted", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerHistoryIncomplete", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerHistoryIncomplete"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerHistoryIncomplete", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerSignOutsUnshared", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerSignOutsUnshared"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerSignOutsUnshared", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerEnforcerOutdated", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerEnforcerOutdated"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerEnforcerOutdated", alertstate="firing", severity="warning", instance="old"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerExtProcFull", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerExtProcFull"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerExtProcFull", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerCallsEstimated", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerCallsEstimated"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerCallsEstimated", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerBackendAPIFailing", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerBackendAPIFailing"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerBackendAPIFailing", alertstate="firing", severity="critical", method="Send"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerEventsRejected", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerEventsRejected"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerEventsRejected", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerEventsUnbilled", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerEventsUnbilled"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerEventsUnbilled", alertstate="firing", severity="info"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerApprovalWaiting", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerApprovalWaiting"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerApprovalWaiting", alertstate="firing", severity="info"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerUsageUnpriced", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerUsageUnpriced"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerUsageUnpriced", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerBalancesStale", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerBalancesStale"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerBalancesStale", alertstate="firing", severity="warning"}', value: 1}]
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerRestatementRefused", alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: ALERTS{alertname="QuotaledgerRestatementRefused"}
+        eval_time: 50m
+        exp_samples: [{labels: 'ALERTS{alertname="QuotaledgerRestatementRefused", alertstate="firing", severity="warning"}', value: 1}]
+
+  # A deployment with no backend API misses none, as the earlier test of this rule shows. One that had it does.
+  - interval: 1m
+    input_series:
+      - {series: quotaledger_events_set_aside_total, values: 0x20 stale}
+      - {series: quotaledger_console_sign_outs_unshared, values: 0x20 stale}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertname="QuotaledgerRoleMissing", role=~"api|console"}[20m])', eval_time: 20m, exp_samples: []}
+      - expr: count(ALERTS{alertname="QuotaledgerRoleMissing", alertstate="firing", role=~"api|console"})
+        eval_time: 50m
+        exp_samples: [{labels: '{}', value: 2}]
+
+  # A key that was blocked on purpose may go on calling.
+  - interval: 1m
+    input_series:
+      - {series: 'quotaledger_decisions_total{reason="ok"}', values: 0+90x60}
+      - {series: 'quotaledger_decisions_total{reason="blocked"}', values: 0+900x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="QuotaledgerDenialsHigh"}', eval_time: 50m, exp_samples: []}

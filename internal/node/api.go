@@ -56,6 +56,7 @@ func (n *Node) addAPI(ctx context.Context) error {
 		return err
 	}
 	n.metrics.MustRegister(set.Metrics()...)
+	n.addApprovalMetrics()
 	n.ports.mux.Handle("GET /openapi.json", http.HandlerFunc(openapi.Serve))
 	if err := set.Register(ctx, n.ports.grpc); err != nil {
 		return err
