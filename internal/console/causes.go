@@ -9,7 +9,9 @@ import (
 )
 
 const (
-	// clockSlack allows for the clocks of whoever made a change and of the biller, and for the length of the biller's pass.
+	// A posting has the time at which the biller's pass began, so its cause may have come up to usualPass later.
+	usualPass = 10 * time.Second
+	// clockSlack allows for a longer pass, and for the clocks of the biller and of whoever made a change.
 	clockSlack = time.Minute
 	// mostCauses are shown under one line, out of the latest mostChangesRead.
 	mostCauses, mostChangesRead = 5, 2000
@@ -52,25 +54,22 @@ func causesOf(l line, period policy.Window, changes []tables.Change) []tables.Ch
 		}
 		return from
 	}
-	madeSinceLastPosting := func(slack time.Duration) func(tables.Change) bool {
-		return func(c tables.Change) bool {
-			return c.Time.After(l.PostedBefore.Add(-slack)) && !c.Time.After(l.PostedAt.Add(slack))
-		}
+	between := func(c tables.Change) bool { return c.Time.After(l.PostedBefore) && c.Time.Before(l.PostedAt.Add(usualPass)) }
+	nearly := func(c tables.Change) bool {
+		return c.Time.After(l.PostedBefore.Add(-clockSlack)) && c.Time.Before(l.PostedAt.Add(clockSlack))
 	}
 	named := pick(changes, func(c tables.Change) bool { return l.namesWrite() && c.ID == l.Reference })
 	if !l.IsAdjustment() {
 		return named
 	}
 	// What a discount or a grant comes to also moves with usage, so the write may be older than the cause.
-	if fresh := pick(named, madeSinceLastPosting(clockSlack)); len(fresh) > 0 {
-		return prefer(fresh, madeSinceLastPosting(0))
+	if fresh := pick(named, nearly); len(fresh) > 0 {
+		return prefer(fresh, between)
 	}
 	causes := pick(changes, func(c tables.Change) bool {
-		return c.Kind != "credit" && c.Kind != "debit" && c.Kind != "discount" && c.First < period.End && madeSinceLastPosting(clockSlack)(c)
+		return c.Kind != "credit" && c.Kind != "debit" && c.Kind != "discount" && c.First < period.End && nearly(c)
 	})
-	// A posting has the time at which its pass began, so its cause may have come a little later.
-	causes = prefer(causes, func(c tables.Change) bool { return c.Time.After(l.PostedBefore) })
-	causes = prefer(causes, madeSinceLastPosting(0))
+	causes = prefer(causes, between)
 	causes = prefer(causes, func(c tables.Change) bool { return c.Last >= period.Start })
 	// A biller restates only because of what someone else did.
 	return append(prefer(causes, func(c tables.Change) bool { return c.Actor != "biller" }), named...)

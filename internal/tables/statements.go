@@ -61,12 +61,6 @@ func (t Tables) TenantStatements(ctx context.Context, of ledger.Account, after p
 		ORDER BY window_start DESC, used DESC, limit_name, subject`, startingAt(after), page)
 }
 
-// FullestStatements lists a tenant's windows that hold an instant, by how much of its quota each has used.
-func (t Tables) FullestStatements(ctx context.Context, tenant string, at policy.Instant, most int) ([]Statement, error) {
-	return t.statements(ctx, ledger.Account{Tenant: tenant}, `window_start <= `+from+` AND window_end > `+from+`
-		ORDER BY used / greatest(quota, 1) DESC, limit_name, subject`, startingAt(at), Page{Rows: most})
-}
-
 // StatementsPastAllowance lists a tenant's windows that overlap a span and used more than their allowance,
 // oldest first. An empty limit picks all.
 func (t Tables) StatementsPastAllowance(ctx context.Context, tenant, limit string, span policy.Window, page Page) ([]Statement, error) {
