@@ -35,7 +35,7 @@ func TestAnEnforcerRestsUntilAHeartbeatMatters(t *testing.T) {
 	w.wire.cut.Store(true)
 	want(t, "without Redis", heartbeats(3, true), 3)
 	w.wire.cut.Store(false)
-	want(t, "with it again", heartbeats(2, true), 0)
+	want(t, "with it again, only to say so", heartbeats(2, true), 1)
 
 	must(t, redis.Wake(t.Context()))
 	want(t, "after a wake, whatever is offered", heartbeats(11, true), 11)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"quotaledger/enforcer/internal/allowance"
+	"quotaledger/enforcer/internal/link"
 	"quotaledger/internal/skew"
 	"quotaledger/ledger/counter"
 	"quotaledger/policy"
@@ -26,6 +27,7 @@ type tickState struct {
 	renew, heartbeat, sweep, save time.Duration
 	// healthy is what Redis was at the last renewal.
 	healthy bool
+	absence link.Absence
 	// stale is what the policy was at the last heartbeat.
 	stale bool
 	// version is the release that the last heartbeat named.
@@ -74,7 +76,12 @@ func (e *Enforcer) Tick(ctx context.Context) {
 	t, log := &e.ticks, e.config.Logger
 	// A proof waits for the enforcers to renew, and checks wait for the proof, so until then every tick renews.
 	if e.due(&t.renew, renewEvery) || !t.healthy || e.links.Own.BreakerOpen() || e.awaitsProof() {
-		healthy := e.renew(ctx)
+		sent := e.time.Now()
+		state := e.renew(ctx)
+		if t.absence.Observe(state, sent, e.time.Now()) {
+			t.heartbeat = 0
+		}
+		healthy := state == link.Usable
 		if t.healthy && !healthy {
 			t.save = 0
 		}
@@ -129,7 +136,7 @@ func (e *Enforcer) awaitsProof() bool {
 // clock, so that all enforcers send their heartbeats at once, and a recorder stores them together.
 func (e *Enforcer) rests() bool {
 	t, now, rest := &e.ticks, e.time.Now(), policy.Instant(e.rest.Load())
-	return rest > 0 && t.healthy && !t.refusing && now/rest == t.beat/rest &&
+	return rest > 0 && t.healthy && !t.refusing && t.absence.Unreported().Start == 0 && now/rest == t.beat/rest &&
 		t.stale == e.config.Stale() && t.version == e.config.History.Version(now)
 }
 
@@ -140,13 +147,30 @@ func (e *Enforcer) heartbeat() {
 		e.config.Logger.Error("the policy is stale: each risk counts as one higher until Kafka is heard from", "policy_version", version)
 	}
 	e.ticks.stale, e.ticks.version, e.ticks.beat = stale, version, max(e.ticks.beat, now)
-	err := e.config.Journal.Heartbeat(now, version, stale)
+	err := e.writeHeartbeat(now, version, stale)
 	if err != nil && !e.ticks.refusing {
 		e.config.Logger.Error("every check is refused", "error", err)
 	} else if err == nil && e.ticks.refusing {
 		e.config.Logger.Info("the journal takes entries again")
 	}
 	e.ticks.refusing = err != nil
+}
+
+// absenceJournal is a Journal that can record when Redis was away, as a *journal.Journal can.
+type absenceJournal interface {
+	HeartbeatWithAbsence(now policy.Instant, policyVersion uint32, policyStale bool, absence policy.Window) error
+}
+
+func (e *Enforcer) writeHeartbeat(now policy.Instant, version uint32, stale bool) (err error) {
+	if j, ok := e.config.Journal.(absenceJournal); ok {
+		err = j.HeartbeatWithAbsence(now, version, stale, e.ticks.absence.Unreported())
+	} else {
+		err = e.config.Journal.Heartbeat(now, version, stale)
+	}
+	if err == nil {
+		e.ticks.absence.Reported()
+	}
+	return err
 }
 
 // syncClockOnce sets the clock by Redis before the first entry is stamped, if Tick has not yet.
@@ -156,8 +180,8 @@ func (e *Enforcer) syncClockOnce(ctx context.Context) {
 	}
 }
 
-// renew registers the streams and sets the clock. It starts or ends an outage, and reports whether Redis is healthy.
-func (e *Enforcer) renew(ctx context.Context) bool {
+// renew registers the streams and sets the clock. It starts or ends an outage, and returns what Redis is.
+func (e *Enforcer) renew(ctx context.Context) link.State {
 	defer e.triedRedis.Store(true)
 	next := e.streams.Renewal
 	if e.closed.Load() {
@@ -167,7 +191,7 @@ func (e *Enforcer) renew(ctx context.Context) bool {
 	pulse, err := e.links.Own.Renew(ctx, renewal)
 	if err != nil {
 		e.allowances.Down(e.time.Now())
-		return false
+		return link.Away
 	}
 	e.streams.Acknowledged(renewal)
 	e.taker.Accounts.Renew(pulse)
@@ -176,12 +200,12 @@ func (e *Enforcer) renew(ctx context.Context) bool {
 	case e.closed.Load():
 	case pulse.Proven || !e.awaitsProof():
 		e.allowances.Up(e.time.Now(), pulse.Enforcers)
-		return true
+		return link.Usable
 	default:
 		e.allowances.AtLeast(pulse.Enforcers)
 		e.allowances.Down(e.time.Now())
 	}
-	return false
+	return link.Unproven
 }
 
 // reportDemand drops what Redis does not take, since the next second's demand says as much.

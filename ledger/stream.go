@@ -34,7 +34,7 @@ type Stream struct {
 	Name             string
 	Kind             StreamKind
 	Region, Enforcer string
-	// Source and Span are an import's file, and its earliest and latest usage.
+	// Source and Span are an import's file, and its earliest and latest usage. An enforcer's Span has when it last lost and regained Redis.
 	Source string
 	Span   policy.Window
 	// HighestSeq and LastTime are those of the latest entry held.

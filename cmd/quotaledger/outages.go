@@ -15,12 +15,12 @@ import (
 func newOutagesCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "outages",
-		Short: "List the times when enforcers decided without Redis, and what each cost",
+		Short: "List the times when enforcers were without Redis, and what each cost",
 		Example: `  quotaledger outages
   quotaledger outages --since 24h --format json`,
 		Args: cobra.NoArgs,
 	}
-	since := cmd.Flags().Duration("since", 0, "list only the outages that ended within this long")
+	since := cmd.Flags().Duration("since", 0, "list only the outages that still last, or ended within this long")
 	format := formatFlag(cmd)
 	cmd.RunE = s.withStores(func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
 		store, err := stores.ClickHouse(cmd.Context())
@@ -36,7 +36,7 @@ func newOutagesCommand(s *settings) *cobra.Command {
 			return err
 		}
 		rows := output.New(cmd.OutOrStdout(), *format, "started_at", "ended_at", "region", "enforcers", "tenants",
-			"degraded_decisions", "admitted", "refused", "approximate", "excess", "repaired_at", "excess_amounts")
+			"degraded_decisions", "admitted", "refused", "approximate", "excess", "repaired_at", "excess_amounts", "ongoing")
 		for _, o := range outages {
 			var repaired output.Cell
 			if o.RepairedAt != nil {
@@ -47,7 +47,8 @@ func newOutagesCommand(s *settings) *cobra.Command {
 				amounts = append(amounts, o.ExcessAmounts[currency]+" "+currency)
 			}
 			rows.Add(output.Time(o.StartedAt), output.Time(o.EndedAt), output.Text(o.Region), namesCell(*format, o.Enforcers), namesCell(*format, o.Tenants),
-				output.Int(o.DegradedDecisions), output.Int(o.Admitted), output.Int(o.Refused), output.Int(o.Approximate), output.Int(o.Excess), repaired, namesCell(*format, amounts))
+				output.Int(o.DegradedDecisions), output.Int(o.Admitted), output.Int(o.Refused), output.Int(o.Approximate), output.Int(o.Excess), repaired, namesCell(*format, amounts),
+				output.Bool(o.Ongoing))
 		}
 		return rows.Close()
 	})

@@ -158,9 +158,9 @@ func (t Tables) TrafficOf(ctx context.Context, tenants []string, since policy.In
 func (t Tables) Outages(ctx context.Context, span policy.Window, most int) ([]clickhouse.Outage, error) {
 	return list(ctx, t, "read outages", `
 		SELECT started_at, ended_at, region, enforcers, tenants, degraded_decisions, admitted, refused, approximate, excess, repaired_at,
-			CAST(excess_amounts, 'Map(String, String)')
-		FROM outages WHERE ended_at >= `+from+` AND started_at < `+to+` ORDER BY started_at DESC, region`,
+			CAST(excess_amounts, 'Map(String, String)'), ongoing
+		FROM outages WHERE (ongoing OR ended_at >= `+from+`) AND started_at < `+to+` ORDER BY started_at DESC, region`,
 		between(span), Page{Rows: most}, func(o *clickhouse.Outage) []any {
-			return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt, &o.ExcessAmounts}
+			return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt, &o.ExcessAmounts, &o.Ongoing}
 		})
 }

@@ -24,14 +24,16 @@ type Outage struct {
 	RepairedAt *time.Time `ch:"repaired_at"`
 	// ExcessAmounts has the excess of money limits, as a decimal for each currency. Approximate and Excess leave those limits out.
 	ExcessAmounts map[string]string `ch:"excess_amounts"`
+	// Ongoing says that nothing shows Redis to be back. EndedAt is then when it was last known to be away.
+	Ongoing bool `ch:"ongoing"`
 }
 
-// Outages lists the outages that ended at or after an instant, oldest first.
+// Outages lists the outages that are ongoing, or ended at or after an instant, oldest first.
 func (s *Store) Outages(ctx context.Context, since policy.Instant) ([]Outage, error) {
 	return chsql.All(ctx, s.db(), "read outages", `
 		SELECT started_at, ended_at, region, enforcers, tenants, degraded_decisions, admitted, refused, approximate, excess, repaired_at,
-			CAST(excess_amounts, 'Map(String, String)')
-		FROM outages WHERE ended_at >= `+chsql.Instant(since)+` ORDER BY started_at, region`, nil, func(o *Outage) []any {
-		return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt, &o.ExcessAmounts}
+			CAST(excess_amounts, 'Map(String, String)'), ongoing
+		FROM outages WHERE (ongoing OR ended_at >= `+chsql.Instant(since)+`) ORDER BY started_at, region`, nil, func(o *Outage) []any {
+		return []any{&o.StartedAt, &o.EndedAt, &o.Region, &o.Enforcers, &o.Tenants, &o.DegradedDecisions, &o.Admitted, &o.Refused, &o.Approximate, &o.Excess, &o.RepairedAt, &o.ExcessAmounts, &o.Ongoing}
 	})
 }

@@ -100,3 +100,66 @@ func TestADecisionComesWithItsSettlementAndStatement(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutageRunsFromTheLossOfRedisUntilItIsRepaired(t *testing.T) {
+	t.Parallel()
+	b := newTestLedger(t)
+	at := func(seconds int) int64 {
+		if seconds == 0 {
+			return 0
+		}
+		return int64(march.Add(time.Duration(seconds) * time.Second))
+	}
+	var entries []*ledgerv1.Entry
+	// boot adds a stream's heartbeats. Each has its time, when Redis was lost, and when it was regained.
+	boot := func(region, name string, beats ...[3]int) {
+		s := newStream(region + "-" + name)
+		s.region = region
+		for _, beat := range beats {
+			e := s.next()
+			e.TimeUs, e.Body = at(beat[0]), &ledgerv1.Entry_Marker{Marker: &ledgerv1.Marker{
+				Kind: ledgerv1.MarkerKind_MARKER_KIND_HEARTBEAT, StreamKind: ledgerv1.StreamKind_STREAM_KIND_ENFORCER, SpanStartUs: at(beat[1]), SpanEndUs: at(beat[2]),
+			}}
+			entries = append(entries, e)
+		}
+	}
+	// Redis is frozen for 101 s, with a call every 40 s. Later it is away with no call.
+	boot("frozen", "a", [3]int{101, 100, 0}, [3]int{200, 100, 200}, [3]int{501, 500, 0}, [3]int{510, 500, 510})
+	boot("frozen", "b", [3]int{102, 101, 0}, [3]int{201, 101, 201})
+	boot("frozen", "killed", [3]int{102, 101, 0}, [3]int{120, 101, 0})
+	calls := newStream("frozen-calls")
+	calls.region, calls.epoch = "frozen", 0
+	for _, seconds := range []int{110, 150, 190} {
+		calls.now = march.Add(time.Duration(seconds)*time.Second) - 1000
+		entries = append(entries, calls.spend(daily("acme", 1), 1))
+	}
+	// The only enforcer is killed, and starts again much later with Redis still away.
+	boot("killed", "a", [3]int{101, 100, 0}, [3]int{110, 100, 0})
+	boot("killed", "b", [3]int{300, 0, 0}, [3]int{301, 300, 0}, [3]int{320, 300, 320})
+	boot("lasting", "a", [3]int{101, 100, 0}, [3]int{160, 100, 0})
+	// Only one enforcer lost Redis, and it died.
+	boot("one", "a", [3]int{101, 100, 0}, [3]int{110, 100, 0})
+	boot("one", "b", [3]int{1, 0, 0}, [3]int{900, 0, 0})
+	b.record(entries...)
+	b.record(entries[:len(entries)/2]...)
+	must(t, b.RecordOperations(t.Context(), []*ledgerv1.Operation{
+		{Id: "r", TimeUs: at(195), Region: "frozen", Body: &ledgerv1.Operation_Repair{
+			Repair: &ledgerv1.Repair{Tenant: "acme", Limit: daily("acme", 1).Limit, WindowStartUs: int64(daily("acme", 1).Window.Start)},
+		}},
+		{Id: "p", TimeUs: at(324), Region: "killed", Body: &ledgerv1.Operation_Proof{Proof: &ledgerv1.Proof{StartedUs: at(322)}}},
+	}))
+	must(t, b.RaiseWatermark(t.Context(), "frozen", march.Add(time.Hour)))
+	must(t, b.RaiseWatermark(t.Context(), "lasting", march.Add(time.Hour)))
+
+	since := func(column string) string {
+		return fmt.Sprintf("toUnixTimestamp(%s) - %d", column, march.Time().Unix())
+	}
+	b.want("SELECT region, "+since("started_at")+", "+since("ended_at")+", ifNull("+since("repaired_at")+", 0), length(enforcers), admitted, toUInt8(ongoing) "+
+		"FROM outages ORDER BY region, started_at",
+		"frozen 100 201 201 4 3 0; frozen 500 510 510 1 0 0; killed 100 320 324 2 0 0; lasting 100 160 0 1 0 1; one 100 110 0 1 0 0")
+	b.want("SELECT toTypeName(region), toTypeName(ended_at), toTypeName(enforcers), toTypeName(admitted), toTypeName(repaired_at) FROM outages LIMIT 1",
+		"LowCardinality(String) DateTime64(6, 'UTC') Array(String) UInt64 Nullable(DateTime64(6, 'UTC'))")
+	if lasting, err := b.reader.Outages(t.Context(), march.Add(time.Hour)); err != nil || len(lasting) != 1 || !lasting[0].Ongoing {
+		t.Errorf("an hour later: %+v, %v", lasting, err)
+	}
+}

@@ -69,11 +69,19 @@ func runsOf(deliveries []Delivery) []run {
 				runs = append(runs, run{Stream: ledger.Stream{Name: name, FirstTime: policy.Forever}, firstSeq: e.GetSeq()})
 			case e.GetSeq() == entries[i-1].GetSeq():
 				continue
+			case runs[len(runs)-1].hasOtherAbsence(e.GetMarker()):
+				runs = append(runs, run{Stream: ledger.Stream{Name: name, FirstTime: policy.Forever}, firstSeq: e.GetSeq()})
 			}
 			runs[len(runs)-1].add(e)
 		}
 	}
 	return runs
+}
+
+// hasOtherAbsence reports that the run and an enforcer's marker tell of two absences of Redis. A run has room for one.
+func (r *run) hasOtherAbsence(m *ledgerv1.Marker) bool {
+	lost := policy.Instant(m.GetSpanStartUs())
+	return m.GetStreamKind() == ledgerv1.StreamKind_STREAM_KIND_ENFORCER && lost != 0 && r.Span.Start != 0 && lost != r.Span.Start
 }
 
 func (r *run) add(e *ledgerv1.Entry) {

@@ -68,6 +68,12 @@ func (j *Journal) AppendBatch(now policy.Instant, n int, build func(i int, seq u
 // Heartbeat promises that no later entry is stamped before now, and reports the release in force.
 // Call it at start, where it writes the opening marker, and then each second.
 func (j *Journal) Heartbeat(now policy.Instant, policyVersion uint32, policyStale bool) error {
+	return j.HeartbeatWithAbsence(now, policyVersion, policyStale, policy.Window{})
+}
+
+// HeartbeatWithAbsence is a Heartbeat that also says when the enforcer lost Redis, and when it regained it.
+// The End is 0 while Redis is away.
+func (j *Journal) HeartbeatWithAbsence(now policy.Instant, policyVersion uint32, policyStale bool, absence policy.Window) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	// The promise holds even if it cannot be written. Unshipped then reports it.
@@ -76,10 +82,10 @@ func (j *Journal) Heartbeat(now policy.Instant, policyVersion uint32, policyStal
 		return j.stopped
 	}
 	j.policyVersion = policyVersion
-	return j.writeHeartbeat(now, policyStale)
+	return j.writeHeartbeat(now, policyStale, absence)
 }
 
-func (j *Journal) writeHeartbeat(now policy.Instant, policyStale bool) error {
+func (j *Journal) writeHeartbeat(now policy.Instant, policyStale bool, absence policy.Window) error {
 	if err := j.makeRoom(); err != nil {
 		return err
 	}
@@ -88,7 +94,9 @@ func (j *Journal) writeHeartbeat(now policy.Instant, policyStale bool) error {
 		kind, j.live.since = ledgerv1.MarkerKind_MARKER_KIND_OPEN, now
 		defer wake(j.syncNow)
 	}
-	return j.mark(now, &ledgerv1.Marker{Kind: kind, PolicyVersion: j.policyVersion, PolicyStale: policyStale})
+	return j.mark(now, &ledgerv1.Marker{
+		Kind: kind, PolicyVersion: j.policyVersion, PolicyStale: policyStale, SpanStartUs: int64(absence.Start), SpanEndUs: int64(absence.End),
+	})
 }
 
 func (j *Journal) mark(now policy.Instant, marker *ledgerv1.Marker) error {
@@ -102,7 +110,7 @@ func (j *Journal) admit(now policy.Instant) error {
 		return j.stopped
 	}
 	if j.seq == 0 {
-		if err := j.writeHeartbeat(now, false); err != nil {
+		if err := j.writeHeartbeat(now, false, policy.Window{}); err != nil {
 			return err
 		}
 	}

@@ -588,7 +588,7 @@ type Marker struct {
 	StreamKind StreamKind             `protobuf:"varint,2,opt,name=stream_kind,json=streamKind,proto3,enum=quotaledger.ledger.v1.StreamKind" json:"stream_kind,omitempty"`
 	// The release that the enforcer has in force; 0 for none.
 	PolicyVersion uint32 `protobuf:"varint,3,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
-	// For an import: its earliest and its latest usage. Nothing in this span closes while it runs.
+	// For an import: its earliest and its latest usage. Nothing in this span closes while it runs. For an enforcer: when it lost and regained Redis.
 	SpanStartUs int64 `protobuf:"varint,4,opt,name=span_start_us,json=spanStartUs,proto3" json:"span_start_us,omitempty"`
 	SpanEndUs   int64 `protobuf:"varint,5,opt,name=span_end_us,json=spanEndUs,proto3" json:"span_end_us,omitempty"`
 	// For an import: the file's name.

@@ -1,0 +1,55 @@
+package link
+
+import "quotaledger/policy"
+
+// State is what one renewal found Redis to be.
+type State int
+
+// The states of Redis.
+const (
+	Usable State = iota
+	// Away is a Redis that did not answer, or whose clock is not believed.
+	Away
+	// Unproven is one that answered, but counts no quota until a reconciler has proven it.
+	Unproven
+)
+
+// longestProof is how long, in microseconds, a proof may take before Redis counts as lost meanwhile.
+const longestProof policy.Instant = 30e6
+
+// Absence follows the renewals, and works out when the enforcer lost Redis and when it regained it.
+// The zero value is ready for use.
+type Absence struct {
+	state State
+	// since is when the first of the renewals in a row that found that state was sent.
+	since policy.Instant
+	// renewals is how many have found it.
+	renewals int
+	// unreported is what the next heartbeat is to say.
+	unreported policy.Window
+}
+
+// Observe takes the result of a renewal, and reports whether that ended an absence. One slow renewal starts none.
+func (a *Absence) Observe(state State, sent, answered policy.Instant) (regained bool) {
+	if state != a.state {
+		if regained = a.unreported.Start != 0 && a.unreported.End == 0; regained {
+			a.unreported.End = max(answered, a.unreported.Start)
+		}
+		a.state, a.since, a.renewals = state, sent, 0
+	}
+	a.renewals++
+	if state == Away && a.renewals >= failuresToOpen || state == Unproven && !regained && answered-a.since > longestProof {
+		a.unreported = policy.Window{Start: a.since}
+	}
+	return regained
+}
+
+// Unreported returns the absence that lasts, whose End is 0, or the one whose end no heartbeat has told. Otherwise it is zero.
+func (a *Absence) Unreported() policy.Window { return a.unreported }
+
+// Reported notes that a heartbeat has told what Unreported returns.
+func (a *Absence) Reported() {
+	if a.unreported.End != 0 {
+		a.unreported = policy.Window{}
+	}
+}
