@@ -30,32 +30,51 @@ func newPolicyStatusCommand(s *settings) *cobra.Command {
 		var status coverage
 		_, err := pollFor(cmd.Context(), wait, 250*time.Millisecond, func() (_ bool, err error) {
 			status, err = readCoverage(cmd.Context(), stores)
-			return status.Complete(), err
+			return status.Running().Complete(), err
 		})
 		if err != nil {
 			return err
 		}
-		rows := output.New(cmd.OutOrStdout(), *format, "enforcer", "region", "stream", "version", "current", "stale", "heard_at")
+		rows := output.New(cmd.OutOrStdout(), *format, "enforcer", "region", "stream", "version", "current", "stale", "heard_at", "contact")
 		for _, e := range status.Enforcers {
-			rows.Add(output.Text(e.Enforcer), output.Text(e.Region), output.Text(e.Name), output.Int(e.PolicyVersion),
-				output.Bool(e.PolicyVersion == status.Version), output.Bool(e.PolicyStale), output.Time(e.LastTime.Time()))
+			var heard output.Cell
+			if e.Heard != 0 {
+				heard = output.Time(e.Heard.Time())
+			}
+			rows.Add(output.Text(e.Name), output.Text(e.Region), output.Text(e.Stream), output.Int(e.Version),
+				output.Bool(e.Version == status.Version), output.Bool(e.Stale), heard, output.Text(string(e.Contact)))
 		}
 		if err := rows.Close(); err != nil {
 			return err
 		}
-		cmd.PrintErrf("Version %d is in force at %d of %d enforcers.\n", status.Version, status.Current(), len(status.Enforcers))
+		printCoverage(cmd, status.Coverage)
 		if r := status.tried; r != nil {
 			cmd.PrintErrf("It is %s, beside version %d; `quotaledger policy trial` compares them.\n", describeTrial(r.Trial), r.RollbackTo)
 		}
 		if status.due != nil {
 			cmd.PrintErrf("Version %d takes effect at %s.\n", status.due.Version, status.due.Effective)
 		}
-		if wait > 0 && !status.Complete() {
+		if wait > 0 && !status.Running().Complete() {
 			return fmt.Errorf("after %s, version %d is not in force everywhere", wait, status.Version)
 		}
 		return nil
 	})
 	return cmd
+}
+
+// printCoverage counts the enforcers that have the version, and says what is known of each other one.
+func printCoverage(cmd *cobra.Command, c trial.Coverage) {
+	cmd.PrintErrf("Version %d is in force at %d of %d enforcers.\n", c.Version, c.Current(), len(c.Enforcers))
+	for _, e := range c.Enforcers {
+		if e.Version == c.Version {
+			continue
+		}
+		heard := "has never been heard"
+		if e.Heard != 0 {
+			heard = fmt.Sprintf("was last heard at %s, on version %d", e.Heard.Time().Format(time.RFC3339), e.Version)
+		}
+		cmd.PrintErrf("Enforcer %q in region %q %s. %s\n", e.Name, e.Region, heard, e.Contact.Explain())
+	}
 }
 
 // coverage is which version each enforcer runs. It also names the release that waits for its effective
@@ -73,7 +92,7 @@ func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err err
 	}
 	now := policy.InstantOf(time.Now())
 	latest, err := log.Walk(ctx, func(r *release.Release) {
-		if r.Effective <= now || c.Version == 0 {
+		if !trial.Waits(r, now) {
 			c.Version, c.due = r.Version, nil
 		} else {
 			c.due = r
@@ -87,6 +106,6 @@ func readCoverage(ctx context.Context, stores *node.Stores) (c coverage, err err
 	if latest.Trial != nil {
 		c.tried = latest
 	}
-	c.Coverage, err = trial.ReadCoverage(ctx, store, c.Version)
+	c.Coverage, err = trial.ReadCoverage(ctx, store, c.Version, now)
 	return c, err
 }

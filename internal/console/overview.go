@@ -10,11 +10,7 @@ import (
 	"quotaledger/policy"
 )
 
-const (
-	topRows = 10
-	// worryingLag is well above the few seconds that a healthy ledger is behind.
-	worryingLag = 30 * time.Second
-)
+const topRows = 10
 
 var trafficSeries = []string{"allowed", "degraded", "denied"}
 
@@ -39,12 +35,8 @@ type overviewPage struct {
 	Hot      listing[tenantTraffic]
 	Denials  listing[tables.Outcome]
 	Coverage trial.Coverage
-	// Complete is the lowest watermark, and 0 before the first.
-	Complete policy.Instant
-	Lag      time.Duration
+	Ledger   completeness
 }
-
-func (p overviewPage) Lagging() bool { return p.Lag > worryingLag }
 
 func (c *console) overview(v *visit) (p overviewPage, err error) {
 	if v.isTenant() {
@@ -53,6 +45,7 @@ func (c *console) overview(v *visit) (p overviewPage, err error) {
 	if p.Span, err = v.lookBack("1h"); err != nil {
 		return p, err
 	}
+	p.Ledger = v.ledger
 	reads, ctx := errgroup.WithContext(v.ctx)
 	reads.Go(func() error {
 		busiest, err := c.tables.BusiestTenants(ctx, p.Span.Window, topRows+1)
@@ -65,10 +58,6 @@ func (c *console) overview(v *visit) (p overviewPage, err error) {
 		return err
 	})
 	reads.Go(func() (err error) {
-		if p.Complete, err = c.Store.CompleteUpTo(ctx); err != nil {
-			return err
-		}
-		p.Lag = v.now.Sub(p.Complete)
 		p.Coverage, err = c.coverage(ctx, v.now)
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"quotaledger/internal/tables"
+	"quotaledger/internal/trial"
 	"quotaledger/policy"
 )
 
@@ -17,7 +18,8 @@ type regionsPage struct {
 type region struct {
 	Name      string
 	Watermark policy.Instant
-	Enforcers int
+	// Enforcers counts those that the ledger knows of, and Unheard those of them that it does not hear from.
+	Enforcers, Unheard int
 }
 
 type share struct {
@@ -57,6 +59,9 @@ func (c *console) regions(v *visit) (p regionsPage, err error) {
 		for _, e := range cover.Enforcers {
 			if e.Region == r.Name {
 				r.Enforcers++
+				if e.Contact != trial.InContact {
+					r.Unheard++
+				}
 			}
 		}
 		p.Regions = append(p.Regions, r)

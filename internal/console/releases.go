@@ -18,57 +18,62 @@ const (
 )
 
 func (c *console) coverage(ctx context.Context, now policy.Instant) (trial.Coverage, error) {
-	return trial.ReadCoverage(ctx, c.Store, c.History.Version(now))
+	return trial.ReadCoverage(ctx, c.Store, c.History.Version(now), now)
+}
+
+// readReleases returns every release with its state, oldest first. Only the version named keeps its policy.
+func (c *console) readReleases(v *visit, withPolicy uint32) ([]trial.Stated, error) {
+	var all []*release.Release
+	_, err := c.Releases.Walk(v.ctx, func(r *release.Release) {
+		if r.Version != withPolicy {
+			r = trial.WithoutPolicy(r)
+		}
+		all = append(all, r)
+	}, nil)
+	return trial.States(all, v.now), err
 }
 
 type releasesPage struct {
-	listing[*release.Release]
-	Coverage trial.Coverage
-	// CoverageUnknown is set while ClickHouse is away, which must not keep anyone from rolling back.
-	CoverageUnknown bool
-	Latest          *release.Release
-	Running         *tried
+	listing[trial.Stated]
+	// Coverage is nil while ClickHouse is away, which must not keep anyone from rolling back.
+	Coverage *trial.Coverage
+	Latest   *trial.Stated
+	Running  *tried
 	// Refusal says why this visitor has no rollback button.
 	Refusal string
 }
 
 func (c *console) releases(v *visit) (p releasesPage, err error) {
-	var newest []*release.Release
-	p.Latest, err = c.Releases.Walk(v.ctx, func(r *release.Release) {
-		listed := *r
-		listed.Document = nil
-		newest = append(newest[max(0, len(newest)-v.skip()-pageSize):], &listed)
-	}, nil)
-	if err != nil || p.Latest == nil {
+	all, err := c.readReleases(v, 0)
+	if err != nil || len(all) == 0 {
 		return p, err
 	}
-	slices.Reverse(newest)
-	p.listing = pageOf(v, newest[min(len(newest), v.skip()):])
-	switch {
-	case p.Latest.RollbackTo == 0:
-		p.Refusal = "There is no earlier release to go back to."
-	case p.Latest.Trial == nil && p.Latest.Restores == p.Latest.RollbackTo:
-		p.Refusal = "The latest release went back already. Going further needs an approval: see `quotaledger policy rollback --help`."
-	case !v.caller.May("POST /console/rollback"):
-		p.Refusal = "Only an operator can roll back."
-	case c.Key == nil:
-		p.Refusal = "This console has no key to sign a rollback with. Set `keys.author`, or run `quotaledger policy rollback`."
-	}
-	p.Running, p.CoverageUnknown = trialOf(p.Latest), true
+	p.Refusal = c.whyNoRollback(v, all)
+	slices.Reverse(all)
+	p.listing, p.Latest, p.Running = pageAmong(v.mainList(), all), &all[0], trialOf(all[0])
+	begun := all[slices.IndexFunc(all, func(r trial.Stated) bool { return r.State == trial.InForce || r.State == trial.OnTrial })]
 	c.readOptional(v, func(ctx context.Context) {
-		if p.Running != nil {
-			p.Running.Figures = c.figures(ctx, p.Latest.Version)
-		}
-		p.Coverage, err = c.coverage(ctx, v.now)
-		p.CoverageUnknown = err != nil
+		c.readFigures(ctx, p.Running)
+		p.Coverage = c.coverageOf(ctx, v, begun.Version)
 	})
 	return p, nil
 }
 
+// coverageOf returns nil while ClickHouse is away.
+func (c *console) coverageOf(ctx context.Context, v *visit, version uint32) *trial.Coverage {
+	coverage, err := trial.ReadCoverage(ctx, c.Store, version, v.now)
+	if err != nil {
+		return nil
+	}
+	return &coverage
+}
+
 type releasePage struct {
-	*release.Release
+	trial.Stated
 	Tried *tried
-	// Base is the version that was in force before it, or 0 for the first release.
+	// Coverage is read only for the latest release, once that has begun.
+	Coverage *trial.Coverage
+	// Base is the version that was in force before it, or the canary that it rolled back. It is 0 for the first release.
 	Base        uint32
 	Changes     []policy.Change
 	MoreChanges int
@@ -80,34 +85,33 @@ type releasePage struct {
 	Cut  bool
 }
 
-// priced are the keys of a policy whose values are, or may hold, money.
-var priced = []string{"", "fee", "minimum", "borrow", "overage"}
-
 func (c *console) release(v *visit) (p releasePage, err error) {
 	version, err := strconv.ParseUint(v.query.Get("version"), 10, 32)
 	if err != nil {
 		return p, badInput("A version is a number, from the list of releases.")
 	}
-	_, err = c.Releases.Walk(v.ctx, func(r *release.Release) {
-		if r.Version == uint32(version) {
-			p.Release = r
-		}
-	}, nil)
+	all, err := c.readReleases(v, uint32(version))
 	if err != nil {
 		return p, err
 	}
-	if p.Release == nil {
+	i := slices.IndexFunc(all, func(r trial.Stated) bool { return r.Version == uint32(version) })
+	if i < 0 {
 		return p, &problem{http.StatusNotFound, "There is no such release", "The list of releases has every version that the trusted keys signed."}
 	}
-	if p.Tried = trialOf(p.Release); p.Tried != nil {
+	p.Stated, p.Tried = all[i], trialOf(all[i])
+	if current := i == len(all)-1 && p.State != trial.Scheduled; current || p.Tried != nil {
 		// This is deferred because it gives back the visit's permit, which must be held while the policies are compared.
-		defer c.readOptional(v, func(ctx context.Context) { p.Tried.Figures = c.figures(ctx, p.Version) })
+		defer c.readOptional(v, func(ctx context.Context) {
+			if c.readFigures(ctx, p.Tried); current {
+				p.Coverage = c.coverageOf(ctx, v, p.Version)
+			}
+		})
 	}
 	money := v.caller.May("GET /console/periods")
 	if money {
 		p.Text, p.Cut = string(p.Document[:min(len(p.Document), mostPolicyBytes)]), len(p.Document) > mostPolicyBytes
 	}
-	replaced, err := c.Releases.Replaced(v.ctx, p.Version, p.Effective)
+	replaced, err := c.replacedBy(v, p.Release, all[:i])
 	if err != nil || len(replaced) == 0 {
 		return p, err
 	}
@@ -119,17 +123,24 @@ func (c *console) release(v *visit) (p releasePage, err error) {
 	p.Base, p.Changes = compared.Base, compared.Changes[:min(len(compared.Changes), mostChanges)]
 	p.Warnings = compared.Warnings[:min(len(compared.Warnings), mostChanges)]
 	p.MoreChanges, p.MoreWarnings = len(compared.Changes)-len(p.Changes), len(compared.Warnings)-len(p.Warnings)
-	for i := range p.Changes {
-		if change := &p.Changes[i]; !money && slices.Contains(priced, change.Key) {
-			change.Old, change.New = withheld(change.Old), withheld(change.New)
-		}
+	if !money {
+		p.Changes = shown(p.Changes, withoutPrices)
 	}
 	return p, nil
 }
 
-func withheld(value string) string {
-	if value == "" {
-		return ""
+// replacedBy returns the policies that a release is compared with. The rollback of a canary has the live
+// release's own policy, so it is compared with the canary, whose tenants it changes.
+func (c *console) replacedBy(v *visit, r *release.Release, earlier []trial.Stated) ([]policy.Release, error) {
+	if len(earlier) > 0 {
+		if before := earlier[len(earlier)-1]; before.Stage() == release.Canary && r.Restores == before.RollbackTo {
+			canary, err := c.Releases.Find(v.ctx, before.Version)
+			if err != nil {
+				return nil, err
+			}
+			compiled, err := canary.Compile()
+			return []policy.Release{compiled}, err
+		}
 	}
-	return "(for finance)"
+	return c.Releases.Replaced(v.ctx, r.Version, r.Effective)
 }

@@ -5,44 +5,89 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
+	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
 )
+
+// whyNoRollback returns why the visitor may not roll the last of the releases back, or nothing.
+func (c *console) whyNoRollback(v *visit, releases []trial.Stated) string {
+	latest := releases[len(releases)-1]
+	target := slices.IndexFunc(releases, func(r trial.Stated) bool { return r.Version == latest.RollbackTo })
+	switch {
+	case target < 0:
+		return "There is no earlier release to go back to."
+	case trial.WentBack(latest.Release):
+		return "The latest release went back already. To undo that, or to go further, see `quotaledger policy rollback --help`."
+	case trial.Waits(releases[target].Release, v.now):
+		return fmt.Sprintf("The return that was approved is to release %d, which has never been in force. "+
+			"Going back to the one that was needs an approval: run `quotaledger policy rollback --out FILE`.", latest.RollbackTo)
+	case !v.caller.May("POST /console/rollback"):
+		return "Only an operator can roll back."
+	case c.Key == nil:
+		return "This console has no key to sign a rollback with. Set `keys.author`, or run `quotaledger policy rollback`."
+	}
+	return ""
+}
 
 // rollback does what `policy rollback` does with one key, so it can bring back only the version
 // whose return was approved with the latest release.
 func (c *console) rollback(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	c.serve(w, r, c.logPermits, pageWait, func(v *visit) error {
-		refused := func(cause error) error {
-			return &problem{http.StatusConflict, "The rollback was not made", cause.Error() + "."}
-		}
-		if c.Key == nil {
-			return refused(errors.New("this console has no key to sign with: set `keys.author`"))
-		}
 		if r.ParseForm() != nil {
 			return badInput("The form is longer than %d bytes.", maxFormBytes)
 		}
-		reason := fmt.Sprintf("%s (by %s, in the console)", cmp.Or(strings.TrimSpace(r.PostForm.Get("reason")), "rollback"), v.caller.Name)
-		proposal, _, err := c.Releases.ProposeRollback(v.ctx, 0, reason, *c.Key, v.now)
-		if err != nil {
-			return refused(err)
+		seen, reason := r.PostForm.Get("latest"), cmp.Or(strings.TrimSpace(r.PostForm.Get("reason")), "rollback")
+		failure := c.rollBack(v, seen, fmt.Sprintf("%s (by %s, in the console)", reason, v.caller.Name))
+		if _, made := errors.AsType[seeOther](failure); made {
+			return failure
 		}
-		// A second click, or a page left open, must not undo a release that its visitor never saw.
-		if latest := fmt.Sprint(proposal.Version - 1); r.PostForm.Get("latest") != latest {
-			return refused(fmt.Errorf("version %s was published after that page was drawn: look at the releases again", latest))
+		// An earlier click, or a colleague's, may have done it, even while this one was under way.
+		releases, err := c.readReleases(v, 0)
+		for _, was := range releases {
+			if err == nil && fmt.Sprint(was.Version) == seen && was.UndoneBy != 0 {
+				return seeOther(link("release", "version", was.UndoneBy))
+			}
 		}
-		if err := c.lint(v, proposal); err != nil {
-			return refused(err)
-		}
-		published, err := c.Releases.Publish(v.ctx, proposal, v.now)
-		if err != nil {
-			return &problem{http.StatusServiceUnavailable, "The rollback was not confirmed", err.Error() + "."}
-		}
-		c.Log.Info("rolled back", "version", published.Version, "restores", published.Restores, "actor", v.caller.Name)
-		return seeOther(link("release", "version", published.Version))
+		return failure
 	})
+}
+
+// rollBack undoes the release that the visitor saw as the latest, and no other. It returns a seeOther if it did.
+func (c *console) rollBack(v *visit, seen, reason string) error {
+	refused := func(cause string) error { return &problem{http.StatusConflict, "The rollback was not made", cause} }
+	const overtaken = "Another release was published after that page was drawn. Look at the releases again."
+	releases, err := c.readReleases(v, 0)
+	if err != nil {
+		return err
+	}
+	if len(releases) == 0 || fmt.Sprint(releases[len(releases)-1].Version) != seen {
+		return refused(overtaken)
+	}
+	if why := c.whyNoRollback(v, releases); why != "" {
+		return refused(why)
+	}
+	proposal, _, err := c.Releases.ProposeRollback(v.ctx, 0, reason, *c.Key, v.now)
+	if err != nil {
+		return refused(err.Error() + ".")
+	}
+	if fmt.Sprint(proposal.Version-1) != seen {
+		return refused(overtaken)
+	}
+	if err := c.lint(v, proposal); err != nil {
+		return refused(err.Error() + ".")
+	}
+	published, err := c.Releases.Publish(v.ctx, proposal, v.now)
+	if errors.Is(err, release.ErrConflict) {
+		return refused(overtaken)
+	} else if err != nil {
+		return &problem{http.StatusServiceUnavailable, "The rollback was not confirmed", err.Error() + "."}
+	}
+	c.Log.Info("rolled back", "version", published.Version, "restores", published.Restores, "actor", v.caller.Name)
+	return seeOther(link("release", "version", published.Version))
 }
 
 // lint refuses a policy that lacks a plan which tenants have moved to since.

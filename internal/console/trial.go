@@ -4,32 +4,37 @@ import (
 	"context"
 
 	"quotaledger/internal/tables"
+	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
 )
 
 // tried is a shadow or a canary, and how it compares with the live release so far.
 type tried struct {
-	*release.Release
+	trial.Stated
 	// Figures is nil until a first comparison.
 	Figures *tables.Comparison
+	// FiguresRead says that the ledger could be asked for them.
+	FiguresRead bool
 }
 
 // Share is that of the tenants whom the trial governs.
 func (t *tried) Share() string { return release.FormatShare(t.Trial.GetCanaryBasisPoints()) }
 
 // trialOf returns nil for a live release.
-func trialOf(r *release.Release) *tried {
+func trialOf(r trial.Stated) *tried {
 	if r.Trial == nil {
 		return nil
 	}
-	return &tried{Release: r}
+	return &tried{Stated: r}
 }
 
-// figures returns nil before a trial's first comparison, and while ClickHouse is away.
-func (c *console) figures(ctx context.Context, version uint32) *tables.Comparison {
-	comparison, err := c.tables.Comparison(ctx, version)
-	if err != nil || comparison.Through == 0 {
-		return nil
+// readFigures does nothing for a nil trial.
+func (c *console) readFigures(ctx context.Context, t *tried) {
+	if t == nil {
+		return
 	}
-	return &comparison
+	comparison, err := c.tables.Comparison(ctx, t.Version)
+	if t.FiguresRead = err == nil; t.FiguresRead && comparison.Through != 0 {
+		t.Figures = &comparison
+	}
 }

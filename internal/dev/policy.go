@@ -6,8 +6,10 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
+	"quotaledger/internal/trial"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 )
@@ -51,13 +53,47 @@ func (f *policyFile) publishFirst(ctx context.Context) error {
 	}
 	text, err := os.ReadFile(f.path)
 	if err == nil {
-		err = f.publish(ctx, text)
+		err = f.publishUnlessRolledBack(ctx, text)
 	}
 	if err != nil && latest != nil {
 		f.refuse(err)
 		return nil
 	}
 	return err
+}
+
+// publishUnlessRolledBack lets a rollback stand until the file changes, as it does while dev runs.
+func (f *policyFile) publishUnlessRolledBack(ctx context.Context, text []byte) error {
+	fate := fileFate{checksum: release.ChecksumOf(text)}
+	if _, err := f.releases.Walk(ctx, fate.follow, nil); err != nil {
+		return err
+	}
+	if fate.undoneBy == 0 {
+		return f.publish(ctx, text)
+	}
+	f.handled = text
+	f.log.Warn("the policy file was rolled back, and is not published again until it changes", "file", f.path, "rollback_version", fate.undoneBy)
+	return nil
+}
+
+// fileFate is what the releases, oldest first, did with the file's present text.
+type fileFate struct {
+	checksum release.Checksum
+	// published says that the text was published, and that the file has had no other since.
+	published bool
+	// undoneBy is the rollback that then took the text out of force, or 0.
+	undoneBy uint32
+}
+
+func (f *fileFate) follow(r *release.Release) {
+	switch {
+	case r.Checksum == f.checksum:
+		f.published, f.undoneBy = f.published || r.Restores == 0, 0
+	case trial.WentBack(r) && f.published:
+		f.undoneBy = r.Version
+	case strings.HasPrefix(r.Reason, "published from "): // So says release.Throwaway.
+		f.published, f.undoneBy = false, 0
+	}
 }
 
 func (f *policyFile) publish(ctx context.Context, text []byte) error {

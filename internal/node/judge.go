@@ -47,8 +47,9 @@ func (n *Node) addJudge(store *clickhouse.Store) error {
 func coverage(store *clickhouse.Store, history *policy.History) float64 {
 	ctx, cancel := context.WithTimeout(context.Background(), coverageWait)
 	defer cancel()
-	c, err := trial.ReadCoverage(ctx, store, history.Version(policy.InstantOf(time.Now())))
-	if err != nil || len(c.Enforcers) == 0 {
+	now := policy.InstantOf(time.Now())
+	c, err := trial.ReadCoverage(ctx, store, history.Version(now), now)
+	if c = c.Running(); err != nil || len(c.Enforcers) == 0 {
 		return math.NaN()
 	}
 	return float64(c.Current()) / float64(len(c.Enforcers))

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"quotaledger/billing/books"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/recorder"
@@ -66,7 +67,7 @@ func (n *Node) addRecorder(ctx context.Context) error {
 	redis := believe(counters)
 	keeper := watermark.NewKeeper(watermark.Config{
 		Region: n.config.Region, Registry: redis, Offsets: offsets, Ledger: store, Publisher: log,
-		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log, Rest: n.rest(), Rester: counters,
+		AbandonAfter: n.config.Recorder.AbandonAfter, Log: n.log, Rest: n.rest(), Rester: counters, Witness: tables.Of(store),
 	})
 	n.tasks = append(n.tasks, r.Serve, r.Upkeep, keeper.Run, n.takeWatermarkBack(counters, redis, store), n.nameRegion(counters), wakeWhile(counters, growing(r.News)))
 	n.tasks = append(n.tasks, n.recordLate(n.stores.releases, log.Config(), store, r))

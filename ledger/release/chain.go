@@ -76,6 +76,12 @@ func (c *chain) accept(p *ledgerv1.Publication, logged policy.Instant) (*Release
 	if err != nil {
 		return nil, err
 	}
+	if c.latest != nil {
+		r.starts = c.latest.starts
+	}
+	if r.Trial == nil {
+		r.starts = &start{r.Version, r.Effective, r.waitsAt(r.Published), r.starts}
+	}
 	c.latest, c.checksums[r.Version], c.refused = r, r.Checksum, nil
 	if r.waitsAt(r.Published) {
 		c.due[r.Version] = r.Effective

@@ -67,6 +67,10 @@ func Propose(base *Release, draft Draft, author Key, now policy.Instant) (*Propo
 	if base != nil {
 		p.Version, p.base, p.rollbackTo = base.Version+1, base.Checksum[:], base.liveVersion()
 		p.TTL = cmp.Or(p.TTL, base.TTL)
+		// A release that overtakes a waiting one goes back to what was in force. Readers fix a rollback's own pointer.
+		if p.Restores == 0 {
+			p.rollbackTo = base.liveBefore(p.Effective, now)
+		}
 	}
 	p.TTL = cmp.Or(p.TTL, defaultTTL)
 	p.Document = normalize(p.Document)

@@ -157,7 +157,7 @@ func (l *Log) publish(ctx context.Context, p *Proposal, now policy.Instant) (_ *
 }
 
 // ProposeRollback signs a release that brings back the policy of an earlier version; 0 stands for the
-// latest release's rollback pointer. Only that one is approved already.
+// latest release's rollback pointer or, while that one waits, for what was in force. Only the pointer is approved already.
 func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string, author Key, now policy.Instant) (p *Proposal, approved bool, err error) {
 	latest, err := l.Latest(ctx)
 	if err != nil {
@@ -167,7 +167,7 @@ func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string
 		return nil, false, errors.New("there is no earlier release to roll back to")
 	}
 	if version == 0 {
-		version = latest.RollbackTo
+		version = latest.rollbackTarget(now)
 	}
 	if version == latest.Version {
 		return nil, false, fmt.Errorf("version %d is the latest release already", version)
@@ -188,6 +188,20 @@ func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string
 		Reason: reason, Impact: fmt.Sprintf("brings back the policy of version %d", version),
 	}, author, now)
 	return p, version == latest.RollbackTo, err
+}
+
+// rollbackTarget is the rollback pointer, unless that names a release which still waits. The first release wrote such
+// pointers, and a release that is scheduled after another has one.
+func (r *Release) rollbackTarget(now policy.Instant) uint32 {
+	if r.Restores != 0 || r.Trial != nil {
+		return r.RollbackTo
+	}
+	for s := r.starts; s != nil; s = s.previous {
+		if s.version <= r.RollbackTo && (!s.scheduled || s.effective <= now) {
+			return s.version
+		}
+	}
+	return r.RollbackTo
 }
 
 // Find returns the release of a version.

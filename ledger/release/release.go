@@ -73,6 +73,27 @@ type Release struct {
 
 	publication *ledgerv1.Publication
 	logged      policy.Instant
+	// starts leads from the latest live release, up to this one, back to the first.
+	starts *start
+}
+
+// start is when a live release takes effect.
+type start struct {
+	version   uint32
+	effective policy.Instant
+	// scheduled says that it was published ahead of that time.
+	scheduled bool
+	previous  *start
+}
+
+// liveBefore returns the live version, up to r, that is in force now or, for a later instant, just before that.
+func (r *Release) liveBefore(at, now policy.Instant) uint32 {
+	for s := r.starts; s != nil; s = s.previous {
+		if !s.scheduled || s.effective <= now || s.effective < at {
+			return s.version
+		}
+	}
+	return r.liveVersion()
 }
 
 // Compile parses the release's policy.

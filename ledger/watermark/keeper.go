@@ -48,6 +48,12 @@ type Rester interface {
 	OfferRest(ctx context.Context, rest time.Duration) (bool, error)
 }
 
+// Witness is told of running enforcers that the ledger does not hear from.
+type Witness interface {
+	// Unheard takes the streams that are renewed in Redis, though the ledger has none of their entries or has given up on them.
+	Unheard(ctx context.Context, region string, streams []counter.Registration) error
+}
+
 // Config is what a Keeper works with.
 type Config struct {
 	Region    string
@@ -61,6 +67,8 @@ type Config struct {
 	// Rest, if set, is how far the watermark may trail while nobody waits for it. It needs a Rester.
 	Rest   time.Duration
 	Rester Rester
+	// Witness may be nil.
+	Witness Witness
 }
 
 const (
@@ -112,6 +120,8 @@ type Keeper struct {
 	resting bool
 	// missing is the gap that was last logged as holding the watermark, so that it is logged once.
 	missing string
+	// witnessed is when the Witness was last told.
+	witnessed policy.Instant
 }
 
 // NewKeeper does no I/O.
@@ -221,6 +231,7 @@ func (k *Keeper) advance(ctx context.Context) error {
 	}
 	k.used = s
 	k.reportGaps(holds)
+	k.reportUnheard(ctx, s.Registry, holds)
 	// An import does not hold the watermark, but billing waits for it, so one that died must be abandoned too.
 	for _, stream := range streams {
 		if stream.Kind != ledger.EnforcerStream && stream.Region == k.config.Region && !stream.Ended() {
@@ -264,7 +275,7 @@ func (k *Keeper) takeSample(ctx context.Context, registry counter.Registry) erro
 	}
 	if skew.Ahead(k.reachableSince, registry.Now) || skew.Ahead(k.used.Now, registry.Now) {
 		// Every clock has gone back, so no time that was noted before means anything.
-		k.waiting, k.used, k.progress, k.reachableSince = nil, sample{}, nil, 0
+		k.waiting, k.used, k.progress, k.reachableSince, k.witnessed = nil, sample{}, nil, 0, 0
 		k.mark.Store(0)
 	}
 	k.reachableSince = cmp.Or(k.reachableSince, registry.Now)
@@ -308,6 +319,30 @@ func (k *Keeper) abandonSilent(ctx context.Context, s sample, holds []Hold) erro
 		return nil
 	}
 	return k.config.Publisher.PublishOperations(ctx, operations...)
+}
+
+// unheardAfter is how long a new stream gets to reach the ledger, and how often the Witness is told of one that has not.
+const unheardAfter = 2 * time.Second
+
+// reportUnheard fails no tick, since the watermark does not depend on it.
+func (k *Keeper) reportUnheard(ctx context.Context, registry counter.Registry, holds []Hold) {
+	if k.config.Witness == nil || registry.Now.Sub(k.witnessed).Abs() < unheardAfter {
+		return
+	}
+	silent := map[string]bool{}
+	for _, h := range holds {
+		silent[h.Name] = h.HighestSeq == 0 || h.Abandoned()
+	}
+	unheard := slices.DeleteFunc(slices.Clone(registry.Streams), func(r counter.Registration) bool {
+		return !silent[r.Stream] || !r.Live || r.Renewed.Sub(r.First) < unheardAfter || r.Renewed <= k.witnessed
+	})
+	if len(unheard) == 0 {
+		return
+	}
+	k.witnessed = registry.Now
+	if err := k.config.Witness.Unheard(ctx, k.config.Region, unheard); err != nil {
+		k.config.Log.Warn("cannot note the enforcers that are cut off from Kafka", "error", err)
+	}
 }
 
 func (k *Keeper) reportGaps(holds []Hold) {
