@@ -178,7 +178,8 @@ func TestTheConsoleShowsEachRoleItsPartOfTheLedger(t *testing.T) {
 	s.post("/console/rollback", "latest=2", http.StatusForbidden, "Sec-Fetch-Site", "cross-site")
 	s.post("/console/rollback", "latest=1", http.StatusConflict)
 	s.post("/console/rollback", "latest=2&reason=too+roomy", http.StatusOK)
-	s.post("/console/rollback", "latest=2", http.StatusConflict)
+	s.post("/console/rollback", "latest=2", http.StatusOK)
+	s.post("/console/rollback", "latest=3", http.StatusConflict)
 	s.awaitRows("SELECT version, restores, reason FROM releases WHERE version > 2", "(3,1,'too roomy (by the-operator, in the console)')")
 
 	s.run("policy", "publish", s.policyFile(), "--reason", "again", "--canary", "100%").expect(0)
@@ -281,4 +282,6 @@ func (s *consoleSystem) expectAConsoleWithoutClickHouse() {
 	s.expectPage("operator", "releases", 200, "coverage is unknown")
 	s.post("/console/rollback", "latest=4", http.StatusOK)
 	s.awaitRows("SELECT restores FROM releases WHERE version = 5", "(3)")
+	s.expectPage("viewer", "release?version=5", 200, "Changes from release 4", "200000000/day 100000000/day")
+	s.expectPage("viewer", "release?version=4", 200, "canary, rolled back by release 5", "Governed 100%", "the figures are unknown")
 }
