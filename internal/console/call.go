@@ -33,6 +33,7 @@ type callPage struct {
 	Rule string
 	// Statements are those that the call was charged to, or that of the quota that refused it.
 	Statements []statement
+	Offers     []choice
 }
 
 func (c *console) call(v *visit) (p callPage, err error) {
@@ -43,6 +44,7 @@ func (c *console) call(v *visit) (p callPage, err error) {
 		return p, err
 	}
 	p.NoteOverrides(c.History)
+	p.Offers = c.offersForCall(v, p.Story)
 	if p.OwnOnly, p.Facts = v.isTenant(), p.Lines(); p.OwnOnly {
 		p.Facts = explain.TenantStory{Story: p.Story}.Lines()
 	}

@@ -51,12 +51,15 @@ type console struct {
 	ledgerPermits, logPermits permits
 	// downloadPermits bound the exports that are on disk.
 	downloadPermits permits
+	// formPermits are apart, so that slow pages keep nobody from blocking a key.
+	formPermits permits
 }
 
 func newConsole(config Config) *console {
 	return &console{
 		Config: config, tables: tables.Of(config.Store),
 		ledgerPermits: make(permits, pagesAtOnce), logPermits: make(permits, pagesAtOnce), downloadPermits: make(permits, downloadsAtOnce),
+		formPermits: make(permits, pagesAtOnce),
 	}
 }
 
@@ -90,6 +93,9 @@ func Mount(mux *access.Mux, config Config) {
 		"GET /console/regions":   page(c, c.ledgerPermits, "regions", c.regions),
 		"GET /console/changes":   page(c, c.ledgerPermits, "changes", c.changes),
 		"GET /console/export":    c.export,
+		"GET /console/approvals": page(c, c.formPermits, "approvals", c.approvals),
+		"GET /console/act":       c.act,
+		"POST /console/act":      c.act,
 		"POST /console/rollback": c.rollback,
 	} {
 		mux.Handle(pattern, handler)

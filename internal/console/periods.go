@@ -75,6 +75,7 @@ type periodPage struct {
 	// Statements are the windows that went past their allowance, and so lead from a charge to its calls.
 	Statements listing[statement]
 	Exports    []choice
+	Offers     []choice
 }
 
 type line struct {
@@ -142,6 +143,7 @@ func (c *console) period(v *visit) (p periodPage, err error) {
 	if err != nil {
 		return p, err
 	}
+	p.Offers = v.offersForPeriod(p.Tenant, span, c.zone(p.Tenant, span.Start))
 	for i := range p.Lines.Rows {
 		if l := &p.Lines.Rows[i]; l.Limit != "" {
 			l.Link = v.change("limit", l.Limit) + "#statements"

@@ -67,6 +67,7 @@ var sections = []struct {
 	{"Outages", []string{"outages"}},
 	{"Releases", []string{"releases", "release"}},
 	{"Periods", []string{"periods", "period"}},
+	{"Approvals", []string{"approvals"}},
 	{"Regions", []string{"regions"}},
 	{"Changes", []string{"changes"}},
 }
@@ -80,7 +81,7 @@ func menu(caller *access.Caller, current string) []choice {
 			item.Link = Path
 		case s.pages[0] == "tenants" && caller.Role == access.Tenant:
 			item.Label, item.Link = "Usage", link("tenant", "tenant", caller.Tenant)
-		case !caller.May("GET " + Path + s.pages[0]):
+		case !caller.May("GET " + Path + s.pages[0]), s.pages[0] == "approvals" && !caller.MayCall(listApprovals):
 			continue
 		}
 		items = append(items, item)

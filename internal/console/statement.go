@@ -61,7 +61,14 @@ func (c *console) statementAt(v *visit, tenant, limit, subject string, at policy
 
 type statementPage struct {
 	*statement
-	Entries listing[tables.UsageEntry]
+	Entries listing[usageEntry]
+}
+
+type usageEntry struct {
+	tables.UsageEntry
+	// RowID is that of an imported row or an event. It is read only for a visitor who may void it.
+	RowID  string
+	Offers []choice
 }
 
 func (c *console) statement(v *visit) (p statementPage, err error) {
@@ -76,6 +83,9 @@ func (c *console) statement(v *visit) (p statementPage, err error) {
 		return p, &problem{http.StatusNotFound, "There is no such statement", "A window has a statement once something was used or granted in it."}
 	}
 	entries, err := c.tables.EntriesOf(v.ctx, p.Statement, v.rows())
-	p.Entries = pageOf(v, entries)
-	return p, err
+	if err != nil {
+		return p, err
+	}
+	p.Entries = pageOf(v, shown(entries, func(e tables.UsageEntry) usageEntry { return usageEntry{UsageEntry: e} }))
+	return p, c.offerVoids(v, p.Tenant, p.Entries.Rows)
 }

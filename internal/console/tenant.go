@@ -28,6 +28,8 @@ type tenantPage struct {
 	standing
 	// Staff may see who made a grant or a control, and why. Money is for those who may see periods.
 	Staff, Money bool
+	// Offers lead to the forms that the visitor may use.
+	Offers []choice
 
 	Limits   []limitRow
 	Controls listing[controlRow]
@@ -61,6 +63,7 @@ func (c *console) tenant(v *visit) (p tenantPage, err error) {
 		p.Discount = policy.Discount{}
 	}
 	accounts := c.History.Accounts(name, v.now)
+	p.Offers = v.offersForTenant(name, accounts)
 	if err := c.listLimits(v, &p, accounts); err != nil {
 		return p, err
 	}

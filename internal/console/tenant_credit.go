@@ -22,6 +22,7 @@ type grant struct {
 	Status balances.Status
 	// Lapses is false if it never expires.
 	Lapses bool
+	Offers []choice
 }
 
 // readCredit draws the tenant's grants as the API's ListGrants does, and so shows a grant as soon as it is made.
@@ -39,7 +40,11 @@ func (c *console) readCredit(ctx context.Context, v *visit, p *tenantPage) error
 	reader := balances.Reader{History: c.History, Ledger: tables.Credit(c.tables)}
 	err = reader.Grants(ctx, p.Tenant, v.now, func(g credit.Grant, status balances.Status) {
 		g.Draws = nil
-		grants = append(grants, grant{g, status, g.Expires < policy.Forever})
+		row := grant{Grant: g, Status: status, Lapses: g.Expires < policy.Forever}
+		if !g.Rollover && !g.Voided {
+			row.Offers = v.offer("void", p.Tenant, "ids", g.ID, "only", "grants")
+		}
+		grants = append(grants, row)
 		left[balance{Limit: g.Limit, Subject: g.Subject, Currency: g.Currency}] += g.Left
 	})
 	var all []balance

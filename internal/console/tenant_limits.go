@@ -22,6 +22,7 @@ type controlRow struct {
 	On, Effect string
 	// Lapses is false if it never expires.
 	Lapses bool
+	Offers []choice
 }
 
 // listLimits fills in the tenant's limits and the controls on them. A tenant sees no shadow limit, and no block that is for all tenants.
@@ -47,7 +48,9 @@ func (c *console) listLimits(v *visit, p *tenantPage, accounts []policy.Applied)
 	pager, err := v.pager("controls", shortPage)
 	if err == nil {
 		p.Controls = showing(pageAmong(pager, controls), func(control policy.Control) controlRow {
-			return c.controlInWords(control, limits[control.Limit], v.now)
+			row := c.controlInWords(control, limits[control.Limit], v.now)
+			row.Offers = v.offersForControl(control)
+			return row
 		})
 	}
 	return err

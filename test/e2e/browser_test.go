@@ -4,8 +4,12 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,10 +20,14 @@ import (
 	"quotaledger/test/storetest"
 )
 
+var screenshots = flag.String("screenshots", "", "a folder in which to save a picture of each page that Chromium opens")
+
 // browser is Chromium, worked by keyboard alone.
 type browser struct {
 	t   *testing.T
 	ctx context.Context
+	// pages counts those that it has opened.
+	pages int
 }
 
 func startBrowser(t *testing.T) *browser {
@@ -38,7 +46,7 @@ func startBrowser(t *testing.T) *browser {
 	// A headless window has no focus of its own, and so would draw no ring.
 	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	must(t, err)
-	return &browser{t, ctx}
+	return &browser{t: t, ctx: ctx}
 }
 
 func evaluate[T any](b *browser, script string) T {
@@ -53,7 +61,7 @@ func (b *browser) tabTo(words string) {
 	b.t.Helper()
 	const mostStops = 200
 	for range mostStops {
-		if strings.Contains(evaluate[string](b, `(e => e.matches('a, button, input') ? (e.labels?.[0] ?? e).innerText : '')(document.activeElement)`), words) {
+		if strings.Contains(evaluate[string](b, `(e => e.matches('a, button, input, select') ? (e.labels?.[0] ?? e).innerText : '')(document.activeElement)`), words) {
 			equal(b.t, "the focus ring of "+words, evaluate[string](b, `getComputedStyle(document.activeElement).outlineStyle`), "solid")
 			return
 		}
@@ -62,18 +70,41 @@ func (b *browser) tabTo(words string) {
 	b.t.Fatalf("Tab never reaches %q on:\n%s", words, evaluate[string](b, `document.body.innerText`))
 }
 
+// fill types into fields, which are given as pairs of a label and text. Tab selects what a field holds, so the text replaces that.
+func (b *browser) fill(pairs ...string) {
+	b.t.Helper()
+	for pair := range slices.Chunk(pairs, 2) {
+		b.tabTo(pair[0])
+		must(b.t, chromedp.Do(b.ctx, chromedp.KeyEvent(pair[1])))
+	}
+}
+
 // enter tabs to a link, a button or a field, types, presses Enter, and expects words on the next page.
 func (b *browser) enter(target, typed, words string) {
 	b.t.Helper()
 	b.tabTo(target)
 	_, err := chromedp.RunResponse(b.ctx, chromedp.KeyEvent(typed+kb.Enter))
 	must(b.t, err)
+	b.saveScreenshot()
 	if text := evaluate[string](b, `document.body.innerText`); !strings.Contains(text, words) {
 		b.t.Fatalf("after %q, want %q on:\n%s", target, words, text)
 	}
 	if faults := evaluate[[]string](b, pageFaults); len(faults) > 0 {
 		b.t.Errorf("after %q: %s", target, strings.Join(faults, "; "))
 	}
+}
+
+func (b *browser) saveScreenshot() {
+	b.t.Helper()
+	if b.pages++; *screenshots == "" {
+		return
+	}
+	picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+	must(b.t, err)
+	name := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(evaluate[string](b, `(innerWidth + ' ' + document.title.split(' · ')[0]).toLowerCase()`), "-")
+	folder := filepath.Join(*screenshots, b.t.Name())
+	must(b.t, os.MkdirAll(folder, 0o750))
+	must(b.t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%02d-%s.png", b.pages, name)), picture, 0o600))
 }
 
 // pageFaults lists what a page loads from elsewhere, has no label, overflows, or is below WCAG's contrast of 4.5.
@@ -131,4 +162,74 @@ func TestTheConsoleWorksByKeyboardInChromium(t *testing.T) {
 	b.enter("Overview", "", "Hot tenants")
 	b.enter("Periods", "", "13.20 USD")
 	b.enter("Sign out", "", "Access token")
+}
+
+func TestPeopleMakeChangesByKeyboardInChromium(t *testing.T) {
+	t.Parallel()
+	s, b := startActions(t), startBrowser(t)
+	// as signs a person in on the way to a page, as a link in a ticket would.
+	as := func(who, path, words string) {
+		t.Helper()
+		if b.pages > 0 {
+			b.enter("Sign out", "", "Access token")
+		}
+		must(t, chromedp.Do(b.ctx, chromedp.Navigate(fmt.Sprintf("http://%s/console/%s", s.dev.http, path))))
+		b.enter("Access token", who, words)
+	}
+	refused := s.awaitAnswer(`"app": "key-7", "attributes": {"case": "burst"}`, "rate")
+	s.awaitRows("SELECT count() FROM decisions WHERE decision_id = '"+refused+"'", "(1)")
+
+	// The closed month comes to 200.00. The row r-1 is 150.00 of that, and the second credit is 80.00.
+	for _, round := range []struct {
+		width                            int64
+		scheme, form, field, typed, less string
+	}{
+		{1280, "light", "void", "Id", "r-1", "-150.00 USD"},
+		{390, "dark", "credit", "Amount to take off", "$80", "-80.00 USD"},
+	} {
+		must(t, chromedp.Do(b.ctx, chromedp.EmulateViewport(round.width, 800)))
+		b.prefer(round.scheme)
+
+		as("sam", "call?id="+refused, "Denied")
+		b.enter("Raise or lower a limit", "", "New number")
+		b.fill("New number", "9,000", "Until", "for 3 hours")
+		b.enter("Reason", "a launch", "as far as 5000")
+		equal(t, "the focus is on the wrong field", evaluate[string](b, `document.activeElement.name`), "value")
+		b.enter("New number", strings.Repeat(kb.Delete, 5)+"900", "Nothing has changed yet")
+		b.enter("Change the limit", "", "Recorded")
+		_, err := chromedp.RunResponse(b.ctx, chromedp.Reload())
+		must(t, err)
+		b.enter("Back to acme", "", "a launch")
+		b.enter("End this override", "", "burst at 900")
+		b.enter("Reason", "it is over", "Nothing has changed yet")
+		b.enter("End the override", "", "Recorded")
+		b.enter("Back to acme", "", "Grant credit")
+		b.enter("Grant credit", "", "Price")
+		b.fill("Limit", "spend", "Credit", "12.50")
+		b.enter("Reason", "an apology", "+12.50 USD")
+		b.enter("Grant it", "", "Recorded")
+
+		as("fay", "act?tenant=acme&do="+round.form, "Reason")
+		b.fill(round.field, round.typed)
+		b.enter("Reason", "our mistake", round.less)
+		b.enter(" it", "", "Waiting for approval")
+		b.enter("What waits for approval", "", "a colleague must approve it")
+
+		as("fin", "approvals", "our mistake")
+		b.enter("Approve", "", "Asked by")
+		b.enter("Reason", "agreed", round.less)
+		b.enter("Approve it", "", "Recorded")
+		b.enter("See it in Changes", "", "our mistake")
+
+		as("acme", "tenant", "Set a budget")
+		b.enter("Set a budget", "", "may go up to 20.00 USD")
+		b.fill("Account", "web", "Budget", "7.50")
+		b.enter("Reason", "for the web app", "7.50 USD")
+		b.enter("Set the budget", "", "Recorded")
+		b.enter("Back to acme", "", "7.50 USD")
+		b.enter("Remove this budget", "", "budget for app=web")
+		b.enter("Reason", "not needed", "Nothing has changed yet")
+		b.enter("Remove the budget", "", "Recorded")
+	}
+	s.awaitRows("SELECT (SELECT count() FROM overrides WHERE status = 'ended'), (SELECT count() FROM budgets WHERE status = 'ended'), count() FROM approvals WHERE status = 'recorded'", "(2,2,2)")
 }
