@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quotaledger/internal/access"
 	"quotaledger/test/servers"
 	"quotaledger/test/storetest"
 )
@@ -124,6 +126,26 @@ func TestEachRoleWorksWithTheManualsACLsAndAnOAuthToken(t *testing.T) {
 	}
 	if strings.Contains(printed, "AUTHORIZATION_FAILED") {
 		t.Error("something was denied:\n" + printed)
+	}
+
+	// A console with no right on sign_outs, as after an upgrade, starts and says what it could not do.
+	ann := access.Caller{Name: "ann", Role: access.Operator}
+	token, err := ann.NewToken()
+	must(t, err)
+	for _, c := range []struct {
+		who, says, unshared string
+		status              int
+	}{{"console", "Sign in", "0", http.StatusUnauthorized}, {"nobody", "could not be recorded", "1", http.StatusServiceUnavailable}} {
+		as(c.who)
+		s.env = append(s.env, "QUOTALEDGER_SESSION_KEY="+strings.Repeat("test", 8),
+			"QUOTALEDGER_CALLERS_0_NAME=ann", "QUOTALEDGER_CALLERS_0_ROLE=operator", "QUOTALEDGER_CALLERS_0_TOKEN_SHA256="+ann.TokenSHA256)
+		p, browser := s.newProcess("as-"+c.who, "serve", "--role", "console", "--config", s.config()), newPerson(t, nil)
+		p.start()
+		console := "http://" + p.http + "/console/"
+		browser.expect(console+"sign-in", url.Values{"token": {token}, "next": {"/console/releases"}}, http.StatusOK, "ann, operator")
+		browser.expect(console+"sign-out", url.Values{}, c.status, c.says)
+		browser.token = token
+		browser.await("http://"+p.http+"/metrics", http.StatusOK, "\nquotaledger_console_sign_outs_unshared "+c.unshared)
 	}
 
 	as("nobody")
