@@ -91,6 +91,6 @@ func TestATrustedKeyIsOneLine(t *testing.T) {
 	} {
 		wantError(t, read.UnmarshalText([]byte(text)), cause)
 	}
-	wantError(t, Trust{key, key}.check(), "listed twice")
-	wantError(t, Trust{}.check(), "no key is trusted")
+	wantError(t, Trust{key, key}.Validate(), "listed twice")
+	wantError(t, Trust{}.Validate(), "no key is trusted")
 }

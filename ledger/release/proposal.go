@@ -127,7 +127,7 @@ func (p *Proposal) publication(now policy.Instant) *ledgerv1.Publication {
 
 // Approve adds a second person's signature, and returns the author. It needs no log.
 func (p *Proposal) Approve(trust Trust, approver Key, now policy.Instant) (Signer, error) {
-	if err := trust.check(); err != nil {
+	if err := trust.Validate(); err != nil {
 		return Signer{}, err
 	}
 	author, err := trust.verify(p.author, Author, p.signed(), now)

@@ -85,9 +85,7 @@ func (k *TrustedKey) UnmarshalText(text []byte) error {
 type Trust []TrustedKey
 
 // Validate says why the list cannot be used, or returns nil.
-func (t Trust) Validate() error { return t.check() }
-
-func (t Trust) check() error {
+func (t Trust) Validate() error {
 	if len(t) == 0 {
 		return errors.New("no key is trusted, so no release can be accepted: make keys with `quotaledger policy keygen`, and list them under keys.trusted in the config")
 	}
