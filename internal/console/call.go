@@ -46,11 +46,11 @@ func (c *console) call(v *visit) (p callPage, err error) {
 	p.NoteOverrides(c.History)
 	p.Offers = c.offersForCall(v, p.Story)
 	if p.OwnOnly, p.Facts = v.isTenant(), p.Lines(); p.OwnOnly {
-		p.Facts = explain.TenantStory{Story: p.Story}.Lines()
+		p.Facts = v.inOwnZone(explain.TenantStory{Story: p.Story}.Lines())
 	}
 	if p.DeniedBy != "" && len(p.Controls) == 0 && p.Reason != string(policy.Blocked) {
 		if l := p.Limit(c.History, p.DeniedBy); l != nil && (!l.Shared || !p.OwnOnly) {
-			p.Rule = limitText(l)
+			p.Rule = limitText(l) + matchText(l, !p.OwnOnly)
 		}
 	}
 	accounts := slices.Clone(p.Charges)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quotaledger/billing"
+	"quotaledger/internal/explain"
 	"quotaledger/internal/tables"
 	"quotaledger/policy"
 )
@@ -120,5 +121,13 @@ func TestAPeriodThatHasEndedIsNotCalledOpen(t *testing.T) {
 		if state, holds := stateOf(span, c.now, c.standings); !strings.HasPrefix(state, c.state) || len(holds) != c.holds {
 			t.Errorf("at %d with %v the period is %q, held by %q", c.now, c.standings, state, holds)
 		}
+	}
+}
+
+func TestATenantReadsAnExplanationInItsOwnZone(t *testing.T) {
+	v := &visit{zone: time.FixedZone("Asia/Kolkata", 19800)}
+	got := v.inOwnZone([]explain.Line{{Text: `"2026-03-01T00:00:00Z", at 2026-03-01T20:00:00.25Z, until 2026-03-31T18:30:00Z.`}})[0].Text
+	if want := `"2026-03-01T00:00:00Z", at 2026-03-02 01:30:00 Asia/Kolkata, until 2026-04-01 00:00:00 Asia/Kolkata.`; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -2,9 +2,11 @@ package console
 
 import (
 	"html/template"
+	"regexp"
 	"time"
 
 	"quotaledger/internal/access"
+	"quotaledger/internal/explain"
 	"quotaledger/policy"
 )
 
@@ -31,3 +33,19 @@ func inZone(zone *time.Location) template.FuncMap {
 
 // when writes a time in the visitor's zone.
 func (v *visit) when(t time.Time) string { return t.In(v.zone).Format(time.DateTime) }
+
+// timesInText finds the times in an explanation, and the quoted names that must be left as they are.
+var timesInText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\b\d{4}-\d\d-\d\dT[\d:.]+Z\b`)
+
+// inOwnZone moves the times of an explanation, which commands and the API give in UTC, to the visitor's zone.
+func (v *visit) inOwnZone(lines []explain.Line) []explain.Line {
+	return shown(lines, func(l explain.Line) explain.Line {
+		l.Text = timesInText.ReplaceAllStringFunc(l.Text, func(found string) string {
+			if t, err := time.Parse(time.RFC3339, found); err == nil {
+				return v.when(t) + " " + v.zone.String()
+			}
+			return found
+		})
+		return l
+	})
+}
