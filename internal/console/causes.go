@@ -54,7 +54,9 @@ func causesOf(l line, period policy.Window, changes []tables.Change) []tables.Ch
 		}
 		return from
 	}
-	between := func(c tables.Change) bool { return c.Time.After(l.PostedBefore) && c.Time.Before(l.PostedAt.Add(usualPass)) }
+	between := func(c tables.Change) bool {
+		return c.Time.After(l.PostedBefore) && c.Time.Before(l.PostedAt.Add(usualPass))
+	}
 	nearly := func(c tables.Change) bool {
 		return c.Time.After(l.PostedBefore.Add(-clockSlack)) && c.Time.Before(l.PostedAt.Add(clockSlack))
 	}
