@@ -91,6 +91,7 @@ func (b testLedger) answers() map[string]string {
 	ctx, all := b.t.Context(), b.allViews()
 	for _, query := range []string{
 		"SELECT * FROM outages",
+		"SELECT count(), count(cap), groupUniqArray(cause) FROM denials",
 		"SELECT * FROM imported_rows FINAL ORDER BY ALL",
 		"SELECT DISTINCT hash FROM imported_ids ORDER BY ALL",
 		"SELECT * FROM entry_sources ORDER BY entry_id",
