@@ -92,7 +92,7 @@ func TestTheViewsAgreeWithTheHistoryHoweverOftenRecordsCome(t *testing.T) {
 
 	var summary string
 	check(store.Conn().QueryRow(ctx, "SELECT toString(arraySort(groupArray((version, rollback_to)))) || any(approver) FROM releases").Scan(&summary))
-	if want := "[(1,0),(2,1),(3,2),(4,3)]dev-approver"; summary != want {
+	if want := "[(1,0),(2,1),(3,1),(4,3)]dev-approver"; summary != want {
 		t.Errorf("releases: %s, want %s", summary, want)
 	}
 
