@@ -153,7 +153,7 @@ func (c *compiler) wantAmount(n yamldoc.Node, l *Limit, spans, example string) {
 	case likeMoney.MatchString(number):
 		n.Wantf("a whole number, since only a `meter` that has a `currency` counts money, and %q has none", l.Meter)
 	case outOfRange(number):
-		n.Wantf("a number from 0 to %d per %s", MaxUnits, spans)
+		n.Wantf("a number from 0 to %d per %s, as in %s", MaxUnits, spans, example)
 	default:
 		n.Wantf("a whole number per %s, as in %s", spans, example)
 	}
