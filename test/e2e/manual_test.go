@@ -100,6 +100,8 @@ func (m *manual) start() {
 	}})
 	m.s.writePolicy(manualPolicy)
 	m.s.dev.start()
+	// dev has written these keys and its own to its config. For commands, the variable would hide dev's own.
+	m.s.env = slices.DeleteFunc(slices.Clone(m.s.env), func(v string) bool { return strings.HasPrefix(v, "QUOTALEDGER_KEYS_TRUSTED=") })
 	m.s.dev.awaitHealthy()
 	m.env = append(m.env, "QUOTALEDGER_CONFIG="+m.s.config())
 	m.read("127.0.0.1:8080", m.s.dev.http)
