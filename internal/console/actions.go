@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -23,7 +22,7 @@ var actions = map[string]action{
 		about: "The limit has another number for a while, and then goes back to the plan's. It can be raised only as far as the policy allows.",
 		rpc:   v1.Controls_SetOverride_FullMethodName, answer: new(v1.Override),
 		fields: func(f *form) []field {
-			return append(f.accountFields("This tenant has no limit of its own to change.", "Leave it empty for each of them.", isOwnLimit),
+			return append(f.accountFields("This tenant has no limit of its own to change.", "Leave it empty for all accounts.", isOwnLimit),
 				field{Name: "value", Label: "New number", Hint: "For a quota, this is the most that a window admits, overage included."},
 				f.untilField("Until", "2 hours"))
 		},
@@ -33,10 +32,10 @@ var actions = map[string]action{
 		"End this override", "The limit goes back to the plan's number at once."),
 	"budget": {
 		title: "Set a budget", confirm: "Set the budget",
-		about: "Calls are refused once a window's usage reaches the budget. It takes the place of an earlier budget for the same account.",
+		about: "Calls are refused once a window's usage reaches the budget. It replaces an earlier budget for the same account, and the tenant can always change or remove it.",
 		rpc:   v1.Controls_SetBudget_FullMethodName, answer: new(v1.Override),
 		fields: func(f *form) []field {
-			return append(f.accountFields("This plan has no quota that takes a budget.", "Leave it empty for each that has no budget of its own.", takesBudgets),
+			return append(f.accountFields("This plan has no quota that takes a budget.", "Leave it empty for each account that has no budget of its own.", takesBudgets),
 				field{Name: "value", Label: "Budget", Hint: "The most to use in each window. 0 stops every call that counts."},
 				f.untilField("Until", "never"))
 		},
@@ -224,7 +223,11 @@ func readPlan(f *form) proto.Message {
 	if at == policy.Forever && f.fault == nil {
 		f.fault = &policy.FieldError{Field: "at", Problem: "a plan needs a time to start"}
 	}
-	for _, later := range f.console.History.Records(f.Tenant) {
+	records := f.console.History.Records(f.Tenant)
+	if len(records) == 0 {
+		f.warnings = append(f.warnings, "this tenant has no record yet, so this signs it up")
+	}
+	for _, later := range records {
 		if later.At > at && later.Plan != "" && later.Plan != plan {
 			f.warnings = append(f.warnings, fmt.Sprintf("this plan lasts only until %s, when another record puts the tenant on %s", f.timeText(later.At), later.Plan))
 			break
@@ -244,24 +247,22 @@ func (v *visit) mayReset(l *policy.Limit) bool {
 // accountFields asks for one of the limits that suit, and for one of its accounts if any has several. ifEmpty says what naming none means.
 func (f *form) accountFields(none, ifEmpty string, suits func(*policy.Limit) bool) []field {
 	limit, bounds := field{Name: "limit", Label: "Limit", none: none}, []string(nil)
-	var keys []string
+	var spellings []string
 	for _, a := range f.console.History.Accounts(f.Tenant, f.now) {
 		if l := a.Limit; suits(l) {
 			limit.Options = append(limit.Options, choice{Value: l.Name, Label: l.Name + ": " + limitText(l)})
 			if len(l.Per) > 0 {
-				keys = append(keys, strings.Join(l.Per, "=…,")+"=…")
+				spellings = append(spellings, fmt.Sprintf("For %s, write `%s=VALUE`.", l.Name, strings.Join(l.Per, "=VALUE,")))
 			}
 			if l.Adjustable > 0 && ifEmpty != "" {
 				bounds = append(bounds, l.Name+" may go up to "+quantity(l.Adjustable, l.Currency)+".")
 			}
 		}
 	}
-	if limit.Hint = strings.Join(bounds, " "); len(keys) == 0 {
+	if limit.Hint = strings.Join(bounds, " "); len(spellings) == 0 {
 		return []field{limit}
 	}
-	slices.Sort(keys)
-	hint := fmt.Sprintf("For a limit that counts each apart: %s. %s", strings.Join(slices.Compact(keys), " or "), ifEmpty)
-	return []field{limit, {Name: "subject", Label: "Account", Optional: true, Hint: hint}}
+	return []field{limit, {Name: "subject", Label: "Account", Optional: true, Hint: strings.Join(append(spellings, ifEmpty), " ")}}
 }
 
 // account reads the fields of accountFields. The limit is never nil.

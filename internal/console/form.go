@@ -266,6 +266,8 @@ func (f *form) refused(err error, dryRun bool) int {
 		f.Problem = sentence(fault.Error())
 		if field := f.field(fault.Field); field != nil {
 			field.Problem = field.Label + ": " + strings.TrimSuffix(fault.Problem, ".") + "."
+			// The API's messages follow the name of their field, as in "value is 9000".
+			field.Problem = strings.Replace(field.Problem, ": is ", ": this is ", 1)
 			f.Problem = field.Problem
 		}
 		return http.StatusBadRequest

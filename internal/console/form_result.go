@@ -27,6 +27,17 @@ type result struct {
 	Closed bool
 }
 
+// Class colours the headline.
+func (r result) Class() string {
+	switch {
+	case r.Waits || len(r.Warnings) > 0:
+		return "warn"
+	case r.Review:
+		return ""
+	}
+	return "good"
+}
+
 type amountChange struct{ What, Before, After, Difference string }
 
 func (f *form) resultOf(answer proto.Message, review bool) *result {
@@ -37,6 +48,10 @@ func (f *form) resultOf(answer proto.Message, review bool) *result {
 		r.Waits, r.Notes = write.GetStatus() == pending, write.GetNotes()
 	case *quotaledgerv1.Correction:
 		r.Waits, r.Notes = write.GetStatus() == pending, write.GetNotes()
+	case *quotaledgerv1.Reset:
+		if room, err := moneyText(write.GetRoom(), write.GetCurrency()); write.GetRoom() != "" && err == nil {
+			r.Notes = []string{"The window admits " + room + " more than its cap."}
+		}
 	case *quotaledgerv1.Approval:
 		r.decided = true
 	}

@@ -19,7 +19,7 @@ var pageTypes = map[string]reflect.Type{
 	"statement": loads((*console).statement), "calls": loads((*console).calls), "call": loads((*console).call),
 	"outages": loads((*console).outages), "releases": loads((*console).releases), "release": loads((*console).release),
 	"periods": loads((*console).periods), "period": loads((*console).period), "regions": loads((*console).regions),
-	"approvals": loads((*console).approvals), "form": reflect.TypeFor[formPage](),
+	"approvals": loads((*console).approvals), "form": reflect.TypeFor[formPage](), "signout": reflect.TypeFor[float64](),
 	"changes": loads((*console).changes), "problem": reflect.TypeFor[problemPage](), "signin": reflect.TypeFor[signInPage](),
 }
 

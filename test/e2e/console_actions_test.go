@@ -182,7 +182,7 @@ func (s *consoleSystem) expectSupportToControl() {
 	call := s.open("sue", "call?id="+refused)
 
 	wrong := call.follow("Raise or lower a limit").press("review", "value", "5,001", "expires_at", "for 2 hours", "reason", "a launch").
-		expect(400, "Nothing was changed. New number: is 5001", "as far as 5000")
+		expect(400, "Nothing was changed. New number: this is 5001", "as far as 5000")
 	kept := wrong.values()
 	equal(s.t, "what was typed", fmt.Sprint(kept["limit"], kept["value"], kept["expires_at"], kept["reason"]), "[burst] [5,001] [for 2 hours] [a launch]")
 	wrong.press("review", "value", "5k", "expires_at", "soon").expect(400, "Until: ")
