@@ -120,7 +120,12 @@ var actions = map[string]action{
 		},
 		request: func(f *form) proto.Message {
 			at := f.instant("at")
-			return &v1.AdjustRequest{Amount: "-" + f.amount("amount", f.currencyAt(at)), At: exactly(at)}
+			r := &v1.AdjustRequest{Amount: "-" + f.amount("amount", f.currencyAt(at))}
+			// A credit for now counts from when it is made, which may be when it is approved.
+			if at != policy.Instant(f.AsOf) {
+				r.At = exactly(at)
+			}
+			return r
 		},
 	},
 	"void": {

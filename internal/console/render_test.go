@@ -121,7 +121,8 @@ func fill(random *rand.Rand, v reflect.Value, name string, embedded bool) {
 		v.Set(reflect.ValueOf(map[string]string{"JPY": "2"}))
 	case kind == reflect.String:
 		// Some branches ask for a certain word.
-		v.SetString(cmp.Or(map[string]string{"Item": "fee", "Kind": "decision"}[name], "2"))
+		state := []string{"scheduled", "cancelled", "in force"}[random.IntN(3)]
+		v.SetString(cmp.Or(map[string]string{"Item": "fee", "Kind": "decision", "State": state}[name], "2"))
 	case kind == reflect.Bool:
 		v.SetBool(true)
 	case v.CanInt():
