@@ -122,7 +122,7 @@ func fill(random *rand.Rand, v reflect.Value, name string, embedded bool) {
 	case kind == reflect.String:
 		// Some branches ask for a certain word.
 		state := []string{"scheduled", "cancelled", "in force"}[random.IntN(3)]
-		v.SetString(cmp.Or(map[string]string{"Item": "fee", "Kind": "decision", "State": state}[name], "2"))
+		v.SetString(cmp.Or(map[string]string{"Item": "fee", "Kind": "decision", "State": state, "Contact": "silent"}[name], "2"))
 	case kind == reflect.Bool:
 		v.SetBool(true)
 	case v.CanInt():
