@@ -9,7 +9,7 @@ import (
 const maxChangesAhead = 8
 
 // Ahead yields an account as it will be after each of its next known changes, with the instant of the change.
-// A change is the start or end of an override or a lasting grant, a scheduled change of plan or policy, or the first
+// A change is the start or end of an override, a budget or a lasting grant, a scheduled change of plan or policy, or the first
 // end of a window after now or after one of those. The Limit is nil once the account has no limit, and that is the last.
 func (h *History) Ahead(a *Applied, now Instant) iter.Seq2[Instant, Applied] {
 	return func(yield func(Instant, Applied) bool) {
@@ -23,7 +23,7 @@ func (h *History) Ahead(a *Applied, now Instant) iter.Seq2[Instant, Applied] {
 		}
 		v, at, windowEnd, cs := present, now, a.windowEnd(), h.controlsOf(a.Tenant)
 		for range maxChangesAhead {
-			scheduled := min(v.segment.End, cs.nextOverride(name, a.Subject, at))
+			scheduled := min(v.segment.End, cs.nextControl(name, a.Subject, at))
 			if at = min(scheduled, windowEnd); at >= Forever {
 				return
 			}
@@ -69,16 +69,17 @@ func (h *History) viewAhead(present *view, owner string, at Instant) *view {
 	return v
 }
 
-// nextOverride returns the first instant after another at which an override of the account starts or ends, or Forever.
+// nextControl returns the first instant after another at which an override or a budget of the account starts or ends, or Forever.
 // cs may be nil.
-func (cs *controls) nextOverride(limit, subject string, after Instant) Instant {
+func (cs *controls) nextControl(limit, subject string, after Instant) Instant {
 	next := Forever
 	if cs == nil {
 		return next
 	}
 	cs.mu.RLock()
 	defer cs.mu.RUnlock()
-	for _, places := range [...][]int{cs.of(limit, subject).overrides, cs.of(limit, "").overrides} {
+	own, all := cs.of(limit, subject), cs.of(limit, "")
+	for _, places := range [...][]int{own.overrides, own.budgets, all.overrides, all.budgets} {
 		for _, i := range slices.Backward(places) {
 			c := &cs.list[i]
 			if c.At > after {

@@ -66,6 +66,23 @@ func TestABudgetNeverOutdoesAnOverride(t *testing.T) {
 	}
 }
 
+func TestTheEndOfABudgetIsAnAccountsNextChange(t *testing.T) {
+	for _, subject := range []string{"", "app=web"} {
+		h := historyOf(t, budgetedPlans)
+		control(t, h, policy.Control{Kind: policy.Budget, Limit: "each", Subject: subject, At: march(t, 2), Expires: march(t, 3)})
+		stopped, _ := h.Account("acme", "each", "app=web", march(t, 2))
+		var changes []policy.Instant
+		for at, next := range h.Ahead(&stopped, march(t, 2)) {
+			if changes = append(changes, at); next.Ceiling.Set {
+				t.Errorf("for %q, the budget still counts at %s", subject, at)
+			}
+		}
+		if want := []policy.Instant{march(t, 3), march(t, 32)}; !slices.Equal(changes, want) {
+			t.Errorf("for %q, the account changes at %v, want %v", subject, changes, want)
+		}
+	}
+}
+
 func TestNoReleaseLetsATenantRaiseALimitForNothing(t *testing.T) {
 	const budget = "b: {quota: 100/month, per: [app], adjustable: {max: 500, by: tenant}}"
 	for plans, blocked := range map[string]bool{
