@@ -73,9 +73,6 @@ func (l *Limit) Selection(siblings []*Limit) string {
 	return text + braced(setting{"sum", describeSum(l.derived.terms())}, setting{"meter", l.Meter}, setting{"currency", l.Currency})
 }
 
-// HasMatch reports whether the limit picks its calls by a `match`.
-func (l *Limit) HasMatch() bool { return len(l.conditions) > 0 }
-
 // SameMeter reports whether a call has as many units of a meter under this policy as under the other.
 func (p *Policy) SameMeter(name string, other *Policy) bool {
 	a, b := p.meters[name], other.meters[name]

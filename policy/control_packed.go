@@ -12,7 +12,7 @@ import (
 const maxPacked = 64
 
 // controlled is how a History holds one tenant's controls. With their indexes they take 1,400 bytes or more, so a
-// tenant's overrides and resets are packed into about 60 bytes each, and unpacked when they are needed.
+// tenant's overrides, budgets and resets are packed into about 60 bytes each, and unpacked when they are needed.
 type controlled struct {
 	name string
 	// packed holds the records that changed anything, in order. A new one replaces the whole value. It is empty

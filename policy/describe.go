@@ -221,7 +221,7 @@ func (p *patterns) describe() string {
 func (p *Plan) settings() []setting {
 	return []setting{
 		{"currency", p.Currency}, {"fee", money(p.Fee)}, {"minimum", money(p.Minimum)},
-		{"headers", unless(p.Headers, HeadersExact)}, {"on_change", unless(p.OnChange, Keep)},
+		{"headers", unless(p.Headers, HeadersExact)}, {"on_change", unless(p.onChange, keepWindows)},
 		{"period", unless(p.Period, Month)}, {"negotiable.discount", unless(p.MaxDiscount, 0)},
 	}
 }

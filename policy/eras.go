@@ -88,9 +88,7 @@ func (h *History) CalendarStart(r TenantRecord) (start Instant, waits bool) {
 
 // HadDefaultPlan reports whether any release or trial so far let a tenant without a record have usage.
 func (h *History) HadDefaultPlan() bool {
-	rs := h.releases.Load()
-	return slices.ContainsFunc(rs.list, func(r *Release) bool { return r.Policy.DefaultPlan != "" }) ||
-		slices.ContainsFunc(rs.trials, func(t trial) bool { return t.release.Policy.DefaultPlan != "" })
+	return h.releases.Load().any(func(p *Policy) bool { return p.DefaultPlan != "" })
 }
 
 // CalendarRecords returns those of ImpliedRecords that set a time zone or a billing day.

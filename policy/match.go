@@ -100,7 +100,7 @@ type Applied struct {
 	Terms  Terms
 	// Credit is set for a quota that may have lasting grants to draw on.
 	Credit Credit
-	// Ceiling is set for a quota that has an override, and Room is what resets have given its window.
+	// Ceiling is set for a quota that has an override or a budget, and Room is what resets have given its window.
 	// Terms include what either admits beyond the plan's cap. A rate's or a concurrency's override is in Limit.
 	Ceiling Ceiling
 	Room    int64

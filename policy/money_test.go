@@ -118,15 +118,16 @@ plans:
 tenants: {acme: {plan: p, limits: {spend: {overage: {max: 0.75}}}}}
 shared: {all: {quota: 1000.00/day, meter: cost, max_share: 12.50, overage: {}}}`)
 	limit := func(name string) *policy.Limit { return p.Limit("p", "", name) }
+	price := func(p *policy.Price) string { return fmt.Sprintf("%s:%s/%d", p.Form, p.Amount, p.Per) }
 	spend, open, tiers, share := limit("spend"), limit("open"), limit("tiers").OveragePrice.Tiers, limit("all.share")
 	for _, c := range []struct {
 		got  []any
 		want string
 	}{
 		{[]any{spend.Currency, spend.Units, spend.Floor, spend.BorrowMax, spend.OverageMax, spend.AlertsBelow}, "[USD 5000000000 500000000 1250000000 500000000000 [500000000 10000000000]]"},
-		{[]any{spend.OveragePrice.AtFaceValue(), spend.BorrowPrice.AtFaceValue(), limit("hard").OveragePrice.AtFaceValue(), limit("hard").OverageMax}, "[true true true 0]"},
+		{[]any{price(spend.OveragePrice), price(spend.BorrowPrice), price(limit("hard").OveragePrice)}, "[unit:1/1000000000 unit:1/1000000000 unit:1/1000000000]"},
 		{[]any{open.Units == policy.MaxMoney, open.IsUnbounded(open.OverageMax), open.IsUnbounded(open.Units), open.RolloverMax, open.RolloverWindows}, "[true true false 2500000000 3]"},
-		{[]any{open.OveragePrice.Amount, open.OveragePrice.Per, open.OveragePrice.AtFaceValue()}, "[1.10 1000000000 false]"},
+		{[]any{price(open.OveragePrice), limit("hard").OverageMax}, "[unit:1.10/1000000000 0]"},
 		{[]any{tiers[0].UpTo, tiers[0].Per, tiers[1].UpTo == policy.UnboundedMoney}, "[100500000000 1000000000 true]"},
 		{[]any{limit("cap").OveragePrice == nil, limit("all").OveragePrice == nil, limit("pace").Units, limit("pace").Burst}, "[true true 100000000 2000000000]"},
 		{[]any{limit("calls").RolloverMax >= 900, limit("calls").RolloverWindows, limit("calls").AlertsBelow, limit("calls").Format(900)}, "[true 1 [50] 900]"},

@@ -84,8 +84,6 @@ func (ns networks) describe() string {
 func (c *compiler) doubtRange(n yamldoc.Node, of key) {
 	// Envoy's action of this name sends a range as the value.
 	if network, err := netip.ParsePrefix(n.Text()); err == nil && !strings.HasPrefix(of.name, "masked_remote_address") {
-		at := n.Position()
-		c.doubtful = append(c.doubtful, Finding{false, at.File, at.Line, at.Column,
-			fmt.Sprintf("%q is compared with %s as text, which no address equals; write {cidr: [%s]} for the addresses in that range", of.name, n.Text(), network.Masked())})
+		c.doubtAt(n, fmt.Sprintf("%q is compared with %s as text, which no address equals; write {cidr: [%s]} for the addresses in that range", of.name, n.Text(), network.Masked()))
 	}
 }

@@ -72,7 +72,7 @@ func (cs *controls) of(limit, subject string) *accountControls {
 	return &noControls
 }
 
-// takesControls reports whether an override or a reset can change the limit.
+// takesControls reports whether an override, a budget or a reset can change the limit.
 func (l *Limit) takesControls() bool {
 	return !l.Unlimited && !l.Shared && l.Pool == nil && l.Mode != Shadow
 }

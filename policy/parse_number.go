@@ -57,7 +57,7 @@ func formatSpan(span time.Duration) string {
 	return span.String()
 }
 
-// scale returns units × part ÷ whole, rounded down, where part is at most whole.
+// scale returns units × part ÷ whole, rounded down. The result must fit an int64.
 func scale(units, part, whole int64) int64 {
 	if whole == 0 {
 		return 0

@@ -44,7 +44,7 @@ func (c *compiler) readPlan(name string, nodes yamldoc.Fields, descendants []str
 	}
 	n := nodes[name]
 	f := n.Fields(planKeys)
-	parent := &Plan{Fee: new(apd.Decimal), Minimum: new(apd.Decimal), Headers: HeadersExact, OnChange: Keep, Period: Month, depth: -1}
+	parent := &Plan{Fee: new(apd.Decimal), Minimum: new(apd.Decimal), Headers: HeadersExact, onChange: keepWindows, Period: Month, depth: -1}
 	parent.forms = &[]*Plan{parent}
 	if extends := f["extends"]; extends.Present() {
 		descendants = append(descendants, name)
@@ -178,8 +178,8 @@ func (c *compiler) readChange(f yamldoc.Fields, plan *Plan, inherits bool) {
 		plan.Headers = yamldoc.Choice(n, HeadersExact, HeadersTiered, HeadersNone)
 	}
 	if n, ok := given(f["on_change"], inherits); ok {
-		plan.OnChange = yamldoc.Choice(n, Keep, Prorate)
-		c.prorates = c.prorates || plan.OnChange == Prorate
+		plan.onChange = yamldoc.Choice(n, keepWindows, prorateWindows)
+		c.prorates = c.prorates || plan.onChange == prorateWindows
 	}
 	plan.limits = c.readLimits(f["limits"], plan.limits, plan)
 }

@@ -68,15 +68,15 @@ const (
 	HeadersNone   HeaderStyle = "none"
 )
 
-// OnChange is what a change to or from a plan does to the quota windows that are open.
-type OnChange string
+// onChange is what a change to or from a plan does to the quota windows that are open.
+type onChange string
 
 // The values of `on_change`.
 const (
-	// Keep lets a window go on under the new plan's whole quota.
-	Keep OnChange = "keep"
-	// Prorate splits a week, a month, a quarter or a year, and gives each part its days' share of the quota.
-	Prorate OnChange = "prorate"
+	// keepWindows lets a window go on under the new plan's whole quota.
+	keepWindows onChange = "keep"
+	// prorateWindows splits a week, a month, a quarter or a year, and gives each part its days' share of the quota.
+	prorateWindows onChange = "prorate"
 )
 
 // Plan is a set of limits with its fees, including what it inherits by `extends`. A plan with `from` has
@@ -88,7 +88,6 @@ type Plan struct {
 	// Fee and Minimum are for a whole period. They are never nil, and must not be changed.
 	Fee, Minimum *apd.Decimal
 	Headers      HeaderStyle
-	OnChange     OnChange
 	// Period is Month, Quarter or Year.
 	Period WindowUnit
 	// MaxDiscount is the most that a tenant's discount takes off on this plan.
@@ -97,10 +96,11 @@ type Plan struct {
 	From Day
 
 	// forms holds all the plan's forms, in order. It is a pointer so that Plan stays comparable.
-	forms  *[]*Plan
-	limits *limitSet
-	depth  int
-	at     yamldoc.Position
+	forms    *[]*Plan
+	limits   *limitSet
+	onChange onChange
+	depth    int
+	at       yamldoc.Position
 }
 
 // Plan returns the named plan, or nil.

@@ -1,10 +1,6 @@
 package policy
 
-import (
-	"math/big"
-
-	"github.com/cockroachdb/apd/v3"
-)
+import "github.com/cockroachdb/apd/v3"
 
 // PriceForm is how a price turns units into money.
 type PriceForm string
@@ -36,12 +32,6 @@ type Price struct {
 
 // faceValue bills a money meter's units as the money that they are.
 var faceValue = &Price{Form: PerUnit, Amount: apd.New(1, 0), Per: Billionths}
-
-// AtFaceValue reports whether the price of a limit on a money meter bills the money that was used, as it does
-// where the policy gives none. The price may be nil.
-func (p *Price) AtFaceValue() bool {
-	return p != nil && p.Form == PerUnit && inBillionths(p.Amount, p.Per).Cmp(big.NewRat(1, 1)) == 0
-}
 
 // Tier is one step of a graduated or volume price.
 type Tier struct {

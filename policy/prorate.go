@@ -32,7 +32,7 @@ func (line timeline) firstSplit(from, before Instant) Instant {
 	return before
 }
 
-func (c contract) prorates() bool { return c.plan != nil && c.plan.OnChange == Prorate }
+func (c contract) prorates() bool { return c.plan != nil && c.plan.onChange == prorateWindows }
 
 func (c contract) planName() string {
 	if c.plan == nil {

@@ -16,7 +16,7 @@ const (
 // The prices that go with them are those of the release PolicyVersion.
 type Terms struct {
 	// Since is when the later of the release and the tenant record took effect, or a lasting grant last started or expired,
-	// or an override or a reset of the account last began or ended within the window.
+	// or an override, a budget or a reset of the account last began or ended within the window.
 	Since         Instant
 	PolicyVersion uint32
 	Plan          string

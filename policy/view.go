@@ -151,7 +151,7 @@ func (v *view) since(r reshaping) Instant {
 }
 
 // Quota returns a tenant's quota of that name with its Window, Day and Terms, whatever it matches.
-// For the tenant "" it returns a shared quota. It leaves out overrides and resets; Account has them.
+// For the tenant "" it returns a shared quota. It leaves out controls; Account has them.
 func (h *History) Quota(tenant, limit string, at Instant) (Applied, bool) {
 	tenant, limit = Normalize(tenant), Normalize(limit)
 	v := h.ownerView(tenant, at)

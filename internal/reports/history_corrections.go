@@ -63,7 +63,7 @@ func closestQuota(accounts []policy.Applied, meter string, keys []string) string
 				lacking++
 			}
 		}
-		if a.Limit.HasMatch() {
+		if len(a.Limit.Conditions()) > 0 {
 			selective = 1
 		}
 		if a.Limit.OverageMax == 0 {

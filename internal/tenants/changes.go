@@ -42,14 +42,9 @@ type Changes struct {
 	warned map[string]int
 }
 
-// Add checks a change that starts at a time as a person writes it, or now if that is empty,
-// and returns the record that holds it. A fault of the change is a *policy.FieldError.
-func (c *Changes) Add(r policy.TenantRecord, at string) (policy.TenantRecord, error) {
-	return c.AddWithDiscount(r, at, Discount{})
-}
-
-// AddWithDiscount is Add for a change that may also give or end a discount.
-func (c *Changes) AddWithDiscount(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
+// Add checks a change, which may also give or end a discount, and returns the record that holds it. It starts at a
+// time as a person writes it, or now if that is empty. A fault of the change is a *policy.FieldError.
+func (c *Changes) Add(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	r, err := c.resolve(r, at, d)
 	if err == nil {
 		err = c.checkPlanned(r)

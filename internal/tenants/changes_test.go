@@ -87,7 +87,7 @@ func TestEveryBadRowIsNamed(t *testing.T) {
 func set(t *testing.T, c *tenants.Changes, r policy.TenantRecord, at string) (policy.TenantRecord, bool) {
 	t.Helper()
 	next := tenants.Changes{History: c.History, Now: c.Now, Unused: c.Unused}
-	r, err := next.Add(r, at)
+	r, err := next.Add(r, at, tenants.Discount{})
 	if err == nil && len(next.Records) > 0 {
 		err = c.History.AddRecord(next.Records[0])
 	}
@@ -147,11 +147,11 @@ func TestATenantIsNotMovedToAPlanFromBeforeItExisted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := c.Add(policy.TenantRecord{Tenant: "listed", Plan: "gold"}, "2026-05-01"); err == nil || !strings.Contains(err.Error(), `no plan "gold"`) {
+	if _, err := c.Add(policy.TenantRecord{Tenant: "listed", Plan: "gold"}, "2026-05-01", tenants.Discount{}); err == nil || !strings.Contains(err.Error(), `no plan "gold"`) {
 		t.Errorf("got %v", err)
 	}
 	for tenant, at := range map[string]string{"listed": "2026-05-31", "newcomer": "2026-05-01"} {
-		if _, err := c.Add(policy.TenantRecord{Tenant: tenant, Plan: "gold"}, at); err != nil {
+		if _, err := c.Add(policy.TenantRecord{Tenant: tenant, Plan: "gold"}, at, tenants.Discount{}); err != nil {
 			t.Errorf("%s at %s: %v", tenant, at, err)
 		}
 	}

@@ -79,7 +79,7 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		return &quotaledgerv1.Tenant{Tenant: asked.Tenant, Outcome: &quotaledgerv1.Outcome{DryRun: true}}, nil
 	}
 	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
-	record, err := changes.AddWithDiscount(asked, at, discount)
+	record, err := changes.Add(asked, at, discount)
 	if err == nil && len(changes.Records) > 0 {
 		err = cmp.Or(s.checkDiscount(record), s.checkPast(&changes, record))
 	}

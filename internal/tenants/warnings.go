@@ -133,9 +133,9 @@ func (c *Changes) warnOfLesserOverrides(r policy.TenantRecord) {
 	}
 }
 
-// Try is AddWithDiscount for a History that is the caller's own. It adds the record to that, and so has more to warn of.
+// Try is Add for a History that is the caller's own. It adds the record to that, and so has more to warn of.
 func (c *Changes) Try(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
-	r, err := c.AddWithDiscount(r, at, d)
+	r, err := c.Add(r, at, d)
 	if err == nil {
 		err = c.suppose(r)
 	}

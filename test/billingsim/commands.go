@@ -117,7 +117,7 @@ func (w *world) prepare(t *tenant, r policy.TenantRecord) []policy.TenantRecord 
 			discount.Expires = d.Expires.String()
 		}
 	}
-	_, err := changes.AddWithDiscount(r, r.At.String(), discount)
+	_, err := changes.Add(r, r.At.String(), discount)
 	w.must(err)
 	return changes.Records
 }
