@@ -21,7 +21,6 @@ func (c *console) decision(v *visit, text string) (explain.Story, error) {
 		return explain.Read(v.ctx, c.Store, id)
 	}
 	own, err := explain.ReadForTenant(v.ctx, c.Store, c.History, id, v.tenant())
-	own.ShowIn(v.zone)
 	return own.Story, err
 }
 

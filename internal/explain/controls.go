@@ -14,8 +14,8 @@ import (
 // Controls are the block that denied a call, or the overrides, budgets and resets that were in force for its accounts.
 type Controls []tables.Control
 
-// ForTenant leaves out staff's names and reasons, and a block that is for every tenant.
-func (cs Controls) ForTenant() (own Controls) {
+// forTenant leaves out staff's names and reasons, and a block that is for every tenant.
+func (cs Controls) forTenant() (own Controls) {
 	for _, c := range cs {
 		if c.Actor, c.Reason = "", ""; c.Tenant != "" {
 			own = append(own, c)

@@ -18,7 +18,7 @@ type Story struct {
 	Refusal *tables.Refusal `json:"refusal"`
 	// Settlement is nil unless the call reserved.
 	Settlement *tables.Settlement `json:"settlement,omitempty"`
-	// Controls name staff and their reasons. A tenant is shown only Controls.ForTenant.
+	// Controls name staff and their reasons.
 	Controls Controls `json:"controls,omitempty"`
 
 	// sharedDenial says that Denial and Refusal were taken out, because they hold other tenants' usage.

@@ -3,7 +3,6 @@ package explain
 import (
 	"context"
 	"slices"
-	"time"
 
 	"quotaledger/internal/tables"
 	"quotaledger/ledger"
@@ -33,13 +32,16 @@ func (s Story) forTenant(h *policy.History) TenantStory {
 		l := s.Limit(h, name)
 		return name != s.DeniedBy && (l == nil || l.Mode == policy.Shadow)
 	})
-	s.Controls = slices.DeleteFunc(s.Controls.ForTenant(), func(c tables.Control) bool {
+	s.Controls = slices.DeleteFunc(s.Controls.forTenant(), func(c tables.Control) bool {
 		l := s.Limit(h, c.Limit)
 		return l != nil && l.Mode == policy.Shadow
 	})
 	s.Charges = slices.DeleteFunc(s.Charges, func(c clickhouse.Charge) bool { return c.Tenant != s.Tenant })
 	if s.sharedDenial = s.Denial != nil && s.Denial.Shared || s.Refusal != nil && s.Refusal.Tenant != s.Tenant; s.sharedDenial {
 		s.Denial, s.Refusal = nil, nil
+	}
+	if s.Settlement != nil {
+		s.Settlement.Actor, s.Settlement.Reason = "", ""
 	}
 	s.Release, s.ShadowDeniedBy = nil, nil
 	return TenantStory{s}
@@ -52,26 +54,4 @@ func (s TenantStory) Lines() []Line {
 		lines[i].Text = "nothing to the tenant's own quotas"
 	}
 	return lines
-}
-
-// ShowIn puts the times that Lines tells in a zone.
-func (s *TenantStory) ShowIn(zone *time.Location) {
-	var times []*time.Time
-	for i := range s.Charges {
-		times = append(times, &s.Charges[i].WindowStart, &s.Charges[i].WindowEnd)
-	}
-	for i := range s.Controls {
-		times = append(times, &s.Controls[i].StartsAt, s.Controls[i].ExpiresAt)
-	}
-	if n := s.Denial; n != nil {
-		times = append(times, n.WindowStart, n.WindowEnd, n.SeenAt)
-	}
-	if r := s.Refusal; r != nil {
-		times = append(times, &r.WindowStart, &r.WindowEnd)
-	}
-	for _, t := range times {
-		if t != nil {
-			*t = t.In(zone)
-		}
-	}
 }
