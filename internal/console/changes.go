@@ -57,10 +57,7 @@ func groupAmounts(text string) string {
 func inWords(c tables.Change) change {
 	var parts []string
 	say := func(format string, args ...any) { parts = append(parts, fmt.Sprintf(format, args...)) }
-	account, units := c.Limit, quantity(c.Units, c.Currency)
-	if c.Subject != "" {
-		account += " for " + c.Subject
-	}
+	account, units := accountText(c.Limit, c.Subject), quantity(c.Units, c.Currency)
 	if c.Currency == "" {
 		units = count(c.Units, "unit")
 	}

@@ -1,5 +1,5 @@
-// Package console serves the pages that support, finance and the person on call read. They are
-// rendered on the server from the ledger's views, run no script, and load nothing from elsewhere.
+// Package console serves the pages for support, finance, tenants and the person on call. They are rendered on the
+// server, run no script, and load nothing from elsewhere. Their forms call the backend API as the visitor.
 package console
 
 import (

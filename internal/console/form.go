@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"quotaledger/internal/access"
+	"quotaledger/internal/api/convert"
 	"quotaledger/policy"
 )
 
@@ -224,7 +225,8 @@ func (f *form) step(posted url.Values) (code int, err error) {
 		f.AsOf, err = strconv.ParseInt(posted.Get("as_of"), 10, 64)
 	}
 	switch {
-	case err != nil || policy.ValidateField("id", f.ID) != nil || f.ID == "" || !slices.Contains([]string{"edit", "review", "confirm"}, step):
+	case err != nil, f.AsOf <= 0 || policy.Instant(f.AsOf) >= policy.Forever,
+		policy.ValidateField("id", f.ID) != nil || f.ID == "" || !slices.Contains([]string{"edit", "review", "confirm"}, step):
 		return 0, badInput("That is not a whole form. Open it again.")
 	case step == "edit":
 		return http.StatusOK, nil
@@ -376,7 +378,7 @@ func exactly(at policy.Instant) string {
 	case 0:
 		return ""
 	case policy.Forever:
-		return "never"
+		return convert.Never
 	}
-	return at.Time().UTC().Format(time.RFC3339Nano)
+	return at.String()
 }

@@ -122,10 +122,3 @@ func (f *form) addAmounts(r *result, outcome *quotaledgerv1.Outcome) {
 		add(e.GetTenant(), "Credit that no quota can use on "+account, "0", e.GetStranded(), e.GetCurrency())
 	}
 }
-
-func accountText(limit, subject string) string {
-	if subject == "" {
-		return limit
-	}
-	return limit + " for " + subject
-}

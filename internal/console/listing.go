@@ -89,8 +89,6 @@ func (v *visit) mainList() pager {
 	return pager{visit: v, parameter: "page", page: v.page, size: pageSize}
 }
 
-func (v *visit) skip() int { return v.rows().Skip }
-
 func (v *visit) rows() tables.Page { return v.mainList().rows() }
 
 // pageOf takes the rows of the main list from the visit's page on.

@@ -80,12 +80,11 @@ func (c *console) offersForCall(v *visit, call explain.Story) (offers []choice) 
 
 // offersForPeriod gives dates on the tenant's calendar, on which its periods start and end.
 func (v *visit) offersForPeriod(tenant string, period policy.Window, zone *time.Location) []choice {
-	date := func(at policy.Instant) string { return at.Time().In(zone).Format(time.DateOnly) }
-	at, before := date(period.End-1), date(period.End)
+	at, before := dateOf(period.End-1, zone), dateOf(period.End, zone)
 	if period.Contains(v.now) {
 		at, before = "", ""
 	}
-	return append(v.offer("credit", tenant, "at", at), v.offer("restate", tenant, "from", date(period.Start), "to", before)...)
+	return append(v.offer("credit", tenant, "at", at), v.offer("restate", tenant, "from", dateOf(period.Start, zone), "to", before)...)
 }
 
 // offerVoids gives each imported row or event of a statement the links that void it, and its whole import.

@@ -41,7 +41,7 @@ func (c *console) periods(v *visit) (p periodsPage, err error) {
 	if err != nil {
 		return p, err
 	}
-	p.Tenant, p.Month, p.Exports = selection.Tenant, selection.Month.String(), exports(selection)
+	p.Month, p.Exports = selection.Month.String(), exports(selection)
 	closed, err := c.tables.Periods(v.ctx, p.Tenant, p.Month, v.rows())
 	p.listing = pageOf(v, shown(closed, newPeriod))
 	if err == nil {

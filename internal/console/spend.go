@@ -64,7 +64,7 @@ func (c *console) groupKeys(at policy.Instant) []string {
 	return slices.Concat([]string{"app"}, kept, []string{"endpoint"})
 }
 
-// readSpend asks the API's Reports for a month of days.
+// readSpend asks the API's Reports for a month of days. It returns nil for a tenant that can have no spend.
 func (c *console) readSpend(ctx context.Context, v *visit, tenant string) (*spend, error) {
 	at, err := v.instant("at", v.now)
 	if err != nil || c.History.Latest() == nil {
@@ -97,6 +97,8 @@ func (c *console) readSpend(ctx context.Context, v *visit, tenant string) (*spen
 	if code := status.Code(err); code == codes.InvalidArgument || code == codes.ResourceExhausted {
 		s.Refusal = status.Convert(err).Message()
 		return s, nil
+	} else if code == codes.NotFound {
+		return nil, nil // It never had a plan, and is known only by a block or by its calls.
 	} else if err != nil {
 		return nil, err
 	}
@@ -117,10 +119,6 @@ func (c *console) readSpend(ctx context.Context, v *visit, tenant string) (*spen
 	s.Groups = pageAmong(pager, groups)
 	s.drawDays(v, days, month, zone)
 	return s, nil
-}
-
-func dateOf(at policy.Instant, zone *time.Location) string {
-	return at.Time().In(zone).Format(time.DateOnly)
 }
 
 // chooseMeter takes the meter that the visitor chose. Money comes first, and so is the default.

@@ -10,7 +10,6 @@ import (
 
 type limitRow struct {
 	Name, Text string
-	Kind       policy.Kind
 	// Now says what the controls in force make of the limit. It is empty if there are none.
 	Now string
 }
@@ -42,7 +41,7 @@ func (c *console) listLimits(v *visit, p *tenantPage, accounts []policy.Applied)
 			controls = slices.DeleteFunc(controls, func(control policy.Control) bool { return control.Limit == l.Name })
 			continue
 		}
-		p.Limits = append(p.Limits, limitRow{l.Name, limitText(l) + matchText(l, p.Staff), l.Kind, c.limitNow(p.Tenant, l, controls, v.now)})
+		p.Limits = append(p.Limits, limitRow{l.Name, limitText(l) + matchText(l, p.Staff), c.limitNow(p.Tenant, l, controls, v.now)})
 	}
 	slices.Reverse(controls)
 	pager, err := v.pager("controls", shortPage)
@@ -116,10 +115,7 @@ func (c *console) capOf(a policy.Applied, controls []policy.Control, now policy.
 
 // controlInWords takes the control's limit, which is nil for a block and for a limit that is gone.
 func (c *console) controlInWords(control policy.Control, l *policy.Limit, now policy.Instant) controlRow {
-	row := controlRow{Control: control, On: control.Limit, Lapses: control.Expires < policy.Forever}
-	if control.Subject != "" {
-		row.On += " for " + control.Subject
-	}
+	row := controlRow{Control: control, On: accountText(control.Limit, control.Subject), Lapses: control.Expires < policy.Forever}
 	switch control.Kind {
 	case policy.Block:
 		row.On, row.Effect = blockedCalls(control), "refused"

@@ -75,6 +75,17 @@ func moneyText(amount any, currency string) (string, error) {
 
 func when(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
+func dateOf(at policy.Instant, zone *time.Location) string {
+	return at.Time().In(zone).Format(time.DateOnly)
+}
+
+func accountText(limit, subject string) string {
+	if subject == "" {
+		return limit
+	}
+	return limit + " for " + subject
+}
+
 // took writes a duration as exactly as a person cares.
 func took(d time.Duration) string {
 	switch d = max(d, 0); {

@@ -38,7 +38,7 @@ func historyQuery(h *policy.History, tenant string, r *quotaledgerv1.UsageHistor
 		key, _ := convert.After(r.GetAfter())
 		i := slices.IndexFunc(q.Steps, func(start policy.Instant) bool { return start.String() == key })
 		if i < 0 {
-			return q, errAfter
+			return q, convert.ErrAfter
 		}
 		q.Steps, q.Span.Start = q.Steps[i:], max(q.Span.Start, q.Steps[i])
 	}

@@ -80,5 +80,3 @@ func ofTenant[Answer any](ctx context.Context, s *Service, name string, read fun
 func (s *Service) balances() balances.Reader {
 	return balances.Reader{History: s.History, Ledger: tables.Credit(tables.Of(s.Store))}
 }
-
-var errAfter = convert.Invalid("after", "is not the `next` of a page of this list")

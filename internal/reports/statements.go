@@ -29,7 +29,7 @@ func (s *Service) ListStatements(ctx context.Context, r *quotaledgerv1.ListState
 			key, _ := convert.After(r.GetAfter())
 			_, err := fmt.Sscanf(key, statementKey, &after.Window.Start, &after.Window.End, &after.Limit, &after.Subject)
 			if err != nil || !ledger.Storable(int64(after.Window.Start), int64(after.Window.End)) {
-				return nil, errAfter
+				return nil, convert.ErrAfter
 			}
 		}
 		found, err := tables.Of(s.Store).StatementsAfter(ctx, tenant, policy.Normalize(r.GetLimit()), after, size+1)

@@ -1,4 +1,4 @@
-// Package signouts keeps the console's ended sessions in Kafka, the one store that a console needs. The topic is
+// Package signouts keeps the console's ended sessions in Kafka, so that every console knows them. The topic is
 // optional, no other role reads it, and a record expires soon after its session would have.
 package signouts
 

@@ -71,7 +71,10 @@ func (c Calendar) Time(field, text string, fallback policy.Instant) (policy.Inst
 	if err != nil {
 		return 0, Invalid(field, "%v", err)
 	}
-	return instant(field, t)
+	if at := policy.InstantOf(t); at > 0 && at < policy.Forever {
+		return at, nil
+	}
+	return 0, Invalid(field, "%s is not between 1970 and 2200", t.Format(time.RFC3339))
 }
 
 // Expiry is Time that also reads "never", as policy.Forever.
@@ -80,24 +83,6 @@ func (c Calendar) Expiry(field, text string, fallback policy.Instant) (policy.In
 		return policy.Forever, nil
 	}
 	return c.Time(field, text, fallback)
-}
-
-// Instant reads a timestamp between 1970 and 2200. It returns 0 for nil.
-func Instant(field string, t *timestamppb.Timestamp) (policy.Instant, error) {
-	switch {
-	case t == nil:
-		return 0, nil
-	case !t.IsValid():
-		return 0, Invalid(field, "is not a time")
-	}
-	return instant(field, t.AsTime())
-}
-
-func instant(field string, t time.Time) (policy.Instant, error) {
-	if at := policy.InstantOf(t); at > 0 && at < policy.Forever {
-		return at, nil
-	}
-	return 0, Invalid(field, "%s is not between 1970 and 2200", t.Format(time.RFC3339))
 }
 
 // Timestamp returns nil for 0 and for policy.Forever.

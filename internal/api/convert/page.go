@@ -32,12 +32,13 @@ func After(after string) (key string, err error) {
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(after)
 	if err != nil || len(raw) == 0 || raw[0] != '.' {
-		return "", errAfter
+		return "", ErrAfter
 	}
 	return string(raw[1:]), nil
 }
 
-var errAfter = Invalid("after", "is not the `next` of a page of this list")
+// ErrAfter is the fault of an `after` that no page of the list gave.
+var ErrAfter = Invalid("after", "is not the `next` of a page of this list")
 
 // Paged is a request for a page.
 type Paged interface {
@@ -55,7 +56,7 @@ func Page[T any](request Paged, items []T, key func(T) string) (page []T, next s
 		after, err := After(request.GetAfter())
 		last := slices.IndexFunc(items, func(item T) bool { return key(item) == after })
 		if err != nil || last < 0 {
-			return nil, "", errAfter
+			return nil, "", ErrAfter
 		}
 		items = items[last+1:]
 	}
