@@ -118,7 +118,7 @@ func (row *row) scripts() float64 {
 func printCPU(rows ...*row) {
 	header(slices.Concat([]string{"load", "server", "a second", "µs with Redis", "µs in all"}, processNames, []string{"scripts each", "degraded or refused"})...)
 	for _, row := range rows {
-		fmt.Printf("| %s | %s | %.0f | %.1f | %.1f |", row.label, row.name, median(row.runs, measurement.perSecond),
+		fmt.Printf("| %s | %s | %.0f | %.1f | %.1f |", row.label, row.name, median(row.runs, measurement.PerSecond),
 			median(row.runs, measurement.frontPerCheck), median(row.runs, measurement.wholePerCheck))
 		if row.name != ourName {
 			fmt.Println(strings.Repeat(" |", len(processNames)+2))
@@ -195,7 +195,7 @@ func compareLatency(ctx context.Context, o options) error {
 		}
 		header("checks/s offered", "server", "served", "p50 ms", "p99 ms", "degraded or refused")
 		for _, row := range rows {
-			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %d |\n", row.label, row.name, median(row.runs, measurement.perSecond),
+			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %d |\n", row.label, row.name, median(row.runs, measurement.PerSecond),
 				median(row.runs, measurement.p50), median(row.runs, measurement.p99), row.irregular())
 		}
 		ours, peer := rows[0], &row{}

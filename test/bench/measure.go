@@ -36,7 +36,6 @@ func (m measurement) irregular() int64 { return int64(m.degraded) + m.Unavailabl
 
 func (m measurement) frontPerCheck() float64 { return m.perCheck(m.front) }
 func (m measurement) wholePerCheck() float64 { return m.perCheck(m.whole) }
-func (m measurement) perSecond() float64     { return m.PerSecond() }
 func (m measurement) p50() float64           { return millis(m.Latency.Quantile(0.5)) }
 func (m measurement) p99() float64           { return millis(m.Latency.Quantile(0.99)) }
 

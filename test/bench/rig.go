@@ -26,14 +26,15 @@ const longestWait = 10 * time.Minute
 const roomyRate = "100000000/second"
 
 // Every check matches a rate and a daily quota, and neither ever denies.
-const standardPolicy = `
-default_plan: bench
+const benchPlan = `
 plans:
   bench:
     limits:
       rate: {rate: ` + roomyRate + `}
       daily: {quota: 1000000000000/day}
 `
+
+const standardPolicy = "default_plan: bench" + benchPlan
 
 // rig is a whole system with the default settings: the stores, enforcers, and one process for the other roles.
 type rig struct {

@@ -15,15 +15,6 @@ import (
 	"quotaledger/policy"
 )
 
-// With no default plan, a check is denied unless the enforcer has the tenant's record.
-const signUpPolicy = `
-plans:
-  bench:
-    limits:
-      rate: {rate: ` + roomyRate + `}
-      daily: {quota: 1000000000000/day}
-`
-
 // tenantPrefix makes names about as long as a UUID.
 const tenantPrefix = "5b1c0e7a-9d3f-2468-8a1b-0c2d3e"
 
@@ -36,7 +27,8 @@ func measureStarts(ctx context.Context, o options) error {
 	if o.tenants < 1000 {
 		return errors.New("-tenants is at least 1000")
 	}
-	return withRig(ctx, o, signUpPolicy, func(r *rig) error {
+	// With no default plan, a check is denied unless the enforcer has the tenant's record.
+	return withRig(ctx, o, benchPlan, func(r *rig) error {
 		// They would take the cores, to record and to follow what is written.
 		r.back.Stop()
 		r.enforcers[0].Stop()
@@ -86,7 +78,7 @@ func (r *rig) signUp(ctx context.Context, from, to int) error {
 	const writers, overridesAtOnce = 64, 200
 	key, keyErr := release.ReadKey(r.stores.Config.Keys.Tenants)
 	log, logErr := r.stores.Releases(ctx)
-	p, parseErr := policy.Parse("policy.yaml", []byte(signUpPolicy))
+	p, parseErr := policy.Parse("policy.yaml", []byte(benchPlan))
 	if err := errors.Join(keyErr, logErr, parseErr); err != nil {
 		return err
 	}

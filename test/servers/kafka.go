@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -128,11 +127,9 @@ func startKafka(dir string, secrets *Secrets, guarded string, detours []Detour) 
 func (k *Kafka) Brokers() []string { return []string{k.addr} }
 
 func (k *Kafka) ping() error {
-	conn, err := net.Dial("tcp", k.addr)
-	if err != nil {
+	if err := Listens(k.addr)(); err != nil {
 		return err
 	}
-	conn.Close()
 	options := []kgo.Opt{kgo.SeedBrokers(k.addr)}
 	if s := k.secrets; s != nil {
 		options = append(options, kgo.DialTLSConfig(s.ClientTLS), kgo.SASL(plain.Auth{User: s.User, Pass: s.Password}.AsMechanism()))

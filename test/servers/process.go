@@ -1,4 +1,4 @@
-// Package servers starts real redis-server and Apache Kafka processes on
+// Package servers starts real redis-server, Apache Kafka and Envoy processes on
 // loopback, for tests, fault runs and benchmarks. Each can be stopped, killed,
 // paused and started again, and none outlives the program that started it.
 //

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,11 +73,10 @@ func startRedis(dir string, secrets *Secrets, settings []string, flags ...string
 	r.Log = filepath.Join(dir, "redis.log")
 	r.Ready = func() error {
 		// A plain dial first: go-redis logs each refused connection.
-		conn, err := net.Dial("tcp", r.Addr())
-		if err != nil {
+		if err := Listens(r.Addr())(); err != nil {
 			return err
 		}
-		return errors.Join(conn.Close(), r.Do("PING").Err())
+		return r.Do("PING").Err()
 	}
 	if err := r.Start(); err != nil {
 		return nil, err
