@@ -13,7 +13,7 @@ import (
 // controlling reports whether the seed has overrides and resets.
 func (w *world) controlling() bool { return w.seed%5 == 2 }
 
-// control sometimes overrides or resets a quota, or ends an override. It has dice of its own, so that
+// control sometimes overrides or resets a quota, or ends an override. It has random numbers of its own, so that
 // a seed's other events do not depend on it.
 func (w *world) control() {
 	dice := rand.New(rand.NewPCG(w.seed, uint64(w.step)))

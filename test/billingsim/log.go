@@ -29,7 +29,7 @@ func (w *world) catchUp(f *follower) {
 	}
 }
 
-// write logs a release, a record or a price correction.
+// write logs a release, a record, a price correction, a lasting grant or a control.
 func (w *world) write(add func(*policy.History) error) {
 	w.written = append(w.written, add)
 	w.catchUp(&w.latest)

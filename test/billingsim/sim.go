@@ -76,10 +76,10 @@ type world struct {
 	// long is set in a seed with quarters and years.
 	long bool
 
-	// written holds the releases, records and price corrections, in the order of the log. latest has them all.
+	// written holds the releases, records, price corrections, grants and controls, in the order of the log. latest has them all.
 	written []func(*policy.History) error
 	latest  follower
-	// unstored holds the inserts of records and corrections that no recorder has made yet.
+	// unstored holds the inserts of those that no recorder has made yet.
 	unstored []func()
 	// streams are those with entries that no recorder has stored yet.
 	streams []*stream

@@ -43,7 +43,7 @@ func TestSeedsThatFoundFaults(t *testing.T) {
 	}
 }
 
-// seedsOnClickHouse is raised by the tag `real`.
+// seedsOnClickHouse are other ones under the tag `real`.
 var seedsOnClickHouse = []uint64{1, 2}
 
 func TestSeedsOnClickHouse(t *testing.T) {

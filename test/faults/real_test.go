@@ -11,8 +11,8 @@ import (
 	"quotaledger/test/servers"
 )
 
-// healWithin is about three times the slowest round that docs/faults.md reports from two overloaded
-// cores, so a round that takes longer points to the product and not to the machine.
+// healWithin is several times the slowest round that docs/faults.md reports, so that a busy machine
+// does not fail the test.
 const healWithin = 90 * time.Second
 
 // TestTheShortRun injects every kind of fault at least once, in a few rounds of many faults each.

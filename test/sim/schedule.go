@@ -24,7 +24,7 @@ type actor struct {
 
 // scheduler runs one actor at a time, in the order of their waking.
 type scheduler struct {
-	// now is true time, and the clock of Redis.
+	// now is true time. Redis's clock shows it too, unless a fault has moved that.
 	now policy.Instant
 	// sleeping is sorted so that the next to wake is last.
 	sleeping []*actor
