@@ -58,20 +58,15 @@ type Conditions struct {
 	Admit func(Adjusted) (bool, error)
 }
 
-// Adjust is MakeAdjustment without the amounts.
+// Adjust is MakeAdjustment with no conditions, and without the amounts.
 func (b *Biller) Adjust(ctx context.Context, log *kafka.Log, a Adjustment) (recorded books.Adjustment, repeat bool, err error) {
-	done, err := b.MakeAdjustment(ctx, log, a)
+	done, err := b.MakeAdjustment(ctx, log, a, Conditions{})
 	return done.Adjustment, done.Repeat, err
 }
 
 // MakeAdjustment appends an adjustment to the log. If the log already has the same one under its id, stored
 // by a recorder or not, it reports a repeat; a different one is an error. So is one that takes back more than there is.
-func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustment) (Adjusted, error) {
-	return b.MakeAdjustmentIf(ctx, log, a, Conditions{})
-}
-
-// MakeAdjustmentIf is MakeAdjustment with more checks.
-func (b *Biller) MakeAdjustmentIf(ctx context.Context, log *kafka.Log, a Adjustment, conditions Conditions) (Adjusted, error) {
+func (b *Biller) MakeAdjustment(ctx context.Context, log *kafka.Log, a Adjustment, conditions Conditions) (Adjusted, error) {
 	a.Tenant, a.Limit = policy.Normalize(a.Tenant), policy.Normalize(a.Limit)
 	if err := a.check(b.now()); err != nil {
 		return Adjusted{}, err

@@ -10,14 +10,15 @@ import (
 
 // Closing asks for a close, and for the amounts that it posts.
 type Closing struct {
-	// All makes it CloseAll.
+	// All looks at the whole ledger, and not only at what has changed, and so emits what Unposted names.
+	// It makes one attempt, and fails if another biller takes the turn.
 	All bool
 	// DryRun emits nothing. It counts the restatements and repayments that the close would first make,
 	// but works those repayments out from the usage as it is before the restatements.
 	DryRun bool
 }
 
-// CloseWithEffects is Close or CloseAll, with an effect for each amount that it posts, billed or earned, even if it then fails.
+// CloseWithEffects is Close, with an effect for each amount that it posts, billed or earned, even if it then fails.
 // Before is what had been posted to the period, and so 0 for its close.
 func (b *Biller) CloseWithEffects(ctx context.Context, c Closing) (emitted Emitted, posted []Effect, err error) {
 	switch {

@@ -7,10 +7,12 @@ import (
 	"sync"
 	"testing"
 
+	"quotaledger/billing"
 	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
 	"quotaledger/internal/billingstore"
 	"quotaledger/internal/grants"
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/tables"
 	"quotaledger/ledger/event"
 	"quotaledger/policy"
@@ -84,7 +86,7 @@ func TestCreditFollowsLateUsageARestatementAndAVoid(t *testing.T) {
 	if want := "300 units were granted, but its statements have used 150, its entries have expired 0, and 0 are left"; err != nil || len(unposted) != 1 || !strings.Contains(unposted[0], want) {
 		t.Errorf("got %q, %v", unposted, err)
 	}
-	if emitted, err := l.NewBiller().CloseAll(t.Context()); err != nil || len(emitted) > 0 {
+	if emitted, _, err := l.NewBiller().CloseWithEffects(t.Context(), billing.Closing{All: true}); err != nil || len(emitted) > 0 {
 		t.Errorf("emitted %v, %v", emitted, err)
 	}
 	l.Want(expiriesOfAcme, "1 100; 2 -100; 3 150")
@@ -130,14 +132,14 @@ func TestAnIDIsOneGrantOrOneAdjustmentEvenInARace(t *testing.T) {
 	if done, err := overtaken(request("same", "10"), func() { l.SetClock("2026-03-02"); l.Grant(request("same", "10")) }); err != nil || !done.Repeat {
 		t.Errorf("got %+v, %v", done, err)
 	}
-	if _, err := overtaken(request("other", "10"), func() { l.Grant(request("other", "20")) }); !errors.Is(err, grants.ErrIDTaken) {
+	if _, err := overtaken(request("other", "10"), func() { l.Grant(request("other", "20")) }); !errors.Is(err, refusal.ErrIDTaken) {
 		t.Errorf("got %v", err)
 	}
 	_, err := overtaken(request("top-up", "10"), func() {
 		_, err := l.Adjust(books.Adjustment{Tenant: "acme", ID: "top-up", Limit: "calls", Grant: 5})
 		bt.Must(t, err)
 	})
-	if g, _ := grants.Find(l.History, "acme", "top-up"); !errors.Is(err, grants.ErrIDTaken) || !g.Voided {
+	if g, _ := grants.Find(l.History, "acme", "top-up"); !errors.Is(err, refusal.ErrIDTaken) || !g.Voided {
 		t.Errorf("got %+v, %v", g, err)
 	}
 	_, err = l.Adjust(books.Adjustment{Tenant: "acme", ID: "same", Limit: "calls", Grant: 10})

@@ -18,8 +18,8 @@ const (
 	recorderSilence = 30 * time.Second
 )
 
-// ErrUnrecorded means that entries are safe in Kafka, and that the wait for a recorder to store them was given up.
-var ErrUnrecorded = errors.New("the entries are safe in Kafka, but no recorder has stored them yet")
+// errUnrecorded means that entries are safe in Kafka, and that the wait for a recorder to store them was given up.
+var errUnrecorded = errors.New("the entries are safe in Kafka, but no recorder has stored them yet")
 
 // entryLog writes restatements and voids, in a stream for each region. It reaches Kafka only at its first entry.
 type entryLog struct {
@@ -89,5 +89,5 @@ func (l *entryLog) Close(ctx context.Context) error {
 			stored, deadline = sum, time.Now().Add(recorderSilence)
 		}
 	}
-	return ErrUnrecorded
+	return errUnrecorded
 }

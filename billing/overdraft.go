@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"quotaledger/billing/books"
 	"quotaledger/internal/balances"
@@ -60,7 +59,7 @@ func (o overdrafts) deeperThan(before overdrafts, known corrections) (descriptio
 }
 
 func compareWindows(a, b ledger.AccountWindow) int {
-	return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Limit, b.Limit), strings.Compare(a.Subject, b.Subject), cmp.Compare(a.Window.Start, b.Window.Start))
+	return cmp.Or(balances.Compare(a.Account, b.Account), cmp.Compare(a.Window.Start, b.Window.Start))
 }
 
 func describeWindow(w ledger.AccountWindow) string {

@@ -20,7 +20,7 @@ func correction(id, at string, units int64) billing.Adjustment {
 
 func wantAdjusted(t *testing.T, l *bt.Ledger, a billing.Adjustment, effects string) {
 	t.Helper()
-	done, err := l.NewBiller().MakeAdjustment(t.Context(), l.Log, a)
+	done, err := l.NewBiller().MakeAdjustment(t.Context(), l.Log, a, billing.Conditions{})
 	wantEffects(t, billing.Correction{Effects: done.Effects}, err, effects)
 }
 

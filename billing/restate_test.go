@@ -99,7 +99,7 @@ func TestABackDatedPlanRestatesItsUsage(t *testing.T) {
 	l.Want(`SELECT DISTINCT actor, actor_reason FROM entries WHERE kind = 'restatement'`, "biller support entered a tenant record dated 2026-03-01T00:00:00Z")
 
 	// Looking at everything again adds nothing.
-	_, err := l.NewBiller().CloseAll(t.Context())
+	_, _, err := l.NewBiller().CloseWithEffects(t.Context(), billing.Closing{All: true})
 	billingtest.Must(t, err)
 	l.Want(`SELECT count() FROM entries FINAL WHERE kind = 'restatement'`, "2")
 	l.Verified()
@@ -290,7 +290,7 @@ func TestAnUpgradePostsNothingAndVerifyListsWhatIsWrong(t *testing.T) {
 	l.SetClock("2026-03-20")
 	l.AddRecord(policy.TenantRecord{Tenant: "acme", Plan: "pro", At: billingtest.At("2026-03-01")}, false)
 	l.Close("2026-04-02")
-	_, err := l.NewBiller().CloseAll(t.Context())
+	_, _, err := l.NewBiller().CloseWithEffects(t.Context(), billing.Closing{All: true})
 	billingtest.Must(t, err)
 	wantPostings(l, "1000")
 

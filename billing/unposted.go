@@ -38,10 +38,7 @@ func (b *Biller) Unposted(ctx context.Context) ([]string, error) {
 	return slices.DeleteFunc(second, func(message string) bool { return !slices.Contains(first, message) }), err
 }
 
-// CloseAll is Close for the whole ledger, and not only for what has changed. It emits what Unposted names.
-// It makes one attempt, and fails if another biller takes the turn.
-func (b *Biller) CloseAll(ctx context.Context) (Emitted, error) { return b.closeAll(ctx, nil) }
-
+// closeAll is closeDue under Closing.All.
 func (b *Biller) closeAll(ctx context.Context, posted *[]Effect) (Emitted, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"quotaledger/billing"
 	"quotaledger/billing/books"
 	bt "quotaledger/billing/internal/billingtest"
 )
@@ -45,7 +46,7 @@ func TestVerifyFindsWhatWasNeverPosted(t *testing.T) {
 	if err != nil || len(found) != 2 || !strings.Contains(found[0], "with 130 used, was never posted") || !strings.Contains(found[1], "-4.00 USD was never posted") {
 		t.Errorf("found %q: %v", found, err)
 	}
-	_, err = l.NewBiller().CloseAll(t.Context())
+	_, _, err = l.NewBiller().CloseWithEffects(t.Context(), billing.Closing{All: true})
 	bt.Must(t, err)
 	l.Want(adjustedBy, "-4 1")
 	l.Verified()

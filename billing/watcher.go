@@ -28,9 +28,9 @@ const (
 	mostSkipped = 4
 	// watchPage is how many accounts it reads at once, and how many that are merely due it reads in one look.
 	watchPage = 1000
-	// patience is how long it leaves alerts to another biller that has just emitted. That one may be in a long close,
+	// otherBillerWait is how long it leaves alerts to another biller that has just emitted. That one may be in a long close,
 	// which taking the turn would interrupt, and its own watcher raises them meanwhile.
-	patience = 1500 * time.Millisecond
+	otherBillerWait = 1500 * time.Millisecond
 	// justEnded is how long after its end a window's alerts still do not wait for its close.
 	justEnded = time.Minute
 	// knownTopUps bounds the windows whose top-ups are remembered.
@@ -86,7 +86,7 @@ func (w *watcher) run(ctx context.Context) {
 				return err
 			}
 			emitted := Emitted{}
-			_, err = w.look(ctx, emitted, patience)
+			_, err = w.look(ctx, emitted, otherBillerWait)
 			w.logEmitted(emitted)
 			return err
 		},
@@ -138,7 +138,7 @@ func (w *watcher) skips(ctx context.Context) (bool, error) {
 }
 
 // look deals with what has changed since the last one, and reports whether more accounts are due. After an error, the next starts where this one did.
-func (w *watcher) look(ctx context.Context, emitted Emitted, patience time.Duration) (more bool, err error) {
+func (w *watcher) look(ctx context.Context, emitted Emitted, wait time.Duration) (more bool, err error) {
 	w.looking.Lock()
 	defer w.looking.Unlock()
 	w.calm = false
@@ -158,7 +158,7 @@ func (w *watcher) look(ctx context.Context, emitted Emitted, patience time.Durat
 		return false, err
 	}
 	if len(news.Windows)+len(news.Tenants) > 0 || !w.swept || w.saved.anyDue(w.now()) {
-		if more, err = w.act(ctx, news, emitted, patience); errors.Is(err, turn.ErrLost) {
+		if more, err = w.act(ctx, news, emitted, wait); errors.Is(err, turn.ErrLost) {
 			return false, nil // The biller that took over has the same alerts due, and the next look makes sure.
 		} else if err != nil {
 			return false, err
@@ -193,7 +193,7 @@ func (w *watcher) noteReleases() {
 }
 
 // act brings up to date the accounts that have news, and a page of those that are due.
-func (w *watcher) act(ctx context.Context, news books.News, emitted Emitted, patience time.Duration) (more bool, err error) {
+func (w *watcher) act(ctx context.Context, news books.News, emitted Emitted, wait time.Duration) (more bool, err error) {
 	p := &pass{Biller: w.Biller, emitted: emitted}
 	if p.watermark, err = w.ledger.CompleteUpTo(ctx); err != nil {
 		return false, err
@@ -213,7 +213,7 @@ func (w *watcher) act(ctx context.Context, news books.News, emitted Emitted, pat
 		windows[account] = append(windows[account], policy.Window{})
 	}
 	for page := range slices.Chunk(slices.SortedFunc(maps.Keys(windows), balances.Compare), watchPage) {
-		if err := w.refresh(ctx, p, page, windows, patience); err != nil {
+		if err := w.refresh(ctx, p, page, windows, wait); err != nil {
 			return false, err
 		}
 	}
@@ -259,7 +259,7 @@ func (w *watcher) accountsOf(ctx context.Context, tenants []string) (accounts []
 }
 
 // refresh raises the alerts of some accounts' changed windows, and saves their balances.
-func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Account, changed map[ledger.Account][]policy.Window, patience time.Duration) error {
+func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Account, changed map[ledger.Account][]policy.Window, wait time.Duration) error {
 	history := w.config.History
 	var withCredit []ledger.Account
 	var alerting []ledger.AccountWindow
@@ -296,7 +296,7 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 	}
 	earned, err := p.earnedAlerts(ctx, alerting, drawn, nil, w.topUps)
 	if err == nil {
-		err = w.raise(ctx, p, append(changes, earned...), patience)
+		err = w.raise(ctx, p, append(changes, earned...), wait)
 	}
 	if err != nil {
 		w.saved.makeDue(withCredit)
@@ -304,19 +304,19 @@ func (w *watcher) refresh(ctx context.Context, p *pass, accounts []ledger.Accoun
 	return err
 }
 
-// raise emits those of the alerts that no biller has.
-func (w *watcher) raise(ctx context.Context, p *pass, earned []event.Data, patience time.Duration) error {
+// raise emits those of the alerts that no biller has. If another has just emitted, it first waits for that one to do so.
+func (w *watcher) raise(ctx context.Context, p *pass, earned []event.Data, wait time.Duration) error {
 	due, err := w.unraised(ctx, earned)
 	if err != nil || len(due) == 0 {
 		return err
 	}
 	if another, err := w.anotherEmitted(ctx); err != nil {
 		return err
-	} else if another && patience > 0 {
+	} else if another && wait > 0 {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(patience):
+		case <-time.After(wait):
 		}
 		if due, err = w.unraised(ctx, earned); err != nil || len(due) == 0 {
 			return err

@@ -125,7 +125,7 @@ func (s *Service) makeAdjustment(ctx context.Context, a *attempt, r adjusting) (
 	if err != nil {
 		return made{}, err
 	}
-	done, err := s.Biller.MakeAdjustmentIf(ctx, s.Log, asked, billing.Conditions{
+	done, err := s.Biller.MakeAdjustment(ctx, s.Log, asked, billing.Conditions{
 		Taken: a.checkRecords,
 		Admit: func(done billing.Adjusted) (bool, error) {
 			return a.admit(ctx, describe(done.Adjustment, r.subject, r.at), gift{effects: done.Effects, credits: done.Credits, room: done.Room})

@@ -16,9 +16,6 @@ import (
 	"quotaledger/policy"
 )
 
-// ErrIDTaken marks a request whose id the tenant has used for something else.
-var ErrIDTaken = refusal.ErrIDTaken
-
 // Service makes and voids grants. It is safe for concurrent use.
 type Service struct {
 	// Biller has the same History, which CatchUp brings up to date.
@@ -28,7 +25,6 @@ type Service struct {
 	// Log has the adjustments, which share their ids with grants.
 	Log *kafka.Log
 	// Publish signs grants that have one Actor, Reason and Made, and appends them to the tenants topic.
-	// A dry run does not call it.
 	Publish func(context.Context, ...policy.Grant) error
 	Now     func() policy.Instant
 }
@@ -100,7 +96,7 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 	if err != nil {
 		return done, err
 	}
-	if admitted, err := r.Admit.asks(done); err != nil || !admitted || r.DryRun {
+	if admitted, err := r.Admit.asks(done); err != nil || !admitted {
 		return done, err
 	}
 	if err := s.publish(ctx, g); err != nil {
@@ -113,7 +109,7 @@ func (s *Service) Make(ctx context.Context, r Request) (Done, error) {
 		return r.repeats(first)
 	}
 	// Of a grant and another write that did not find each other before, at least one now finds the other.
-	if err = s.checkID(ctx, g, r.Taken); errors.Is(err, ErrIDTaken) {
+	if err = s.checkID(ctx, g, r.Taken); errors.Is(err, refusal.ErrIDTaken) {
 		g.Voided, g.Reason, g.Made = true, "another write took its id at the same time", s.Now()
 		if failed := s.publish(ctx, g); failed != nil {
 			return Done{}, refusal.Conflict("%w. The grant was made as well, and could not be voided: %w", err, failed)
@@ -170,7 +166,6 @@ type Void struct {
 	Tenant        string
 	IDs           []string
 	Actor, Reason string
-	DryRun        bool
 	Admit         Admit
 }
 
@@ -204,7 +199,7 @@ func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
 	if err != nil {
 		return done, err
 	}
-	if admitted, err := v.Admit.asks(done); err != nil || !admitted || v.DryRun {
+	if admitted, err := v.Admit.asks(done); err != nil || !admitted {
 		return done, err
 	}
 	return done, s.publish(ctx, voids...)

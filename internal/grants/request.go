@@ -36,7 +36,6 @@ type Request struct {
 	// Paid is money in the plan's currency, which may follow it after a space. It is empty for a gift.
 	Paid          string
 	Actor, Reason string
-	DryRun        bool
 	// Taken, unless it is nil, returns an error if a write that is no grant and no adjustment has the id. It is asked before the grant
 	// is made, and after.
 	Taken func() error

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"quotaledger/internal/refusal"
 	"quotaledger/policy"
 )
 
@@ -146,7 +147,7 @@ func TestARepeatIsTheSameContentHoweverItIsSpelled(t *testing.T) {
 		func(r *Request) { r.Limit = "calls" },
 		func(r *Request) { r.Subject = "app=web" },
 	} {
-		if _, err := prepaid(other).repeats(g); !errors.Is(err, ErrIDTaken) {
+		if _, err := prepaid(other).repeats(g); !errors.Is(err, refusal.ErrIDTaken) {
 			t.Errorf("%+v: %v", prepaid(other), err)
 		}
 	}

@@ -47,7 +47,7 @@ const (
 	Overage  LineKind = "overage"
 	Excess   LineKind = "excess"
 	Minimum  LineKind = "minimum"
-	// Credit and Debit are amounts that someone entered with the adjust command.
+	// Credit and Debit, on a line with no subkind, are amounts that someone entered as an adjustment.
 	Credit LineKind = "credit"
 	Debit  LineKind = "debit"
 )

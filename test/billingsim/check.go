@@ -335,7 +335,7 @@ func (w *world) checkNothingIsLeft() {
 			w.must(err)
 			differences = append(differences, edited...)
 		}
-		if _, err = p.CloseAll(w.ctx); err == nil && (len(differences) > 0 || w.writes != writes) {
+		if _, _, err = p.CloseWithEffects(w.ctx, billing.Closing{All: true}); err == nil && (len(differences) > 0 || w.writes != writes) {
 			w.fail("Nothing is left undone", "closing everything again wrote %d entries and events; verify says %q", w.writes-writes, differences)
 		}
 		return err

@@ -158,7 +158,7 @@ func (w *world) adjust() {
 		after, upToDate := t.Tenant, w.isUpToDate()
 		kind := w.fillAdjustment(&a, &after)
 		w.trace("adjust %s at %s: %s %s", t.name, a.At, &a.Adjustment, a.Subject)
-		done, err := p.MakeAdjustment(w.ctx, nil, a)
+		done, err := p.MakeAdjustment(w.ctx, nil, a, billing.Conditions{})
 		if upToDate {
 			w.checkRefusal(t, &after, err)
 		}
