@@ -120,9 +120,7 @@ func showAdjustment(cmd *cobra.Command, a *quotaledgerv1.Adjustment) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range outcome.GetWarnings() {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, outcome.GetWarnings())
 	verb, lasting, waits := "Recorded", a.GetKind() == "lasting grant", a.GetStatus() == "pending"
 	switch {
 	case outcome.GetRepeat() && !waits:

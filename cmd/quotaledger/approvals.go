@@ -77,9 +77,7 @@ A void of imports and a restatement of all tenants have no TENANT.`,
 				return err
 			}
 		} else {
-			for _, warning := range done.GetOutcome().GetWarnings() {
-				cmd.PrintErrln("warning:", warning)
-			}
+			printWarnings(cmd, done.GetOutcome().GetWarnings())
 		}
 		result := fmt.Sprintf("%q, %s, is %s.", done.GetId(), done.GetDescription(), done.GetStatus())
 		if r.GetDryRun() {

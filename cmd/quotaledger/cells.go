@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"quotaledger/internal/output"
 )
 
@@ -21,6 +23,24 @@ func countOrNull(n uint32) output.Cell {
 		return output.Cell{}
 	}
 	return output.Int(n)
+}
+
+func timestampOrNull(t *timestamppb.Timestamp) output.Cell {
+	if t == nil {
+		return output.Cell{}
+	}
+	return output.Time(t.AsTime())
+}
+
+// amountCell is for an amount as the API writes it, which is money if there is a currency.
+func amountCell(amount, currency string) output.Cell {
+	switch {
+	case amount == "":
+		return output.Cell{}
+	case currency != "":
+		return output.Money(amount)
+	}
+	return output.Number(amount)
 }
 
 func decimalCell(n float64, places int) output.Cell {

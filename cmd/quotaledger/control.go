@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"quotaledger/internal/api/convert"
 	"quotaledger/internal/output"
@@ -106,9 +105,7 @@ func (c controlCalls[Control]) run(cmd *cobra.Command, f *controlFlags) (err err
 	rows := output.New(cmd.OutOrStdout(), *f.format, c.columns...)
 	for _, control := range all {
 		rows.Add(c.cells(control)...)
-		for _, warning := range control.GetOutcome().GetWarnings() {
-			cmd.PrintErrln("warning:", warning)
-		}
+		printWarnings(cmd, control.GetOutcome().GetWarnings())
 		if control.GetOutcome().GetRepeat() {
 			cmd.PrintErrln("This was done before; nothing was written.")
 		} else if control.GetOutcome().GetDryRun() {
@@ -116,24 +113,6 @@ func (c controlCalls[Control]) run(cmd *cobra.Command, f *controlFlags) (err err
 		}
 	}
 	return rows.Close()
-}
-
-func timestampOrNull(t *timestamppb.Timestamp) output.Cell {
-	if t == nil {
-		return output.Cell{}
-	}
-	return output.Time(t.AsTime())
-}
-
-// limitAmountCell is for an amount of a limit as the API writes it, which is money if there is a currency.
-func limitAmountCell(amount, currency string) output.Cell {
-	switch {
-	case amount == "":
-		return output.Cell{}
-	case currency != "":
-		return output.Money(amount)
-	}
-	return output.Number(amount)
 }
 
 // matchCell is an object in JSON, and otherwise as a subject is written.

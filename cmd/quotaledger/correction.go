@@ -26,15 +26,19 @@ func correctionID(cmd *cobra.Command, conn grpc.ClientConnInterface, prefix, giv
 	return id
 }
 
+func printWarnings(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		cmd.PrintErrln("warning:", warning)
+	}
+}
+
 // showOutcome writes a write's effects as the command's rows, and the rest to standard error.
 func showOutcome(cmd *cobra.Command, format output.Format, outcome *quotaledgerv1.Outcome) error {
 	effects, credits, err := convert.Effects(outcome)
 	if err != nil {
 		return err
 	}
-	for _, warning := range outcome.GetWarnings() {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, outcome.GetWarnings())
 	if len(effects) > 0 || format != output.Table {
 		if err := writeEffects(cmd.OutOrStdout(), format, effects); err != nil {
 			return err

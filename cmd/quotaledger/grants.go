@@ -61,17 +61,15 @@ where there is a currency, and otherwise units.`,
 }
 
 func grantCells(tenant string, g *quotaledgerv1.Grant) []output.Cell {
-	amount := func(text string) output.Cell { return unitsCell(text, g.GetCurrency()) }
-	var expires, paid output.Cell
-	if g.GetExpiresAt() != nil {
-		expires = output.Time(g.GetExpiresAt().AsTime())
-	}
+	amount := func(text string) output.Cell { return amountCell(text, g.GetCurrency()) }
+	var paid output.Cell
 	if g.GetPaid() != "" {
 		paid = output.Money(g.GetPaid())
 	}
 	return []output.Cell{
 		output.Text(tenant), output.Text(g.GetLimit()), output.Text(convert.SubjectText(g.GetSubject())), output.Text(g.GetId()), output.Text(g.GetStatus()),
-		output.Time(g.GetStartsAt().AsTime()), expires, amount(g.GetGranted()), amount(g.GetUsed()), amount(g.GetExpired()), amount(g.GetLeft()),
+		output.Time(g.GetStartsAt().AsTime()), timestampOrNull(g.GetExpiresAt()),
+		amount(g.GetGranted()), amount(g.GetUsed()), amount(g.GetExpired()), amount(g.GetLeft()),
 		textOrNull(g.GetCurrency()), paid, textOrNull(g.GetPaidCurrency()),
 	}
 }

@@ -47,7 +47,7 @@ a zone is the tenant's. Units are money where there is a currency.`,
 		rows := output.New(cmd.OutOrStdout(), *format, "start", "group", "meter", "units", "currency")
 		for _, r := range found {
 			rows.Add(output.Time(r.GetStart().AsTime()), output.Text(convert.SubjectText(r.GetGroup())), output.Text(r.GetMeter()),
-				unitsCell(r.GetUnits(), r.GetCurrency()), textOrNull(r.GetCurrency()))
+				amountCell(r.GetUnits(), r.GetCurrency()), textOrNull(r.GetCurrency()))
 		}
 		if complete != 0 {
 			defer cmd.PrintErrf("The ledger has every call up to %s.\n", complete.Time().Format(time.RFC3339))
@@ -55,12 +55,4 @@ a zone is the tenant's. Units are money where there is a currency.`,
 		return rows.Close()
 	})
 	return cmd
-}
-
-// unitsCell shows an amount of an answer, which is money if there is a currency.
-func unitsCell(amount, currency string) output.Cell {
-	if currency == "" {
-		return output.Number(amount)
-	}
-	return output.Money(amount)
 }

@@ -102,7 +102,7 @@ nothing, and a row that is known already adds nothing.`,
 		if !im.AwaitRecorded(cmd.Context(), result, f.wait) {
 			result.Warnings = append(result.Warnings, "the rows are safe in Kafka, and will show in SQL once a recorder has read them")
 		} else if !f.DryRun && result.Imported+int64(change.Rows) > 0 {
-			result.Warnings = append(result.Warnings, stores.InForce(cmd.Context()).Await(cmd.Context(), inforce.Write{Backdated: true})...)
+			result.Warnings = append(result.Warnings, stores.InForce().Await(cmd.Context(), inforce.Write{Backdated: true})...)
 		}
 		return showImport(cmd, *format, result, change, f.DryRun)
 	})
@@ -144,9 +144,7 @@ func (c *importChange) add(ctx context.Context, biller *billing.Biller, entries 
 }
 
 func showImport(cmd *cobra.Command, format output.Format, result importer.Result, change *importChange, dryRun bool) error {
-	for _, warning := range slices.Concat(result.Warnings, change.Warnings) {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
-	}
+	printWarnings(cmd, slices.Concat(result.Warnings, change.Warnings))
 	rows := output.New(cmd.OutOrStdout(), format, "rows", "imported", "units", "known", "skipped", "dry_run", "voided", "stream")
 	rows.Add(output.Int(result.Rows), output.Int(result.Imported), output.Int(result.Units), output.Int(result.Known), output.Int(result.Skipped),
 		output.Bool(dryRun), output.Int(result.Voided), output.Text(result.Stream))
@@ -228,4 +226,15 @@ func newImporter(ctx context.Context, stores *node.Stores) (*importer.Importer, 
 	}
 	store, err := stores.ClickHouse(ctx)
 	return &importer.Importer{History: history, Ledger: store, Log: log, Region: stores.Config.Region, Now: time.Now}, err
+}
+
+// wholeImports adds the unfinished runs of the named imports, and says so.
+func wholeImports(cmd *cobra.Command, stores *node.Stores, named []string) ([]string, error) {
+	store, err := stores.ClickHouse(cmd.Context())
+	if err != nil || len(named) == 0 {
+		return nil, err
+	}
+	streams, warnings, err := importer.WholeImports(cmd.Context(), store, named)
+	printWarnings(cmd, warnings)
+	return streams, err
 }

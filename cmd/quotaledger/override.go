@@ -45,7 +45,7 @@ and never shrinks the allowance that is billed against. It replaces an earlier o
 			cells: func(o *quotaledgerv1.Override) []output.Cell {
 				return []output.Cell{
 					output.Text(o.GetTenant()), output.Text(o.GetId()), output.Text(o.GetLimit()), output.Text(convert.SubjectText(o.GetSubject())),
-					limitAmountCell(o.GetValue(), o.GetCurrency()), textOrNull(o.GetCurrency()), output.Text(o.GetStatus()),
+					amountCell(o.GetValue(), o.GetCurrency()), textOrNull(o.GetCurrency()), output.Text(o.GetStatus()),
 					timestampOrNull(o.GetAt()), timestampOrNull(o.GetExpiresAt()), output.Text(o.GetActor()), output.Text(o.GetReason()),
 					timestampOrNull(o.GetEndedAt()), textOrNull(o.GetEndedBy()), textOrNull(o.GetNote()),
 				}

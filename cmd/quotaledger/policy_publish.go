@@ -111,7 +111,5 @@ func noteCalendars(cmd *cobra.Command, history *policy.History, records []policy
 	for _, r := range records {
 		changes.WarnOfCalendar(r)
 	}
-	for _, warning := range changes.Warnings {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, changes.Warnings)
 }

@@ -40,7 +40,7 @@ and otherwise included.`,
 			cells: func(r *quotaledgerv1.Reset) []output.Cell {
 				return []output.Cell{
 					output.Text(r.GetTenant()), output.Text(r.GetId()), output.Text(r.GetLimit()), output.Text(convert.SubjectText(r.GetSubject())),
-					limitAmountCell(r.GetRoom(), r.GetCurrency()), textOrNull(r.GetCurrency()), timestampOrNull(r.GetAt()),
+					amountCell(r.GetRoom(), r.GetCurrency()), textOrNull(r.GetCurrency()), timestampOrNull(r.GetAt()),
 					output.Text(r.GetActor()), output.Text(r.GetReason()),
 				}
 			},

@@ -97,9 +97,7 @@ func compare(cmd *cobra.Command, stores *node.Stores, latest *policy.Release, ne
 		}
 	}
 	compared := policy.Compare(replaced, next)
-	for _, warning := range compared.Warnings[:min(len(compared.Warnings), maxChangesShown)] {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, compared.Warnings[:min(len(compared.Warnings), maxChangesShown)])
 	if more := len(compared.Warnings) - maxChangesShown; more > 0 {
 		cmd.PrintErrf("warning: and %d more of that kind\n", more)
 	}

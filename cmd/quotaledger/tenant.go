@@ -57,11 +57,9 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 		if err := log.PublishBatch(ctx, key, batch); err != nil {
 			return nil, err
 		}
-		changes.AwaitInForce(ctx, stores.InForce(ctx))
+		changes.AwaitInForce(ctx, stores.InForce())
 	}
-	for _, warning := range changes.Warnings {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, changes.Warnings)
 	if unknown != nil {
 		cmd.PrintErrln("warning: the amounts cannot be shown:", unknown)
 		return changes, nil

@@ -65,9 +65,7 @@ func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.T
 		change.At = convert.Timestamp(instant)
 	}
 	state, err := client.Set(cmd.Context(), change)
-	for _, warning := range state.GetWarnings() {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, state.GetWarnings())
 	switch outcome := state.GetOutcome(); {
 	case outcome.GetRepeat():
 		cmd.PrintErrln("The tenant is so already; nothing was written.")
@@ -112,9 +110,7 @@ func discountThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r pol
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range done.GetOutcome().GetWarnings() {
-		cmd.PrintErrln("warning:", warning)
-	}
+	printWarnings(cmd, done.GetOutcome().GetWarnings())
 	effects, credits, err := convert.Effects(done.GetOutcome())
 	if err == nil && !done.GetOutcome().GetRepeat() {
 		err = noteEffects(cmd, effects, credits)

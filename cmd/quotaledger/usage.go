@@ -71,17 +71,13 @@ func printUsage(out io.Writer, format output.Format, answer *quotaledgerv1.Usage
 			}
 			unlimited = q.LimitAmount == nil
 		}
-		var end output.Cell
-		if q.GetWindowEnd() != nil {
-			end = output.Time(q.GetWindowEnd().AsTime())
-		}
 		remaining, limit := count(q.GetRemaining()), count(q.GetLimit())
 		if format == output.Table && unlimited {
 			remaining, limit = output.Text("unlimited"), output.Text("unlimited")
 		}
 		cells := []output.Cell{
 			output.Text(answer.GetTenant()), output.Text(answer.GetPlan()), output.Text(q.GetName()), output.Text(q.GetSubject()),
-			output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), end, count(q.GetQuota()), count(q.GetUsed()), remaining,
+			output.Text(q.GetMeter()), output.Time(q.GetWindowStart().AsTime()), timestampOrNull(q.GetWindowEnd()), count(q.GetQuota()), count(q.GetUsed()), remaining,
 			count(q.GetIncluded()), count(q.GetBorrowed()), count(q.GetOverage()), count(q.GetExcess()), count(q.GetCredit()), output.Text(q.GetCurrency()),
 		}
 		rows.Add(append(cells[:len(columns)], limit)...)

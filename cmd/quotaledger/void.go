@@ -1,13 +1,9 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"quotaledger/internal/node"
-	"quotaledger/reconcile/importer"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -55,17 +51,4 @@ grants, then to overage, and then is excess, which is free unless the quota has 
 	})
 	actorFlag(cmd, new(string))
 	return cmd
-}
-
-// wholeImports adds the unfinished runs of the named imports, and says so.
-func wholeImports(cmd *cobra.Command, stores *node.Stores, named []string) ([]string, error) {
-	store, err := stores.ClickHouse(cmd.Context())
-	if err != nil || len(named) == 0 {
-		return nil, err
-	}
-	streams, warnings, err := importer.WholeImports(cmd.Context(), store, named)
-	for _, warning := range warnings {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
-	}
-	return streams, err
 }

@@ -18,7 +18,7 @@ func (s *Stores) adjustments(ctx context.Context) (_ any, err error) {
 		return nil, err
 	}
 	service.History, service.Follower, service.Log = s.history, s.follower, s.log
-	service.InForce = s.InForce(ctx)
+	service.InForce = s.InForce()
 	service.Releases, err = s.releasesUnchecked()
 	return service, err
 }

@@ -53,5 +53,5 @@ func (n *Node) takeWatermarkBack(counters *counter.Redis, redis skew.Redis, stor
 		Failing:   func(err error) { n.log.Error("cannot take the watermark back", "region", region, "error", err) },
 		Recovered: func() {},
 	}
-	return func(ctx context.Context) error { job.Run(ctx); return nil }
+	return task(job)
 }

@@ -13,7 +13,7 @@ import (
 // addEvents adds the one service that has background work, and that no command calls.
 func (n *Node) addEvents(ctx context.Context, set *api.Set) (err error) {
 	config := events.Config{
-		Region: n.config.Region, MaxAge: n.config.Events.MaxAge, FilterBytes: n.config.Events.FilterBytes, Now: time.Now, Logger: n.log, Recorded: n.repairSoon(ctx),
+		Region: n.config.Region, MaxAge: n.config.Events.MaxAge, FilterBytes: n.config.Events.FilterBytes, Now: time.Now, Logger: n.log, Recorded: n.repairSoon(),
 	}
 	if config.MaxAge <= 0 {
 		return fmt.Errorf("events.max_age is %s, and must be above 0", config.MaxAge)

@@ -11,7 +11,7 @@ import (
 )
 
 // InForce returns the step that makes enforcers obey a write. It does no I/O, and is nil unless the config names Redis and ClickHouse.
-func (s *Stores) InForce(context.Context) inforce.Hook {
+func (s *Stores) InForce() inforce.Hook {
 	r, err := s.repairer()
 	switch {
 	case err != nil:
@@ -25,7 +25,7 @@ func (s *Stores) InForce(context.Context) inforce.Hook {
 }
 
 // repairSoon returns what to call after a write that does not wait to be in force, or nil.
-func (n *Node) repairSoon(context.Context) func() {
+func (n *Node) repairSoon() func() {
 	r, err := n.stores.repairer()
 	if err != nil {
 		n.log.Warn("events are left for the reconciler to put in force", "cause", err)

@@ -17,6 +17,7 @@ import (
 	"quotaledger/enforcer"
 	"quotaledger/enforcer/door"
 	"quotaledger/internal/config"
+	"quotaledger/internal/loop"
 	"quotaledger/internal/skew"
 	"quotaledger/ledger/release"
 )
@@ -202,4 +203,12 @@ func (n *Node) serve(ctx context.Context) error {
 	err := tasks.Wait()
 	n.closeEnforcer(ctx)
 	return err
+}
+
+// task makes a job one of a node's tasks.
+func task(job loop.Job) func(context.Context) error {
+	return func(ctx context.Context) error {
+		job.Run(ctx)
+		return nil
+	}
 }

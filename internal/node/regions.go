@@ -132,7 +132,7 @@ func (n *Node) nameRegion(counters *counter.Redis) func(context.Context) error {
 		},
 		Recovered: func() {},
 	}
-	return func(ctx context.Context) error { job.Run(ctx); return nil }
+	return task(job)
 }
 
 // checkRegionOfRedis stops an enforcer whose region has no recorder, since it would never get a watermark

@@ -37,7 +37,7 @@ func wakeWhile(counters *counter.Redis, busy func() bool) func(context.Context) 
 		// The role reports a Redis that is away, and enforcers do not rest without one.
 		Failing: func(error) {}, Recovered: func() {},
 	}
-	return func(ctx context.Context) error { job.Run(ctx); return nil }
+	return task(job)
 }
 
 // KeepAwake keeps the region from resting until stop is called, for a command that waits for the watermark.

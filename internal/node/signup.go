@@ -40,7 +40,7 @@ func (n *Node) tenants(ctx context.Context) (_ *tenants.Service, err error) {
 		return nil, err
 	}
 	service.SecondPerson = len(n.config.Approvals.Above) > 0
-	service.Ledger, service.InForce = n.stores.TenantLedger(), n.stores.InForce(ctx)
+	service.Ledger, service.InForce = n.stores.TenantLedger(), n.stores.InForce()
 	if service.Ledger != nil {
 		service.Biller, err = n.stores.billerOf(ctx, service.Ledger.Store)
 	}

@@ -90,11 +90,3 @@ func (n *Node) recordLate(releases *release.Log, topics kafka.Config, store *cli
 		Recovered: func() { n.log.Info("looking again for records that wait for a key") },
 	})
 }
-
-// task makes a job one of a node's tasks.
-func task(job loop.Job) func(context.Context) error {
-	return func(ctx context.Context) error {
-		job.Run(ctx)
-		return nil
-	}
-}
