@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -35,6 +36,10 @@ Redis, heal it, bill, sell prepaid credit, and verify. On a terminal it then kee
 			c, err := s.devConfig(scratch)
 			if err != nil {
 				return err
+			}
+			// This comes before anything starts, because the shell may name a deployment's config.
+			if c.Redis != "" {
+				return errors.New("the demo takes Redis away, so it needs its own; leave out --redis, and any config, overlay or variable that names one")
 			}
 			if files, _ := os.ReadDir(c.Data); len(files) > 0 {
 				return usagef("the demo starts from nothing, and %s is not empty", c.Data)

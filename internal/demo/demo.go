@@ -24,7 +24,7 @@ import (
 // stepWait bounds each wait for the system.
 const stepWait = time.Minute
 
-// Tour runs the demo on a system that has Policy in force.
+// Tour runs the demo on a system that has an embedded Redis, and Policy in force.
 type Tour struct {
 	System *dev.System
 	Out    io.Writer
@@ -39,9 +39,6 @@ type Tour struct {
 
 // Run goes through the steps, and fails if one does or if verify finds a difference.
 func (t *Tour) Run(ctx context.Context) error {
-	if t.System.Embedded.Redis == nil {
-		return errors.New("the demo takes Redis away, so it needs its own; leave out --redis")
-	}
 	conn, err := node.Dial(t.System.Config, stepWait)
 	if err != nil {
 		return err
