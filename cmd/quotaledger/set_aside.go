@@ -51,7 +51,7 @@ stranger's key, whose records never counted. Take the ID from status or verify.`
 			return err
 		}
 		if id == "" || !slices.ContainsFunc(faults, func(f recorder.Fault) bool { return f.ID == id }) {
-			return fmt.Errorf("no record with the id %q holds a recorder or is lost; `quotaledger status` lists those that do", id)
+			return fmt.Errorf("no record with the id %q holds a recorder or is lost, and no untrusted key has it; `quotaledger status` lists the ids", id)
 		}
 		log, err := stores.Kafka(ctx)
 		if err != nil {
