@@ -123,7 +123,7 @@ func TestAChangeOfALimitBringsItsLeasesBack(t *testing.T) {
 			w := at(t, noon, plan("l: {quota: 1000/day, adjustable: {max: 2000}}"))
 			if credit {
 				must(t, w.history.AddGrant(policy.Grant{Tenant: "acme", ID: "g", Limit: "l", Meter: policy.Requests, Units: 500, At: w.now(), Expires: policy.Forever}))
-				must(t, w.store.(*counter.Memory).PositionsRestored(t.Context()))
+				must(t, w.store.(*counter.Memory).PositionsRestoredIn(t.Context(), counter.AllBuckets()))
 			}
 			e := w.leasing(acme)
 			want(t, "in Redis with the lease", w.inRedis("l"), 6)

@@ -63,7 +63,7 @@ func TestACeilingCoversCreditAndARaiseComesAfterIt(t *testing.T) {
 	t.Parallel()
 	w := at(t, noon, plan("l: {quota: 5/day, adjustable: {max: 40}}"))
 	must(t, w.history.AddGrant(policy.Grant{Tenant: "acme", ID: "g", Limit: "l", Meter: policy.Requests, Units: 20, At: w.now(), Expires: policy.Forever}))
-	must(t, w.store.(*counter.Memory).PositionsRestored(t.Context()))
+	must(t, w.store.(*counter.Memory).PositionsRestoredIn(t.Context(), counter.AllBuckets()))
 	n := w.enforcer()
 	w.control(policy.Override, 12, 0)
 	want(t, "under a ceiling within the credit", n.allowed(acme, 50), 12)

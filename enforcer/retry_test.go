@@ -25,7 +25,7 @@ func (w *world) grant(units int64, after time.Duration) {
 	w.t.Helper()
 	from := w.now().Add(after)
 	must(w.t, w.history.AddGrant(policy.Grant{Tenant: "acme", ID: from.String(), Limit: "l", Meter: policy.Requests, Units: units, At: from, Expires: policy.Forever}))
-	must(w.t, w.store.(*counter.Memory).PositionsRestored(w.t.Context()))
+	must(w.t, w.store.(*counter.Memory).PositionsRestoredIn(w.t.Context(), counter.AllBuckets()))
 }
 
 // Each wait is also tried: the call is denied until just before its end, and allowed then.

@@ -25,8 +25,9 @@ const (
 type tickState struct {
 	// These are the clock's Elapsed at which each job is next due.
 	renew, heartbeat, sweep, save time.Duration
-	// healthy is what Redis was at the last renewal.
+	// healthy says that the last renewal found Redis usable.
 	healthy bool
+	// absence is when Redis was lost and regained, for the heartbeats to report.
 	absence link.Absence
 	// stale is what the policy was at the last heartbeat.
 	stale bool
@@ -180,7 +181,7 @@ func (e *Enforcer) syncClockOnce(ctx context.Context) {
 	}
 }
 
-// renew registers the streams and sets the clock. It starts or ends an outage, and returns what Redis is.
+// renew registers the streams and sets the clock. It starts or ends an outage, and returns Redis's state.
 func (e *Enforcer) renew(ctx context.Context) link.State {
 	defer e.triedRedis.Store(true)
 	next := e.streams.Renewal

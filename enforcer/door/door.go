@@ -39,7 +39,7 @@ type Options struct {
 	// recorded even past a limit. It is for an Envoy that sends one only under apply_on_stream_done,
 	// and whose config cannot be given the key that says so.
 	EnvoyHitsHappened bool
-	// ShedAfter is how long a gRPC call of priority 0 may wait for a processor in a lasting overload. 0 sheds nothing.
+	// ShedAfter is how long a call of priority 0 may wait for a processor in a lasting overload. 0 sheds nothing.
 	ShedAfter time.Duration
 	// Metrics receives the doors' metrics, unless it is nil.
 	Metrics prometheus.Registerer

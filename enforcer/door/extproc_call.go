@@ -87,7 +87,7 @@ func (c *proxiedCall) handle(message *extprocv3.ProcessingRequest) error {
 
 // start reads a request's headers. A call that is not to an LLM API is checked at once.
 func (c *proxiedCall) start(request *extprocv3.HttpHeaders, protocol *extprocv3.ProtocolConfiguration) error {
-	// Envoy did not state its modes at first. Where it does not, the modes that it always had are assumed.
+	// An older Envoy does not state its modes, so two that every version has are assumed.
 	c.requestMode, c.responseMode = filterv3.ProcessingMode_BUFFERED, filterv3.ProcessingMode_STREAMED
 	if protocol != nil {
 		c.requestMode, c.responseMode = protocol.GetRequestBodyMode(), protocol.GetResponseBodyMode()

@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	filterv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
@@ -170,11 +169,7 @@ func (s *served) used(tenant string) map[string]int64 {
 
 func (s *served) awaitMetric(line string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !strings.Contains(s.http("GET", "/metrics", "").Body.String(), "quotaledger_ext_proc_"+line+"\n"); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.t.Fatalf("the metrics never had %s", line)
-		}
-	}
+	s.awaitSeries("quotaledger_ext_proc_" + line)
 }
 
 func TestAnLLMStreamIsReservedAndSettledWithItsCount(t *testing.T) {

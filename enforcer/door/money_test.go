@@ -32,6 +32,7 @@ func TestAnswersShowMoneyAsMoney(t *testing.T) {
 		"RateLimit":        `"spend";r=4925000000;t=3600;quotaledger-amount="4.925";quotaledger-currency="USD"`,
 	})
 	s.expect(s.http("POST", "/v1/settle", `{"ticket": "`+answer.GetTicket()+`", "usage": {"parts": 4}}`), 200, `"settled":true`, `"unpriced":"parts"`)
+	s.expect(s.http("GET", "/metrics", ""), 200, "quotaledger_unpriced_settlements_total 1\n")
 	s.expect(s.http("GET", "/v1/usage?tenant=acme", ""), 200,
 		`"currency":"USD","quota_amount":"5.00","limit_amount":"5.00","used_amount":"0.075","remaining_amount":"4.925","included_amount":"0.075"`,
 		`"quota_amount":"0.00","used_amount":"0.075","included_amount":"0.00","borrowed_amount":"0.00","overage_amount":"0.075"`)

@@ -92,7 +92,6 @@ func useEverything(t *testing.T, r *counter.Redis) {
 	debt := ledger.Debt{Units: 1}
 	debt.Account, debt.WindowStart = claim.Account, future
 	call("PutDebts", policy.Instant(0), future, []ledger.Debt{debt})
-	call("PositionsRestored")
 	call("PositionsRestoredIn", counter.AllBuckets())
 	call("Join", counter.Member{Job: "job", Name: "me", Now: future, Life: time.Second, Renew: true})
 	// A take on credit moves the account's position on, and a repair then writes it.

@@ -216,7 +216,7 @@ type Settlement struct {
 	Changes   []Change
 }
 
-// Renewal is what an enforcer tells Redis every second, from before its first take.
+// Renewal is what an enforcer tells Redis twice a second, from before its first take.
 type Renewal struct {
 	// Enforcer is the name of the enforcer.
 	Enforcer string

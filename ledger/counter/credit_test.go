@@ -141,7 +141,7 @@ func TestNoGrantIsDrawnUntilPositionsAreRestored(t *testing.T) {
 	r.memory.Flush()
 	check(t, counter.Assume(t.Context(), r.memory))
 	want(t, "proven by a reconciler that knows of no grant", r.calls(3), 0)
-	check(t, r.memory.PositionsRestored(t.Context()))
+	check(t, r.memory.PositionsRestoredIn(t.Context(), counter.AllBuckets()))
 	want(t, "restored", r.calls(30), 10)
 }
 
@@ -149,7 +149,7 @@ func TestRacingTakesSpendEachGrantOnce(t *testing.T) {
 	url, h := storetest.Redis(t).URL, creditHistory(t, "{quota: 0/lifetime}")
 	stores := []*counter.Redis{open(t, url), open(t, url), open(t, url)}
 	check(t, counter.Assume(t.Context(), stores[0]))
-	check(t, stores[0].PositionsRestored(t.Context()))
+	check(t, stores[0].PositionsRestoredIn(t.Context(), counter.AllBuckets()))
 	var admitted atomic.Int64
 	now := func() policy.Instant { return policy.InstantOf(time.Now()) }
 	spend := func(r *counter.Redis) bool {

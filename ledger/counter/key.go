@@ -99,7 +99,7 @@ func (k *keyspace) quotaOf(key string) (ledger.AccountWindow, bool) {
 }
 
 // accountOf reads a counter's key, and reports false for any other.
-func (k *keyspace) accountOf(key string) (a Recall, ok bool) {
+func (k *keyspace) accountOf(key string) (a Ref, ok bool) {
 	start := len(k.buckets[0])
 	if len(key) <= start {
 		return a, false

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"quotaledger/ledger"
 	"quotaledger/policy"
 )
 
@@ -39,14 +38,8 @@ const (
 type Recalls struct {
 	// Earliest and Latest bound the servers' clocks as the recalls were read.
 	Earliest, Latest policy.Instant
-	// Accounts has every recall of the last GrantLife, and some earlier ones.
-	Accounts []Recall
-}
-
-// Recall names an account whose leases must be given back.
-type Recall struct {
-	Kind Kind
-	ledger.AccountWindow
+	// Accounts are those whose leases must be given back: every recall of the last GrantLife, and some earlier ones.
+	Accounts []Ref
 }
 
 // leaseNote is kept for an account until its last lasting lease ends.

@@ -68,11 +68,6 @@ func (m *Memory) outdated(take *Take, keys []string, now policy.Instant) (claims
 	return claims
 }
 
-// PositionsRestored is Redis.PositionsRestored.
-func (m *Memory) PositionsRestored(ctx context.Context) error {
-	return m.PositionsRestoredIn(ctx, AllBuckets())
-}
-
 // PositionsRestoredIn is Redis.PositionsRestoredIn.
 func (m *Memory) PositionsRestoredIn(_ context.Context, buckets BucketSet) error {
 	m.mu.Lock()

@@ -31,7 +31,7 @@ type store interface {
 	PutDebts(ctx context.Context, after, through policy.Instant, debts []ledger.Debt) (policy.Instant, error)
 	Registry(ctx context.Context) (counter.Registry, error)
 	ReadPositions(ctx context.Context, accounts []ledger.Account) ([]counter.StoredPosition, error)
-	PositionsRestored(ctx context.Context) error
+	PositionsRestoredIn(ctx context.Context, buckets counter.BucketSet) error
 }
 
 // twins plays one random history on Redis and on Memory, under one virtual clock.
@@ -50,7 +50,7 @@ type twins struct {
 	// history has the lasting grants.
 	history *policy.History
 	// heard is when each account was last recalled.
-	heard map[counter.Recall]policy.Instant
+	heard map[counter.Ref]policy.Instant
 }
 
 // TestMemoryEqualsLua is what lets the simulator stand Memory in for Redis.
@@ -62,7 +62,7 @@ func TestMemoryEqualsLua(t *testing.T) {
 	r := open(t, url)
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future, heard: map[counter.Recall]policy.Instant{}, history: creditHistory(t, "{quota: 20/minute, borrow: {max: 5}, overage: {max: 9}}")}
+			w := &twins{T: t, Rand: rand.New(rand.NewPCG(seed, 1)), redis: r, now: future, heard: map[counter.Ref]policy.Instant{}, history: creditHistory(t, "{quota: 20/minute, borrow: {max: 5}, overage: {max: 9}}")}
 			epoch := func() uint64 { return w.step * 0x9e3779b97f4a7c15 }
 			r.UseTestClock(epoch)
 			w.memory = counter.NewMemory(func() policy.Instant { return w.now }, epoch)
@@ -283,7 +283,7 @@ func (w *twins) lease() {
 func (w *twins) recalls() {
 	heard := w.both("recalls", func(s store) (any, error) {
 		pulse, err := s.Renew(w.Context(), counter.Renewal{Recalls: true})
-		fresh := map[counter.Recall]bool{}
+		fresh := map[counter.Ref]bool{}
 		if pulse.Recalls != nil {
 			for _, recall := range pulse.Recalls.Accounts {
 				if at, known := w.heard[recall]; !known || w.now.Sub(at) >= 5*time.Second {
@@ -293,7 +293,7 @@ func (w *twins) recalls() {
 		}
 		return fresh, err
 	})
-	for recall := range heard.(map[counter.Recall]bool) {
+	for recall := range heard.(map[counter.Ref]bool) {
 		w.heard[recall] = w.now
 	}
 }
@@ -351,7 +351,7 @@ func (w *twins) drawCredit() {
 		g := grant(fmt.Sprint(w.step), 1+w.Int64N(40), w.now, pick(w, policy.Forever, w.now.Add(time.Second), w.now.Add(20*time.Second)))
 		g.Subject = subject
 		check(w.T, w.history.AddGrant(g))
-		w.both("restored", func(s store) (any, error) { return nil, s.PositionsRestored(w.Context()) })
+		w.both("restored", func(s store) (any, error) { return nil, s.PositionsRestoredIn(w.Context(), counter.AllBuckets()) })
 	}
 	for _, h := range []*policy.History{w.history, lagging} {
 		c := claimAt(h, pick(w, w.now, w.now, w.now.Add(-time.Second)), w.Int64N(30))

@@ -62,12 +62,7 @@ func (r *Redis) PutPositions(ctx context.Context, puts []PositionPut) ([]bool, e
 	return done, r.runBatch(ctx, b, func(i int, reply *reply) { done[i] = next[int64](reply) == 1 })
 }
 
-// PositionsRestored notes in every bucket that each account which has drawn on credit has its position.
-func (r *Redis) PositionsRestored(ctx context.Context) error {
-	return r.PositionsRestoredIn(ctx, AllBuckets())
-}
-
-// PositionsRestoredIn is PositionsRestored for some buckets.
+// PositionsRestoredIn notes in some buckets that each account which has drawn on credit has its position.
 func (r *Redis) PositionsRestoredIn(ctx context.Context, buckets BucketSet) error {
 	pipeline := r.client.Pipeline()
 	for bucket, restored := range buckets {

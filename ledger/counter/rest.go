@@ -33,12 +33,12 @@ func (r *Redis) Wake(ctx context.Context) error {
 	return nil
 }
 
-// OfferRest is as that of Redis.
+// OfferRest is Redis.OfferRest.
 func (m *Memory) OfferRest(ctx context.Context, rest time.Duration) (bool, error) {
 	return m.Lead(ctx, restJob, strconv.FormatInt(rest.Microseconds(), 10), restOfferedFor)
 }
 
-// Wake is as that of Redis.
+// Wake is Redis.Wake.
 func (m *Memory) Wake(context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

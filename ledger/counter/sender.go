@@ -114,14 +114,8 @@ func (r *Redis) queueOf(ctx context.Context, bucket int) (chan *request, error) 
 }
 
 func (r *Redis) serverOf(ctx context.Context, bucket int) (string, error) {
-	if r.cluster == nil {
-		return "", nil
-	}
-	master, err := r.cluster.MasterForKey(ctx, r.keys.markers[bucket])
-	if err != nil {
-		return "", err
-	}
-	return master.Options().Addr, nil
+	_, address, err := r.masterOf(ctx, r.groups[r.group(bucket)])
+	return address, err
 }
 
 // keepSending sends, in one round trip, the requests that were queued during the previous one. It adds no

@@ -112,7 +112,7 @@ func (w *world) renewAs(ctx context.Context, p *process, renewal counter.Renewal
 	renewal.Recalls = renewal.Recalls && !w.isOlder(p)
 	pulse, err := w.redis.Renew(ctx, renewal)
 	if pulse.Recalls != nil && w.scenario.olderEnforcer {
-		pulse.Recalls.Accounts = slices.DeleteFunc(pulse.Recalls.Accounts, func(r counter.Recall) bool {
+		pulse.Recalls.Accounts = slices.DeleteFunc(pulse.Recalls.Accounts, func(r counter.Ref) bool {
 			return r.Kind == counter.Quota && w.now.Sub(w.model.account(r.AccountWindow).deniedToOlder) < 2*counter.GrantLife
 		})
 	}

@@ -30,7 +30,7 @@ type Draft struct {
 
 	set  *claim.Set
 	body ledgerv1.Entry_Decision
-	// denial is made at the Draft's first.
+	// denial is allocated at the Draft's first denial, and reused for later ones.
 	denial *ledgerv1.Denial
 	// These hold every element that the Draft has used. The Entry's slices point into them.
 	charges    []*charge

@@ -29,7 +29,8 @@ type Absence struct {
 	unreported policy.Window
 }
 
-// Observe takes the result of a renewal, and reports whether that ended an absence. One slow renewal starts none.
+// Observe takes the result of a renewal, and reports whether that ended an absence.
+// It takes failuresToOpen failures in a row to start one, so a slow renewal does not.
 func (a *Absence) Observe(state State, sent, answered policy.Instant) (regained bool) {
 	if state != a.state {
 		if regained = a.unreported.Start != 0 && a.unreported.End == 0; regained {

@@ -24,7 +24,7 @@ const (
 	Messages
 )
 
-// String returns a name that is fit for a metric's label.
+// String returns the API's name, as testdata/index.json has it.
 func (a API) String() string {
 	return [...]string{"none", "chat_completions", "responses", "embeddings", "messages"}[a]
 }
