@@ -91,7 +91,8 @@ var changeSources = []string{
 	}.from("releases"),
 	changeValues{
 		"time": "signed_at", "kind": recordKind, "actor": `if(actor = '', signed_by, concat(actor, ', with the key ', signed_by))`, "tenant": "tenant",
-		"id": "discount_id", "detail": recordDetail, "expires": microsOf("discount_expires_at"), "first": microsOf("time"), "last": endOfTime,
+		"id": `if({money:Bool}, discount_id, '')`, "expires": `if({money:Bool}, ` + microsOf("discount_expires_at") + `, 0)`,
+		"detail": recordDetail, "first": microsOf("time"), "last": endOfTime,
 	}.from(`(SELECT * FROM tenant_records FINAL WHERE policy_version = 0 AND ` + ofWantedTenant + ` ORDER BY log_offset, place
 		LIMIT 1 BY tenant, time, plan, timezone, billing_day, status, home, repeats, discount_id, discount_millionths, discount_expires_at)`),
 	changeValues{
