@@ -61,8 +61,7 @@ func (values changeValues) from(source string) string {
 func microsOf(column string) string { return "ifNull(toUnixTimestamp64Micro(" + column + "), 0)" }
 
 const (
-	endOfTime      = `toUnixTimestamp64Micro(toDateTime64('2200-01-01', 6, 'UTC'))`
-	ofWantedTenant = `({tenant:String} = '' OR tenant = {tenant:String})`
+	endOfTime = `toUnixTimestamp64Micro(toDateTime64('2200-01-01', 6, 'UTC'))`
 	// recordedAt is when an entry was written, which may be long after its time.
 	recordedAt = `fromUnixTimestamp64Milli(toUnixTimestamp64Milli(time) - lead_ms, 'UTC')`
 

@@ -19,7 +19,7 @@ type ControlRecord struct {
 	SignedBy string
 }
 
-// InsertControls stores rows of the views `overrides`, `blocks` and `resets`. No biller reads them, so they need no receipt.
+// InsertControls stores rows of the views `overrides`, `budgets`, `blocks` and `resets`. No biller reads them, so they need no receipt.
 func (t Tables) InsertControls(ctx context.Context, records []ControlRecord) error {
 	rows := make([][]any, len(records))
 	for i, c := range records {
@@ -40,14 +40,14 @@ func (t Tables) InsertControls(ctx context.Context, records []ControlRecord) err
 		starts_at, expires_at, signed_by, actor, reason, ended_at, ended_by, end_reason)`, rows)
 }
 
-// Control is a row of the view `overrides`, `blocks` or `resets`.
+// Control is a row of the view `overrides`, `budgets`, `blocks` or `resets`.
 type Control struct {
 	Kind    string `json:"kind"`
 	Tenant  string `json:"tenant"`
 	ID      string `json:"id"`
 	Limit   string `json:"limit_name,omitempty"`
 	Subject string `json:"subject,omitempty"`
-	// Units is an override's value, or the room that a reset gave a quota. With a Currency it is billionths of its unit.
+	// Units is an override's or a budget's value, or the room that a reset gave a quota. With a Currency it is billionths of its unit.
 	Units    int64             `json:"units"`
 	Currency string            `json:"currency,omitempty"`
 	Match    map[string]string `json:"match,omitempty"`
@@ -61,8 +61,8 @@ type Control struct {
 	Note string `json:"note,omitempty"`
 }
 
-// ControlsOf returns the block that denied a call, or else the override and the latest reset that each of its accounts was under.
-// The reset of a rate or of slots never ends, and is mentioned for a day. As in RefusalOf, an account that counts per path is not found.
+// ControlsOf returns the block that denied a call, or else the override, the budget and the latest reset that each of its accounts was under.
+// The reset of a rate or of slots never ends, and is mentioned for a day. The ledger has no call's path, so an account that counts per path is not found.
 func (t Tables) ControlsOf(ctx context.Context, d clickhouse.Decision) ([]Control, error) {
 	at := chsql.Instant(policy.InstantOf(d.Time))
 	where := `tenant = $1 AND kind != 'block' AND has($2, limit_name) AND starts_at <= ` + at + ` AND until > ` + at + `
@@ -77,7 +77,16 @@ func (t Tables) ControlsOf(ctx context.Context, d clickhouse.Decision) ([]Contro
 	} else if len(d.Limits) == 0 {
 		return nil, nil
 	}
-	return chsql.All(ctx, t.db, "look up the controls behind "+d.ID, `
+	return t.controls(ctx, "look up the controls behind "+d.ID, where, args)
+}
+
+// ControlsWithID returns the controls with an id that are the tenant's, or for every tenant.
+func (t Tables) ControlsWithID(ctx context.Context, tenant, id string) ([]Control, error) {
+	return t.controls(ctx, "look up the control "+id, `tenant IN ($1, '') AND id = $2 ORDER BY starts_at`, []any{tenant, id})
+}
+
+func (t Tables) controls(ctx context.Context, action, where string, args []any) ([]Control, error) {
+	return chsql.All(ctx, t.db, action, `
 		SELECT kind, tenant, id, limit_name, subject, units, currency, match, starts_at, expires_at, status, actor, reason
 		FROM control_states WHERE `+where, args, func(c *Control) []any {
 		return []any{&c.Kind, &c.Tenant, &c.ID, &c.Limit, &c.Subject, &c.Units, &c.Currency, &c.Match, &c.StartsAt, &c.ExpiresAt, &c.Status, &c.Actor, &c.Reason}
@@ -98,5 +107,5 @@ func (t Tables) StreamsWith(ctx context.Context, feature ledgerv1.Feature, strea
 	}
 	return chsql.All(ctx, t.db, "read what the enforcers support",
 		`SELECT DISTINCT toString(stream) FROM stream_runs WHERE has($1, stream) AND bitAnd(features, $2) != 0`,
-		[]any{streams, int32(feature)}, func(name *string) []any { return []any{name} })
+		[]any{streams, int32(feature)}, intoName)
 }

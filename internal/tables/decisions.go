@@ -59,7 +59,7 @@ const hasTrace = `trace_id != '' AND replaceRegexpAll(lower(trace_id), '[[:punct
 func (t Tables) SpanOfTrace(ctx context.Context, s Search) (policy.Window, error) {
 	_, params := s.decisions()
 	spans, err := list(ctx, t, "look for a trace", `SELECT toUnixTimestamp64Micro(min(time)), toUnixTimestamp64Micro(max(time)) + 1 FROM entries
-		WHERE time >= `+from+` AND time < `+to+` AND kind = 'decision' AND ({tenant:String} = '' OR tenant = {tenant:String}) AND `+hasTrace+`
+		WHERE time >= `+from+` AND time < `+to+` AND kind = 'decision' AND `+ofWantedTenant+` AND `+hasTrace+`
 		HAVING count() > 0`, params, Page{Rows: 1}, func(w *policy.Window) []any { return []any{(*int64)(&w.Start), (*int64)(&w.End)} })
 	if len(spans) == 0 {
 		return policy.Window{}, err

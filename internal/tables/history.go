@@ -184,7 +184,7 @@ func (e tenantEntries) firstCalls(span policy.Window, restated bool) string {
 				SELECT entry, dense_rank() OVER (PARTITION BY series ORDER BY time, stream, seq) AS arrival FROM ` + named + `
 				WHERE series GLOBAL IN (SELECT series FROM ` + named + ` GROUP BY series HAVING min(entry) != max(entry)))
 			WHERE arrival > 1)
-		AND (kind != 'import' OR cityHash64(reference, time, usage_meters[1], toUInt32(greatest(1, toUInt32OrZero(extract(name, '[.]([0-9]+)$'))))) GLOBAL NOT IN (
+		AND (kind != 'import' OR cityHash64(reference, time, usage_meters[1], ` + generation + `) GLOBAL NOT IN (
 			SELECT cityHash64(id, time, usage_meters[1], generation) FROM (` + takenOut + `))))`
 }
 

@@ -150,5 +150,5 @@ func (t Tables) FileOf(ctx context.Context, stream string) (sha256 string, err e
 // ImportsOfFile lists the streams that read a file with this digest, oldest first.
 func (t Tables) ImportsOfFile(ctx context.Context, sha256 string) ([]string, error) {
 	return chsql.All(ctx, t.db, "read imports", `SELECT stream FROM import_files WHERE sha256 = $1 AND sha256 != '' GROUP BY stream ORDER BY min(time), stream`,
-		[]any{sha256}, func(stream *string) []any { return []any{stream} })
+		[]any{sha256}, intoName)
 }

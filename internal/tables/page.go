@@ -23,11 +23,17 @@ func first[Row any](rows []Row, err error) (*Row, error) {
 	return &rows[0], err
 }
 
+// intoName scans the one column of a query of names.
+func intoName(name *string) []any { return []any{name} }
+
 // SQL for the parameters that startingAt and between bind.
 const (
 	from = `fromUnixTimestamp64Micro({from:Int64}, 'UTC')`
 	to   = `fromUnixTimestamp64Micro({to:Int64}, 'UTC')`
 )
+
+// ofWantedTenant picks the rows of the parameter `tenant`, or of all tenants if it is empty.
+const ofWantedTenant = `({tenant:String} = '' OR tenant = {tenant:String})`
 
 func startingAt(i policy.Instant) chsql.Params { return chsql.Params{}.With("from", int64(i)) }
 

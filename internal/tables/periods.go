@@ -41,7 +41,7 @@ func (t Tables) periods(ctx context.Context, where string, p chsql.Params, page 
 	})
 }
 
-const ofTenantAndMonth = `({tenant:String} = '' OR {tenant:String} = tenant) AND ({month:String} = '' OR {month:String} = formatDateTime(first_day, '%Y-%m'))`
+const ofTenantAndMonth = ofWantedTenant + ` AND ({month:String} = '' OR {month:String} = formatDateTime(first_day, '%Y-%m'))`
 
 // Periods lists the closed periods of a tenant that begin in a month such as 2026-03, newest first.
 // An empty tenant or month picks all.

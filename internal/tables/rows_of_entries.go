@@ -3,7 +3,6 @@ package tables
 import (
 	"context"
 
-	"quotaledger/internal/tables/chsql"
 	"quotaledger/policy"
 )
 
@@ -21,7 +20,7 @@ func (t Tables) RowsOfEntries(ctx context.Context, tenant string, ids []string, 
 	var entry string
 	var row RowOfEntry
 	err := t.db.Each(ctx, "read the ids of imported rows", `SELECT concat(toString(stream), '-', toString(seq)) AS entry, reference, toString(stream), toBool(line != 0) FROM entries
-		WHERE tenant = $1 AND kind = 'import' AND time >= `+chsql.Instant(span.Start)+` AND time < `+chsql.Instant(span.End)+` AND has($2, entry)`,
+		WHERE tenant = $1 AND kind = 'import' AND `+during(span)+` AND has($2, entry)`,
 		[]any{tenant, ids}, []any{&entry, &row.ID, &row.Stream, &row.FromFile}, func() error {
 			rows[entry] = row
 			return nil

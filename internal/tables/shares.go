@@ -60,8 +60,8 @@ func (t Tables) InsertMoves(ctx context.Context, moves []MoveRecord) error {
 	return t.db.Insert(ctx, "move_records", rows)
 }
 
-// enforcedOfTenant picks the rows of the parameter `tenant`, or of all tenants if it is empty, and leaves out shadow accounts.
-const enforcedOfTenant = ` WHERE ({tenant:String} = '' OR {tenant:String} = tenant) AND NOT shadow`
+// enforcedOfTenant is ofWantedTenant without the shadow accounts.
+const enforcedOfTenant = ` WHERE ` + ofWantedTenant + ` AND NOT shadow`
 
 // Share is a region's part of an account's limit.
 type Share struct {

@@ -1,5 +1,4 @@
-// Package tables has the typed reads and writes of ClickHouse that are not public API: those of the
-// console, replay, trials, the importer and the projections of releases and shares.
+// Package tables has the typed reads and writes of ClickHouse that are not public API.
 //
 // SQL stands in three packages and nowhere else, and a test holds the product to that:
 //

@@ -77,7 +77,7 @@ func (t Tables) tenantEntries(ctx context.Context, tenant string) (tenantEntries
 	hours, err := chsql.All(ctx, t.db, "look for a tenant's new entries", `
 		SELECT DISTINCT toString(toUnixTimestamp(toStartOfHour(time))) FROM entries
 		WHERE tenant = $1 AND `+chsql.NewSince(since)+` LIMIT `+strconv.Itoa(maxUncopiedHours),
-		[]any{tenant}, func(hour *string) []any { return []any{hour} })
+		[]any{tenant}, intoName)
 	switch len(hours) {
 	case 0:
 		return tenantEntries{never}, err

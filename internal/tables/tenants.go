@@ -28,8 +28,6 @@ func seenTenants(where string) string {
 		UNION ALL SELECT DISTINCT tenant FROM entries` + where + ` AND time >= ` + to + ` - INTERVAL 1 DAY AND (allowed OR plan != '' OR kind != 'decision')) ORDER BY tenant`
 }
 
-func intoName(name *string) []any { return []any{name} }
-
 // SeenTenants lists by name the tenants that have used a quota, or called since an instant, and whose names hold some text in any case.
 func (t Tables) SeenTenants(ctx context.Context, part string, since, now policy.Instant, most int) ([]string, error) {
 	return list(ctx, t, "search the tenants", seenTenants(`positionCaseInsensitiveUTF8(tenant, {part:String}) > 0`),

@@ -52,7 +52,6 @@ func (t Tables) StreamsRelatedTo(ctx context.Context, unheard []UnheardStream) (
 		SELECT argMax(stream, last_time) FROM stream_states
 		WHERE kind = 'enforcer' AND (enforcer IN {enforcers:Array(String)}
 			OR enforcer IN (SELECT enforcer FROM stream_states WHERE stream IN {streams:Array(String)}))
-		GROUP BY region, enforcer`, chsql.Params{}.With("streams", streams).With("enforcers", enforcers),
-		func(name *string) []any { return []any{name} })
+		GROUP BY region, enforcer`, chsql.Params{}.With("streams", streams).With("enforcers", enforcers), intoName)
 	return append(streams, latest...), err
 }

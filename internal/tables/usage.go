@@ -79,5 +79,5 @@ func (t Tables) TenantsWith(ctx context.Context, tenants []string, span policy.W
 	}
 	return chsql.All(ctx, t.db, "list tenants with entries", `
 		SELECT DISTINCT tenant FROM entries WHERE tenant != '' AND has($1, toString(kind)) AND `+during(span)+` AND `+wanted+` ORDER BY tenant`,
-		[]any{names}, func(tenant *string) []any { return []any{tenant} })
+		[]any{names}, intoName)
 }

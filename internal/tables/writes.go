@@ -72,15 +72,6 @@ func (t Tables) WritesWithID(ctx context.Context, tenant, id string) ([]Write, e
 	})
 }
 
-// ControlsWithID returns the overrides, blocks and resets with an id that are the tenant's, or for every tenant.
-func (t Tables) ControlsWithID(ctx context.Context, tenant, id string) ([]Control, error) {
-	return chsql.All(ctx, t.db, "look up the control "+id, `
-		SELECT kind, tenant, id, limit_name, subject, units, currency, match, starts_at, expires_at, status, actor, reason
-		FROM control_states WHERE tenant IN ($1, '') AND id = $2 ORDER BY starts_at`, []any{tenant, id}, func(c *Control) []any {
-		return []any{&c.Kind, &c.Tenant, &c.ID, &c.Limit, &c.Subject, &c.Units, &c.Currency, &c.Match, &c.StartsAt, &c.ExpiresAt, &c.Status, &c.Actor, &c.Reason}
-	})
-}
-
 // AdjustmentKey orders a tenant's adjustments. A lasting grant and its void differ only in their kind.
 type AdjustmentKey struct {
 	At       policy.Instant

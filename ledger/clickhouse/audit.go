@@ -163,10 +163,7 @@ func (a *Audit) Folds(ctx context.Context) ([]FoldDifference, error) {
 	var differences []FoldDifference
 	var d FoldDifference
 	err := a.each(ctx, fmt.Sprintf(`
-		WITH (
-			SELECT (maxIf(fold_day, folded > 0), groupArrayIf(fold_day, touched >= folded))
-			FROM (SELECT fold_day, max(touched_at) AS touched, max(folded_at) AS folded FROM fold_days GROUP BY fold_day)
-		) AS folds
+		`+withFolds+`
 		SELECT `+chsql.AccountColumns+`, toInt32(fold_day), sum(total), sum(tally) FROM (
 			SELECT tenant, limit_name, subject, shadow, window_start, window_end, fold_day, arraySum(totals.used) AS total, 0 AS tally
 			FROM daily_totals FINAL

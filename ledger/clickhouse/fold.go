@@ -14,6 +14,13 @@ import (
 // time zone for 12 hours, and for 24 hours recorders have marked any new tally of it as late.
 const foldDelay = 2
 
+// withFolds gives a query `folds`, as the view usage_totals has it: the last day that is folded, and the days that
+// have got tallies since their fold.
+const withFolds = `WITH (
+	SELECT (maxIf(fold_day, folded > 0), groupArrayIf(fold_day, touched >= folded))
+	FROM (SELECT fold_day, max(touched_at) AS touched, max(folded_at) AS folded FROM fold_days GROUP BY fold_day)
+) AS folds`
+
 // foldDay returns the statement that sums the day $1 anew, as version $2, for the tenants that
 // have a tally of that day after the cursor. It leaves out the rows that only cancel a repeat.
 func foldDay(since chsql.Cursor) string {

@@ -64,12 +64,10 @@ func runsOf(deliveries []Delivery) []run {
 		entries := byStream[name]
 		slices.SortFunc(entries, func(a, b *ledgerv1.Entry) int { return cmp.Compare(a.GetSeq(), b.GetSeq()) })
 		for i, e := range entries {
-			switch {
-			case i == 0 || e.GetSeq() > entries[i-1].GetSeq()+1:
-				runs = append(runs, run{Stream: ledger.Stream{Name: name, FirstTime: policy.Forever}, firstSeq: e.GetSeq()})
-			case e.GetSeq() == entries[i-1].GetSeq():
+			if i > 0 && e.GetSeq() == entries[i-1].GetSeq() {
 				continue
-			case runs[len(runs)-1].hasOtherAbsence(e.GetMarker()):
+			}
+			if i == 0 || e.GetSeq() > entries[i-1].GetSeq()+1 || runs[len(runs)-1].hasOtherAbsence(e.GetMarker()) {
 				runs = append(runs, run{Stream: ledger.Stream{Name: name, FirstTime: policy.Forever}, firstSeq: e.GetSeq()})
 			}
 			runs[len(runs)-1].add(e)

@@ -110,10 +110,7 @@ func (r *RunningSums) loadSums(ctx context.Context, accounts map[ledger.AccountW
 	into := append(intoSource(&of, &from), &count, &packed,
 		&old.Tallies, &old.Used, &old.Approximate, &old.Granted, &old.Written, &old.Folded, &names, &lowest, &old.HighestFirstSeq)
 	err := r.eachKey(ctx, "read the sums of tallies", slices.Collect(maps.Keys(accounts)), func(where string) string {
-		return `WITH (
-				SELECT (maxIf(fold_day, folded > 0), groupArrayIf(fold_day, touched >= folded))
-				FROM (SELECT fold_day, max(touched_at) AS touched, max(folded_at) AS folded FROM fold_days GROUP BY fold_day)
-			) AS folds
+		return withFolds + `
 			SELECT * FROM (
 				WITH ` + rowAliases + `, NOT (` + chsql.NewSince(chsql.Cursor(oldThrough)) + `) AS old
 				SELECT ` + sourceColumns + `, countIf(NOT old), ` + r.packRows("NOT old") + `,

@@ -30,7 +30,7 @@ type Config struct {
 
 	// The fields below apply only when a topic is created.
 
-	// Partitions is how many the entries and billing topics have, and so how many recorders can share the work. The default is 6.
+	// Partitions is how many the entries, billing and events topics have, and so how many readers can share each. The default is 6.
 	Partitions int32
 	// Replication is the number of copies. The default is the broker's.
 	Replication int16
