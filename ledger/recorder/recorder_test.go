@@ -287,14 +287,7 @@ func TestARebuildGivesTheSameViewsEvenAfterEntriesExpire(t *testing.T) {
 	same(second, "decisions", "usage_entries", "statements", "daily_usage", "streams", "adjustments")
 
 	must(t, first.Checkpoint(t.Context()))
-	client, err := log.Config().NewClient()
-	must(t, err)
-	defer client.Close()
-	admin := kadm.NewClient(client)
-	ends, err := admin.ListEndOffsets(t.Context(), log.Config().Topic(kafka.Entries))
-	must(t, err)
-	deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
-	must(t, errors.Join(err, deleted.Error()))
+	expireEntries(t, log)
 	// These go on with tallies that began in expired entries.
 	must(t, log.Ship(t.Context(), "a", a.check(30, 4)))
 	first.catchUp()

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quotaledger/internal/tables"
-	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
 	"quotaledger/ledger/recorder"
 	"quotaledger/ledger/share"
@@ -18,13 +17,8 @@ import (
 	"quotaledger/test/storetest"
 )
 
-func newStore(t *testing.T) *clickhouse.Store {
-	store := ledgertest.Store(t)
-	return store
-}
-
 func TestABookGoesOnAfterATransactionAForeignRecordAndANewTopic(t *testing.T) {
-	ctx, log, store, foreign := t.Context(), newLog(t), newStore(t), []byte("\x08\x02")
+	ctx, log, store, foreign := t.Context(), newLog(t), ledgertest.Store(t), []byte("\x08\x02")
 	topic := newTopic(t, log)
 	topic.SkipSetAside(store)
 	book := share.NewBook(topic)
@@ -53,7 +47,7 @@ func TestABookGoesOnAfterATransactionAForeignRecordAndANewTopic(t *testing.T) {
 }
 
 func TestTheProjectionStoresAgainWhatItIsGivenAgain(t *testing.T) {
-	ctx, log, store := t.Context(), newLog(t), newStore(t)
+	ctx, log, store := t.Context(), newLog(t), ledgertest.Store(t)
 	must(t, newTopic(t, log).Append(ctx, division(0, 0, 50, 80, share.Dry)))
 	// A later record in a newer format must not hold this one back.
 	must(t, log.Write(ctx, kafka.Shares, "", [][]byte{[]byte("\x08\x02")}))
