@@ -27,20 +27,23 @@ type Absence struct {
 	renewals int
 	// unreported is what the next heartbeat is to say.
 	unreported policy.Window
+	// cause is the state that began the latest absence. One that began for want of a proof lasts until Redis is usable.
+	cause State
 }
 
 // Observe takes the result of a renewal, and reports whether that ended an absence.
 // It takes failuresToOpen failures in a row to start one, so a slow renewal does not.
 func (a *Absence) Observe(state State, sent, answered policy.Instant) (regained bool) {
 	if state != a.state {
-		if regained = a.unreported.Start != 0 && a.unreported.End == 0; regained {
-			a.unreported.End = max(answered, a.unreported.Start)
-		}
 		a.state, a.since, a.renewals = state, sent, 0
 	}
 	a.renewals++
-	if state == Away && a.renewals >= failuresToOpen || state == Unproven && !regained && answered-a.since > longestProof {
-		a.unreported = policy.Window{Start: a.since}
+	if a.unreported.Start != 0 && a.unreported.End == 0 {
+		if regained = state == Usable || state == Unproven && a.cause == Away; regained {
+			a.unreported.End = max(answered, a.unreported.Start)
+		}
+	} else if state == Away && a.renewals >= failuresToOpen || state == Unproven && answered-a.since > longestProof {
+		a.unreported, a.cause = policy.Window{Start: a.since}, state
 	}
 	return regained
 }

@@ -19,6 +19,7 @@ func TestAnAbsenceRunsFromTheFirstFailedRenewalToTheFirstAnswer(t *testing.T) {
 		".xxx???.":                          "[2-0 2-5]",
 		".xxx.xxx.":                         "[2-0 2-5 6-0 6-9]",
 		"." + strings.Repeat("?", 40) + ".": "[2-0 2-42]",
+		"." + strings.Repeat("?", 40) + "x?xxx?.": "[2-0 2-48]",
 	} {
 		var a Absence
 		var told []string
