@@ -137,6 +137,7 @@ func TestAnOutageRunsFromTheLossOfRedisUntilItIsRepaired(t *testing.T) {
 	boot("killed", "a", [3]int{101, 100, 0}, [3]int{110, 100, 0})
 	boot("killed", "b", [3]int{300, 0, 0}, [3]int{301, 300, 0}, [3]int{320, 300, 320})
 	boot("lasting", "a", [3]int{101, 100, 0}, [3]int{160, 100, 0})
+	boot("retired", "a", [3]int{101, 100, 0}, [3]int{160, 100, 0})
 	// Only one enforcer lost Redis, and it died.
 	boot("one", "a", [3]int{101, 100, 0}, [3]int{110, 100, 0})
 	boot("one", "b", [3]int{1, 0, 0}, [3]int{900, 0, 0})
@@ -146,6 +147,7 @@ func TestAnOutageRunsFromTheLossOfRedisUntilItIsRepaired(t *testing.T) {
 		{Id: "r", TimeUs: at(195), Region: "frozen", Body: &ledgerv1.Operation_Repair{
 			Repair: &ledgerv1.Repair{Tenant: "acme", Limit: daily("acme", 1).Limit, WindowStartUs: int64(daily("acme", 1).Window.Start)},
 		}},
+		{Id: "gone", TimeUs: at(400), Region: "retired", Body: &ledgerv1.Operation_Retirement{Retirement: &ledgerv1.Retirement{}}},
 		{Id: "p", TimeUs: at(324), Region: "killed", Body: &ledgerv1.Operation_Proof{Proof: &ledgerv1.Proof{StartedUs: at(322)}}},
 	}))
 	must(t, b.RaiseWatermark(t.Context(), "frozen", march.Add(time.Hour)))
@@ -156,7 +158,7 @@ func TestAnOutageRunsFromTheLossOfRedisUntilItIsRepaired(t *testing.T) {
 	}
 	b.want("SELECT region, "+since("started_at")+", "+since("ended_at")+", ifNull("+since("repaired_at")+", 0), length(enforcers), admitted, toUInt8(ongoing) "+
 		"FROM outages ORDER BY region, started_at",
-		"frozen 100 201 201 4 3 0; frozen 500 510 510 1 0 0; killed 100 320 324 2 0 0; lasting 100 160 0 1 0 1; one 100 110 0 1 0 0")
+		"frozen 100 201 201 4 3 0; frozen 500 510 510 1 0 0; killed 100 320 324 2 0 0; lasting 100 160 0 1 0 1; one 100 110 0 1 0 0; retired 100 400 0 1 0 0")
 	b.want("SELECT toTypeName(region), toTypeName(ended_at), toTypeName(enforcers), toTypeName(admitted), toTypeName(repaired_at) FROM outages LIMIT 1",
 		"LowCardinality(String) DateTime64(6, 'UTC') Array(String) UInt64 Nullable(DateTime64(6, 'UTC'))")
 	if lasting, err := b.reader.Outages(t.Context(), march.Add(time.Hour)); err != nil || len(lasting) != 1 || !lasting[0].Ongoing {

@@ -21,7 +21,7 @@ FROM stream_runs WHERE kind = 'enforcer' AND span_start > 0 AND NOT expired;
 
 -- An absence whose enforcer never told of its end, as when it was killed, lasts until something else speaks for the
 -- region: an enforcer that is heard over 5 seconds later, or a proof or a timed-out stream, which both need Redis.
--- With none of those it is ongoing.
+-- The region's retirement ends it too. With none of those it is ongoing.
 CREATE VIEW IF NOT EXISTS redis_absence_spans AS
 WITH absences AS (
     SELECT region, stream, lost_at, max(enforcer) AS name, max(heard_at) AS heard, max(regained_at) AS regained
@@ -35,6 +35,7 @@ LEFT JOIN (
     SELECT max(region) AS place, min(first_time) AS since, max(last_time) AS upto FROM stream_states WHERE kind = 'enforcer' GROUP BY stream
     UNION ALL SELECT region, time, time + INTERVAL 5 SECOND FROM proof_records
     UNION ALL SELECT region, time, time + INTERVAL 5 SECOND FROM abandonment_records WHERE actor = ''
+    UNION ALL SELECT region, time, time + INTERVAL 5 SECOND FROM retirement_records
 ) AS w ON a.region = w.place
 GROUP BY a.region, a.stream, a.name, a.lost_at, a.heard;
 
