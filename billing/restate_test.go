@@ -105,6 +105,19 @@ func TestABackDatedPlanRestatesItsUsage(t *testing.T) {
 	l.Verified()
 }
 
+func TestARestatementNamesTheLatestOfSeveralRecords(t *testing.T) {
+	l := onStarter(t, starterAndPro)
+	l.Enforcer().Use("acme", "2026-03-10", 9000).Record()
+	for i, plan := range []string{"pro", "starter", "pro"} {
+		l.SetClock(fmt.Sprintf("2026-03-2%d", i))
+		l.SetPlan("acme", plan, fmt.Sprintf("2026-03-0%d", i+2))
+		billingtest.Must(t, l.NewBiller().RestateRecords(t.Context(), []string{"acme"}))
+	}
+	const dated = "support entered a tenant record dated "
+	l.Want(`SELECT DISTINCT actor_reason FROM entries WHERE kind = 'restatement' ORDER BY 1`,
+		dated+"2026-03-02T00:00:00Z; "+dated+"2026-03-03T00:00:00Z; "+dated+"2026-03-04T00:00:00Z")
+}
+
 func TestAPlanThatTheLedgerLacksYetGivesOneAdjustment(t *testing.T) {
 	l := onStarter(t, starterAndPro)
 	l.SetPlan("other", "starter", "2026-03-01")

@@ -94,19 +94,9 @@ var actions = map[string]action{
 	},
 	"plan": {
 		title: "Change the plan", confirm: "Change the plan",
-		about: "The tenant has the new plan's limits and prices from the time that you give. A past time changes past bills.",
+		about: "The tenant has the new plan's limits and prices from the time that you give.",
 		rpc:   v1.Tenants_Set_FullMethodName, answer: new(v1.Tenant), amounts: true, needsRedis: true,
-		fields: func(f *form) []field {
-			plans := field{Name: "plan", Label: "New plan", none: "The policy has no plans."}
-			state, _ := f.console.History.Tenant(f.Tenant, f.now)
-			for _, name := range f.console.History.Latest().Policy.PlanNames() {
-				if plans.Options = append(plans.Options, choice{Value: name, Label: name}); name == state.Plan {
-					plans.Hint = "It is on " + name + " now."
-				}
-			}
-			return []field{plans, {Name: "at", Label: "From", Value: "now", Hint: f.timeHint("now, or 2027-03-01")}}
-		},
-		request: readPlan,
+		fields: (*form).planFields, request: readPlan,
 	},
 	"credit": {
 		title: "Credit the bill", confirm: "Credit it",
@@ -220,25 +210,6 @@ func (f *form) describeControl(kind policy.ControlKind) ([]fact, error) {
 func readValue(f *form) proto.Message {
 	limit, subject := f.account()
 	return &v1.OverrideRequest{Limit: limit.Name, Subject: subject, Value: f.amount("value", limit.Currency), ExpiresAt: exactly(f.instant("expires_at"))}
-}
-
-// readPlan always gives a time, since a record has no id: the same plan from the same instant is the same record.
-func readPlan(f *form) proto.Message {
-	plan, at := f.text("plan"), f.instant("at")
-	if at == policy.Forever && f.fault == nil {
-		f.fault = &policy.FieldError{Field: "at", Problem: "a plan needs a time to start"}
-	}
-	records := f.console.History.Records(f.Tenant)
-	if len(records) == 0 {
-		f.warnings = append(f.warnings, "this tenant has no record yet, so this signs it up")
-	}
-	for _, later := range records {
-		if later.At > at && later.Plan != "" && later.Plan != plan {
-			f.warnings = append(f.warnings, fmt.Sprintf("this plan lasts only until %s, when another record puts the tenant on %s", f.timeText(later.At), later.Plan))
-			break
-		}
-	}
-	return &v1.Tenant{Plan: plan, At: convert.Timestamp(at)}
 }
 
 func isOwnLimit(l *policy.Limit) bool   { return l.Mode != policy.Shadow && l.Pool == nil }

@@ -40,8 +40,10 @@ type Config struct {
 	CannotWrite string
 	// NoRedis says that the config names no Redis.
 	NoRedis bool
-	Guard   *access.Guard
-	Log     *slog.Logger
+	// SecondPerson says that the config has `approvals`.
+	SecondPerson bool
+	Guard        *access.Guard
+	Log          *slog.Logger
 }
 
 type console struct {

@@ -50,13 +50,24 @@ func (c *console) named(s tables.Statement) statement {
 	return statement{s, windowName(s.Start, s.End, zone), zone.String()}
 }
 
+// asOf is named, and also gives a window that holds now the quota in force. The ledger has that of the window's latest usage.
+func (c *console) asOf(now policy.Instant) func(tables.Statement) statement {
+	return func(s tables.Statement) statement {
+		window := policy.Window{Start: policy.InstantOf(s.Start), End: policy.InstantOf(s.End)}
+		if a, found := c.History.Account(s.Tenant, s.Limit, s.Subject, now); found && a.Window == window && a.Limit.Currency == s.Currency {
+			s.Quota = a.Terms.Quota
+		}
+		return c.named(s)
+	}
+}
+
 // statementAt returns the statement of the account's window that holds an instant, or nil.
 func (c *console) statementAt(v *visit, tenant, limit, subject string, at policy.Instant) (*statement, error) {
 	found, err := c.tables.StatementAt(v.ctx, ledger.Account{Tenant: tenant, Limit: limit, Subject: subject}, at)
 	if found == nil {
 		return nil, err
 	}
-	return new(c.named(*found)), nil
+	return new(c.asOf(v.now)(*found)), nil
 }
 
 type statementPage struct {

@@ -30,6 +30,8 @@ type tenantPage struct {
 	Staff, Money bool
 	// Offers lead to the forms that the visitor may use.
 	Offers []choice
+	// Scheduled are the coming changes of plan and of status.
+	Scheduled listing[scheduled]
 
 	Limits   []limitRow
 	Controls listing[controlRow]
@@ -62,6 +64,7 @@ func (c *console) tenant(v *visit) (p tenantPage, err error) {
 	if !access.SeesMoney(v.ctx) {
 		p.Discount = policy.Discount{}
 	}
+	p.Scheduled = c.scheduledAfter(name, v.now)
 	accounts := c.History.Accounts(name, v.now)
 	p.Offers = v.offersForTenant(name, accounts)
 	if err := c.listLimits(v, &p, accounts); err != nil {
@@ -75,7 +78,7 @@ func (c *console) tenant(v *visit) (p tenantPage, err error) {
 			return err
 		}
 		current, err := c.tables.CurrentStatements(ctx, name, v.now, pager.rows())
-		p.Current = pageAt(pager, shown(current, c.named))
+		p.Current = pageAt(pager, shown(current, c.asOf(v.now)))
 		return err
 	})
 	reads.Go(func() error { return c.chartUsage(v, &p, unit) })
@@ -127,7 +130,7 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 	pager.anchor = "#statements"
 	// A tenant with no quota now may have had one, so an empty limit lists the statements of all.
 	listed, err := c.tables.TenantStatements(v.ctx, account(), p.ListedSince, pager.rows())
-	if p.Statements = pageAt(pager, shown(listed, c.named)); err != nil || len(listed) == 0 {
+	if p.Statements = pageAt(pager, shown(listed, c.asOf(v.now))); err != nil || len(listed) == 0 {
 		return err
 	}
 	p.Limit, p.Subject = cmp.Or(p.Limit, listed[0].Limit), cmp.Or(p.Subject, listed[0].Subject)
@@ -142,7 +145,7 @@ func (c *console) chartUsage(v *visit, p *tenantPage, unit policy.WindowUnit) (e
 			return err
 		}
 		slices.Reverse(windows)
-		p.Windows = windowChart(shown(windows, c.named), policy.Window{Start: since, End: v.now}, zone)
+		p.Windows = windowChart(shown(windows, c.asOf(v.now)), policy.Window{Start: since, End: v.now}, zone)
 	}
 	if unit == policy.Week || unit.Months() > 0 || unit == policy.Lifetime {
 		p.Days, err = c.dayChart(v, account(), listed[0].Currency, zone)

@@ -54,6 +54,7 @@ func (n *Node) addConsole(ctx context.Context) (err error) {
 		c.CannotWrite = err.Error()
 	}
 	c.API, c.NoRedis = access.Guarded(set), n.config.Redis == ""
+	c.SecondPerson = len(n.config.Approvals.Above) > 0
 	// Without a session_key no other process can read this one's cookies, so its memory is enough.
 	if n.config.Access.SessionKey != "" {
 		n.tasks = append(n.tasks, task(c.Guard.ShareSignOuts(ctx, signouts.New(n.stores.log))))

@@ -127,7 +127,8 @@ func byTenant(records []Record) map[string][]Record {
 	return ofTenant
 }
 
-// addRecords adds the entries that new records may have changed.
+// addRecords adds the entries that new records may have changed. Of a tenant's records that may have, the one signed last
+// is the reason, since what the others called for has usually been restated already.
 func (r Restater) addRecords(ctx context.Context, due Due, records []Record) error {
 	if len(records) == 0 {
 		return nil
@@ -138,6 +139,7 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 		reaches[record] = r.reach(record)
 		earliest = min(earliest, reaches[record].Add(-record.overhang()))
 	}
+	lastSigned := map[string]policy.Instant{}
 	return r.Ledger.Groups(ctx, Groups{From: max(0, earliest), Tenants: slices.Collect(maps.Keys(ofTenant))}, func(g Group) {
 		for _, record := range ofTenant[g.Tenant] {
 			reach := reaches[record]
@@ -148,6 +150,9 @@ func (r Restater) addRecords(ctx context.Context, due Due, records []Record) err
 			}
 			if reach = reach.Add(-record.overhang()); stale && g.Last >= reach {
 				due.from(g.Tenant, max(from, reach), record.String())
+				if record.Signed > lastSigned[g.Tenant] {
+					lastSigned[g.Tenant], due.Scopes[g.Tenant].Reason = record.Signed, record.String()
+				}
 			}
 		}
 	})

@@ -25,6 +25,8 @@ type Changes struct {
 	// Unused reports whether the ledger is known to have no usage and no close of a tenant. It is asked only
 	// where a record would move the tenant's calendar so far, and is nil if there is no ledger to ask.
 	Unused func(tenant string) bool
+	// Confirms is the review of the one change to add. It may be nil.
+	Confirms *Review
 
 	// Records are those to publish, and Unchanged counts those left out.
 	Records   []policy.TenantRecord
@@ -150,6 +152,10 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 	switch already := holds(state, r); {
 	case already && len(same) > 0:
 		c.Unchanged++
+		return same[len(same)-1]
+	case c.Confirms != nil && len(same) > 0 && same[len(same)-1].Repeat >= c.Confirms.Repeat:
+		c.Unchanged++
+		c.Warn("a later record has replaced this one, and still stands; to make this change again, start a new one")
 		return same[len(same)-1]
 	// Nothing is left of a change that only repeats a discount's id.
 	case already && !dated && holds(own, r), r == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:

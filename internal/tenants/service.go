@@ -79,6 +79,10 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		return &quotaledgerv1.Tenant{Tenant: asked.Tenant, Outcome: &quotaledgerv1.Outcome{DryRun: true}}, nil
 	}
 	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
+	review := reviewOf(ctx)
+	if !change.GetDryRun() {
+		changes.Confirms = review
+	}
 	record, err := changes.Add(asked, at, discount)
 	if err == nil && len(changes.Records) > 0 {
 		err = cmp.Or(s.checkDiscount(record), s.checkPast(&changes, record))
@@ -87,6 +91,9 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		return nil, refusal{err}
 	}
 	if change.GetDryRun() {
+		if review != nil {
+			review.Repeat = record.Repeat
+		}
 		return s.dryRun(ctx, &changes, record)
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
@@ -141,7 +148,8 @@ func (s *Service) checkPast(c *Changes, r policy.TenantRecord) error {
 		return nil
 	}
 	return &policy.FieldError{Field: "at", Problem: "is over an hour ago, and on this server a credit may need a second person; " +
-		"make the change from now and send the difference to POST /v1/adjustments, or run `tenant set` on the stores"}
+		"make the change from now and have finance credit the difference (Credit the bill in the console, or POST /v1/adjustments), " +
+		"or have an operator run `tenant set --at` on the stores"}
 }
 
 // timeText returns "" for a time that is not given.

@@ -27,7 +27,7 @@ plans:
       calls: {quota: 1000/month, overage: {price: %s}}
       spend: {quota: 5.00/month, meter: cost, overage: {}}
       budget: {quota: 1.00/month, meter: cost, per: [app], adjustable: {max: 20.00, by: tenant}}
-  pro: {extends: team, fee: %d.00}
+  pro: {extends: team, fee: %d.00, limits: {calls: {quota: 2000/month}}}
 tenants:
   acme: {plan: team, timezone: %[3]s}
   globex: {plan: team, timezone: %[3]s}
@@ -163,6 +163,7 @@ func TestPeopleFinishTheirJobInTheConsole(t *testing.T) {
 	s.expectATenantToSetBudgets()
 	s.expectFinanceToCorrect()
 	s.expectAChangeOfPlan()
+	s.expectAnUndoToStand()
 
 	eventually(t, "Changes has the last of them", func() bool { return strings.Contains(s.open("fay", "changes?tenant=acme").page, "asked to upgrade") })
 	s.open("fay", "changes?tenant=acme").expect(200, "sue a launch", "sue the launch is over", "sue it leaked", "sue replaced", "sue our retries",
@@ -272,8 +273,43 @@ func (s *consoleSystem) expectAChangeOfPlan() {
 
 	review := s.open("sue", "tenant?tenant=acme").follow("Change the plan").press("review", "plan", "pro", "reason", "asked to upgrade").expect(200, "not shown the amounts")
 	review.confirmTwice()
+	// The open window has the new plan's allowance, with no call since.
+	s.open("acme", "tenant").expect(200, "Plan pro", "calls 2,000 ")
 	// A reload does not undo what somebody has done since.
 	s.post("/v1/tenants", `{"tenant": "acme", "plan": "team"}`, http.StatusOK)
 	review.press("confirm").expect(200, "Recorded already", "another record puts the tenant on team")
 	s.awaitRows("SELECT tenant, plan, actor, reason FROM tenants WHERE policy_version = 0 ORDER BY time", "('acme','pro','sue','asked to upgrade') ('acme','team','operator','')")
+}
+
+func (s *consoleSystem) expectAnUndoToStand() {
+	day := noon.AddDate(0, 2, 0).Format(time.DateOnly)
+	form := func() screen { return s.open("sue", "act?do=plan&tenant=globex") }
+	review := func(plan, at string) screen {
+		return form().press("review", "plan", plan, "at", at, "reason", "why").expect(200, "Nothing has changed yet")
+	}
+	expectScheduled := func(want bool) {
+		s.t.Helper()
+		for _, p := range []screen{form(), s.open("sue", "tenant?tenant=globex")} {
+			equal(s.t, "pro is scheduled", strings.Contains(words(p.page), "moves to the plan pro"), want)
+			equal(s.t, "team is scheduled", strings.Contains(words(p.page), "moves to the plan team"), false)
+		}
+	}
+	form().expect(200, "at most an hour ago", "Credit the bill").
+		press("review", "plan", "pro", "at", monthsAgo(1).Format(time.DateOnly), "reason", "why").expect(400, "over an hour ago", "Credit the bill")
+
+	var confirmed []screen
+	for range 2 {
+		change := review("pro", day)
+		change.confirmTwice()
+		expectScheduled(true)
+		review("team", day).confirmTwice()
+		confirmed = append(confirmed, change)
+		for _, old := range confirmed {
+			old.press("confirm").expect(200, "Recorded already", "A later record has replaced this one")
+		}
+		expectScheduled(false)
+	}
+	review("pro", "now").expect(200, "lasts only until", "puts the tenant on team")
+	review("pro", day).confirmTwice()
+	equal(s.t, "a replaced record is named", strings.Contains(review("pro", "now").page, "lasts only until"), false)
 }
