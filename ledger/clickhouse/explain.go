@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"quotaledger/internal/tables/chsql"
@@ -146,13 +147,35 @@ func (s *Store) chargesOf(ctx context.Context, d *Decision) ([]Charge, error) {
 		[]any{d.Tenant, d.ID}, func(c *Charge) []any {
 			return []any{&c.Kind, &c.Tenant, &c.Limit, &c.Subject, &c.WindowStart, &c.WindowEnd, &c.Meter, &c.Units}
 		})
-	for i := 0; err == nil && i < len(charges); i++ {
-		c, st := &charges[i], &charges[i].Statement
-		err = s.db().One(ctx, "look up a decision", `
-			SELECT quota, granted, repaid, used, included, borrowed, overage, excess, final, revision, credited, currency FROM statements
-			WHERE tenant = $1 AND limit_name = $2 AND subject = $3 AND window_start = `+chsql.Instant(policy.InstantOf(c.WindowStart)),
-			[]any{c.Tenant, c.Limit, c.Subject},
-			&st.Quota, &st.Granted, &st.Repaid, &st.Used, &st.Included, &st.Borrowed, &st.Overage, &st.Excess, &st.Final, &st.Revision, &st.Credited, &st.Currency)
+	if err != nil || len(charges) == 0 {
+		return []Charge{}, err
 	}
-	return append([]Charge{}, charges...), err
+	return charges, s.addStatements(ctx, charges)
+}
+
+// addStatements reads them in one query, since the view takes far longer to plan than to run.
+func (s *Store) addStatements(ctx context.Context, charges []Charge) error {
+	var tenants, limits, subjects, starts []string
+	for _, c := range charges {
+		tenants, limits, subjects = append(tenants, c.Tenant), append(limits, c.Limit), append(subjects, c.Subject)
+		starts = append(starts, chsql.Instant(policy.InstantOf(c.WindowStart)))
+	}
+	var row Charge
+	st := &row.Statement
+	return s.db().Each(ctx, "look up a decision", `
+		SELECT tenant, limit_name, subject, window_start,
+			quota, granted, repaid, used, included, borrowed, overage, excess, final, revision, credited, currency
+		FROM statements
+		WHERE tenant IN ($1) AND limit_name IN ($2) AND subject IN ($3) AND window_start IN (`+strings.Join(starts, ", ")+`)`,
+		[]any{tenants, limits, subjects},
+		[]any{&row.Tenant, &row.Limit, &row.Subject, &row.WindowStart,
+			&st.Quota, &st.Granted, &st.Repaid, &st.Used, &st.Included, &st.Borrowed, &st.Overage, &st.Excess, &st.Final, &st.Revision, &st.Credited, &st.Currency},
+		func() error {
+			for i, c := range charges {
+				if c.Tenant == row.Tenant && c.Limit == row.Limit && c.Subject == row.Subject && c.WindowStart.Equal(row.WindowStart) {
+					charges[i].Statement = row.Statement
+				}
+			}
+			return nil
+		})
 }
