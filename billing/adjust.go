@@ -209,7 +209,7 @@ func (c *Change) undoIfOverdrawn(ctx context.Context, tail billingstore.Adjustin
 	if err := tail.Append(ctx, region, oppositeOf(entry, reason)); err != nil {
 		return refusal.Conflict("%s. This one could not be undone, so enter its opposite: %w", overdraws[0], err)
 	}
-	return refusal.Conflict("%s. Another was entered at the same time, and this one has been undone: if it is still due, enter it with another id", overdraws[0])
+	return refusal.Conflict("%s. Another was entered at the same time, and this one has been undone: to enter it again, "+refusal.AnotherID, overdraws[0])
 }
 
 // earlierAdjustment returns the one that has a's id, or nil. It takes the unrecorded entries with that id.

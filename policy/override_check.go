@@ -37,7 +37,7 @@ func (h *History) CheckControl(c Control) (Control, error) {
 	}
 	switch {
 	case c.Kind == Override:
-		return c, l.checkValue(c.Units, a.Credit)
+		return c, l.checkValue(c.Units, h.grantedFor(c, a))
 	case c.Kind == Budget && c.Units > l.Adjustable:
 		return c, &FieldError{"value", fmt.Sprintf("is %s, and a budget on %q may be at most %s", l.Format(c.Units), l.Name, l.Format(l.Adjustable))}
 	case c.Kind == Budget:
@@ -73,7 +73,7 @@ func (h *History) OverrideCounts(c Control, at Instant) (units int64, why string
 	most := max(adjustable, l.Units)
 	if l.Kind == Quota {
 		if most = max(adjustable, a.Terms.Cap(0, 0)); most < c.Units {
-			most += min(c.Units-most, h.Credit(c.Tenant, c.Limit, c.Subject, at).Granted)
+			most += min(c.Units-most, h.grantedFor(c, a))
 		}
 	}
 	switch {
@@ -83,6 +83,21 @@ func (h *History) OverrideCounts(c Control, at Instant) (units int64, why string
 		why = fmt.Sprintf("denies nothing, since limit %q is soft", l.Name)
 	}
 	return min(most, c.Units), why
+}
+
+// grantedFor returns the most that lasting grants can cover in the window in which a control's account is at its At.
+// Some of that may have been spent in earlier windows, which only the ledger knows.
+func (h *History) grantedFor(c Control, a Applied) (units int64) {
+	if h.Credit(c.Tenant, c.Limit, c.Subject, c.At).History == nil {
+		return 0
+	}
+	for _, g := range h.Grants(c.Tenant) {
+		if g.account() == (grantAccount{c.Limit, c.Subject}) && g.Meter == a.Limit.Meter && g.Currency == a.Limit.Currency &&
+			!g.Voided && g.At <= c.At && g.Expires > a.Window.Start {
+			units += g.Units
+		}
+	}
+	return units
 }
 
 // controllable returns the limit that a control names.
@@ -129,8 +144,8 @@ func (l *Limit) checkSubject(c Control) error {
 }
 
 // checkValue refuses an override that would raise the limit too far. A ceiling on an account's credit raises nothing.
-func (l *Limit) checkValue(units int64, credit Credit) error {
-	most := min(l.most(), max(l.Adjustable, l.planned()+credit.Granted))
+func (l *Limit) checkValue(units, granted int64) error {
+	most := min(l.most(), max(l.Adjustable, l.planned()+granted))
 	switch {
 	case units <= most:
 		return nil

@@ -143,6 +143,25 @@ func TestAResetGivesNoCreditBack(t *testing.T) {
 	}
 }
 
+func TestOnlyGrantsThatCanCoverTheWindowMakeRoomForAnOverride(t *testing.T) {
+	h := historyOf(t, controlledPlans)
+	grant := func(id, meter string, at, expires policy.Instant, voided bool) {
+		succeed(t, h.AddGrant(policy.Grant{Tenant: "acme", ID: id, Limit: "budget", Subject: "app=web", Meter: meter, Units: 1000, At: at, Expires: expires, Voided: voided}))
+	}
+	grant("live", policy.Requests, march(t, 1), policy.Forever, false)
+	grant("mistake", policy.Requests, march(t, 1), policy.Forever, false)
+	grant("of February", policy.Requests, march(t, 1)-1, march(t, 1), false)
+	grant("of tokens", "tokens", march(t, 1), policy.Forever, false)
+	override := control(t, h, policy.Control{Kind: policy.Override, Limit: "budget", Subject: "app=web", Units: 2100, At: march(t, 2)})
+	grant("mistake", policy.Requests, march(t, 1), policy.Forever, true)
+	if units, why := h.OverrideCounts(override, march(t, 3)); units != 1500 || why == "" {
+		t.Errorf("after the void it counts as %d, %q", units, why)
+	}
+	if _, err := h.CheckControl(override); err == nil || !strings.Contains(err.Error(), "as far as 1100") {
+		t.Errorf("after the void: got %v", err)
+	}
+}
+
 func TestAControlThatThePolicyDoesNotAllowIsRefused(t *testing.T) {
 	h := historyOf(t, controlledPlans)
 	for want, c := range map[string]policy.Control{

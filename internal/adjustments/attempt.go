@@ -100,9 +100,9 @@ func (a *attempt) readRecord() error {
 	}
 	switch a.record = record; statusOf(record, a.service.now()) {
 	case rejected:
-		return refusal.Conflict("%q was rejected by %s: %q; to ask again, give it another id", a.id, record.GetApprover(), record.GetApproverReason())
+		return refusal.Conflict("%q was rejected by %s: %q; to ask again, "+refusal.AnotherID, a.id, record.GetApprover(), record.GetApproverReason())
 	case expired:
-		return refusal.Conflict("nobody approved %q before it expired at %s; to ask again, give it another id", a.id, policy.Instant(record.GetExpiresUs()))
+		return refusal.Conflict("nobody approved %q before it expired at %s; to ask again, "+refusal.AnotherID, a.id, policy.Instant(record.GetExpiresUs()))
 	}
 	return nil
 }

@@ -185,7 +185,7 @@ var actions = map[string]action{
 // ending returns the action that ends a control.
 func ending(kind policy.ControlKind, rpc string, answer proto.Message, title, about string) action {
 	return action{
-		title: title, about: about, confirm: strings.Replace(title, "this", "the", 1), rpc: rpc, answer: answer, anyTenant: kind == policy.Block,
+		title: title, about: about, confirm: strings.Replace(title, "this", "the", 1), rpc: rpc, answer: answer, ends: true, anyTenant: kind == policy.Block,
 		target:  func(f *form) ([]fact, error) { return f.describeControl(kind) },
 		request: func(f *form) proto.Message { return &v1.EndRequest{Id: f.targetID} },
 	}
@@ -253,9 +253,9 @@ func (f *form) account() (limit *policy.Limit, subject map[string]string) {
 		}
 		return "", errors.New("choose one of the tenant's limits")
 	})
-	f.read("subject", func(typed string) (string, error) {
-		subject = readSubject(typed, limit.Per)
-		return convert.SubjectText(subject), nil
+	f.read("subject", func(typed string) (_ string, err error) {
+		subject, err = readSubject(typed, limit.Per)
+		return convert.SubjectText(subject), err
 	})
 	return limit, subject
 }

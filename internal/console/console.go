@@ -59,7 +59,7 @@ type console struct {
 
 func newConsole(config Config) *console {
 	return &console{
-		Config: config, tables: tables.Of(config.Store),
+		Config: config, tables: tables.Of(config.Store).DrawingCredit(config.History),
 		ledgerPermits: make(permits, pagesAtOnce), logPermits: make(permits, pagesAtOnce), downloadPermits: make(permits, downloadsAtOnce),
 		formPermits: make(permits, pagesAtOnce),
 	}

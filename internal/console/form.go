@@ -21,6 +21,7 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/refusal"
 	"quotaledger/internal/tenants"
 	"quotaledger/policy"
 )
@@ -45,6 +46,8 @@ type action struct {
 	amounts bool
 	// needsRedis says that enforcers obey the write at once only if the console can repair their counters.
 	needsRedis bool
+	// ends says that the action ends a control.
+	ends bool
 	// anyTenant says that the address need not name a tenant.
 	anyTenant bool
 	// target describes what the action is about, where the address names that. It may be nil.
@@ -244,7 +247,7 @@ func (f *form) step(posted url.Values) (code int, err error) {
 		}
 		return code, nil
 	}
-	if f.Result = f.resultOf(answer, dryRun); !dryRun {
+	if f.Result = f.resultOf(answer, dryRun); !f.Result.Review {
 		f.Onward = f.onward()
 	}
 	return http.StatusOK, nil
@@ -298,8 +301,9 @@ func (f *form) refused(err error, dryRun bool) int {
 	return http.StatusServiceUnavailable
 }
 
-// sentence gives one of the API's messages a capital and a full stop.
+// sentence gives one of the API's messages a capital and a full stop, and advice that suits a form.
 func sentence(message string) string {
+	message = strings.ReplaceAll(message, refusal.AnotherID, "start a new form")
 	if message != "" && 'a' <= message[0] && message[0] <= 'z' {
 		message = strings.ToUpper(message[:1]) + message[1:]
 	}

@@ -9,6 +9,7 @@ import (
 	"quotaledger/internal/access"
 	"quotaledger/internal/amounts"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/inforce"
 	"quotaledger/ledger/money"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
@@ -59,6 +60,8 @@ func (f *form) resultOf(answer proto.Message, review bool) *result {
 		return slices.ContainsFunc(outcome.GetWarnings(), func(warning string) bool { return strings.Contains(warning, words) })
 	}
 	switch {
+	case f.action.ends && answer.(interface{ GetStatus() string }).GetStatus() != "ended":
+		r.Review, r.Headline = false, "Nothing was changed"
 	case review && outcome.GetRepeat() && !r.Waits:
 		r.Headline = "This has been done already"
 	case review && r.Waits:
@@ -67,7 +70,7 @@ func (f *form) resultOf(answer proto.Message, review bool) *result {
 		r.Headline = "Check this. Nothing has changed yet"
 	case r.Waits:
 		r.Headline = "Waiting for approval. Nothing changes until a colleague approves it"
-	case warns("not yet in force"), warns("to put in force"):
+	case warns(inforce.NotYet):
 		r.Headline = "Recorded, but not yet in force"
 	case outcome.GetRepeat():
 		r.Headline = "Recorded already, and not a second time"

@@ -85,7 +85,10 @@ func (c *console) limitNow(tenant string, l *policy.Limit, controls []policy.Con
 			subjects[control.Subject] = true
 		case parts != nil:
 		case a.Ceiling.Set:
-			parts = append(parts, "at most "+resized(l, c.capOf(a, controls, now)))
+			most := c.capOf(a, controls, now)
+			if parts = append(parts, "at most "+resized(l, most)); a.Credit.History != nil && most > a.Terms.Cap(0, 0) {
+				parts[0] += ", as far as its credit goes"
+			}
 		case control.Kind == policy.Reset:
 			parts = append(parts, counted(control.Units, l)+" more in this window")
 		default:

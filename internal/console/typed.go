@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -77,6 +78,8 @@ func cutCurrency(typed, code string) (string, error) {
 var (
 	relativeTime = regexp.MustCompile(`^(?:for |in |\+)?(?:an? )?(.+?)( ago)?$`)
 	calendarSpan = regexp.MustCompile(`^(\d{0,4}) ?(d|days?|w|weeks?|mo|months?|y|years?)$`)
+	decimalSpan  = regexp.MustCompile(`^(\d{0,3}\.\d\d?) ?([a-z]+)$`)
+	wholeHour    = regexp.MustCompile(`(^|[ ,])(\d\d?) ?([ap]m)\b`)
 	namedDay     = regexp.MustCompile(`^(yesterday|today|tomorrow)?(?:,? ?(?:at )?(\d\d?:\d\d.*))?$`)
 )
 
@@ -84,6 +87,7 @@ var (
 func readTime(typed string, now time.Time) (policy.Instant, error) {
 	text := strings.ToLower(strings.Join(strings.Fields(typed), " "))
 	text = strings.TrimPrefix(strings.TrimPrefix(text, "until "), "from ")
+	text = wholeHour.ReplaceAllString(strings.Replace(text, " at ", " ", 1), "${1}${2}:00${3}")
 	switch text {
 	case "now":
 		return policy.InstantOf(now), nil
@@ -117,7 +121,7 @@ func readRelative(text string, now time.Time) (time.Time, bool) {
 	}
 	span := calendarSpan.FindStringSubmatch(parts[1])
 	if span == nil {
-		length, ok := policy.ParseSpan(parts[1])
+		length, ok := readLength(parts[1])
 		return now.Add(time.Duration(sign) * length), ok && length > 0
 	}
 	n, err := strconv.Atoi(span[1])
@@ -140,14 +144,50 @@ func readRelative(text string, now time.Time) (time.Time, bool) {
 	return t, true
 }
 
-// readSubject reads an account as the console writes one, such as "app=web". For a limit with one `per` key the value is enough.
-func readSubject(typed string, per []string) map[string]string {
-	if len(per) == 1 && typed != "" && !strings.HasPrefix(strings.ReplaceAll(typed, " ", ""), per[0]+"=") {
-		return map[string]string{per[0]: typed}
+// readLength is policy.ParseSpan, but also takes decimals before a word, as in "1.5 hours".
+func readLength(text string) (time.Duration, bool) {
+	parts := decimalSpan.FindStringSubmatch(text)
+	if parts == nil {
+		return policy.ParseSpan(text)
 	}
+	count, _ := strconv.ParseFloat(parts[1], 64) // The pattern has only digits and a point.
+	unit, ok := policy.ParseSpan("1" + parts[2])
+	return time.Duration(count * float64(unit)).Round(time.Millisecond), ok
+}
+
+// keyAndValue matches what starts as "app=web" or "app: web" does. A value that only ends in "=", as base64 may, does not.
+var keyAndValue = regexp.MustCompile(`^([^=:]+?)(?:\s*=\s*|\s*:\s+)([^=].*)$`)
+
+// readSubject reads an account as the console writes one, such as "app=web", with its keys in either case.
+// For a limit with one `per` key the value is enough.
+func readSubject(typed string, per []string) (map[string]string, error) {
+	if len(per) == 0 {
+		return nil, errors.New("this limit has only one account, so leave this empty")
+	}
+	spelling := "`" + strings.Join(per, "=VALUE,") + "=VALUE`"
 	values := map[string]string{}
-	for key, value := range convert.SubjectMap(typed) {
-		values[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	for pair := range strings.SplitSeq(typed, ",") {
+		pair = strings.TrimSpace(pair)
+		parts := keyAndValue.FindStringSubmatch(pair)
+		if parts == nil && len(per) == 1 && pair == typed && !strings.EqualFold(strings.ReplaceAll(pair, " ", ""), per[0]+"=") {
+			return map[string]string{per[0]: typed}, nil
+		}
+		if parts == nil {
+			return nil, fmt.Errorf("name one account, as %s. Write a comma in a value as %%2C", spelling)
+		}
+		for key, value := range convert.SubjectMap(parts[1] + "=" + parts[2]) {
+			i := slices.Index(per, key)
+			if i < 0 {
+				i = slices.IndexFunc(per, func(name string) bool { return strings.EqualFold(name, key) })
+			}
+			if i < 0 {
+				return nil, fmt.Errorf("this limit does not count per %q. Write %s", key, spelling)
+			}
+			if _, twice := values[per[i]]; twice {
+				return nil, fmt.Errorf("%s is given twice. Name one account, as %s", per[i], spelling)
+			}
+			values[per[i]] = value
+		}
 	}
-	return values
+	return values, nil
 }

@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,6 +32,8 @@ func TestTimesAreReadInTheTenantsZone(t *testing.T) {
 		"2 weeks": "2027-02-14 10:30", "1 month": "2027-02-28 10:30", "90 days": "2027-05-01 10:30", "a year": "2028-01-31 10:30", "3 days ago": "2027-01-28 10:30",
 		"tomorrow": "2027-02-01 00:00", "tomorrow at 9:00": "2027-02-01 09:00", "until 5:15 pm": "2027-01-31 17:15",
 		"2027-03-01": "2027-03-01 00:00", "1 March 2027 14:30": "2027-03-01 14:30", "2027-03-01T12:00:00Z": "2027-03-01 13:00",
+		"tomorrow 9am": "2027-02-01 09:00", "Tomorrow at 12 AM": "2027-02-01 00:00", "5pm": "2027-01-31 17:00", "1 March 2027 at 2pm": "2027-03-01 14:00",
+		"1.5 hours": "2027-01-31 12:00", "for .5 days": "2027-01-31 22:30", "1.5h ago": "2027-01-31 09:00", "1.500 hours": "", "1.5 months": "", "13pm": "",
 		"01/02/2027": "", "soon": "", "2": "", "-2h": "", "1969-01-01": "", "9999 years": "", "25:00": "",
 	} {
 		at, err := readTime(typed, now)
@@ -43,10 +46,17 @@ func TestTimesAreReadInTheTenantsZone(t *testing.T) {
 	}
 }
 
-func TestAnAccountMayBeGivenByItsValueAlone(t *testing.T) {
-	for typed, want := range map[string]string{"web": "map[app:web]", "app = web": "map[app:web]", "app=a%2Cb": "map[app:a,b]", "a2V5==": "map[app:a2V5==]"} {
-		if got := fmt.Sprint(readSubject(typed, []string{"app"})); got != want {
+func TestAnAccountIsReadAsMeantOrRefused(t *testing.T) {
+	for typed, want := range map[string]string{
+		"web": "map[app:web]", "app = web": "map[app:web]", "App = Web": "map[app:Web]", "app: web": "map[app:web]", "org:7": "map[app:org:7]",
+		"app=a%2Cb": "map[app:a,b]", "a2V5==": "map[app:a2V5==]", "app=a=b": "map[app:a=b]", "app": "map[app:app]",
+		"project=web": `does not count per "project"`, "app=": "name one account", "web, api": "name one account", "app=web,app=api": "given twice",
+	} {
+		if got := fmt.Sprint(readSubject(typed, []string{"app"})); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", typed, got, want)
 		}
+	}
+	if got := fmt.Sprint(readSubject("User = 7, app=web", []string{"app", "user"})); got != "map[app:web user:7] <nil>" {
+		t.Errorf("two keys: got %s", got)
 	}
 }

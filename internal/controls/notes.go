@@ -22,7 +22,7 @@ func (s *Service) note(c policy.Control) string {
 	}
 	if other, found := s.counterpart(c); found && other.Units < units {
 		notes = append(notes, fmt.Sprintf("the %s %q is lower, at %s, and counts in its place while it is in force",
-			other.Kind, other.ID, strings.TrimSpace(convert.Amount(other.Units, other.Currency)+" "+other.Currency)))
+			other.Kind, other.ID, amountText(other.Units, other.Currency)))
 	}
 	var caps []string
 	for _, subject := range s.resetUnder(c) {
@@ -42,12 +42,18 @@ func (s *Service) counterpart(c policy.Control) (policy.Control, bool) {
 	if c.Kind == policy.Budget {
 		kind = policy.Override
 	}
-	others := s.bySubject(c.Tenant, kind, c.Limit)
-	other, found := others[c.Subject]
-	if !found {
-		other, found = others[""]
-	}
+	other, found := s.governing(c, kind)
 	return other, found && other.Counts == c.Counts
+}
+
+// governing returns the override or the budget in force for a control's account: its own, or else that for all accounts.
+func (s *Service) governing(c policy.Control, kind policy.ControlKind) (policy.Control, bool) {
+	all := s.bySubject(c.Tenant, kind, c.Limit)
+	if own, found := all[c.Subject]; found {
+		return own, true
+	}
+	forAll, found := all[""]
+	return forAll, found
 }
 
 // resetUnder returns the subjects of the accounts that an override governs, and that may have had a reset.
@@ -76,9 +82,13 @@ func (s *Service) bySubject(tenant string, kind policy.ControlKind, limit string
 	return found
 }
 
-// capWithRoom spells what an account admits under an override of so many units, with its reset's room.
+func amountText(units int64, currency string) string {
+	return strings.TrimSpace(convert.Amount(units, currency) + " " + currency)
+}
+
+// capWithRoom spells what an account admits under an override or a budget of so many units, with its reset's room.
 func capWithRoom(a policy.Applied, units int64) string {
-	text := strings.TrimSpace(convert.Amount(units+a.Room, a.Limit.Currency) + " " + a.Limit.Currency)
+	text := amountText(units+a.Room, a.Limit.Currency)
 	if a.Subject != "" {
 		text += fmt.Sprintf(" for %q", a.Subject)
 	}
@@ -100,10 +110,10 @@ func (s *Service) warnOfOverage(d *draft) {
 	if d.Kind == policy.Override {
 		hint = "; to give free room, use `adjust --grant` instead"
 	}
-	d.warn("up to %s beyond the plan's cap is billed as overage in each window%s", strings.TrimSpace(convert.Amount(room, l.Currency)+" "+l.Currency), hint)
+	d.warn("up to %s beyond the plan's cap is billed as overage in each window%s", amountText(room, l.Currency), hint)
 }
 
-// warnOfRoom says what the room of a quota's checked reset costs, and what it comes to under an override.
+// warnOfRoom says what the room of a quota's checked reset costs, and what it comes to under the lower of an override and a budget.
 func (s *Service) warnOfRoom(d *draft, a policy.Applied) {
 	if a.Subject, a.Room = d.Subject, d.Units; a.Room == 0 {
 		return
@@ -111,16 +121,19 @@ func (s *Service) warnOfRoom(d *draft, a policy.Applied) {
 	if a.Limit.OveragePrice != nil {
 		d.warn("a reset erases no usage, so calls in its room are billed as overage; to take usage off the bill and free that much room, use `adjust --usage` with a negative number instead")
 	}
-	overrides := s.bySubject(d.Tenant, policy.Override, d.Limit)
-	override, found := overrides[d.Subject]
-	if !found {
-		override, found = overrides[""]
+	var lower policy.Control
+	least := int64(-1)
+	for _, kind := range []policy.ControlKind{policy.Override, policy.Budget} {
+		c, found := s.governing(d.Control, kind)
+		if units, _ := s.History.OverrideCounts(c, d.At); found && units >= 0 && (least < 0 || units < least) {
+			lower, least = c, units
+		}
 	}
-	switch units, _ := s.History.OverrideCounts(override, d.At); {
-	case !found || units < 0:
-	case override.Units == 0:
-		d.warn("the override %q is 0, so the room admits nothing while that is in force", override.ID)
+	switch {
+	case least < 0:
+	case lower.Units == 0:
+		d.warn("the %s %q is 0, so the room admits nothing while that is in force", lower.Kind, lower.ID)
 	default:
-		d.warn("the room adds to the override %q, so the cap is %s", override.ID, capWithRoom(a, units))
+		d.warn("the room adds to the %s %q, so the cap is %s", lower.Kind, lower.ID, capWithRoom(a, least))
 	}
 }

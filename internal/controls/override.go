@@ -43,6 +43,7 @@ func (s *Service) setValue(ctx context.Context, r *quotaledgerv1.OverrideRequest
 			}
 			if d.Control, err = s.History.CheckControl(d.Control); err == nil {
 				s.warnOfOverage(d)
+				s.warnOfUsage(ctx, d)
 			}
 			return err
 		},

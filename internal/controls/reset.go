@@ -8,8 +8,8 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/internal/credit"
 	"quotaledger/internal/refusal"
-	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -31,19 +31,24 @@ func (s *Service) ResetLimit(ctx context.Context, r *quotaledgerv1.ResetRequest)
 			if err != nil {
 				return err
 			}
+			var u usage
 			if a.Limit.Kind == policy.Quota {
 				if err := access.NeedMovesMoney(ctx, "the reset of a quota"); err != nil {
 					return err
 				}
-				if d.Units, err = s.used(ctx, d, a); err != nil {
+				if u, err = s.used(ctx, d, a); err != nil {
 					return err
 				}
-				if d.Units == 0 {
+				if d.Units = max(0, u.used-u.credited); u.used <= 0 {
 					d.warn("the account has used nothing in this window, so it gets nothing back")
 				}
 			}
 			if d.Control, err = s.History.CheckControl(d.Control); err != nil {
 				return err
+			}
+			if d.Units < u.used {
+				d.warn("the account has used %s in this window, and gets %s back, since a reset returns no credit; grant credit to admit more",
+					amountText(u.used, d.Currency), amountText(d.Units, d.Currency))
 			}
 			if s.warnOfRoom(d, a); s.NeedsSecondPerson == nil {
 				return nil
@@ -60,9 +65,12 @@ func (s *Service) ResetLimit(ctx context.Context, r *quotaledgerv1.ResetRequest)
 	return s.reset(c, outcome), nil
 }
 
-// used returns what a quota's account has used in its window, less what lasting grants covered. The ledger is asked
+// usage is what an account has used in a window, and the part of it that credit is known to have covered.
+type usage struct{ used, credited int64 }
+
+// used returns what a quota's account has used in its window. The ledger is asked
 // first, since a counter also holds leases that are not spent yet, and only one region's usage.
-func (s *Service) used(ctx context.Context, d *draft, a policy.Applied) (int64, error) {
+func (s *Service) used(ctx context.Context, d *draft, a policy.Applied) (usage, error) {
 	account := ledger.AccountWindow{Account: ledger.Account{Tenant: d.Tenant, Limit: d.Limit, Subject: d.Subject}, Window: a.Window}
 	recorded, complete, noLedger := s.recorded(ctx, account, d.At)
 	if complete {
@@ -72,18 +80,18 @@ func (s *Service) used(ctx context.Context, d *draft, a policy.Applied) (int64, 
 	switch {
 	case noRedis == nil:
 		d.warn("the ledger is behind or away, so what was used is Redis's count, which includes units that enforcers hold in leases")
-		return counted, nil
+		return usage{used: counted}, nil
 	case noLedger == nil:
 		d.warn("the ledger is behind, so the latest usage gets no room back")
 		return recorded, nil
 	}
-	return 0, fmt.Errorf("cannot learn what the account has used: %w", errors.Join(noLedger, noRedis))
+	return usage{}, fmt.Errorf("cannot learn what the account has used: %w", errors.Join(noLedger, noRedis))
 }
 
 // recorded returns an account's usage in the ledger, and whether that has all calls up to an instant.
-func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, upTo policy.Instant) (used int64, complete bool, err error) {
+func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, upTo policy.Instant) (u usage, complete bool, err error) {
 	if s.Ledger == nil {
-		return 0, false, errNoLedger
+		return u, false, errNoLedger
 	}
 	ctx, cancel := context.WithTimeout(ctx, recorderWait+ledgerWait)
 	defer cancel()
@@ -94,7 +102,7 @@ func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, up
 	for range recorderWait / recorderPoll {
 		mark, err := s.Ledger.CompleteUpTo(ctx)
 		if err != nil {
-			return 0, false, err
+			return u, false, err
 		}
 		// With no watermark, no recorder has ever run.
 		if complete = mark >= upTo; complete || mark == 0 {
@@ -105,20 +113,22 @@ func (s *Service) recorded(ctx context.Context, account ledger.AccountWindow, up
 		case <-time.After(recorderPoll):
 		}
 	}
-	usage, err := s.Ledger.Usage(ctx, []ledger.AccountWindow{account})
-	if err != nil {
-		return 0, false, err
-	}
-	var credited int64
-	if s.History.HasCredit() {
-		if credited, err = tables.Of(s.Ledger).Credited(ctx, account); err != nil {
-			return 0, false, err
+	if credit.Applies(s.History, account.Account) {
+		balance, err := s.balance(ctx, account.Account, upTo)
+		if err != nil {
+			return u, false, err
 		}
+		window := balance.Statement(account.Window)
+		return usage{window.Used, window.Credited}, complete, nil
 	}
-	for _, u := range usage[0] {
-		used += u.Used
+	parts, err := s.Ledger.Usage(ctx, []ledger.AccountWindow{account})
+	if err != nil {
+		return u, false, err
 	}
-	return max(0, used-credited), complete, nil
+	for _, part := range parts[0] {
+		u.used += part.Used
+	}
+	return u, complete, nil
 }
 
 // counted returns an account's usage in Redis, if this region's has all of it.

@@ -16,6 +16,7 @@ import (
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
 	"quotaledger/internal/balances"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
 	"quotaledger/ledger/release"
@@ -173,7 +174,7 @@ func (s *Service) repeat(ctx context.Context, r request, how recipe, earlier pol
 	}
 	outcome := &quotaledgerv1.Outcome{Repeat: true, DryRun: r.GetDryRun()}
 	if state := statusOf(earlier, s.Now()); state != inForce {
-		outcome.Warnings = []string{fmt.Sprintf("the %s is %s, and stays so; to make it again, give it another id", earlier.Kind, state)}
+		outcome.Warnings = []string{fmt.Sprintf("the %s is %s, and stays so; to make it again, "+refusal.AnotherID, earlier.Kind, state)}
 	}
 	return earlier, outcome, nil
 }

@@ -378,6 +378,12 @@ func TestAnswersSayWhatAControlComesTo(t *testing.T) {
 	w.want("a replaced override", listed[1].GetNote(), "")
 	w.wantIn("an override of a limit that is gone", listed[3].GetNote(), "it does nothing")
 
+	override("spend", "0.50")
+	for value, want := range map[string]string{"0": `the budget "0" is 0`, "0.25": `adds to the budget "0.25", so the cap is 0.25000012 USD`, "0.75": "adds to the override"} {
+		must(s.SetBudget(w.ctx, &v1.OverrideRequest{Id: value, Reason: "why", Tenant: "acme", Limit: "spend", Value: value}))
+		w.wantIn("a reset under a budget of "+value, reset("spend", ""), want)
+	}
+
 	for value, warned := range map[string]bool{"203.0.113.0/24": true, "2001:db8::/32": true, "10.0.0.1-10.0.0.9": true, "10.0.0.1, 10.0.0.2": true, "10.0.0.1": false, "a/b": false} {
 		block := must(s.SetBlock(w.ctx, &v1.BlockRequest{Id: "b", Reason: "why", Match: values{"ip": value}, DryRun: true}))
 		w.want(value, strings.Contains(fmt.Sprint(block.GetOutcome().GetWarnings()), "whole values"), warned)

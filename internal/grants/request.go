@@ -123,7 +123,7 @@ func (r *Request) repeats(g policy.Grant) (Done, error) {
 	}
 	done := Done{Grants: []policy.Grant{g}, Repeat: true}
 	if g.Voided {
-		done.Warnings = []string{"the grant has been voided, and stays so; to make it again, give it another id"}
+		done.Warnings = []string{"the grant has been voided, and stays so; to make it again, " + refusal.AnotherID}
 	}
 	return done, nil
 }

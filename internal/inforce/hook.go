@@ -3,6 +3,9 @@ package inforce
 
 import "context"
 
+// NotYet begins every warning of a Hook.
+const NotYet = "this is recorded, but not yet in force"
+
 // Write names a write that the log has taken.
 type Write struct {
 	// Tenants are those that it changes, normalized. With none, it may change any.

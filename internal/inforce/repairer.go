@@ -46,7 +46,7 @@ func (r *Repairer) Await(ctx context.Context, w Write) (warning string) {
 	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	if err := r.await(ctx, w); err != nil {
-		return fmt.Sprintf("this is recorded, but not yet in force at enforcers, and will be without another write: %v", err)
+		return fmt.Sprintf("%s at enforcers, and will be without another write: %v", NotYet, err)
 	}
 	return ""
 }

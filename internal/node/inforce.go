@@ -16,7 +16,7 @@ func (s *Stores) InForce() inforce.Hook {
 	switch {
 	case err != nil:
 		return func(context.Context, inforce.Write) string {
-			return fmt.Sprintf("this is recorded, and left for the reconciler to put in force: %v", err)
+			return fmt.Sprintf("%s, and is left for the reconciler: %v", inforce.NotYet, err)
 		}
 	case r == nil:
 		return nil

@@ -13,6 +13,9 @@ import (
 // ErrIDTaken marks a write whose id the tenant has used for something else.
 var ErrIDTaken = errors.New("give this one another id")
 
+// AnotherID is the advice for a write whose id is spent. The console, whose forms choose their own ids, rewords it.
+const AnotherID = "give it another id"
+
 type refusal struct {
 	error
 	code codes.Code

@@ -72,6 +72,20 @@ func TestListsArePagedAndHoldOneTenant(t *testing.T) {
 	}, func(g *quotaledgerv1.Grant) string { return fmt.Sprintln(g.GetId(), g.GetStatus(), g.GetLeft()) }), "\nnow live 7.00\nlater future 0.00")
 }
 
+func TestAStatementHasItsCreditBeforeABillerHasRun(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t)
+	must(t, l.History.AddGrant(policy.Grant{
+		Tenant: "acme", ID: "g", Limit: "spend", Meter: "cost", Currency: "USD", Units: 2 * policy.Billionths, At: at("03-15 10:00"), Expires: policy.Forever,
+	}))
+	l.call(call{when: "03-16 10:00", app: "web", model: "large", tokens: 800})
+	l.record()
+	page, err := l.ListStatements(t.Context(), &quotaledgerv1.ListStatementsRequest{Tenant: "acme", Limit: "spend"})
+	must(t, err)
+	s := page.GetStatements()[0]
+	want(t, "used, included, credited and overage", strings.Join([]string{s.GetUsed(), s.GetIncluded(), s.GetCredited(), s.GetOverage()}, " "), "8.00 7.00 2.00 1.00")
+}
+
 func TestATenantIsToldOnlyOfItsOwnPartOfADecision(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t)

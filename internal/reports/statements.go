@@ -32,7 +32,7 @@ func (s *Service) ListStatements(ctx context.Context, r *quotaledgerv1.ListState
 				return nil, convert.ErrAfter
 			}
 		}
-		found, err := tables.Of(s.Store).StatementsAfter(ctx, tenant, policy.Normalize(r.GetLimit()), after, size+1)
+		found, err := tables.Of(s.Store).DrawingCredit(s.History).StatementsAfter(ctx, tenant, policy.Normalize(r.GetLimit()), after, size+1)
 		if err != nil {
 			return nil, err
 		}

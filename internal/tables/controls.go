@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"quotaledger/internal/tables/chsql"
-	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -91,13 +90,6 @@ func (t Tables) controls(ctx context.Context, action, where string, args []any) 
 		FROM control_states WHERE `+where, args, func(c *Control) []any {
 		return []any{&c.Kind, &c.Tenant, &c.ID, &c.Limit, &c.Subject, &c.Units, &c.Currency, &c.Match, &c.StartsAt, &c.ExpiresAt, &c.Status, &c.Actor, &c.Reason}
 	})
-}
-
-// Credited returns how much of an account's usage in a window its lasting grants have covered, as a biller last worked out.
-func (t Tables) Credited(ctx context.Context, a ledger.AccountWindow) (units int64, err error) {
-	err = t.db.One(ctx, "read what grants have covered", `SELECT toInt64(sum(credited)) FROM statements
-		WHERE tenant = $1 AND limit_name = $2 AND subject = $3 AND window_end = `+chsql.Instant(a.Window.End), []any{a.Tenant, a.Limit, a.Subject}, &units)
-	return units, err
 }
 
 // StreamsWith returns those of the streams whose markers say that their enforcer has a feature.

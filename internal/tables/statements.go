@@ -2,9 +2,13 @@ package tables
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	"quotaledger/internal/balances"
+	"quotaledger/internal/credit"
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
@@ -31,11 +35,44 @@ func intoFigures(s *clickhouse.Statement) []any {
 // statements lists those of the account's tenant that meet a condition, which may also use the
 // parameters `limit` and `subject`, and must end with an order.
 func (t Tables) statements(ctx context.Context, of ledger.Account, where string, p chsql.Params, page Page) ([]Statement, error) {
-	return list(ctx, t, "read statements", `
+	statements, err := list(ctx, t, "read statements", `
 		SELECT `+figureColumns+`, tenant, limit_name, subject, window_start, window_end, meter, plan, approximate, abandoned_streams
 		FROM statements WHERE tenant = {tenant:String} AND `+where, withAccount(p, of), page, func(s *Statement) []any {
 		return append(intoFigures(&s.Statement), &s.Tenant, &s.Limit, &s.Subject, &s.Start, &s.End, &s.Meter, &s.Plan, &s.Approximate, &s.Abandoned)
 	})
+	if err != nil || t.history == nil {
+		return statements, err
+	}
+	return statements, t.drawCredit(ctx, statements)
+}
+
+// DrawingCredit returns tables whose lists of statements work out for themselves what credit covers. The view
+// learns that from a biller, and until then has the latest usage on credit as overage or excess.
+func (t Tables) DrawingCredit(h *policy.History) Tables {
+	t.history = h
+	return t
+}
+
+// drawCredit works out again each statement that is not final, has passed its allowance, and is of an account with credit.
+func (t Tables) drawCredit(ctx context.Context, statements []Statement) error {
+	byAccount := map[ledger.Account][]*Statement{}
+	var latest policy.Instant
+	for i := range statements {
+		s := &statements[i]
+		account := ledger.Account{Tenant: s.Tenant, Limit: s.Limit, Subject: s.Subject}
+		if !s.Final && s.Used > s.Included-s.Credited && credit.Applies(t.history, account) {
+			byAccount[account], latest = append(byAccount[account], s), max(latest, policy.InstantOf(s.Start))
+		}
+	}
+	found, err := balances.Reader{History: t.history, Ledger: Credit(t)}.Read(ctx, slices.Collect(maps.Keys(byAccount)), latest)
+	for _, balance := range found {
+		for _, s := range byAccount[balance.Account] {
+			drawn := balance.Statement(policy.Window{Start: policy.InstantOf(s.Start), End: policy.InstantOf(s.End)})
+			s.Granted, s.Repaid, s.Used, s.Credited = drawn.Granted, drawn.Repaid, drawn.Used, drawn.Credited
+			s.Included, s.Borrowed, s.Overage, s.Excess = drawn.Included, drawn.Borrowed, drawn.Overage, drawn.Excess
+		}
+	}
+	return err
 }
 
 const ofLimitAndSubject = `limit_name = {limit:String} AND subject = {subject:String}`

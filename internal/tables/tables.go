@@ -16,13 +16,18 @@ import (
 
 	"quotaledger/internal/tables/chsql"
 	"quotaledger/ledger/clickhouse"
+	"quotaledger/policy"
 )
 
 // Tables reads and writes the tables of one ledger.
-type Tables struct{ db *chsql.DB }
+type Tables struct {
+	db *chsql.DB
+	// history is set by DrawingCredit.
+	history *policy.History
+}
 
 // Of returns the tables of a store. It does no I/O.
-func Of(store *clickhouse.Store) Tables { return Tables{(*chsql.DB)(store)} }
+func Of(store *clickhouse.Store) Tables { return Tables{db: (*chsql.DB)(store)} }
 
 // ReadOnly has ClickHouse refuse any read of the returned context that would change something, and
 // stop one that needs more memory than the given bytes. The driver passes on the context's deadline.
