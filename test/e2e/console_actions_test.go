@@ -179,8 +179,11 @@ func TestPeopleFinishTheirJobInTheConsole(t *testing.T) {
 func (s *consoleSystem) expectSupportToControl() {
 	const burst = `"app": "key-7", "attributes": {"case": "burst"}`
 	refused := s.awaitAnswer(burst, "rate")
-	s.awaitRows("SELECT count() FROM decisions WHERE decision_id = '"+refused+"'", "(1)")
-	call := s.open("sue", "call?id="+refused)
+	var call screen
+	eventually(s.t, "the refused call has a page", func() bool {
+		call = s.open("sue", "call?id="+refused)
+		return call.status == http.StatusOK
+	})
 
 	wrong := call.follow("Raise or lower a limit").press("review", "value", "5,001", "expires_at", "for 2 hours", "reason", "a launch").
 		expect(400, "Nothing was changed. New number: this is 5001", "as far as 5000")
