@@ -34,7 +34,9 @@ tenants:
 `, price, daysThisMonth(), noon.Location())
 }
 
-func daysThisMonth() int { return time.Date(noon.Year(), noon.Month()+1, 0, 0, 0, 0, 0, time.UTC).Day() }
+func daysThisMonth() int {
+	return time.Date(noon.Year(), noon.Month()+1, 0, 0, 0, 0, 0, time.UTC).Day()
+}
 
 // proFee is what pro costs from today to the month's end.
 func proFee() string { return fmt.Sprintf("%d.00 USD", daysThisMonth()-noon.Day()+1) }
