@@ -100,13 +100,18 @@ func runRemotely(cmd *cobra.Command, args []string, c config.Config, run apiRun)
 	defer func() { _ = conn.Close() }()
 	switch err = run(cmd, args, api.Remote(conn)); status.Code(err) {
 	case codes.Unauthenticated:
-		return fmt.Errorf("the API at %s does not know this caller: set QUOTALEDGER_TOKEN, or `token` in the config, to a token that it lists", c.API)
+		return unknownCaller("API", c.API)
 	case codes.Unimplemented:
 		return fmt.Errorf("the server at %s does not have the role api, or is of an earlier release: %w", c.API, err)
 	case codes.Unavailable, codes.DeadlineExceeded:
 		return fmt.Errorf("the API at %s: %w", c.API, err)
 	}
 	return asUsage(cmd, err)
+}
+
+func unknownCaller(server, address string) error {
+	return fmt.Errorf("the %s at %s does not know this caller: set QUOTALEDGER_TOKEN, or `token` in the config, to a token that it lists, "+
+		"or name the overlay that has one (--overlay or QUOTALEDGER_OVERLAY)", server, address)
 }
 
 // asUsage turns the fault of a request's field into that of the command's flag for it, if there is one.

@@ -42,6 +42,8 @@ func (s *settings) withEnforcer(cmd *cobra.Command, run func(ctx context.Context
 			return err
 		case fault.Code() == codes.InvalidArgument:
 			return usagef("%s", fault.Message())
+		case fault.Code() == codes.Unauthenticated:
+			return unknownCaller("enforcer", c.GRPC)
 		case fault.Code() == codes.Unimplemented:
 			return fmt.Errorf("the server at %s does not have the role enforcer; name one that does with --grpc: %s", c.GRPC, fault.Message())
 		}

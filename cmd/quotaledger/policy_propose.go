@@ -125,6 +125,7 @@ func handOver(cmd *cobra.Command, proposal *release.Proposal, path string) error
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "Proposed version %d. Next, someone else runs: quotaledger policy approve %s\n", proposal.Version, path)
+	cmd.PrintErrln("They add --key FILE with their own key, unless their config sets keys.approver.")
 	return nil
 }
 

@@ -33,6 +33,9 @@ read again when the config file changes, and on SIGHUP.`,
 			if err != nil {
 				return err
 			}
+			if s.configPath() == "" && s.overlayPath() != "" && len(c.Keys.Trusted) == 0 {
+				return usagef("an overlay is named, but no config: pass --config FILE, or set QUOTALEDGER_CONFIG")
+			}
 			enforces := slices.Contains(roles, node.Enforcer)
 			if enforces && c.Data == "" {
 				return usagef("an enforcer needs a folder for its journal; name one with --data")

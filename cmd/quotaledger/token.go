@@ -30,6 +30,7 @@ func newTokenCommand() *cobra.Command {
 			}
 			// The token is not a comment in the YAML, where it would be pasted into the config with the rest.
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n\nGive that token to %s; it is stored nowhere. Add this to the server's config:\n\n%s", token, caller.Name, section)
+			cmd.PrintErrln("\nIf the config has `callers:` already, add only the lines after it, with the dash under the list's other dashes.")
 			return err
 		},
 	}

@@ -45,7 +45,7 @@ counted in, and remaining is what is left of it.`,
 			return err
 		}
 		if answer.GetDegraded() {
-			fmt.Fprintln(cmd.ErrOrStderr(), "Redis has not been proven since it restarted, so these counts may be low.")
+			fmt.Fprintln(cmd.ErrOrStderr(), "Redis does not answer, or has not been proven since it restarted, so these counts may be low.")
 		}
 		return printUsage(cmd.OutOrStdout(), *format, answer)
 	})

@@ -58,6 +58,24 @@ func New(config Config, log *slog.Logger) (*Guard, error) {
 	return g, err
 }
 
+// Check returns why a server would refuse the config's callers or OIDC settings, or would not listen on one of the
+// addresses for want of callers. It reads no certificate, since only the servers may have those files.
+func Check(config Config, addresses ...string) (err error) {
+	g := &Guard{config: config}
+	if g.provider, err = newProvider(config.OIDC); err != nil {
+		return fmt.Errorf("oidc: %w", err)
+	}
+	if err := g.Reload(config, nil); err != nil || !g.open() || config.Auth == "none" {
+		return err
+	}
+	for _, address := range addresses {
+		if _, err := g.permit(address); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Listen listens on address, unless that would open the doors to the network by accident.
 func (g *Guard) Listen(address string) (net.Listener, error) {
 	resolved, err := g.permit(address)

@@ -125,7 +125,7 @@ func (r *reloader) apply(c config.Config, tell bool) error {
 	if changed || tell {
 		r.log.Info("reloaded the config", "keys", len(c.Keys.Trusted), "callers", len(c.Access.Callers), "grants", len(running.Access.OIDC.Grants))
 	}
-	c.Keys.Trusted, c.Access.Callers, c.Access.OIDC.Grants = nil, nil, nil
+	c.Keys.Trusted, c.Access.Auth, c.Access.Callers, c.Access.OIDC.Grants = nil, "", nil, nil
 	if r.others == nil {
 		r.others = &c
 	} else if !reflect.DeepEqual(*r.others, c) {

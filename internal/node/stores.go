@@ -55,7 +55,8 @@ func (s *Stores) Close() {
 }
 
 func unset(store, key string) error {
-	return fmt.Errorf("no %s is configured: pass --config FILE (`dev` writes one to its data folder), or --%s", store, key)
+	return fmt.Errorf("no %s is configured: name the config (--config or QUOTALEDGER_CONFIG; `dev` writes one to its data folder) "+
+		"and your overlay, if you have one (--overlay or QUOTALEDGER_OVERLAY), or pass --%s", store, key)
 }
 
 // ClickHouse returns the ledger's database, after checking that it answers.

@@ -7,7 +7,7 @@ func (l *look) keys(ctx context.Context) error {
 	faults, err := l.stores.KeyFaults(ctx)
 	l.logFindings("keys", faults)
 	if err != nil {
-		l.add("keys", Warning, "cannot tell whether every key that has signed a record is trusted: "+err.Error())
+		l.add("keys", Warning, "cannot tell whether every key that has signed a record is trusted: "+l.cause(err))
 	} else if len(faults) == 0 {
 		l.add("keys", OK, "every key that has signed a record is listed")
 	}

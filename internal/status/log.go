@@ -16,7 +16,7 @@ const setAsideShown = 24 * time.Hour
 // is away, and a principal may lack the right to read the recorders' group.
 func (l *look) log(ctx context.Context) error {
 	if err := l.logFaults(ctx); err != nil {
-		l.add("log", Warning, err.Error())
+		l.add("log", Warning, l.cause(err))
 	}
 	return nil
 }

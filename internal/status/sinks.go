@@ -18,7 +18,8 @@ func (l *look) sinks(ctx context.Context) error {
 	}
 	for _, to := range sinks {
 		if err := l.deadLetters(ctx, to.Name()); err != nil {
-			return err
+			l.add("sinks", Failing, l.cause(err))
+			return nil
 		}
 	}
 	for _, to := range sinks {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -13,8 +14,11 @@ import (
 	"quotaledger/internal/defaults"
 	"quotaledger/internal/health"
 	"quotaledger/internal/node"
+	"quotaledger/internal/trial"
 	"quotaledger/ledger"
+	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/kafka"
+	"quotaledger/ledger/release"
 	"quotaledger/policy"
 )
 
@@ -50,7 +54,7 @@ func Look(ctx context.Context, stores *node.Stores, now func() time.Time) []Find
 	for _, part := range []struct {
 		name string
 		look func(context.Context) error
-	}{{"redis", l.redis}, {"kafka", l.kafka}, {"region's kafka", l.regionalKafka}, {"clickhouse", l.clickHouse}, {"log", l.log}, {"keys", l.keys}, {"sinks", l.sinks}, {"enforcer", l.enforcer}} {
+	}{{"config", l.config}, {"redis", l.redis}, {"kafka", l.kafka}, {"region's kafka", l.regionalKafka}, {"clickhouse", l.clickHouse}, {"log", l.log}, {"keys", l.keys}, {"sinks", l.sinks}, {"enforcer", l.enforcer}} {
 		ctx, cancel := context.WithTimeout(ctx, partWait)
 		if err := part.look(ctx); err != nil {
 			l.add(part.name, Failing, err.Error())
@@ -64,6 +68,16 @@ type look struct {
 	stores   *node.Stores
 	now      func() time.Time
 	findings []Finding
+	// unmigrated says that the ledger lacks tables of this version.
+	unmigrated bool
+}
+
+// cause says why a look at the ledger failed.
+func (l *look) cause(err error) string {
+	if l.unmigrated {
+		return "the ledger has migrations pending; start a recorder"
+	}
+	return err.Error()
 }
 
 func (l *look) add(part string, state State, detail string) {
@@ -121,16 +135,27 @@ func (l *look) kafka(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	latest, err := releases.Latest(ctx)
+	var inForce *release.Release
+	latest, err := releases.Walk(ctx, func(r *release.Release) {
+		if !trial.Waits(r, policy.InstantOf(l.now())) {
+			inForce = r
+		}
+	}, nil)
 	switch {
 	case err != nil:
 		return err
 	case latest == nil:
 		l.add("policy", Failing, "no release has been published, so enforcers refuse every call; see `policy publish`")
+	case inForce != nil && inForce.Version != latest.Version:
+		l.add("policy", OK, describe(inForce)+"; then "+describe(latest))
 	default:
-		l.add("policy", OK, fmt.Sprintf("release %d, effective %s", latest.Version, latest.Effective.Time().Format(time.RFC3339)))
+		l.add("policy", OK, describe(latest))
 	}
 	return nil
+}
+
+func describe(r *release.Release) string {
+	return fmt.Sprintf("release %d, effective %s", r.Version, r.Effective.Time().Format(time.RFC3339))
 }
 
 func (l *look) regionalKafka(ctx context.Context) error {
@@ -174,7 +199,7 @@ func (l *look) clickHouse(ctx context.Context) error {
 		return err
 	}
 	l.add("clickhouse", OK, "answers")
-	if len(pending) > 0 {
+	if l.unmigrated = len(pending) > 0; l.unmigrated {
 		l.add("migrations", Failing, fmt.Sprintf("%d pending, from %s on; a recorder of this version applies them when it starts", len(pending), pending[0]))
 		return nil
 	}
@@ -200,7 +225,7 @@ func (l *look) clickHouse(ctx context.Context) error {
 		case w.Time == 0:
 			l.add("watermark", Warning, fmt.Sprintf("region %s has none yet; is its recorder running?", w.Region))
 		case lag > maxLag:
-			l.add("watermark", Failing, detail+"; `streams` shows what holds it")
+			l.add("watermark", Failing, detail+"; "+l.holders(ctx, store, w.Region))
 		case lag >= -defaults.MaxSkew: // One in the future is a fault, which follows.
 			l.add("watermark", OK, detail)
 		}
@@ -210,6 +235,19 @@ func (l *look) clickHouse(ctx context.Context) error {
 		return err
 	}
 	return l.faults(health.OfLedger(ctx, store, l.now))
+}
+
+// holders says what holds a region's watermark. `streams` lacks an enforcer that has not reached Kafka since it started.
+func (l *look) holders(ctx context.Context, store *clickhouse.Store, region string) string {
+	// If this fails, the commands that are named below say why.
+	coverage, _ := trial.ReadCoverage(ctx, store, 0, policy.InstantOf(l.now()))
+	var clauses []string
+	for _, e := range coverage.Enforcers {
+		if e.Region == region && e.Contact == trial.CutOff {
+			clauses = append(clauses, fmt.Sprintf("enforcer %q is running, but is cut off from Kafka", e.Name))
+		}
+	}
+	return strings.Join(append(clauses, "`streams` and `policy status` show what holds it"), "; ")
 }
 
 func (l *look) streams(open []ledger.Stream) {

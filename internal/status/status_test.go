@@ -1,6 +1,7 @@
 package status
 
 import (
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -13,7 +14,10 @@ import (
 
 	"quotaledger/internal/config"
 	"quotaledger/internal/node"
+	"quotaledger/internal/tables"
+	"quotaledger/ledger/counter"
 	"quotaledger/ledger/release"
+	"quotaledger/policy"
 	"quotaledger/test/servers"
 	"quotaledger/test/storetest"
 )
@@ -28,7 +32,8 @@ func must(t *testing.T, err error) {
 func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
 	ctx, c, brokers := t.Context(), config.Default(), storetest.Kafka(t)
 	c.Redis, c.ClickHouse, c.Kafka, c.Topics.Prefix = storetest.Redis(t).URL, storetest.ClickHouse(t).URL, brokers.Brokers, brokers.Prefix
-	c.Keys.Trusted = release.Trust{release.NewKey().Trusted("ann", release.Author), release.NewKey().Trusted("bob", release.Approver)}
+	ann, bob := release.NewKey(), release.NewKey()
+	c.Keys.Trusted = release.Trust{ann.Trusted("ann", release.Author), bob.Trusted("bob", release.Approver)}
 	var err error
 	c.GRPC, err = servers.FreeAddr()
 	must(t, err)
@@ -65,7 +70,8 @@ func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
 	_, err = stores.Kafka(ctx)
 	must(t, err)
 	expect(time.Now, Finding{"migrations", Failing, "from 001_entries.sql on"}, Finding{"policy", Failing, "policy publish"},
-		Finding{"redis", Warning, "unproven"}, Finding{"enforcer", Warning, "connection refused"}, Finding{"topics", OK, ""}, Finding{"clock", OK, ""})
+		Finding{"redis", Warning, "unproven"}, Finding{"enforcer", Warning, "connection refused"}, Finding{"topics", OK, ""}, Finding{"clock", OK, ""},
+		Finding{"log", Warning, "start a recorder"}, Finding{"keys", Warning, "start a recorder"})
 
 	// The same broker, listed twice, passes for another cluster.
 	plain := c
@@ -85,6 +91,26 @@ func TestAWrongSetUpIsNamedWithItsCure(t *testing.T) {
 	must(t, err)
 	expect(func() time.Time { return time.Now().Add(-20 * time.Second) },
 		Finding{"migrations", OK, ""}, Finding{"topics", Warning, "retention.ms=604800000"}, Finding{"clock", Warning, "run NTP"})
+
+	// An enforcer has renewed its stream in Redis for a minute, and none of its entries has reached Kafka.
+	now := policy.InstantOf(time.Now())
+	must(t, store.RaiseWatermark(ctx, c.Region, now.Add(-time.Minute)))
+	must(t, tables.Of(store).Unheard(ctx, c.Region, []counter.Registration{{Stream: "s1", Enforcer: "edge", First: now.Add(-time.Minute), Renewed: now}}))
+	expect(now.Time, Finding{"watermark", Failing, `enforcer "edge" is running, but is cut off from Kafka`})
+
+	releases, err := stores.Releases(ctx)
+	must(t, err)
+	var latest *release.Release
+	for i, effective := range []policy.Instant{0, now.Add(24 * time.Hour)} {
+		document := fmt.Appendf(nil, "plans:\n  free:\n    limits:\n      calls: {quota: %d/day}\n", i+1)
+		proposal, err := release.Propose(latest, release.Draft{Name: "policy.yaml", Document: document, Reason: "more", Effective: effective}, ann, now)
+		must(t, err)
+		_, err = proposal.Approve(c.Keys.Trusted, bob, now)
+		must(t, err)
+		latest, err = releases.Publish(ctx, proposal, now)
+		must(t, err)
+	}
+	expect(time.Now, Finding{"policy", OK, "release 1, effective "}, Finding{"policy", OK, "; then release 2, effective "})
 
 	must(t, store.Insert(ctx, "migrations (name)", [][]any{{"999_future.sql"}}))
 	expect(time.Now, Finding{"clickhouse", Failing, "upgrade quotaledger"})

@@ -142,7 +142,7 @@ func (m *member) write(ctx context.Context, batch []*kgo.Record, parts map[water
 	}
 	if len(w.unreadable) > 0 {
 		first := w.unreadable[0]
-		m.log.Error("set corrupt records aside; the view set_aside has them", "records", len(w.unreadable),
+		m.log.Error("set records aside that are corrupt or not signed by a trusted key; the view set_aside has them", "records", len(w.unreadable),
 			"topic", first.Topic, "partition", first.Partition, "offset", first.Offset, "cause", first.Cause)
 	}
 	m.setAside.Add(uint64(len(w.unreadable)))

@@ -20,7 +20,7 @@ func TestATokenFromTheCommandOpensTheDoors(t *testing.T) {
 	}})
 	s.dev.start()
 	check := []string{"check", "--tenant", "acme", "--config", s.config()}
-	run(t, nil, check...).expect(1, "Bearer TOKEN")
+	run(t, nil, check...).expect(1, "QUOTALEDGER_TOKEN")
 	run(t, []string{"QUOTALEDGER_TOKEN=" + token}, check...).expect(0)
 	if err := s.dev.probe("/metrics"); err == nil || !strings.Contains(err.Error(), "401") {
 		t.Errorf("/metrics with no token: %v", err)

@@ -19,10 +19,10 @@ enforcer:
   # How many enforcers you run. They divide each limit among them while Redis is away.
   count: 1
 
-# Who may call the servers. `quotaledger token` makes another.
+# Who may call the servers. `quotaledger token` prints another entry for this list.
 callers:
 {{- range .Callers}}
-  - {name: {{yaml .Name}}, role: {{.Role}}, {{if .MovesMoney}}moves_money: true, {{end}}token_sha256: {{yaml .TokenSHA256}}}
+- {name: {{yaml .Name}}, role: {{.Role}}, {{if .MovesMoney}}moves_money: true, {{end}}token_sha256: {{yaml .TokenSHA256}}}
 {{- end}}
 
 keys:
