@@ -23,6 +23,8 @@ import (
 const (
 	maxNameBytes   = 256
 	maxReasonBytes = 2000
+	// maxActorBytes has room for two names, as in "ann, approved by bob".
+	maxActorBytes = 1024
 	// maxMoney is also the policy's bound on an amount. Below it, a period's total fits the ledger's columns.
 	maxMoney = 1e18
 )
@@ -262,7 +264,7 @@ func (a *Adjustment) field() string {
 }
 
 func checkActor(actor, reason string) error {
-	return cmp.Or(checkText("actor", actor, maxNameBytes), checkText("reason", reason, maxReasonBytes))
+	return cmp.Or(checkText("actor", actor, maxActorBytes), checkText("reason", reason, maxReasonBytes))
 }
 
 func checkText(name, text string, most int) error {

@@ -76,10 +76,7 @@ func (b *Biller) RestateRecords(ctx context.Context, tenants []string) error {
 // restateAll leaves an hour that it must refuse as it is, and logs why.
 func (b *Biller) restateAll(ctx context.Context, scopes map[string]*restate.Scope, add func(*ledgerv1.Entry) error) error {
 	for _, tenant := range slices.Sorted(maps.Keys(scopes)) {
-		outcome, err := b.restater().Run(ctx, *scopes[tenant], func(entry *ledgerv1.Entry) error {
-			b.restatements.Add(1)
-			return add(entry)
-		})
+		outcome, err := b.restater().Run(ctx, *scopes[tenant], add)
 		if err != nil {
 			return err
 		}
@@ -94,8 +91,20 @@ func (b *Biller) restateAll(ctx context.Context, scopes map[string]*restate.Scop
 // write appends the entries that produce adds, and returns nil once they are recorded.
 func (b *Biller) write(ctx context.Context, produce func(add func(*ledgerv1.Entry) error) error) error {
 	log := b.newLog()
-	err := produce(func(entry *ledgerv1.Entry) error { return log.Append(ctx, entry) })
-	return errors.Join(err, log.Close(ctx))
+	var restatements uint64
+	err := produce(func(entry *ledgerv1.Entry) error {
+		err := log.Append(ctx, entry)
+		if err == nil && entry.GetAdjustment().GetRestates() {
+			restatements++
+		}
+		return err
+	})
+	// An entry may be only in a buffer until the log is closed.
+	closing := log.Close(ctx)
+	if closing == nil || errors.Is(closing, errUnrecorded) {
+		b.restatements.Add(restatements)
+	}
+	return errors.Join(err, closing)
 }
 
 // awaitingRestatement returns those of the tenants whose latest record in the history no pass has yet restated for.

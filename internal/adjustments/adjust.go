@@ -3,6 +3,7 @@ package adjustments
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -128,7 +129,7 @@ func (s *Service) makeAdjustment(ctx context.Context, a *attempt, r adjusting) (
 	done, err := s.Biller.MakeAdjustment(ctx, s.Log, asked, billing.Conditions{
 		Taken: a.checkRecords,
 		Admit: func(done billing.Adjusted) (bool, error) {
-			return a.admit(ctx, describe(done.Adjustment, r.subject, r.at), gift{effects: done.Effects, credits: done.Credits, room: done.Room})
+			return a.admit(ctx, s.describe(done.Adjustment, r.subject, r.at), gift{effects: done.Effects, credits: done.Credits, room: done.Room})
 		},
 	})
 	if err != nil {
@@ -157,15 +158,25 @@ func (s *Service) makeAdjustment(ctx context.Context, a *attempt, r adjusting) (
 }
 
 // describe says what an adjustment does to whom. at is 0 for one that counts from when it is made.
-func describe(a books.Adjustment, subject string, at policy.Instant) string {
+func (s *Service) describe(a books.Adjustment, subject string, at policy.Instant) string {
 	text := a.String()
 	if subject != "" {
 		text += " for the subject " + listed([]string{subject})
 	}
-	if at != 0 {
+	switch {
+	case at == 0:
+	case a.Limit == "":
+		text += ", for " + describePeriod(s.History.Period(a.Tenant, at))
+	default:
 		text += ", at " + at.String()
 	}
 	return text
+}
+
+// describePeriod gives a period's first and last days on its tenant's calendar.
+func describePeriod(p policy.Period) string {
+	date := func(at policy.Instant) string { return at.Time().In(p.Zone).Format("2 Jan 2006") }
+	return fmt.Sprintf("the period from %s to %s", date(p.Start), date(p.End-1))
 }
 
 // readAmount fills in the one amount that a request has, and warns of what may not be meant.

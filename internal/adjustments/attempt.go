@@ -11,6 +11,7 @@ import (
 	"quotaledger/internal/api/convert"
 	"quotaledger/internal/grants"
 	"quotaledger/internal/refusal"
+	"quotaledger/ledger/money"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
@@ -80,7 +81,7 @@ func (a *attempt) run(ctx context.Context) (made, error) {
 	}
 	done.status, done.actor = recorded, cmp.Or(done.actor, a.actor)
 	done.outcome.Repeat, done.outcome.DryRun = done.outcome.GetRepeat() || repeat, a.dryRun
-	done.outcome.Warnings = append(behind, done.outcome.GetWarnings()...)
+	done.outcome.Warnings = slices.Concat(behind, done.outcome.GetWarnings(), s.warnOfNegativeTotals(done.outcome))
 	if a.worth != "" {
 		done.status = pending
 		done.notes = append(done.notes, fmt.Sprintf("It gives away %s, so it needs a second person.", a.worth))
@@ -90,6 +91,24 @@ func (a *attempt) run(ctx context.Context) (made, error) {
 		err = a.append(ctx, finished)
 	}
 	return done, err
+}
+
+// warnOfNegativeTotals names the first few periods that a write lowers to less than 0.
+func (s *Service) warnOfNegativeTotals(outcome *quotaledgerv1.Outcome) (warnings []string) {
+	const most = 20
+	for _, e := range outcome.GetEffects() {
+		before, _ := money.Parse(e.GetBefore()) // convert.Outcome wrote both.
+		after, _ := money.Parse(e.GetAfter())
+		if after.Sign() >= 0 || after.Sub(before).Sign() >= 0 {
+			continue
+		}
+		if len(warnings) == most {
+			return append(warnings, "more periods have a total below 0")
+		}
+		period := s.History.Period(e.GetTenant(), convert.InstantOr(e.GetPeriodStart(), 0))
+		warnings = append(warnings, fmt.Sprintf("this leaves tenant %q with a total below 0, of %s %s, for %s", e.GetTenant(), e.GetAfter(), e.GetCurrency(), describePeriod(period)))
+	}
+	return warnings
 }
 
 // readRecord finds the write's own record. It refuses a write that was rejected or has expired.

@@ -348,6 +348,42 @@ func TestAGiftAboveTheAmountWaitsForASecondPerson(t *testing.T) {
 	w.want(told(s.Approve(w.bob, approval("texts"))), "recorded")
 }
 
+func TestACreditNamesItsPeriodAndWarnsOfATotalBelowZero(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, sharedKafka(t))
+	s := w.service(map[string]string{"USD": "80"})
+	tokyo := policy.TenantRecord{Tenant: "kite", Plan: "pro", Timezone: "Asia/Tokyo", At: policy.InstantOf(time.Date(2026, 2, 28, 15, 0, 0, 0, time.UTC))}
+	must(0, w.log.PublishTenants(w.ann, "", w.keys.Tenants, s.now(), tokyo))
+	const april = "the period from 1 Apr 2026 to 30 Apr 2026"
+	belowZero := func(total string) string {
+		return fmt.Sprintf(` [this leaves tenant "kite" with a total below 0, of %s USD, for %s]`, total, april)
+	}
+	adjust := func(id, amount string, dryRun bool) string {
+		w.sql(s, `SELECT 1`)
+		answer, err := s.Adjust(w.ann, &v1.AdjustRequest{Id: id, Reason: "why", Tenant: "kite", Amount: amount, At: "2026-04-01", DryRun: dryRun})
+		ofLag := func(warning string) bool { return strings.Contains(warning, "recorder") }
+		return fmt.Sprint(told(answer, err), " ", slices.DeleteFunc(answer.GetOutcome().GetWarnings(), ofLag))
+	}
+	w.want(adjust("second", "-80", true), "recorded 100.00>20.00 []")
+	w.want(adjust("first", "-80", false), "recorded 100.00>20.00 []")
+	w.want(adjust("all", "-20", true), "recorded 20.00>0.00 []")
+	w.want(adjust("second", "-80", false), "recorded 20.00>-60.00"+belowZero("-60.00"))
+	w.want(adjust("debit", "10", true), "recorded -60.00>-50.00 []")
+	w.want(adjust("large", "-5000", false), "pending -60.00>-5060.00"+belowZero("-5060.00"))
+	w.want(must(s.ListApprovals(w.bob, &v1.ListRequest{})).GetApprovals()[0].GetDescription(), "a credit of 5000.00 USD, for "+april)
+}
+
+func TestPeopleWithTheLongestNamesCanApprove(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, sharedKafka(t))
+	s := w.service(map[string]string{"USD": "1"})
+	ann, bob := access.WithActor(w.ann, strings.Repeat("a", 256)), access.WithActor(w.bob, strings.Repeat("b", 256))
+	w.want(told(s.Adjust(ann, credit("sorry", "-60"))), "pending 100.00>40.00")
+	w.want(told(s.Approve(bob, approval("sorry"))), "recorded 100.00>40.00")
+	w.want(told(s.Adjust(ann, &v1.AdjustRequest{Id: "gift", Reason: "why", Tenant: "acme", Limit: "spend", Grant: "5", ExpiresAt: "never"})), "pending")
+	w.want(told(s.Approve(bob, approval("gift"))), "recorded")
+}
+
 func TestEveryRefusalHasAFieldOrAStatusUntilKafkaIsDown(t *testing.T) {
 	t.Parallel()
 	broker := storetest.PrivateKafka(t)

@@ -121,11 +121,7 @@ func (g gift) worth(h *policy.History, now policy.Instant) worth {
 	for _, e := range largest {
 		total.add(value(h, e.Account, max(e.At, now), added(e), e.Currency))
 	}
-	room := worth{}
-	for account, more := range g.room {
-		room.add(value(h, account, now, more, ""))
-	}
-	for held, amount := range room {
+	for held, amount := range worthOfRoom(h, now, g.room) {
 		total.raise(held, amount)
 	}
 	return total

@@ -7,6 +7,7 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/api/convert"
+	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
@@ -39,7 +40,7 @@ func (c *console) approvals(v *visit) (p approvalsPage, err error) {
 	var waiting, decided []approval
 	for _, a := range all {
 		row := approval{
-			Tenant: a.GetTenant(), Description: groupAmounts(a.GetDescription()), Worth: groupAmounts(a.GetWorth()), Actor: a.GetActor(), Reason: a.GetReason(),
+			Tenant: a.GetTenant(), Description: c.describeRequest(a, v.now), Worth: groupAmounts(a.GetWorth()), Actor: a.GetActor(), Reason: a.GetReason(),
 			Status: a.GetStatus(), Approver: a.GetApprover(), ApproverReason: a.GetApproverReason(),
 			AskedAt: a.GetAskedAt().AsTime(), ExpiresAt: a.GetExpiresAt().AsTime(),
 			Own: access.SamePerson(a.GetActor(), v.caller.Name), Begun: a.GetStatus() == begun,
@@ -64,6 +65,11 @@ func (c *console) approvals(v *visit) (p approvalsPage, err error) {
 	return approvalsPage{pageAmong(v.mainList(), waiting), pageAmong(place, decided)}, nil
 }
 
+// describeRequest gives a request's times in its tenant's zone, in which they were typed.
+func (c *console) describeRequest(a *quotaledgerv1.Approval, now policy.Instant) string {
+	return timesIn(convert.CalendarOf(c.History, a.GetTenant(), now).Zone, groupAmounts(a.GetDescription()))
+}
+
 func (c *console) listApprovals(v *visit, tenant string) ([]*quotaledgerv1.Approval, error) {
 	if err := v.caller.Need(listApprovals, tenant); err != nil {
 		return nil, forbidden(err)
@@ -82,7 +88,7 @@ func (f *form) describeApproval() ([]fact, error) {
 	}
 	for _, a := range all {
 		if a.GetTenant() == f.Tenant && a.GetId() == f.targetID {
-			return []fact{{"Change", groupAmounts(a.GetDescription())}, {"Gives away", groupAmounts(a.GetWorth())}, {"Asked by", a.GetActor()}, {"Their reason", a.GetReason()}}, nil
+			return []fact{{"Change", f.console.describeRequest(a, f.now)}, {"Gives away", groupAmounts(a.GetWorth())}, {"Asked by", a.GetActor()}, {"Their reason", a.GetReason()}}, nil
 		}
 	}
 	return nil, &problem{http.StatusNotFound, "There is no such request", "No change with that id has asked for approval."}

@@ -87,7 +87,7 @@ func (v *visit) offersForPeriod(tenant string, period policy.Window, zone *time.
 	return append(v.offer("credit", tenant, "at", at), v.offer("restate", tenant, "from", dateOf(period.Start, zone), "to", before)...)
 }
 
-// offerVoids gives each imported row or event of a statement the links that void it, and its whole import.
+// offerVoids gives each imported row or event of a statement, unless it is void, the links that void it, and its whole import.
 func (c *console) offerVoids(v *visit, tenant string, entries []usageEntry) error {
 	var imported []string
 	var times []policy.Instant
@@ -101,8 +101,9 @@ func (c *console) offerVoids(v *visit, tenant string, entries []usageEntry) erro
 	}
 	rows, err := c.tables.RowsOfEntries(v.ctx, tenant, imported, policy.Window{Start: slices.Min(times), End: slices.Max(times) + 1})
 	for i, e := range entries {
-		if row, found := rows[e.ID]; found {
-			entries[i].RowID, entries[i].Offers = row.ID, v.offer("void", tenant, "ids", row.ID, "only", "rows")
+		row, found := rows[e.ID]
+		if entries[i].RowID = row.ID; found && !row.Voided {
+			entries[i].Offers = v.offer("void", tenant, "ids", row.ID, "only", "rows")
 			if row.FromFile {
 				entries[i].Offers = append(entries[i].Offers, v.offer("void-import", "", "imports", row.Stream)...)
 			}

@@ -40,12 +40,17 @@ var timesInText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\b\d{4}-\d\d-\d\dT[\d:.]
 // inOwnZone moves the times of an explanation, which commands and the API give in UTC, to the visitor's zone.
 func (v *visit) inOwnZone(lines []explain.Line) []explain.Line {
 	return shown(lines, func(l explain.Line) explain.Line {
-		l.Text = timesInText.ReplaceAllStringFunc(l.Text, func(found string) string {
-			if t, err := time.Parse(time.RFC3339, found); err == nil {
-				return v.when(t) + " " + v.zone.String()
-			}
-			return found
-		})
+		l.Text = timesIn(v.zone, l.Text)
 		return l
+	})
+}
+
+// timesIn moves a text's times from UTC to a zone.
+func timesIn(zone *time.Location, text string) string {
+	return timesInText.ReplaceAllStringFunc(text, func(found string) string {
+		if t, err := time.Parse(time.RFC3339, found); err == nil {
+			return t.In(zone).Format(time.DateTime) + " " + zone.String()
+		}
+		return found
 	})
 }

@@ -21,6 +21,8 @@ const (
 	maxGrants      = 10_000
 	maxNameBytes   = 256
 	maxReasonBytes = 2000
+	// maxActorBytes has room for two names, as in "ann, approved by bob".
+	maxActorBytes = 1024
 	// maxPaid is the bound on any amount in a period.
 	maxPaid = 1e18
 )
@@ -244,7 +246,7 @@ func checkRoom(g policy.Grant, earlier []policy.Grant) error {
 }
 
 func checkActor(actor, reason string) error {
-	return cmp.Or(checkText("actor", actor, maxNameBytes), checkText("reason", reason, maxReasonBytes))
+	return cmp.Or(checkText("actor", actor, maxActorBytes), checkText("reason", reason, maxReasonBytes))
 }
 
 func checkText(field, text string, most int) error {
