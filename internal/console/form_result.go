@@ -70,6 +70,8 @@ func (f *form) resultOf(answer proto.Message, review bool) *result {
 		r.Headline = "Check this. Nothing has changed yet"
 	case r.Waits:
 		r.Headline = "Waiting for approval. Nothing changes until a colleague approves it"
+	case warns(inforce.NotYet) && outcome.GetRepeat():
+		r.Headline = "Recorded already, but not yet in force"
 	case warns(inforce.NotYet):
 		r.Headline = "Recorded, but not yet in force"
 	case outcome.GetRepeat():
