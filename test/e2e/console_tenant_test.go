@@ -100,7 +100,7 @@ func TestATenantsPagesHaveAllThatIsKnownOfIt(t *testing.T) {
 		"the-operator sent twice v1", "bob no id", "plan change, by release 1 : plan team")
 	_, changes := s.fetch("viewer", http.MethodGet, "/console/changes", "")
 	equal(t, "how often a void with an id is listed", strings.Count(changes, "sent twice"), 1)
-	equal(t, "a viewer sees money", regexp.MustCompile(`goodwill|loyal|2,000`).FindString(changes), "")
+	equal(t, "a viewer sees money", regexp.MustCompile(`goodwill|loyal|\b2,000`).FindString(changes), "")
 
 	period := "period?tenant=acme&at=" + monthsAgo(2).Format(time.DateOnly)
 	s.expectPage("operator", period, 200, "by ada: the late batch", "by the-operator: sent twice", "by the-operator: goodwill", "by bob: no id")

@@ -102,10 +102,10 @@ func (s *consoleSystem) expectPage(role, path string, want int, wanted ...string
 	}
 }
 
-// crawl follows a role's links, one for each page and set of parameters, and returns all that it saw.
+// crawl follows a role's links, until it has tried each parameter of each page, and returns all that it saw.
 func (s *consoleSystem) crawl(role string) string {
 	var all strings.Builder
-	seen, values := map[string]bool{}, regexp.MustCompile(`=[^&]*`)
+	tried := map[string]bool{}
 	for queue := []string{"/console/"}; len(queue) > 0; queue = queue[1:] {
 		status, page := s.fetch(role, http.MethodGet, queue[0], "")
 		if status != http.StatusOK {
@@ -113,9 +113,15 @@ func (s *consoleSystem) crawl(role string) string {
 		}
 		all.WriteString(page)
 		for _, match := range links.FindAllStringSubmatch(page, -1) {
-			link, _, _ := strings.Cut(html.UnescapeString(match[1]), "#")
-			if shape := values.ReplaceAllString(link, ""); !seen[shape] {
-				seen[shape], queue = true, append(queue, link)
+			link, err := url.Parse(html.UnescapeString(match[1]))
+			must(s.t, err)
+			before := len(tried)
+			tried[link.Path] = true
+			for name := range link.Query() {
+				tried[link.Path+"?"+name] = true
+			}
+			if len(tried) > before {
+				queue = append(queue, link.RequestURI())
 			}
 		}
 	}
