@@ -16,7 +16,7 @@ plans:
       calls: {quota: 100/lifetime}
   free:
     limits:
-      burst: {rate: 30/minute}
+      burst: {rate: 30/minute, adjustable: {max: 300}}
       daily: {quota: 500/day}
   pro:
     currency: USD
@@ -27,6 +27,7 @@ plans:
         quota: 1000/day
         borrow: {max: 200, settle: repay}
         overage: {max: 5000, price: 0.002}
+        adjustable: {max: 20000}
   prepaid:
     currency: USD
     limits:
