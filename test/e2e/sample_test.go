@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,6 +21,7 @@ import (
 
 	"quotaledger/billing/sink"
 	"quotaledger/internal/node"
+	"quotaledger/internal/tables"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 	"quotaledger/test/storetest"
 )
@@ -47,14 +49,15 @@ var sampleQueries = []string{
 	"SELECT time, region, stream, last_seq, actor, reason FROM abandonments",
 	"SELECT time, kind, actor, tenant, detail, reason FROM actions",
 	"SELECT value FROM set_aside",
+	"SELECT started_at, ended_at, region, enforcers, admitted FROM outages",
 }
 
 // trialQuery reads what only the tables have: a rebuild loses the trials that have ended.
 const trialQuery = "SELECT version, calls, newly_denied, worst_tenants FROM trials ORDER BY ALL"
 
-// samplePolicy adds regions and an alert to the standard one.
-func samplePolicy(t *testing.T, regions string) string {
-	return "regions: " + regions + "\n" + strings.Replace(standardPolicy(t), "{quota: 100/day}", "{quota: 100/day, alerts: [10]}", 1)
+// samplePolicy adds regions, an alert and a price of tokens to the standard one.
+func samplePolicy(t *testing.T, regions, price string) string {
+	return "regions: " + regions + "\n" + withPrepaidPlan(strings.Replace(standardPolicy(t), "{quota: 100/day}", "{quota: 100/day, alerts: [10]}", 1), price)
 }
 
 // storeSample runs a system through everything that leaves a trace, and archives what it stored.
@@ -75,13 +78,16 @@ func storeSample(t *testing.T, path string) {
 		fmt.Sprintf("QUOTALEDGER_REGIONS={default: {redis: %q}, eu: {redis: %q}}", server.URL, abroad.URL),
 		hook + "NAME=erp", hook + "URL=" + erp.URL, hook + "SECRETS=whsec_" + strings.Repeat("test", 8),
 	}})
-	s.writePolicy(samplePolicy(t, "[default, eu, ap]"))
+	s.writePolicy(samplePolicy(t, "[default, eu, ap]", "0.01"))
 	s.dev.start()
 	eu := s.newProcess("eu", "serve", "--role", "recorder,reconciler", "--config", s.config())
 	eu.Env = append(eu.Env, "QUOTALEDGER_REGION=eu", "QUOTALEDGER_REDIS="+abroad.URL)
 	eu.start()
 	s.dev.awaitHealthy()
 	leaveTraces(t, s, server)
+	leaveChanges(s)
+	leaveUnheardStream(s)
+	leaveShareSnapshot(s)
 
 	var stored sample
 	enforcer := s.startEnforcer("enforcer")
@@ -117,6 +123,8 @@ func storeSample(t *testing.T, path string) {
 	must(t, err)
 	_, err = store.Fold(t.Context(), 0)
 	must(t, err)
+	// A real loss would keep the sample's log from giving the same answers.
+	must(t, tables.Of(store).InsertLostRecords(t.Context(), tables.LostRecords{Source: "an earlier topic", Topic: "entries", Next: 1}))
 
 	var emptyTopics, emptyTables []string
 	stored.Records, emptyTopics = dumpTopics(s)
@@ -127,7 +135,7 @@ func storeSample(t *testing.T, path string) {
 	stored.Keys = dumpKeys(t, server.Addr)
 	stored.Used, stored.Answers = usedIn(t, server.URL), map[string][]string{}
 	stored.Shares, stored.TableAnswers = sharesIn(t, server.URL), map[string][]string{trialQuery: s.rows(trialQuery)}
-	for _, query := range sampleQueries {
+	for _, query := range slices.Concat(sampleQueries, changeQueries) {
 		query += " ORDER BY ALL"
 		if stored.Answers[query] = s.rows(query); len(stored.Answers[query]) == 0 {
 			t.Fatalf("the sample has nothing for %s", query)
@@ -169,12 +177,12 @@ func leaveTraces(t *testing.T, s *system, server *storetest.RedisStore) {
 	s.awaitRows("SELECT DISTINCT state FROM deliveries WHERE attempts > 0 ORDER BY state", "('delivered') ('disabled')")
 
 	shadow := filepath.Join(s.dir, "shadow.yaml")
-	must(t, os.WriteFile(shadow, []byte(strings.Replace(samplePolicy(t, "[default, eu, ap]"), "100000000/day", "3/day", 1)), 0o600))
+	must(t, os.WriteFile(shadow, []byte(strings.Replace(samplePolicy(t, "[default, eu, ap]", "0.01"), "100000000/day", "3/day", 1)), 0o600))
 	s.run("policy", "publish", shadow, "--reason", "a look", "--shadow").expect(0)
 	s.awaitCoverage(2)
 	send(t, 5, 1, &request{Tenant: "busy"}, s.dev)
 	s.awaitRows("SELECT calls FROM trials", "(5)")
-	s.writePolicy(samplePolicy(t, "[default, eu]"))
+	s.writePolicy(samplePolicy(t, "[default, eu]", "0.02"))
 	s.awaitRows("SELECT count() FROM releases", "(3)")
 	s.run("regions", "retire", "ap", "--actor", "ada", "--reason", "never opened").expect(0)
 
@@ -184,13 +192,14 @@ func leaveTraces(t *testing.T, s *system, server *storetest.RedisStore) {
 	send(t, 20, 1, &request{Tenant: "acme"}, s.dev)
 	server.Stop()
 	send(t, 3, 1, &request{Tenant: "acme"}, s.dev)
+	s.awaitRows("SELECT count() > 0 FROM redis_absences", "(1)")
 	server.Start()
 	s.dev.awaitHealthy()
 	for _, kind := range []string{"apps", "bucket", "sliding", "fixed", "keyed", "shadow", "pool", "budget"} {
 		r := &request{Tenant: "anyone", App: "app", Attributes: map[string]string{"case": kind, "round": "1"}}
 		r.Reserve, r.Usage = kind == "budget", map[string]int64{"tokens": 100}
-		if kind == "keyed" {
-			r.IdempotencyKey = "once"
+		if kind == "keyed" || kind == "budget" {
+			r.IdempotencyKey = "once-" + kind
 		}
 		if a := send(t, 6, 1, r, s.dev)[0]; r.Reserve {
 			_, err := s.dev.client.Settle(t.Context(), &quotaledgerv1.SettleRequest{Ticket: a.Ticket, Usage: map[string]int64{"tokens": 40}})
@@ -218,15 +227,15 @@ func dumpTopics(s *system) (stored []storedRecord, empty []string) {
 }
 
 func dumpTables(s *system, database string) (stored []storedTable, empty []string) {
-	var tables []struct {
+	var listed []struct {
 		Name   string `ch:"name"`
 		Create string `ch:"create_table_query"`
 		Engine string `ch:"engine"`
 	}
 	// Tables come first, so that loading them sets off no materialized view.
-	must(s.t, s.ledger.Select(s.t.Context(), &tables,
+	must(s.t, s.ledger.Select(s.t.Context(), &listed,
 		"SELECT name, create_table_query, engine FROM system.tables WHERE database = currentDatabase() ORDER BY engine LIKE '%View', name"))
-	for _, table := range tables {
+	for _, table := range listed {
 		next := storedTable{Name: table.Name, Create: strings.ReplaceAll(table.Create, database, "$DATABASE")}
 		if !strings.HasSuffix(table.Engine, "View") {
 			must(s.t, s.ledger.QueryRow(s.t.Context(), "SELECT arrayStringConcat(groupArray(formatRow('JSONEachRow', *))) FROM "+table.Name).Scan(&next.Rows))

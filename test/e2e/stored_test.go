@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/zip"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -16,11 +17,15 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quotaledger/internal/access"
 	"quotaledger/internal/config"
 	"quotaledger/internal/node"
+	"quotaledger/internal/signouts"
+	"quotaledger/internal/tables"
 	"quotaledger/ledger"
 	"quotaledger/ledger/clickhouse"
 	"quotaledger/ledger/counter"
+	"quotaledger/ledger/kafka"
 	"quotaledger/policy"
 	"quotaledger/test/ledgertest"
 	"quotaledger/test/storetest"
@@ -136,20 +141,17 @@ func (stored sample) openTables(t *testing.T) {
 	s.expectAnswers(stored.Answers)
 	s.expectAnswers(stored.TableAnswers)
 	s.expectHistories(store)
+	must(t, tables.Of(store).CopyByTenant(t.Context(), 0))
+	s.expectHistories(store)
 }
 
-// expectHistories holds each tenant's usage history to its statement, before and after the first copy by tenant.
+// expectHistories holds each tenant's usage history to its statement.
 // In a sample, one quota counts all the usage of these tenants.
 func (s *system) expectHistories(store *clickhouse.Store) {
 	s.t.Helper()
-	compare := func() {
-		for _, tenant := range []string{"acme", "busy", "globex"} {
-			s.expectRows("SELECT concat('requests=', toString(sum(used))) FROM statements WHERE tenant = '"+tenant+"'", "('"+ledgertest.Usage(s.t, store, tenant)+"')")
-		}
+	for _, tenant := range []string{"acme", "busy", "globex"} {
+		s.expectRows("SELECT concat('requests=', toString(sum(used))) FROM statements WHERE tenant = '"+tenant+"'", "('"+ledgertest.Usage(s.t, store, tenant)+"')")
 	}
-	compare()
-	ledgertest.CopyByTenant(s.t, store)
-	compare()
 }
 
 func (stored sample) openKeys(t *testing.T) {
@@ -235,15 +237,24 @@ func (stored sample) openLog(t *testing.T, dir string) {
 	client, err := log.Config().NewClient()
 	must(t, err)
 	defer client.Close()
+	must(t, errors.Join(log.CreateTopic(t.Context(), kafka.Events), log.CreateTopic(t.Context(), kafka.SignOuts)))
 	var records []*kgo.Record
+	signOuts := 0
 	for _, r := range stored.Records {
+		if r.Topic == string(kafka.SignOuts) {
+			signOuts++
+		}
 		records = append(records, &kgo.Record{Topic: broker.Prefix + "." + r.Topic, Key: r.Key, Value: r.Value, Headers: r.Headers})
 	}
 	must(t, client.ProduceSync(t.Context(), records...).FirstErr())
+	must(t, signouts.New(log).ReadNew(t.Context(), func(access.SignOut) { signOuts-- }))
+	equal(t, "the sign-outs that were not read", signOuts, 0)
 	s.run("rebuild").expect(0)
 	s.expectAnswers(stored.Answers)
 	store, err := reach.ClickHouse(t.Context())
 	must(t, err)
+	s.expectHistories(store)
+	ledgertest.CopyByTenant(t, store)
 	s.expectHistories(store)
 	const setAside = "SELECT count() FROM set_aside"
 	unreadable := s.rows(setAside)[0]
