@@ -12,7 +12,7 @@ export CGO_ENABLED = $(if $(findstring -race,$(TESTFLAGS) $(GOFLAGS)),1,0)
 # The packages whose tests have a part that is real only, or reach Redis or Kafka themselves.
 REAL_PACKAGES = $(sort $(dir $(shell grep -rlE --exclude-dir bin --exclude-dir sdk --include '*_test.go' '^//go:build real|storetest\.(Redis|Kafka|PrivateKafka)' .)))
 # The packages whose tests are mostly of rules and wording, which `make test` runs on the embedded stores.
-RULE_PACKAGES = ./billing/ ./billing/export/ ./billing/sink/ ./reconcile/importer/ ./test/billingsim/ ./test/e2e/
+RULE_PACKAGES = ./billing/ ./billing/export/ ./billing/sink/ ./enforcer/door/ ./reconcile/importer/ ./test/billingsim/ ./test/e2e/
 # The tests of billing and importing in which Kafka or concurrency plays a part.
 BILLER_TESTS = Biller|Kafka|EveryWay|Rac(e|ing)|RecorderLags|PageOfEvents|RunCloses|BackDatedPlan|OnClickHouse|Courier|SentAgain|CutShort
 # Those, the end-to-end tests in which a store fails or processes race, and every test that is real only.

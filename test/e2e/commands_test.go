@@ -36,7 +36,7 @@ func TestTablesSayThatAQuotaWithNoCapIsUnlimited(t *testing.T) {
 	s.run("check", "ny", "--format", "csv").expect(0, "of 4503599627370496 left")
 }
 
-func TestHistoryThatIsLoadedBeforeTheBillerWakesNeedsNoAdjustment(t *testing.T) {
+func TestHistoryThatIsLoadedBeforeAnyCloseNeedsNoAdjustment(t *testing.T) {
 	t.Parallel()
 	s := newSystem(t, stores{env: []string{"QUOTALEDGER_BILLING_SCHEDULE=@every 24h"}})
 	s.writePolicy("plans:\n  paid: {currency: USD, fee: 30, limits: {calls: {quota: 10/month, overage: {price: 1}}}}\n")
