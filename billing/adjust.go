@@ -7,7 +7,6 @@ import (
 	"math/big"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"quotaledger/billing/books"
 	"quotaledger/internal/balances"
@@ -21,10 +20,6 @@ import (
 )
 
 const (
-	maxNameBytes   = 256
-	maxReasonBytes = 2000
-	// maxActorBytes has room for two names, as in "ann, approved by bob".
-	maxActorBytes = 1024
 	// maxMoney is also the policy's bound on an amount. Below it, a period's total fits the ledger's columns.
 	maxMoney = 1e18
 )
@@ -263,19 +258,8 @@ func (a *Adjustment) field() string {
 	return "grant"
 }
 
-func checkActor(actor, reason string) error {
-	return cmp.Or(checkText("actor", actor, maxActorBytes), checkText("reason", reason, maxReasonBytes))
-}
-
-func checkText(name, text string, most int) error {
-	if strings.TrimSpace(text) == "" || len(text) > most || !utf8.ValidString(text) {
-		return invalid(name, "must be text of 1 to %d bytes", most)
-	}
-	return nil
-}
-
 func (a *Adjustment) check(now policy.Instant) error {
-	err := cmp.Or(checkText("tenant", a.Tenant, maxNameBytes), checkText("id", a.ID, maxNameBytes), checkActor(a.Actor, a.Reason))
+	err := cmp.Or(refusal.CheckID(a.Tenant, a.ID), refusal.CheckActor(a.Actor, a.Reason))
 	if err != nil {
 		return err
 	}

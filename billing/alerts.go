@@ -28,7 +28,7 @@ func (p *pass) mayAlert(ctx context.Context, w books.ChangedWindow) (bool, error
 }
 
 func (p *pass) mayAlertUnder(w ledger.AccountWindow, terms policy.Terms) bool {
-	return hasAlerts(alert.LimitUnder(p.config.History, w.Account, terms)) && (p.ended(w.Window) || w.Window.End > p.watermark)
+	return hasAlerts(credit.LimitUnder(p.config.History, w.Account, terms)) && (p.ended(w.Window) || w.Window.End > p.watermark)
 }
 
 // raiseAlerts emits the alerts that the windows have earned and not had. It must come before their statements.

@@ -31,7 +31,7 @@ type CallCorrection struct {
 // It returns once the ledger shows that. The latest correction of a call counts, so after an error it may be run again.
 func (b *Biller) CorrectCall(ctx context.Context, c CallCorrection) (Correction, error) {
 	c.Tenant = policy.Normalize(c.Tenant)
-	if err := checkActor(c.Actor, c.Reason); err != nil {
+	if err := refusal.CheckActor(c.Actor, c.Reason); err != nil {
 		return Correction{}, err
 	}
 	change, err := b.NewChange(ctx)

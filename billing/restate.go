@@ -52,7 +52,7 @@ type Correction struct {
 // of the span cannot be restated, it writes nothing. After any other error, run it again.
 func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error) {
 	r.Tenant = policy.Normalize(r.Tenant)
-	if err := checkActor(r.Actor, r.Reason); err != nil {
+	if err := refusal.CheckActor(r.Actor, r.Reason); err != nil {
 		return Correction{}, err
 	}
 	switch now := b.now(); {

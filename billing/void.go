@@ -41,7 +41,7 @@ func (b *Biller) Void(ctx context.Context, v Void) (Correction, error) {
 
 // AddVoid ends a change with a void. It returns what the whole change does, and a function that writes the void alone.
 func (c *Change) AddVoid(ctx context.Context, v Void) (done Correction, write func() error, err error) {
-	if err := checkActor(v.Actor, v.Reason); err != nil {
+	if err := refusal.CheckActor(v.Actor, v.Reason); err != nil {
 		return done, nil, err
 	}
 	if len(v.IDs) > maxVoidedIDs {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"quotaledger/billing/books"
-	"quotaledger/internal/alert"
+	"quotaledger/internal/credit"
 	"quotaledger/internal/repayment"
 	"quotaledger/ledger"
 	"quotaledger/ledger/event"
@@ -169,7 +169,7 @@ func (p *pass) currencyOf(s ledger.Statement) string {
 	if len(s.Parts) == 0 {
 		return ""
 	}
-	if l := alert.LimitUnder(p.config.History, s.Account, s.Parts[len(s.Parts)-1].Terms); l != nil {
+	if l := credit.LimitUnder(p.config.History, s.Account, s.Parts[len(s.Parts)-1].Terms); l != nil {
 		return l.Currency
 	}
 	return ""

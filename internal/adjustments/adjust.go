@@ -78,7 +78,7 @@ func (s *Service) readAdjustment(asked *quotaledgerv1.AdjustRequest) (w write, e
 	if r.subject, err = s.subjectOf(r); err != nil {
 		return w, err
 	}
-	r.At, r.ExpiresAt, r.Subject = exactly(r.at), exactly(r.expires), convert.SubjectMap(r.subject)
+	r.At, r.ExpiresAt, r.Subject = convert.Exactly(r.at), convert.Exactly(r.expires), convert.SubjectMap(r.subject)
 	w.request = r.AdjustRequest
 	w.digest = digestOf(adjustment, r.GetLimit(), r.subject, r.GetGrant(), r.GetUsage(), r.GetAmount(), r.GetPaid(), r.at, r.expires)
 	w.make = func(ctx context.Context, a *attempt) (made, error) {

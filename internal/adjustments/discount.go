@@ -46,7 +46,7 @@ func (s *Service) readDiscount(asked *quotaledgerv1.DiscountRequest) (w write, e
 	if err != nil {
 		return w, err
 	}
-	r.Discount, r.At, r.ExpiresAt = percent.String(), exactly(at), exactly(expires)
+	r.Discount, r.At, r.ExpiresAt = percent.String(), convert.Exactly(at), convert.Exactly(expires)
 	w.request, w.digest = r, digestOf(discount, int64(percent), at, expires)
 	w.make = func(ctx context.Context, a *attempt) (made, error) { return s.giveDiscount(ctx, a, r) }
 	return w, nil
@@ -93,7 +93,7 @@ func describeDiscount(h *policy.History, r *quotaledgerv1.DiscountRequest, recor
 		text += " from " + r.GetAt()
 	}
 	if next, found := tenants.Successor(h, record); found && record.Discount.ID != "" {
-		return fmt.Sprintf("%s until %s, when %q takes its place", text, exactly(next.At), next.Discount.ID)
+		return fmt.Sprintf("%s until %s, when %q takes its place", text, convert.Exactly(next.At), next.Discount.ID)
 	}
 	if r.GetExpiresAt() != convert.Never {
 		return text + " until " + r.GetExpiresAt()

@@ -40,7 +40,7 @@ func (s *Service) readRestatement(asked *quotaledgerv1.RestateRequest) (w write,
 	if span.End, err = calendar.Time("to", r.GetTo(), 0); err != nil {
 		return w, err
 	}
-	r.From, r.To = exactly(span.Start), exactly(span.End)
+	r.From, r.To = convert.Exactly(span.Start), convert.Exactly(span.End)
 	w.request, w.digest = r, digestOf(restatement, span.Start, span.End, int64(r.GetRelease()))
 	w.make = func(ctx context.Context, a *attempt) (made, error) { return s.restate(ctx, a, span, r.GetRelease()) }
 	return w, nil

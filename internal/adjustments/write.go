@@ -79,17 +79,6 @@ func (s *Service) checkNames(w write) error {
 	return convert.Reason(w.reason)
 }
 
-// exactly returns a time as text that means the same in any tenant's zone.
-func exactly(at policy.Instant) string {
-	switch at {
-	case 0:
-		return ""
-	case policy.Forever:
-		return convert.Never
-	}
-	return at.Time().UTC().Format(time.RFC3339Nano)
-}
-
 // submit reads a request, once the history is up to date, and makes its write in the caller's name.
 func (s *Service) submit(ctx context.Context, read func() (write, error)) (write, made, error) {
 	if err := s.catchUp(ctx); err != nil {

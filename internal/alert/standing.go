@@ -140,7 +140,7 @@ func (f Facts) standingOf(w policy.Window, windows []credit.Window, at policy.In
 		latest = part.Terms
 	}
 	if len(statement.Parts) > 0 {
-		s.usedUnder = LimitUnder(f.History, f.Account, latest)
+		s.usedUnder = credit.LimitUnder(f.History, f.Account, latest)
 	}
 	inForce := latest
 	s.limit = s.usedUnder
@@ -176,12 +176,4 @@ func (f Facts) applyControls(s *standing, statement *ledger.Statement, left int6
 		return
 	}
 	s.hasAllowance, s.included, s.remaining = s.hasAllowance || s.allowance > 0, min(s.used, s.allowance), max(0, s.allowance-s.used)
-}
-
-// LimitUnder returns an account's limit under some terms, or nil if the history lacks it.
-func LimitUnder(h *policy.History, account ledger.Account, terms policy.Terms) *policy.Limit {
-	if p := h.PolicyOf(account.Tenant, h.Pricing(account.Tenant, account.Limit, terms)); p != nil {
-		return p.Limit(terms.Plan, account.Tenant, account.Limit)
-	}
-	return nil
 }

@@ -55,7 +55,7 @@ var actions = map[string]action{
 			}
 		},
 		request: func(f *form) proto.Message {
-			return &v1.BlockRequest{Match: map[string]string{f.text("attribute"): f.text("match")}, ExpiresAt: exactly(f.instant("expires_at"))}
+			return &v1.BlockRequest{Match: map[string]string{f.text("attribute"): f.text("match")}, ExpiresAt: convert.Exactly(f.instant("expires_at"))}
 		},
 	},
 	"end-block": ending(policy.Block, v1.Controls_EndBlock_FullMethodName, new(v1.Block),
@@ -88,7 +88,7 @@ var actions = map[string]action{
 			limit, subject := f.account()
 			return &v1.AdjustRequest{
 				Limit: limit.Name, Subject: subject, Grant: f.amount("grant", limit.Currency),
-				ExpiresAt: exactly(f.instant("expires_at")), Paid: f.amount("paid", f.currencyAt(f.now)),
+				ExpiresAt: convert.Exactly(f.instant("expires_at")), Paid: f.amount("paid", f.currencyAt(f.now)),
 			}
 		},
 	},
@@ -113,7 +113,7 @@ var actions = map[string]action{
 			r := &v1.AdjustRequest{Amount: "-" + f.amount("amount", f.currencyAt(at))}
 			// A credit for now counts from when it is made, which may be when it is approved.
 			if at != policy.Instant(f.AsOf) {
-				r.At = exactly(at)
+				r.At = convert.Exactly(at)
 			}
 			return r
 		},
@@ -155,7 +155,7 @@ var actions = map[string]action{
 			}
 		},
 		request: func(f *form) proto.Message {
-			r := &v1.RestateRequest{From: exactly(f.instant("from")), To: exactly(f.instant("to"))}
+			r := &v1.RestateRequest{From: convert.Exactly(f.instant("from")), To: convert.Exactly(f.instant("to"))}
 			f.read("release", func(typed string) (string, error) {
 				version, err := strconv.ParseUint(typed, 10, 32)
 				if r.Release = uint32(version); err != nil || version == 0 {
@@ -209,7 +209,7 @@ func (f *form) describeControl(kind policy.ControlKind) ([]fact, error) {
 
 func readValue(f *form) proto.Message {
 	limit, subject := f.account()
-	return &v1.OverrideRequest{Limit: limit.Name, Subject: subject, Value: f.amount("value", limit.Currency), ExpiresAt: exactly(f.instant("expires_at"))}
+	return &v1.OverrideRequest{Limit: limit.Name, Subject: subject, Value: f.amount("value", limit.Currency), ExpiresAt: convert.Exactly(f.instant("expires_at"))}
 }
 
 func isOwnLimit(l *policy.Limit) bool   { return l.Mode != policy.Shadow && l.Pool == nil }

@@ -20,7 +20,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"quotaledger/internal/access"
-	"quotaledger/internal/api/convert"
 	"quotaledger/internal/refusal"
 	"quotaledger/internal/tenants"
 	"quotaledger/policy"
@@ -379,15 +378,4 @@ func (f *form) timeText(at policy.Instant) string {
 		return "never"
 	}
 	return fmt.Sprintf("%s (%s)", at.Time().In(f.tenantZone).Format("Mon 2 Jan 2006, 15:04:05"), f.Zone)
-}
-
-// exactly spells an instant for a request.
-func exactly(at policy.Instant) string {
-	switch at {
-	case 0:
-		return ""
-	case policy.Forever:
-		return convert.Never
-	}
-	return at.String()
 }

@@ -191,10 +191,16 @@ func (g *Grant) unit() Unit { return Unit{g.Meter, g.Currency} }
 
 // unitUnder returns the zero Unit, which no grant has, for terms whose release the history lacks.
 func unitUnder(h *policy.History, a ledger.Account, terms policy.Terms) Unit {
-	if p := h.PolicyOf(a.Tenant, h.Pricing(a.Tenant, a.Limit, terms)); p != nil {
-		if l := p.Limit(terms.Plan, a.Tenant, a.Limit); l != nil {
-			return unitOf(l)
-		}
+	if l := LimitUnder(h, a, terms); l != nil {
+		return unitOf(l)
 	}
 	return Unit{}
+}
+
+// LimitUnder returns an account's limit under some terms, or nil if the history lacks it.
+func LimitUnder(h *policy.History, a ledger.Account, terms policy.Terms) *policy.Limit {
+	if p := h.PolicyOf(a.Tenant, h.Pricing(a.Tenant, a.Limit, terms)); p != nil {
+		return p.Limit(terms.Plan, a.Tenant, a.Limit)
+	}
+	return nil
 }

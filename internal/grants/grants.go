@@ -171,7 +171,7 @@ type Void struct {
 
 // Void passes over a grant that is void already. If an id is unknown, it writes nothing.
 func (s *Service) Void(ctx context.Context, v Void) (Done, error) {
-	if err := checkActor(v.Actor, v.Reason); err != nil {
+	if err := refusal.CheckActor(v.Actor, v.Reason); err != nil {
 		return Done{}, err
 	}
 	change, err := s.Biller.NewChange(ctx)

@@ -18,11 +18,7 @@ import (
 
 const (
 	// maxGrants is for one tenant, voided ones included. Every enforcer holds them all, and walks them when the tenant's terms change.
-	maxGrants      = 10_000
-	maxNameBytes   = 256
-	maxReasonBytes = 2000
-	// maxActorBytes has room for two names, as in "ann, approved by bob".
-	maxActorBytes = 1024
+	maxGrants = 10_000
 	// maxPaid is the bound on any amount in a period.
 	maxPaid = 1e18
 )
@@ -132,7 +128,7 @@ func (r *Request) repeats(g policy.Grant) (Done, error) {
 
 // grant checks the request, and returns the grant that it asks for.
 func (r *Request) grant(h *policy.History, now policy.Instant) (g policy.Grant, err error) {
-	if err := cmp.Or(checkText("tenant", r.Tenant, maxNameBytes), checkText("id", r.ID, maxNameBytes), checkActor(r.Actor, r.Reason)); err != nil {
+	if err := cmp.Or(refusal.CheckID(r.Tenant, r.ID), refusal.CheckActor(r.Actor, r.Reason)); err != nil {
 		return g, err
 	}
 	if isRollover(r.ID) {
@@ -241,17 +237,6 @@ func checkRoom(g policy.Grant, earlier []policy.Grant) error {
 			balances.Words(most, g.Currency), balances.Words(max(0, room), g.Currency))
 	case len(earlier) >= maxGrants:
 		return refuse("grant", "tenant %q has %d lasting grants, which is the most", g.Tenant, len(earlier))
-	}
-	return nil
-}
-
-func checkActor(actor, reason string) error {
-	return cmp.Or(checkText("actor", actor, maxActorBytes), checkText("reason", reason, maxReasonBytes))
-}
-
-func checkText(field, text string, most int) error {
-	if strings.TrimSpace(text) == "" || len(text) > most || !utf8.ValidString(text) {
-		return refuse(field, "must be text of 1 to %d bytes", most)
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package refusal has the errors with which a write is refused although none of its fields is wrong. Each reads as
-// its message alone, and carries the gRPC code by which the API tells it from a store's failure.
+// Package refusal has the errors with which a write is refused, and the checks of the text that every write has. An error
+// that blames no field reads as its message alone, and carries the gRPC code by which the API tells it from a store's failure.
 package refusal
 
 import (

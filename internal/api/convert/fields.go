@@ -130,3 +130,14 @@ func SubjectText(values map[string]string) string {
 	}
 	return strings.Join(pairs, ",")
 }
+
+// Exactly returns a time as text that means the same in any tenant's zone.
+func Exactly(at policy.Instant) string {
+	switch at {
+	case 0:
+		return ""
+	case policy.Forever:
+		return Never
+	}
+	return at.Time().UTC().Format(time.RFC3339Nano)
+}
