@@ -185,7 +185,7 @@ func (t Tables) changes(ctx context.Context, s ChangeSearch, entries, where stri
 		sources = append(sources, tenantChangeSources...)
 	}
 	return list(ctx, t, "read changes", `SELECT * FROM (`+strings.Join(sources, "\nUNION ALL\n")+`)
-		WHERE ({tenant:String} IN ('', c_tenant) OR c_tenant = '' AND c_kind IN ('block', 'end of block', 'price correction, to release'))
+		WHERE ({tenant:String} = '' OR c_tenant = {tenant:String} OR c_tenant = '' AND c_kind IN ('block', 'end of block', 'price correction, to release'))
 			AND ({money:Bool} OR c_kind NOT IN ('credit', 'debit', 'discount', 'request for approval', 'approval', 'rejection', 'dismissal'))
 			AND `+where+` ORDER BY c_time DESC, c_kind, c_tenant, c_id, c_detail`,
 		p.With("tenant", s.Tenant).With("money", s.WithMoney), page, func(c *Change) []any {
