@@ -26,7 +26,7 @@ TEST_PLAN = """\
     negotiable: {discount: 20%}
     limits:
       tokens: {quota: 1000/month, meter: tokens, adjustable: {max: 5000}}
-      projects: {quota: 1000000/month, per: [project]}
+      projects: {quota: 1000000/month, per: [project], adjustable: {max: 1000000, by: tenant}}
       rows: {quota: 0/month, meter: rows, overage: {price: 0.01}}
       spend: {quota: 999999999.999999999/month, meter: cost}
   llm:

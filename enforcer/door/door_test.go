@@ -77,7 +77,8 @@ func serve(t testing.TB, document string, options Options, more ...grpc.ServerOp
 		return e.Ready()
 	}, registry)
 
-	server := grpc.NewServer(append(ServerOptions(), more...)...)
+	// The enforcer may close only once the handlers have settled.
+	server := grpc.NewServer(append(ServerOptions(), append(more, grpc.WaitForHandlers(true))...)...)
 	doors.Register(server)
 	probes.Register(server)
 	doors.Mount(s.mux)

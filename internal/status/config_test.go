@@ -18,7 +18,7 @@ func TestAConfigThatServersRefuseIsNamed(t *testing.T) {
 		fault, warning string
 	}{
 		"default":            {change: func(*config.Config) {}},
-		"mistyped role":      {change: func(c *config.Config) { c.Access.Callers = callers("suport") }, fault: `callers[0] "carol": role "suport"`},
+		"mistyped role":      {change: func(c *config.Config) { c.Access.Callers = callers("helpdesk") }, fault: `callers[0] "carol": role "helpdesk"`},
 		"open to all":        {change: func(c *config.Config) { c.GRPC = ":8081" }, fault: "has no callers"},
 		"meant to be open":   {change: func(c *config.Config) { c.HTTP, c.Access.Auth = ":8080", "none" }},
 		"a server elsewhere": {change: func(c *config.Config) { c.GRPC = "192.0.2.1:8081" }},

@@ -150,6 +150,9 @@ test("each route of the OpenAPI file has a method that works", async (t) => {
   await ledger.setOverride({ ...override, value: "2000" });
   assert.equal((await ledger.endOverride(write("override"))).status, "ended");
   assert.deepEqual(await ids(ledger.listOverrides({ tenant })), ["override"]);
+  await ledger.setBudget({ ...write("budget"), limit: "projects", subject: { project: "web" }, value: "500" });
+  assert.equal((await ledger.endBudget(write("budget"))).status, "ended");
+  assert.deepEqual(await ids(ledger.listBudgets({ tenant })), ["budget"]);
   await ledger.resetLimit({ ...write("reset"), limit: "tokens" });
   assert.deepEqual(await ids(ledger.listResets({ tenant })), ["reset"]);
   const blocks = ["a b?#%é", "a/b", "plain"];
