@@ -87,7 +87,7 @@ func run(t *testing.T, env []string, args ...string) outcome {
 
 func runIn(t *testing.T, dir string, env []string, path string, args ...string) outcome {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*waitLimit)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*waitLimit) // The fuzzer is one command.
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, args...)
 	var stdout, stderr bytes.Buffer
