@@ -30,7 +30,8 @@ func TestEventsAreBilledOnceHoweverTheyCome(t *testing.T) {
 	r.read("127.0.0.1:8080", s.dev.http)
 	r.open()
 	r.untyped = map[string][]string{page: slices.DeleteFunc(r.untyped[page], func(command string) bool { return !isAboutEvents(command) })}
-	lastMonth := monthsAgo(1)
+	// On the same day as the examples, in the zone of their tenant.
+	lastMonth := time.Date(noon.Year(), noon.Month()-1, 10, 9, 0, 0, 0, time.UTC)
 	examples := blocks(t, page, "json")
 	dated := strings.NewReplacer("2026-03-10", lastMonth.Format(time.DateOnly)).Replace
 	r.save("events.json", dated(examples[0]))
