@@ -184,8 +184,8 @@ func (e tenantEntries) firstCalls(span policy.Window, restated bool) string {
 				SELECT entry, dense_rank() OVER (PARTITION BY series ORDER BY time, stream, seq) AS arrival FROM ` + named + `
 				WHERE series GLOBAL IN (SELECT series FROM ` + named + ` GROUP BY series HAVING min(entry) != max(entry)))
 			WHERE arrival > 1)
-		AND (kind != 'import' OR cityHash64(reference, time, usage_meters[1], ` + generation + `) GLOBAL NOT IN (
-			SELECT cityHash64(id, time, usage_meters[1], generation) FROM (` + takenOut + `))))`
+		AND (kind != 'import' OR ` + importedRowHash + ` GLOBAL NOT IN (
+			SELECT ` + voidedRowHash + ` FROM (` + takenOut + `))))`
 }
 
 // firstSettlements has the earliest settlement of each call in a span, whichever of the call's repeats gave out its ticket.
