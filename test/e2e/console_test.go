@@ -66,12 +66,7 @@ func (s *consoleSystem) fetch(role, method, path, body string, header ...string)
 	for pair := range slices.Chunk(append(header, "Authorization", "Bearer "+role), 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	response, err := http.DefaultClient.Do(request)
-	must(s.t, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	must(s.t, err)
-	return response.StatusCode, string(text)
+	return answerTo(s.t, http.DefaultClient, request)
 }
 
 func (s *consoleSystem) post(path, body string, want int, header ...string) {

@@ -37,11 +37,16 @@ func (p *person) visit(address string, form url.Values) (status int, page string
 	if p.token != "" {
 		request.Header.Set("Authorization", "Bearer "+p.token)
 	}
-	response, err := p.client.Do(request)
-	must(p.t, err)
+	return answerTo(p.t, p.client, request)
+}
+
+func answerTo(t *testing.T, client *http.Client, request *http.Request) (status int, body string) {
+	t.Helper()
+	response, err := client.Do(request)
+	must(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(p.t, err)
+	must(t, err)
 	return response.StatusCode, string(text)
 }
 
