@@ -116,8 +116,10 @@ faults: build
 regions: build
 	@go run ./test/regions
 
+# The cache is this checkout's own. A shared one replays findings under another checkout's paths,
+# and if those files are gone, the linter cannot see that they are generated or exempt.
 lint: $(TOOLS)/golangci-lint $(BUF)
-	$(TOOLS)/golangci-lint run
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 
 generate: $(GENERATORS) $(BUF)
