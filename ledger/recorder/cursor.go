@@ -28,7 +28,7 @@ type cursor struct {
 	next        int64
 	leaderEpoch int32
 	note        commitNote
-	// committed says that the group has the fields above.
+	// committed says that the group needs nothing of the fields above.
 	committed bool
 }
 
@@ -112,6 +112,8 @@ func (m *member) openCursor(ctx context.Context, p progress, end int64, restored
 		// With the epoch, the client notices if a new leader has replaced the records before the offset.
 		c.leaderEpoch = p.leaderEpoch
 	}
+	// The group goes on naming a record that holds the partition, until this member has read that record itself.
+	c.committed = p.note.Newer != "" && c.next == p.commit
 	return c, nil
 }
 
