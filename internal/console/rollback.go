@@ -24,6 +24,9 @@ func (c *console) whyNoRollback(v *visit, releases []trial.Stated) string {
 	case trial.Waits(releases[target].Release, v.now):
 		return fmt.Sprintf("The return that was approved is to release %d, which has never been in force. "+
 			"Going back to the one that was needs an approval: run `quotaledger policy rollback --out FILE`.", latest.RollbackTo)
+	case slices.ContainsFunc(releases[target+1:], func(r trial.Stated) bool { return r.Trial == nil && r.State == trial.Superseded }):
+		return fmt.Sprintf("The return that was approved is to release %d, but a scheduled release took its place before the latest was published. "+
+			"Going back to that one needs an approval: run `quotaledger policy rollback --out FILE`.", latest.RollbackTo)
 	case !v.caller.May("POST /console/rollback"):
 		return "Only an operator can roll back."
 	case c.Key == nil:

@@ -156,8 +156,8 @@ func (l *Log) publish(ctx context.Context, p *Proposal, now policy.Instant) (_ *
 	return nil, fmt.Errorf("version %d was lost among more than %d publications at once: publish it again", p.Version, maxPartial)
 }
 
-// ProposeRollback signs a release that brings back the policy of an earlier version; 0 stands for the
-// latest release's rollback pointer or, while that one waits, for what was in force. Only the pointer is approved already.
+// ProposeRollback signs a release that brings back the policy of an earlier version; 0 stands for what was
+// in force before the latest release. Only that release's rollback pointer is approved already.
 func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string, author Key, now policy.Instant) (p *Proposal, approved bool, err error) {
 	latest, err := l.Latest(ctx)
 	if err != nil {
@@ -190,14 +190,14 @@ func (l *Log) ProposeRollback(ctx context.Context, version uint32, reason string
 	return p, version == latest.RollbackTo, err
 }
 
-// rollbackTarget is the rollback pointer, unless that names a release which still waits. The first release wrote such
-// pointers, and a release that is scheduled after another has one.
+// rollbackTarget is the last version that has been in force before r. The rollback pointer was signed earlier, so it may
+// name a release that still waits, or one that a scheduled release replaced while r waited for its approval.
 func (r *Release) rollbackTarget(now policy.Instant) uint32 {
 	if r.Restores != 0 || r.Trial != nil {
 		return r.RollbackTo
 	}
-	for s := r.starts; s != nil; s = s.previous {
-		if s.version <= r.RollbackTo && (!s.scheduled || s.effective <= now) {
+	for s := r.starts.previous; s != nil; s = s.previous {
+		if !s.scheduled || s.effective <= now && s.effective < r.Effective {
 			return s.version
 		}
 	}

@@ -36,3 +36,18 @@ func TestARollbackBringsBackWhatWasInForceAndNotWhatWaited(t *testing.T) {
 	_, err = m.log.Publish(m.ctx, rollBack(4, true), now())
 	m.must(err)
 }
+
+func TestARollbackBringsBackAReleaseThatStartedWhileTheLatestWasAProposal(t *testing.T) {
+	m := newTeam(t, storetest.Kafka(t))
+	m.publish(document(1))
+	start := now().Add(time.Minute)
+	_, err := m.log.Publish(m.ctx, m.propose(Draft{Document: document(2), Effective: start}), now())
+	m.must(err)
+	_, err = m.log.Publish(m.ctx, m.propose(Draft{Document: document(3)}), start.Add(time.Second))
+	m.must(err)
+	p, approved, err := m.log.ProposeRollback(m.ctx, 0, "oops", m.bob, start.Add(time.Minute))
+	m.must(err)
+	if p.Restores != 2 || approved {
+		t.Errorf("it restores version %d, approved: %t; want 2, false", p.Restores, approved)
+	}
+}
