@@ -136,20 +136,21 @@ func (h *History) heldName(name string) string {
 	return strings.Clone(name)
 }
 
-// record is a TenantRecord in 32 bytes, since most tenants' records say the same.
+// record is a TenantRecord in 48 bytes, since most tenants' records say the same.
 type record struct {
 	at, calendarFrom Instant
 	change           unique.Handle[listing]
 	release, repeat  uint32
+	id               string
 }
 
 func compact(r TenantRecord) record {
-	return record{r.At, r.CalendarFrom, unique.Make(r.listing()), r.Release, r.Repeat}
+	return record{r.At, r.CalendarFrom, unique.Make(r.listing()), r.Release, r.Repeat, r.ID}
 }
 
 func (r record) expand(tenant string) TenantRecord {
 	whole := r.change.Value().record(tenant, r.at, r.release)
-	whole.CalendarFrom, whole.Repeat = r.calendarFrom, r.repeat
+	whole.CalendarFrom, whole.Repeat, whole.ID = r.calendarFrom, r.repeat, r.id
 	return whole
 }
 

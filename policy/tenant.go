@@ -43,6 +43,8 @@ type TenantRecord struct {
 	Repeat uint32
 	// Discount replaces the tenant's, if it has an ID.
 	Discount Discount
+	// ID is the one that the writer chose, if any. It tells a change that is sent again from a new one.
+	ID string
 }
 
 // anyHome is the Home of a record that removes a tenant's home. An empty Home would leave it unchanged.
@@ -74,7 +76,7 @@ func (r TenantRecord) Validate() error {
 	if r.Tenant == "" {
 		return &FieldError{"tenant", "is empty"}
 	}
-	if err := cmp.Or(ValidateField("tenant", r.Tenant), ValidateField("plan", r.Plan), ValidateField("home", r.Home)); err != nil {
+	if err := cmp.Or(ValidateField("tenant", r.Tenant), ValidateField("plan", r.Plan), ValidateField("home", r.Home), ValidateField("id", r.ID)); err != nil {
 		return err
 	}
 	if _, err := loadZone(r.Timezone); err != nil {

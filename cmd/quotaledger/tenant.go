@@ -90,7 +90,7 @@ func printTenants(out io.Writer, format output.Format, records []policy.TenantRe
 	}
 	ofRecord := len(columns)
 	if history {
-		columns = append(columns, "actor", "reason")
+		columns = append(columns, "actor", "reason", "id")
 	}
 	rows := output.New(out, format, columns...)
 	for i, r := range records {
@@ -110,7 +110,7 @@ func printTenants(out io.Writer, format output.Format, records []policy.TenantRe
 		}
 		if cells = append(cells, percent, expires, textOrNull(r.Discount.ID))[:ofRecord]; history {
 			actor, reason := author(i)
-			cells = append(cells, textOrNull(actor), textOrNull(reason))
+			cells = append(cells, textOrNull(actor), textOrNull(reason), textOrNull(r.ID))
 		}
 		rows.Add(cells...)
 	}

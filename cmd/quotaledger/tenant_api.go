@@ -25,7 +25,7 @@ func recordsOf(messages ...*quotaledgerv1.Tenant) (records []policy.TenantRecord
 		}
 		r := policy.TenantRecord{
 			Tenant: m.GetTenant(), Plan: m.GetPlan(), Status: policy.Status(m.GetStatus()), Timezone: m.GetTimezone(),
-			BillingDay: int(m.GetBillingDay()), Home: m.GetHome(), At: convert.InstantOr(m.GetAt(), 0),
+			BillingDay: int(m.GetBillingDay()), Home: m.GetHome(), At: convert.InstantOr(m.GetAt(), 0), ID: m.GetId(),
 		}
 		if r.Discount.ID = m.GetDiscountId(); r.Discount.ID != "" {
 			if r.Discount.Percent, err = policy.ParsePercent(m.GetDiscount()); err != nil {
@@ -50,7 +50,7 @@ func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.T
 		}
 	}
 	change := &quotaledgerv1.Tenant{
-		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone, Home: r.Home, Reason: w.reason,
+		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone, Home: r.Home, Id: r.ID, Reason: w.reason,
 		BillingDay: int32(min(max(r.BillingDay, -1), 32)), DryRun: w.dryRun,
 	}
 	if at != "" {
@@ -68,7 +68,7 @@ func setThroughAPI(cmd *cobra.Command, conn grpc.ClientConnInterface, r policy.T
 	printWarnings(cmd, state.GetWarnings())
 	switch outcome := state.GetOutcome(); {
 	case outcome.GetRepeat():
-		cmd.PrintErrln("The tenant is so already; nothing was written.")
+		noteUnchanged(cmd, r)
 	case outcome.GetDryRun():
 		effects, credits, unreadable := convert.Effects(outcome)
 		if err = unreadable; len(effects)+len(credits) == 0 {

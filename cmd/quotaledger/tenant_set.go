@@ -37,7 +37,7 @@ are listed on standard error. A past date restates the usage since then.`,
 	flags.StringVar(&record.Home, "home", "", "the `REGION` that decides its limits of scope home, or any")
 	flags.StringVar(&discount.Percent, "discount", "", "the `PERCENT` off its fees and usage, such as 10%, within its plan's negotiable; 0% ends a discount")
 	flags.StringVar(&discount.Expires, "expires", "", "the `TIME` at which the discount ends (default never)")
-	flags.StringVar(&discount.ID, "id", "", "an `ID` for the discount, which its lines show; the same id twice is one discount")
+	flags.StringVar(&discount.ID, "id", "", "an `ID` for the change or the discount; the same id twice is one change, even after it was undone")
 	flags.StringVar(&at, "at", "", "the `TIME` that the change starts; without a zone it is the tenant's (default now)")
 	writer.add(cmd)
 	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home", "discount")
@@ -49,8 +49,11 @@ are listed on standard error. A past date restates the usage since then.`,
 		if flags.Changed("billing-day") && record.BillingDay == 0 {
 			return usagef("--billing-day must be from 1 to 31")
 		}
-		if discount.Percent == "" && (flags.Changed("discount") || discount != tenants.Discount{}) {
-			return usagef("give --discount a percentage, such as 10%%; --expires and --id belong to it")
+		if discount.Percent == "" {
+			if flags.Changed("discount") || discount.Expires != "" {
+				return usagef("give --discount a percentage, such as 10%%; --expires belongs to it")
+			}
+			record.ID, discount.ID = discount.ID, ""
 		}
 		record.Tenant = args[0]
 		return nil
@@ -69,8 +72,9 @@ are listed on standard error. A past date restates the usage since then.`,
 		return printTenants(cmd.OutOrStdout(), *format, state, nil)
 	}
 	cmd.RunE = s.withAPIOr(throughAPI, func(cmd *cobra.Command, _ []string, stores *node.Stores) error {
+		var held policy.TenantRecord
 		changes, err := writer.write(cmd, stores, func(c *tenants.Changes) (err error) {
-			record, err = c.Try(record, at, discount)
+			held, err = c.Try(record, at, discount)
 			return err
 		})
 		if err != nil {
@@ -80,12 +84,20 @@ are listed on standard error. A past date restates the usage since then.`,
 		case len(changes.Records) == 0 && changes.RepeatsDiscount:
 			cmd.PrintErrln("This discount was entered before; nothing was written.")
 		case len(changes.Records) == 0:
-			cmd.PrintErrln("The tenant is so already; nothing was written.")
+			noteUnchanged(cmd, record)
 		case writer.dryRun:
 			cmd.PrintErrln("This was a dry run, and nothing was written.")
 		}
-		state, _ := changes.History.Tenant(record.Tenant, record.At)
+		state, _ := changes.History.Tenant(held.Tenant, held.At)
 		return printTenants(cmd.OutOrStdout(), *format, []policy.TenantRecord{state}, nil)
 	})
 	return cmd
+}
+
+func noteUnchanged(cmd *cobra.Command, r policy.TenantRecord) {
+	if r.ID != "" {
+		cmd.PrintErrln("This change was entered before; nothing was written.")
+	} else {
+		cmd.PrintErrln("The tenant is so already; nothing was written.")
+	}
 }

@@ -21,14 +21,12 @@ import (
 
 	"quotaledger/internal/access"
 	"quotaledger/internal/refusal"
-	"quotaledger/internal/tenants"
 	"quotaledger/policy"
 )
 
 // This file takes any action from its form, through its review, to its result. It keeps nothing between the steps.
 // The form is drawn with an id, and the review adds the instant from which relative times count. Both travel with
 // what was typed, so confirming twice sends the API the same write twice, and the API makes it once.
-// A tenant record has no id, so the review also adds which repeat of that record it showed.
 
 // writeWait leaves time for a restatement. One that takes longer goes on, and confirming it again waits for it.
 const writeWait = 10 * time.Minute
@@ -72,10 +70,9 @@ type fact struct{ Topic, Text string }
 
 type formPage struct {
 	Title, About, Confirm, Tenant string
-	// Address is where each step is sent. ID, AsOf and Reviewed go with it.
+	// Address is where each step is sent. ID and AsOf go with it.
 	Address, ID string
 	AsOf        int64
-	Reviewed    tenants.Review
 	// Zone is the tenant's, in which times are typed and shown.
 	Zone string
 	// Instead says why there is no form.
@@ -228,8 +225,6 @@ func (f *form) step(posted url.Values) (code int, err error) {
 	step := posted.Get("step")
 	if step == "confirm" {
 		f.AsOf, err = strconv.ParseInt(posted.Get("as_of"), 10, 64)
-		repeat, bad := strconv.ParseUint(cmp.Or(posted.Get("repeat"), "0"), 10, 32)
-		f.Reviewed.Repeat, err = uint32(repeat), cmp.Or(err, bad)
 	}
 	switch {
 	case err != nil, f.AsOf <= 0 || policy.Instant(f.AsOf) >= policy.Forever,
@@ -266,7 +261,7 @@ func (f *form) send(dryRun bool) (proto.Message, error) {
 		}
 	}
 	answer := f.action.answer.ProtoReflect().New().Interface()
-	return answer, f.console.API.Invoke(tenants.WithReview(f.ctx, &f.Reviewed), f.action.rpc, request, answer)
+	return answer, f.console.API.Invoke(f.ctx, f.action.rpc, request, answer)
 }
 
 // refused puts an error on the form, beside its field if it has one, and returns the status of the page.

@@ -16,7 +16,7 @@ import (
 const maxRows = 10
 
 // Named looks up all that has an id which its caller chose: controls, imported rows and events, and with money also
-// adjustments, lasting grants, discounts, voids and restatements. They are the tenant's, or name no tenant.
+// adjustments, lasting grants, tenant records, discounts, voids and restatements. They are the tenant's, or name no tenant.
 // Its answer names staff and their reasons. For an id that the ledger lacks, the error is a clickhouse.ErrNotRecorded.
 func Named(ctx context.Context, store *clickhouse.Store, tenant, id string, money bool) (_ Explanation, err error) {
 	n, t := named{Tenant: tenant, ID: id}, tables.Of(store)

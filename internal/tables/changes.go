@@ -65,10 +65,10 @@ const (
 	// recordedAt is when an entry was written, which may be long after its time.
 	recordedAt = `fromUnixTimestamp64Milli(toUnixTimestamp64Milli(time) - lead_ms, 'UTC')`
 
-	// recordDetail names what a row of tenant_records sets.
-	recordDetail = `arrayStringConcat(arrayFilter(part -> part != '', [
-		if(plan = '', '', concat('plan ', plan)), toString(status), if(timezone = '', '', concat('time zone ', timezone)),
-		if(billing_day = 0, '', concat('billing day ', toString(billing_day))), if(home = '', '', concat('home ', home)),
+	// recordParts are the words, or '', for each thing but a discount that a row of tenant_records can set.
+	recordParts = `if(plan = '', '', concat('plan ', plan)), toString(status), if(timezone = '', '', concat('time zone ', timezone)),
+		if(billing_day = 0, '', concat('billing day ', toString(billing_day))), if(home = '', '', concat('home ', home))`
+	recordDetail = `arrayStringConcat(arrayFilter(part -> part != '', [` + recordParts + `,
 		if(discount_id = '' OR NOT {money:Bool}, '', concat('a discount of ', toString(toDecimal64(discount_millionths, 4) / 10000), '%'))]), ', ')`
 	recordKind = `multiIf(plan != '', 'plan change', discount_id != '' AND status = '' AND timezone = '' AND billing_day = 0 AND home = '', 'discount', 'tenant record')`
 
@@ -79,7 +79,10 @@ const (
 	correctingEntries = `(SELECT tenant, toString(actor) AS made_by, toString(actor_reason) AS made_for, min(` + recordedAt + `) AS made_at,
 			min(time) AS earliest, max(time) AS latest, uniqExactIf(seq, kind = 'void') AS voided, anyIf(reference, kind = 'settlement') AS corrected
 		FROM entries WHERE actor != '' AND kind IN ('void', 'restatement', 'settlement') AND ` + ofWantedTenant + ` GROUP BY tenant, stream, actor, actor_reason)`
-	correctingKeys = `(SELECT tenant, made_by, reason, toStartOfHour(made_at) FROM ` + correctingWrites + `)`
+	// An entry does not name its write. It is taken for that of the same actor and reason from the hour before, or from
+	// the next minute, since clocks differ. So correctingKeys has each minute in which a write's first entry may fall.
+	correctingKeys = `(SELECT tenant, made_by, reason, ` + madeMinute + ` + arrayJoin(range(62)) - 1 FROM ` + correctingWrites + `)`
+	madeMinute     = `toInt64(toRelativeMinuteNum(made_at))`
 )
 
 // changeSources are the same for every list of changes.
@@ -90,7 +93,7 @@ var changeSources = []string{
 	}.from("releases"),
 	changeValues{
 		"time": "signed_at", "kind": recordKind, "actor": `if(actor = '', signed_by, concat(actor, ', with the key ', signed_by))`, "tenant": "tenant",
-		"id": `if({money:Bool}, discount_id, '')`, "expires": `if({money:Bool}, ` + microsOf("discount_expires_at") + `, 0)`,
+		"id": `if({money:Bool} AND discount_id != '', discount_id, id)`, "expires": `if({money:Bool}, ` + microsOf("discount_expires_at") + `, 0)`,
 		"detail": recordDetail, "first": microsOf("time"), "last": endOfTime,
 	}.from(`(SELECT * FROM tenant_records FINAL WHERE policy_version = 0 AND ` + ofWantedTenant + ` ORDER BY log_offset, place
 		LIMIT 1 BY tenant, time, plan, timezone, billing_day, status, home, repeats, discount_id, discount_millionths, discount_expires_at)`),
@@ -167,8 +170,8 @@ func (t Tables) Changes(ctx context.Context, s ChangeSearch, page Page) ([]Chang
 		return t.changes(ctx, s, entryChanges, `c_time = `+from, startingAt(s.At), page)
 	}
 	// A write with an id is listed in place of its entries, unless it is to many tenants and the search is for one.
-	return t.changes(ctx, s, entryChanges+` WHERE (tenant, made_by, made_for, toStartOfHour(made_at)) NOT IN `+correctingKeys+`
-		AND ({tenant:String} != '' OR ('', made_by, made_for, toStartOfHour(made_at)) NOT IN `+correctingKeys+`)`, `true`, nil, page)
+	return t.changes(ctx, s, entryChanges+` WHERE (tenant, made_by, made_for, `+madeMinute+`) NOT IN `+correctingKeys+`
+		AND ({tenant:String} != '' OR ('', made_by, made_for, `+madeMinute+`) NOT IN `+correctingKeys+`)`, `true`, nil, page)
 }
 
 // ChangesToCharges lists the changes that bear on a tenant's charges before one instant and were made from another on,

@@ -1,11 +1,13 @@
 package tables_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	"quotaledger/internal/tables"
 	"quotaledger/policy"
+	ledgerv1 "quotaledger/schemas/quotaledger/ledger/v1"
 	"quotaledger/test/ledgertest"
 )
 
@@ -29,6 +31,27 @@ func TestAPlanChangeShowsItsDiscountOnlyWithMoney(t *testing.T) {
 		}
 		if got := changes[0]; got.Detail != want.Detail || got.ID != want.ID || got.Expires != want.Expires {
 			t.Errorf("with money %t: got %+v, want %+v", withMoney, got, want)
+		}
+	}
+}
+
+func TestAWriteIsListedOnceWhereverItFallsInTheHour(t *testing.T) {
+	store := ledgertest.Store(t)
+	ledger := tables.Of(store)
+	asked := time.Date(2026, 3, 1, 9, 59, 59, 0, time.UTC)
+	write := &ledgerv1.Write{Tenant: "acme", Id: "v1", Kind: "void", Status: "recorded", Actor: "fay", Reason: "a test", AskedUs: asked.UnixMicro()}
+	err := errors.Join(ledger.InsertWrites(t.Context(), []tables.WriteRecord{{Write: write}}),
+		store.Insert(t.Context(), "entries (time, stream, seq, kind, tenant, actor, actor_reason)", [][]any{
+			{asked.Add(2 * time.Second), "of-the-write", uint64(1), "void", "acme", "fay", "a test"},
+			{asked.Add(-10 * time.Minute), "of-a-command", uint64(1), "void", "acme", "fay", "a test"},
+		}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, tenant := range []string{"", "acme"} {
+		changes, err := ledger.Changes(t.Context(), tables.ChangeSearch{Tenant: tenant}, tables.Page{Rows: 5})
+		if err != nil || len(changes) != 2 || changes[0].ID != "v1" || !changes[1].Time.Equal(asked.Add(-10*time.Minute)) {
+			t.Errorf("of tenant %q: %+v, %v", tenant, changes, err)
 		}
 	}
 }

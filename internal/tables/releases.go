@@ -60,12 +60,12 @@ func (t Tables) InsertTenantRecords(ctx context.Context, records []TenantRecord)
 			rows[i] = []any{
 				policy.Normalize(r.Tenant), r.At.Time(), policy.Normalize(r.Plan), r.Timezone, uint8(r.BillingDay), string(r.Status),
 				policy.Normalize(r.Home), r.Release, r.Offset, uint32(r.Place), r.SignedBy, r.SignedAt.Time(), r.Actor, r.Reason, r.Restates, r.Repeat,
-				r.Discount.ID, uint32(r.Discount.Percent), r.Discount.Expires.Time(), stamp,
+				r.Discount.ID, uint32(r.Discount.Percent), r.Discount.Expires.Time(), r.ID, stamp,
 			}
 		}
 		return t.db.Insert(ctx, `tenant_records (tenant, time, plan, timezone, billing_day, status, home,
 			policy_version, log_offset, place, signed_by, signed_at, actor, reason, restates, repeats,
-			discount_id, discount_millionths, discount_expires_at, inserted_at)`, rows)
+			discount_id, discount_millionths, discount_expires_at, id, inserted_at)`, rows)
 	})
 }
 

@@ -48,7 +48,7 @@ type Write struct {
 	EntryID string `json:"entry_id,omitempty"`
 }
 
-// WritesWithID returns the rows with an id in the views `writes`, `adjustments` and, for a discount that is in neither, `tenants`.
+// WritesWithID returns the rows with an id in the views `writes`, `adjustments` and `tenants`, where a discount counts only if it is in neither.
 // They are the tenant's, and those that name no tenant.
 func (t Tables) WritesWithID(ctx context.Context, tenant, id string) ([]Write, error) {
 	return chsql.All(ctx, t.db, "look up the write "+id, `
@@ -67,6 +67,10 @@ func (t Tables) WritesWithID(ctx context.Context, tenant, id string) ([]Write, e
 			SELECT 'discount', concat(toString(toDecimal64(discount_millionths, 4) / 10000), '% from ', toString(toDateTime(time, 'UTC'))),
 				'recorded', toString(actor), reason, toDateTime64(signed_at, 6, 'UTC'), '', '', '', ''
 			FROM tenant_records FINAL WHERE tenant = $1 AND discount_id = $2 AND $2 NOT IN (SELECT id FROM write_records WHERE tenant = $1)
+			UNION ALL
+			SELECT 'tenant record', concat(arrayStringConcat(arrayFilter(part -> part != '', [`+recordParts+`]), ', '), ', from ', toString(toDateTime(time, 'UTC'))),
+				'recorded', toString(actor), reason, toDateTime64(signed_at, 6, 'UTC'), '', '', '', ''
+			FROM (SELECT * FROM tenant_records FINAL WHERE tenant = $1 AND id = $2 ORDER BY log_offset LIMIT 1)
 		) ORDER BY asked_at`, []any{tenant, id}, func(w *Write) []any {
 		return []any{&w.Kind, &w.Description, &w.Status, &w.Actor, &w.Reason, &w.AskedAt, &w.Worth, &w.Approver, &w.ApproverReason, &w.EntryID}
 	})

@@ -25,8 +25,6 @@ type Changes struct {
 	// Unused reports whether the ledger is known to have no usage and no close of a tenant. It is asked only
 	// where a record would move the tenant's calendar so far, and is nil if there is no ledger to ask.
 	Unused func(tenant string) bool
-	// Confirms is the review of the one change to add. It may be nil.
-	Confirms *Review
 
 	// Records are those to publish, and Unchanged counts those left out.
 	Records   []policy.TenantRecord
@@ -45,8 +43,14 @@ type Changes struct {
 }
 
 // Add checks a change, which may also give or end a discount, and returns the record that holds it. It starts at a
-// time as a person writes it, or now if that is empty. A fault of the change is a *policy.FieldError.
+// time as a person writes it, or now if that is empty. A fault of the change is a *policy.FieldError or a refusal.ErrIDTaken.
 func (c *Changes) Add(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
+	if r.ID != "" && d != (Discount{}) {
+		return r, &policy.FieldError{Field: "id", Problem: "cannot go with a discount, which has its discount_id; send the two changes apart"}
+	}
+	if first, found, err := c.withSameID(normalized(r), at); found || err != nil {
+		return first, err
+	}
 	r, err := c.resolve(r, at, d)
 	if err == nil {
 		err = c.checkPlanned(r)
@@ -57,15 +61,21 @@ func (c *Changes) Add(r policy.TenantRecord, at string, d Discount) (policy.Tena
 	return r, err
 }
 
+func normalized(r policy.TenantRecord) policy.TenantRecord {
+	r.Tenant, r.Plan, r.Home, r.ID = policy.Normalize(r.Tenant), policy.Normalize(r.Plan), policy.Normalize(r.Home), policy.Normalize(r.ID)
+	r.Status = policy.Status(strings.ToLower(string(r.Status)))
+	return r
+}
+
 // resolve returns the record with its time, spelled as the policy spells things.
 func (c *Changes) resolve(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
 	if c.History.Latest() == nil {
 		return r, errors.New("no policy is published yet, so there are no plans: run `quotaledger policy publish` first")
 	}
-	if r == (policy.TenantRecord{Tenant: r.Tenant}) && d == (Discount{}) {
+	if r == (policy.TenantRecord{Tenant: r.Tenant, ID: r.ID}) && d == (Discount{}) {
 		return r, &policy.FieldError{Field: "plan", Problem: "nothing is set; give a plan, timezone, billing_day, status, home or discount"}
 	}
-	r.Tenant, r.Home, r.Status = policy.Normalize(r.Tenant), policy.Normalize(r.Home), policy.Status(strings.ToLower(string(r.Status)))
+	r = normalized(r)
 	if r.At = c.Now; at != "" {
 		var err error
 		if r.At, err = c.instant(r, "at", at); err != nil {
@@ -119,7 +129,7 @@ func (c *Changes) checkBackDated(r policy.TenantRecord) error {
 
 // planNamed forgives letter case where only one plan can be meant.
 func planNamed(p *policy.Policy, name string) string {
-	if name = policy.Normalize(name); name == "" || p.Plan(name) != nil {
+	if name == "" || p.Plan(name) != nil {
 		return name
 	}
 	if alike := slices.DeleteFunc(p.PlanNames(), func(plan string) bool { return !strings.EqualFold(plan, name) }); len(alike) == 1 {
@@ -144,18 +154,15 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 		if earlier.Release == 0 && earlier.At <= r.At {
 			own = merge(own, earlier)
 		}
-		if said(earlier) == r {
+		if said(earlier) == said(r) {
 			same = append(same, earlier)
 		}
 	}
 	state, _ := c.History.Tenant(r.Tenant, r.At)
 	switch already := holds(state, r); {
+	case r.ID != "": // Only a record takes an id, so it is written even if it changes nothing.
 	case already && len(same) > 0:
 		c.Unchanged++
-		return same[len(same)-1]
-	case c.Confirms != nil && len(same) > 0 && same[len(same)-1].Repeat >= c.Confirms.Repeat:
-		c.Unchanged++
-		c.Warn("a later record has replaced this one, and still stands; to make this change again, start a new one")
 		return same[len(same)-1]
 	// Nothing is left of a change that only repeats a discount's id.
 	case already && !dated && holds(own, r), r == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
@@ -202,9 +209,9 @@ func (c *Changes) AwaitInForce(ctx context.Context, hook inforce.Hook) {
 	}
 }
 
-// said returns a record as a person gave it.
+// said returns what a person asked for with a record.
 func said(r policy.TenantRecord) policy.TenantRecord {
-	r.CalendarFrom, r.Repeat = 0, 0
+	r.CalendarFrom, r.Repeat, r.ID = 0, 0, ""
 	return r
 }
 

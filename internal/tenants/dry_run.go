@@ -20,7 +20,7 @@ const amountsWait = 5 * time.Minute
 func (s *Service) dryRun(ctx context.Context, c *Changes, record policy.TenantRecord) (*quotaledgerv1.Tenant, error) {
 	c.History = c.History.Clone()
 	if err := c.suppose(record); err != nil {
-		return nil, refusal{err}
+		return nil, refused{err}
 	}
 	outcome := new(quotaledgerv1.Outcome)
 	if c.MayMoveMoney() && access.SeesMoney(ctx) {

@@ -14,6 +14,7 @@ import (
 	"quotaledger/billing"
 	"quotaledger/internal/access"
 	"quotaledger/internal/inforce"
+	"quotaledger/internal/refusal"
 	"quotaledger/ledger/release"
 	"quotaledger/policy"
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
@@ -66,41 +67,34 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 		}
 	}
 	if err := policy.ValidateField("reason", change.GetReason()); err != nil {
-		return nil, refusal{err}
+		return nil, refused{err}
 	}
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	asked := policy.TenantRecord{
 		Tenant: change.GetTenant(), Plan: change.GetPlan(), Status: policy.Status(change.GetStatus()),
-		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(),
+		Timezone: change.GetTimezone(), BillingDay: int(change.GetBillingDay()), Home: change.GetHome(), ID: change.GetId(),
 	}
 	if change.GetDryRun() && asked == (policy.TenantRecord{Tenant: asked.Tenant}) && discount == (Discount{}) {
 		return &quotaledgerv1.Tenant{Tenant: asked.Tenant, Outcome: &quotaledgerv1.Outcome{DryRun: true}}, nil
 	}
 	changes := Changes{History: s.History, Now: policy.InstantOf(time.Now()), Unused: s.Ledger.Unused(ctx)}
-	review := reviewOf(ctx)
-	if !change.GetDryRun() {
-		changes.Confirms = review
-	}
 	record, err := changes.Add(asked, at, discount)
 	if err == nil && len(changes.Records) > 0 {
 		err = cmp.Or(s.checkDiscount(record), s.checkPast(&changes, record))
 	}
 	if err != nil {
-		return nil, refusal{err}
+		return nil, refused{err}
 	}
 	if change.GetDryRun() {
-		if review != nil {
-			review.Repeat = record.Repeat
-		}
 		return s.dryRun(ctx, &changes, record)
 	}
 	writing, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
 	batch := release.TenantBatch{Records: changes.Records, Signed: changes.Now, Actor: access.Actor(ctx), Reason: change.GetReason()}
 	if err := s.Log.PublishBatch(writing, s.Key, batch); err != nil {
-		return nil, refusal{err}
+		return nil, refused{err}
 	}
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
@@ -115,7 +109,7 @@ func (c *Changes) answer(record policy.TenantRecord, outcome *quotaledgerv1.Outc
 	state, _ := c.History.Tenant(record.Tenant, record.At)
 	answer := message(state)
 	outcome.Repeat, outcome.Warnings = len(c.Records) == 0, c.Warnings
-	answer.Outcome, answer.Warnings = outcome, c.Warnings
+	answer.Id, answer.Outcome, answer.Warnings = record.ID, outcome, c.Warnings
 	if start, waits := c.History.CalendarStart(record); waits {
 		answer.CalendarStartsAt = timestamppb.New(start.Time())
 	}
@@ -158,7 +152,7 @@ func timeText(field string, t *timestamppb.Timestamp) (string, error) {
 	case t == nil:
 		return "", nil
 	case t.CheckValid() != nil:
-		return "", refusal{&policy.FieldError{Field: field, Problem: "is not a time"}}
+		return "", refused{&policy.FieldError{Field: field, Problem: "is not a time"}}
 	}
 	return t.AsTime().Format(time.RFC3339Nano), nil
 }
@@ -166,7 +160,7 @@ func timeText(field string, t *timestamppb.Timestamp) (string, error) {
 // Get implements the RPC.
 func (s *Service) Get(ctx context.Context, request *quotaledgerv1.GetTenantRequest) (*quotaledgerv1.GetTenantResponse, error) {
 	if err := (policy.TenantRecord{Tenant: request.GetTenant()}).Validate(); err != nil {
-		return nil, refusal{err}
+		return nil, refused{err}
 	}
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
@@ -211,7 +205,7 @@ func (s *Service) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, kafkaWait)
 	defer cancel()
 	if err := s.Follower.CatchUp(ctx); err != nil {
-		return refusal{err}
+		return refused{err}
 	}
 	return nil
 }
@@ -219,7 +213,7 @@ func (s *Service) catchUp(ctx context.Context) error {
 func message(r policy.TenantRecord) *quotaledgerv1.Tenant {
 	m := &quotaledgerv1.Tenant{
 		Tenant: r.Tenant, Plan: r.Plan, Status: string(r.Status), Timezone: r.Timezone,
-		BillingDay: int32(r.BillingDay), Home: r.Home, At: timestamppb.New(r.At.Time()),
+		BillingDay: int32(r.BillingDay), Home: r.Home, At: timestamppb.New(r.At.Time()), Id: r.ID,
 	}
 	if r.Discount.ID != "" {
 		m.Discount, m.DiscountId = r.Discount.Percent.String(), r.Discount.ID
@@ -230,15 +224,18 @@ func message(r policy.TenantRecord) *quotaledgerv1.Tenant {
 	return m
 }
 
-// refusal is the caller's fault if it names a field. Otherwise the call may be tried again later.
-type refusal struct{ error }
+// refused is the caller's fault if it names a field or a taken id. Otherwise the call may be tried again later.
+type refused struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r refused) Unwrap() error { return r.error }
 
 // GRPCStatus is how the gRPC server learns the error's code.
-func (r refusal) GRPCStatus() *status.Status {
+func (r refused) GRPCStatus() *status.Status {
 	if _, ok := errors.AsType[*policy.FieldError](r.error); ok {
 		return status.New(codes.InvalidArgument, r.Error())
+	}
+	if errors.Is(r.error, refusal.ErrIDTaken) {
+		return status.New(codes.AlreadyExists, r.Error())
 	}
 	return status.New(codes.Unavailable, r.Error())
 }

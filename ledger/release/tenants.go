@@ -44,7 +44,7 @@ func (l *Log) PublishBatch(ctx context.Context, key Key, b TenantBatch) error {
 			batch.Records = append(batch.Records, &ledgerv1.TenantRecord{
 				Tenant: r.Tenant, AtUs: int64(r.At), Plan: r.Plan, Timezone: r.Timezone,
 				BillingDay: uint32(r.BillingDay), Status: string(r.Status), Home: r.Home, CalendarFromUs: int64(r.CalendarFrom), Repeat: r.Repeat,
-				DiscountId: r.Discount.ID, DiscountMillionths: uint32(r.Discount.Percent), DiscountExpiresUs: int64(r.Discount.Expires),
+				DiscountId: r.Discount.ID, DiscountMillionths: uint32(r.Discount.Percent), DiscountExpiresUs: int64(r.Discount.Expires), Id: r.ID,
 			})
 		}
 		batches = append(batches, batch)
@@ -185,7 +185,7 @@ func convertBatch(stored *ledgerv1.TenantBatch) (TenantBatch, error) {
 		batch.Records[i] = policy.TenantRecord{
 			Tenant: r.GetTenant(), At: policy.Instant(r.GetAtUs()), Plan: r.GetPlan(), Timezone: r.GetTimezone(),
 			BillingDay: int(r.GetBillingDay()), Status: policy.Status(r.GetStatus()), Home: r.GetHome(),
-			CalendarFrom: policy.Instant(r.GetCalendarFromUs()), Repeat: r.GetRepeat(),
+			CalendarFrom: policy.Instant(r.GetCalendarFromUs()), Repeat: r.GetRepeat(), ID: r.GetId(),
 			Discount: policy.Discount{ID: r.GetDiscountId(), Percent: policy.Percent(r.GetDiscountMillionths()), Expires: policy.Instant(r.GetDiscountExpiresUs())},
 		}
 		if err := checkRecord(batch.Records[i]); err != nil {

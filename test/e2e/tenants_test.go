@@ -54,6 +54,7 @@ func TestChangingATenant(t *testing.T) {
 	s.run("tenant", "set", "haggler", "--plan", "starter").expect(0, `keeps its own limits ["calls"] on the plan "starter"`)
 	_, answer := s.fetch("", http.MethodPost, "/v1/tenants", `{"tenant": "haggler", "plan": "pro"}`)
 	equal(t, answer, strings.Contains(answer, "keeps its own limits"), true)
+	s.repeatAnUndoneChange()
 	s.changeWithKafkaAlone()
 	s.verify()
 }
@@ -195,6 +196,19 @@ func (s contracts) backDateToAnotherCurrency() {
 	s.expectPage("", "period?tenant=moved", http.StatusOK, "Total 10,000 JPY -5.00 USD")
 	preview := strings.Join(strings.Fields(s.run("billing", "preview", "moved").expect(0).stdout), " ")
 	equal(s.t, preview, strings.Count(preview, "total"), 2)
+}
+
+func (s contracts) repeatAnUndoneChange() {
+	upgrade := fmt.Sprintf(`{"tenant": "waverer", "plan": "pro", "at": "%sT00:00:00Z", "id": "order-7"}`, s.first(2))
+	s.post("/v1/tenants", upgrade, http.StatusOK)
+	s.run("tenant", "set", "waverer", "--plan", "starter", "--at", s.first(2), "--id", "undo-7").expect(0)
+	_, answer := s.fetch("", http.MethodPost, "/v1/tenants", upgrade)
+	equal(s.t, answer, strings.Contains(answer, "a later record has replaced this one"), true)
+	s.run("tenant", "set", "waverer", "--plan", "pro", "--id", "order-7").expect(0, "entered before", "starter")
+	s.run("tenant", "set", "waverer", "--plan", "pro", "--id", "order-7", "--api", s.dev.grpc).expect(0, "entered before", "starter")
+	s.post("/v1/tenants", `{"tenant": "waverer", "plan": "pro", "id": "undo-7"}`, http.StatusConflict)
+	s.awaitRows("SELECT id, plan FROM tenants WHERE tenant = 'waverer' ORDER BY step", "('order-7','pro') ('undo-7','starter')")
+	s.run("explain", "undo-7", "--tenant", "waverer").expect(0, "tenant record", "plan starter, from "+s.first(2))
 }
 
 func (s contracts) changeWithKafkaAlone() {

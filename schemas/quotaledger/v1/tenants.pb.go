@@ -57,7 +57,10 @@ type Tenant struct {
 	// field, so first send it with only `tenant`: that server refuses such a request, and a later one answers it.
 	DryRun bool `protobuf:"varint,15,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
-	Outcome       *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it
+	// has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
+	Id            string `protobuf:"bytes,17,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +205,13 @@ func (x *Tenant) GetOutcome() *Outcome {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Tenant) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 type GetTenantRequest struct {
@@ -405,7 +415,7 @@ var File_quotaledger_v1_tenants_proto protoreflect.FileDescriptor
 
 const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\n" +
-	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xb2\x04\n" +
+	"\x1cquotaledger/v1/tenants.proto\x12\x0equotaledger.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cquotaledger/v1/effects.proto\"\xc2\x04\n" +
 	"\x06Tenant\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04plan\x18\x02 \x01(\tR\x04plan\x12\x16\n" +
@@ -425,7 +435,8 @@ const file_quotaledger_v1_tenants_proto_rawDesc = "" +
 	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
 	"\x05actor\x18\x0e \x01(\tR\x05actor\x12\x17\n" +
 	"\adry_run\x18\x0f \x01(\bR\x06dryRun\x121\n" +
-	"\aoutcome\x18\x10 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\"*\n" +
+	"\aoutcome\x18\x10 \x01(\v2\x17.quotaledger.v1.OutcomeR\aoutcome\x12\x0e\n" +
+	"\x02id\x18\x11 \x01(\tR\x02id\"*\n" +
 	"\x10GetTenantRequest\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"w\n" +
 	"\x11GetTenantResponse\x120\n" +

@@ -31,7 +31,7 @@ const (
 // Tenants keeps dated tenant records, for a sign-up service. Each answer reflects all that the log
 // had when the call came.
 type TenantsClient interface {
-	// Set appends a record, and returns the tenant as of the record's time. Repeating a call is safe.
+	// Set appends a record, and returns the tenant as of the record's time. With an `id`, a repeat is always safe.
 	Set(ctx context.Context, in *Tenant, opts ...grpc.CallOption) (*Tenant, error)
 	// Get is NOT_FOUND for a tenant with no record.
 	Get(ctx context.Context, in *GetTenantRequest, opts ...grpc.CallOption) (*GetTenantResponse, error)
@@ -84,7 +84,7 @@ func (c *tenantsClient) List(ctx context.Context, in *ListTenantsRequest, opts .
 // Tenants keeps dated tenant records, for a sign-up service. Each answer reflects all that the log
 // had when the call came.
 type TenantsServer interface {
-	// Set appends a record, and returns the tenant as of the record's time. Repeating a call is safe.
+	// Set appends a record, and returns the tenant as of the record's time. With an `id`, a repeat is always safe.
 	Set(context.Context, *Tenant) (*Tenant, error)
 	// Get is NOT_FOUND for a tenant with no record.
 	Get(context.Context, *GetTenantRequest) (*GetTenantResponse, error)

@@ -421,7 +421,7 @@ export interface paths {
         /** @description List returns a page of tenants as they are now, by name. */
         get: operations["Tenants_List"];
         put?: never;
-        /** @description Set appends a record, and returns the tenant as of the record's time. Repeating a call is safe. */
+        /** @description Set appends a record, and returns the tenant as of the record's time. With an `id`, a repeat is always safe. */
         post: operations["Tenants_Set"];
         delete?: never;
         options?: never;
@@ -1207,6 +1207,8 @@ export interface components {
             dry_run?: boolean;
             /** @description The region that decides the tenant's `scope: home` limits; "any" takes it away. */
             home?: string;
+            /** @description Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount. */
+            id?: string;
             /** @description Only in the answer to Set. A dry run has the amounts, for a caller who may see money. */
             outcome?: components["schemas"]["Outcome"] | null;
             plan?: string;

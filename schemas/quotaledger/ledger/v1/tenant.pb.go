@@ -617,8 +617,10 @@ type TenantRecord struct {
 	DiscountMillionths uint32 `protobuf:"varint,11,opt,name=discount_millionths,json=discountMillionths,proto3" json:"discount_millionths,omitempty"`
 	// 0 for never.
 	DiscountExpiresUs int64 `protobuf:"varint,12,opt,name=discount_expires_us,json=discountExpiresUs,proto3" json:"discount_expires_us,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The id that the writer chose, if any.
+	Id            string `protobuf:"bytes,13,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TenantRecord) Reset() {
@@ -735,6 +737,13 @@ func (x *TenantRecord) GetDiscountExpiresUs() int64 {
 	return 0
 }
 
+func (x *TenantRecord) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // StoredTenantBatch is one frame of the tenants file in an enforcer's folder.
 type StoredTenantBatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -849,7 +858,7 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	"\bstart_us\x18\x02 \x01(\x03R\astartUs\x12\x15\n" +
 	"\x06end_us\x18\x03 \x01(\x03R\x05endUs\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\rR\aversion\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xfc\x02\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\x8c\x03\n" +
 	"\fTenantRecord\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x13\n" +
 	"\x05at_us\x18\x02 \x01(\x03R\x04atUs\x12\x12\n" +
@@ -865,7 +874,8 @@ const file_quotaledger_ledger_v1_tenant_proto_rawDesc = "" +
 	" \x01(\tR\n" +
 	"discountId\x12/\n" +
 	"\x13discount_millionths\x18\v \x01(\rR\x12discountMillionths\x12.\n" +
-	"\x13discount_expires_us\x18\f \x01(\x03R\x11discountExpiresUs\"r\n" +
+	"\x13discount_expires_us\x18\f \x01(\x03R\x11discountExpiresUs\x12\x0e\n" +
+	"\x02id\x18\r \x01(\tR\x02id\"r\n" +
 	"\x11StoredTenantBatch\x12@\n" +
 	"\x06signed\x18\x01 \x01(\v2(.quotaledger.ledger.v1.SignedTenantBatchR\x06signed\x12\x1b\n" +
 	"\tlogged_us\x18\x02 \x01(\x03R\bloggedUsB4Z2quotaledger/schemas/quotaledger/ledger/v1;ledgerv1b\x06proto3"

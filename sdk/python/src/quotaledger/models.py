@@ -689,6 +689,10 @@ class Tenant(TypedDict):
     """
     The region that decides the tenant's `scope: home` limits; "any" takes it away.
     """
+    id: NotRequired[str]
+    """
+    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
+    """
     outcome: NotRequired[Outcome | None]
     """
     Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
@@ -797,6 +801,10 @@ class TenantChange(TypedDict):
     home: NotRequired[str]
     """
     The region that decides the tenant's `scope: home` limits; "any" takes it away.
+    """
+    id: NotRequired[str]
+    """
+    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
     """
     outcome: NotRequired[Outcome | None]
     """
