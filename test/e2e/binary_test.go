@@ -123,11 +123,14 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
+// eventually pauses longer after a costly look, which would otherwise take the processor from what it waits for.
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(waitLimit); !holds(); time.Sleep(100 * time.Millisecond) {
+	giveUp := time.Now().Add(waitLimit)
+	for began := time.Now(); !holds(); began = time.Now() {
 		if time.Now().After(giveUp) {
 			t.Fatalf("waited %s for this: %s", waitLimit, what)
 		}
+		time.Sleep(min(max(2*time.Since(began), 100*time.Millisecond), time.Second))
 	}
 }
