@@ -29,7 +29,7 @@ func TestEveryCommandUsesTheAPIFlagOrRefusesIt(t *testing.T) {
 		}
 	}
 	slices.Sort(taking)
-	want := "adjust, approvals, approve, billing preview, block, check, explain, grants, history, override, reset, restate, settle, " +
+	want := "adjust, approvals, approve, billing preview, block, budget, check, explain, grants, history, override, reset, restate, settle, " +
 		"tenant list, tenant set, tenant show, usage, void"
 	if got := strings.Join(taking, ", "); got != want {
 		t.Errorf("these take --api: %s", got)

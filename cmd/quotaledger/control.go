@@ -15,7 +15,7 @@ import (
 	quotaledgerv1 "quotaledger/schemas/quotaledger/v1"
 )
 
-// controlFlags are what the commands override, block and reset share.
+// controlFlags are what the commands override, budget, block and reset share.
 type controlFlags struct {
 	tenant, id, reason string
 	// end is the id of the control to end.

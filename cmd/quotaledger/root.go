@@ -88,6 +88,7 @@ func newRoot() *cobra.Command {
 			takingAPI(newTenantListCommand(s)),
 		),
 		takingAPI(newOverrideCommand(s)),
+		takingAPI(newBudgetCommand(s)),
 		takingAPI(newBlockCommand(s)),
 		takingAPI(newResetCommand(s)),
 		takingAPI(newAdjustCommand(s)),

@@ -67,4 +67,12 @@ func TestFormsSayWhatAControlDoesToAPrepaidTenant(t *testing.T) {
 		equal(t, "a late removal is recorded, or can be confirmed", strings.Contains(late.page, "Recorded") || strings.Contains(late.page, `value="confirm"`), false)
 	}
 	first.press("confirm").expect(200, "to make it again, start a new form")
+
+	s.run("budget", "acme", "--limit", "spend", "--value", "5", "--reason", "why").expect(2, "--limit", "lets the tenant set a budget")
+	s.run("budget", "acme", "--limit", "budget", "--subject", "app=web", "--value", "20", "--id", "by-phone", "--reason", "why").expect(0, "20.00", "in_force")
+	s.awaitAnswer(`"app": "web", "usage": {"tokens": 1}`, "quota")
+	s.run("budget", "acme", "--end", "by-phone", "--api", s.dev.grpc).expect(0, "ended")
+	s.awaitAnswer(`"app": "web", "usage": {"tokens": 1}`, "ok")
+	s.run("budget", "acme", "--list").expect(0, "by-phone", "31.01")
+	equal(t, "a budget is listed as an override", strings.Contains(s.run("override", "acme", "--list").expect(0).stdout, "by-phone"), false)
 }
