@@ -227,8 +227,8 @@ func (h *History) noteShapes(p *Policy, before map[string]bool) map[string]bool 
 	return reshaped
 }
 
-// AddRecord adds a tenant record, of any date. A repeat changes nothing, and neither does a record
-// with a Release, which AddRelease derives itself.
+// AddRecord adds a tenant record, of any date. A repeat changes nothing. Neither does a record whose ID
+// the tenant has already, or one with a Release, which AddRelease derives itself.
 func (h *History) AddRecord(r TenantRecord) error { return h.AddSignedRecord(r, 0) }
 
 // AddSignedRecord is AddRecord for a record whose time of signing is known.
@@ -247,7 +247,7 @@ func (h *History) LastSigned(tenant string) Instant { return h.tenant(Normalize(
 
 func (h *History) add(r TenantRecord, signed Instant) {
 	added, next := compact(r), h.changing(Normalize(r.Tenant))
-	if !slices.Contains(next.records, added) {
+	if !slices.ContainsFunc(next.records, func(old record) bool { return old == added || r.ID != "" && old.id == r.ID }) {
 		next.records, next.signed = append(slices.Clip(next.records), added), max(next.signed, signed)
 		h.tenants.put(next)
 		h.added.Add(1)

@@ -43,7 +43,7 @@ type TenantRecord struct {
 	Repeat uint32
 	// Discount replaces the tenant's, if it has an ID.
 	Discount Discount
-	// ID is the one that the writer chose, if any. It tells a change that is sent again from a new one.
+	// ID is the one that the writer chose, if any. Of a tenant's records with one ID, only the first counts.
 	ID string
 }
 

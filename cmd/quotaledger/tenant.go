@@ -42,7 +42,7 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 	if err != nil {
 		return nil, err
 	}
-	history, _, err := stores.History(ctx)
+	history, follower, err := stores.History(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +56,16 @@ func (w *tenantWriter) write(cmd *cobra.Command, stores *node.Stores, collect fu
 		batch := release.TenantBatch{Records: changes.Records, Signed: policy.InstantOf(time.Now()), Actor: cmp.Or(w.actor, userName()), Reason: w.reason}
 		if err := log.PublishBatch(ctx, key, batch); err != nil {
 			return nil, err
+		}
+		if len(changes.Records) > 0 && changes.Records[0].ID != "" {
+			if err := follower.CatchUp(ctx); err != nil {
+				return nil, err
+			}
+			if _, err := changes.Recheck(history); err != nil {
+				return nil, err
+			} else if len(changes.Records) == 0 {
+				effects, credits, unknown = nil, nil, nil
+			}
 		}
 		changes.AwaitInForce(ctx, stores.InForce())
 	}

@@ -14,7 +14,7 @@ import (
 
 func newTenantSetCommand(s *settings) *cobra.Command {
 	var record policy.TenantRecord
-	var at string
+	var at, id string
 	var discount tenants.Discount
 	var writer tenantWriter
 	cmd := &cobra.Command{
@@ -37,7 +37,7 @@ are listed on standard error. A past date restates the usage since then.`,
 	flags.StringVar(&record.Home, "home", "", "the `REGION` that decides its limits of scope home, or any")
 	flags.StringVar(&discount.Percent, "discount", "", "the `PERCENT` off its fees and usage, such as 10%, within its plan's negotiable; 0% ends a discount")
 	flags.StringVar(&discount.Expires, "expires", "", "the `TIME` at which the discount ends (default never)")
-	flags.StringVar(&discount.ID, "id", "", "an `ID` for the change or the discount; the same id twice is one change, even after it was undone")
+	flags.StringVar(&id, "id", "", "an `ID` for the change, which a discount's lines show; the same id twice is one change, even after it was undone")
 	flags.StringVar(&at, "at", "", "the `TIME` that the change starts; without a zone it is the tenant's (default now)")
 	writer.add(cmd)
 	cmd.MarkFlagsOneRequired("plan", "timezone", "billing-day", "status", "home", "discount")
@@ -49,11 +49,17 @@ are listed on standard error. A past date restates the usage since then.`,
 		if flags.Changed("billing-day") && record.BillingDay == 0 {
 			return usagef("--billing-day must be from 1 to 31")
 		}
-		if discount.Percent == "" {
-			if flags.Changed("discount") || discount.Expires != "" {
-				return usagef("give --discount a percentage, such as 10%%; --expires belongs to it")
-			}
-			record.ID, discount.ID = discount.ID, ""
+		if discount.Percent == "" && (flags.Changed("discount") || discount.Expires != "") {
+			return usagef("give --discount a percentage, such as 10%%; --expires belongs to it")
+		}
+		if flags.Changed("id") && id == "" {
+			return usagef("--id is empty")
+		}
+		if record != (policy.TenantRecord{}) {
+			record.ID = id
+		}
+		if discount.Percent != "" {
+			discount.ID = id
 		}
 		record.Tenant = args[0]
 		return nil

@@ -96,7 +96,7 @@ var changeSources = []string{
 		"id": `if({money:Bool} AND discount_id != '', discount_id, id)`, "expires": `if({money:Bool}, ` + microsOf("discount_expires_at") + `, 0)`,
 		"detail": recordDetail, "first": microsOf("time"), "last": endOfTime,
 	}.from(`(SELECT * FROM tenant_records FINAL WHERE policy_version = 0 AND ` + ofWantedTenant + ` ORDER BY log_offset, place
-		LIMIT 1 BY tenant, time, plan, timezone, billing_day, status, home, repeats, discount_id, discount_millionths, discount_expires_at)`),
+		LIMIT 1 BY tenant, id, if(id = '', toString((time, plan, timezone, billing_day, status, home, repeats, discount_id, discount_millionths, discount_expires_at)), ''))`),
 	changeValues{
 		"time": "recorded_at", "kind": `multiIf(kind = 'grant', 'top-up', kind = 'usage', 'usage correction', kind)`, "tenant": "tenant", "id": "id",
 		"limit": "limit_name", "units": "granted + usage", "currency": "currency",

@@ -2,6 +2,7 @@ package tables_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -53,5 +54,33 @@ func TestAWriteIsListedOnceWhereverItFallsInTheHour(t *testing.T) {
 		if err != nil || len(changes) != 2 || changes[0].ID != "v1" || !changes[1].Time.Equal(asked.Add(-10*time.Minute)) {
 			t.Errorf("of tenant %q: %+v, %v", tenant, changes, err)
 		}
+	}
+}
+
+func TestOnlyTheFirstTenantRecordWithAnIDIsListed(t *testing.T) {
+	store := ledgertest.Store(t)
+	ledger, at := tables.Of(store), policy.InstantOf(time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC))
+	var records []tables.TenantRecord
+	for i, r := range []policy.TenantRecord{
+		{At: at + 1, Plan: "pro", ID: "x"}, {At: at, Plan: "free", ID: "x"}, {At: at + 2, Discount: policy.Discount{ID: "x", Percent: 100_000}},
+	} {
+		r.Tenant = "acme"
+		records = append(records, tables.TenantRecord{TenantRecord: r, Offset: int64(i), SignedAt: at + policy.Instant(i)})
+	}
+	if err := ledger.InsertTenantRecords(t.Context(), records); err != nil {
+		t.Fatal(err)
+	}
+	changes, err := ledger.Changes(t.Context(), tables.ChangeSearch{Tenant: "acme"}, tables.Page{Rows: 5})
+	if err != nil || len(changes) != 1 || changes[0].ID != "x" || changes[0].Detail != "plan pro" {
+		t.Errorf("the changes are %+v, %v", changes, err)
+	}
+	writes, err := ledger.WritesWithID(t.Context(), "acme", "x")
+	if err != nil || len(writes) != 2 || writes[0].Description != "plan pro, from 2026-03-01 00:00:00" || writes[1].Kind != "discount" {
+		t.Errorf("the id names %+v, %v", writes, err)
+	}
+	var plans []string
+	err = store.Conn().QueryRow(t.Context(), "SELECT groupArray(plan) FROM tenants").Scan(&plans)
+	if err != nil || !slices.Equal(plans, []string{"pro", "pro"}) {
+		t.Errorf("the view has the plans %q, %v", plans, err)
 	}
 }

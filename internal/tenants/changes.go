@@ -34,6 +34,8 @@ type Changes struct {
 	// Warnings are for whoever makes the changes.
 	Warnings []string
 
+	// asked is the latest change that was added.
+	asked request
 	// planless says of each tenant so far whether it had never had a plan before these changes.
 	planless map[string]bool
 	// newcomers are the tenants that had no record.
@@ -45,11 +47,12 @@ type Changes struct {
 // Add checks a change, which may also give or end a discount, and returns the record that holds it. It starts at a
 // time as a person writes it, or now if that is empty. A fault of the change is a *policy.FieldError or a refusal.ErrIDTaken.
 func (c *Changes) Add(r policy.TenantRecord, at string, d Discount) (policy.TenantRecord, error) {
-	if r.ID != "" && d != (Discount{}) {
-		return r, &policy.FieldError{Field: "id", Problem: "cannot go with a discount, which has its discount_id; send the two changes apart"}
+	if r.ID != "" && strings.TrimSpace(r.ID) == "" {
+		return r, &policy.FieldError{Field: "id", Problem: "is blank"}
 	}
-	if first, found, err := c.withSameID(normalized(r), at); found || err != nil {
-		return first, err
+	c.asked = request{normalized(r), at, d}
+	if first, found := c.withID(); found {
+		return first, c.repeat(first)
 	}
 	r, err := c.resolve(r, at, d)
 	if err == nil {
@@ -160,12 +163,13 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 	}
 	state, _ := c.History.Tenant(r.Tenant, r.At)
 	switch already := holds(state, r); {
-	case r.ID != "": // Only a record takes an id, so it is written even if it changes nothing.
+	// Only a record takes an id, so it is written even if it changes nothing, unless it has nothing left to say.
+	case r.ID != "" && said(r) != policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
 	case already && len(same) > 0:
 		c.Unchanged++
 		return same[len(same)-1]
 	// Nothing is left of a change that only repeats a discount's id.
-	case already && !dated && holds(own, r), r == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
+	case already && !dated && holds(own, r), said(r) == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
 		c.Unchanged++
 		return r
 	}

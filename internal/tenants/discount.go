@@ -17,20 +17,26 @@ type Discount struct {
 	ID string
 }
 
+// readDiscount reads a discount for a record's tenant.
+func (c *Changes) readDiscount(r policy.TenantRecord, d Discount) (read policy.Discount, err error) {
+	read.ID = policy.Normalize(d.ID)
+	if read.Percent, err = policy.ParsePercent(d.Percent); err != nil {
+		return read, &policy.FieldError{Field: "discount", Problem: err.Error()}
+	}
+	if d.Expires != "" && d.Expires != "never" {
+		read.Expires, err = c.instant(r, "discount_expires_at", d.Expires)
+		read.Expires = cmp.Or(read.Expires, -1) // 0 would mean never.
+	}
+	return read, err
+}
+
 // withDiscount gives a record, which has its time and its plan, a discount.
 func (c *Changes) withDiscount(r policy.TenantRecord, d Discount, dated bool) (_ policy.TenantRecord, err error) {
 	if d == (Discount{}) {
 		return r, nil
 	}
-	r.Discount.ID = policy.Normalize(d.ID)
-	if r.Discount.Percent, err = policy.ParsePercent(d.Percent); err != nil {
-		return r, &policy.FieldError{Field: "discount", Problem: err.Error()}
-	}
-	if d.Expires != "" && d.Expires != "never" {
-		if r.Discount.Expires, err = c.instant(r, "discount_expires_at", d.Expires); err != nil {
-			return r, err
-		}
-		r.Discount.Expires = cmp.Or(r.Discount.Expires, -1) // 0 would mean never.
+	if r.Discount, err = c.readDiscount(r, d); err != nil {
+		return r, err
 	}
 	state, _ := c.History.Tenant(r.Tenant, r.At)
 	inForce := state.Discount.Percent == r.Discount.Percent && state.Discount.Expires == r.Discount.Expires

@@ -99,6 +99,11 @@ func (s *Service) Set(ctx context.Context, change *quotaledgerv1.Tenant) (*quota
 	if err := s.catchUp(ctx); err != nil {
 		return nil, err
 	}
+	if len(changes.Records) > 0 && record.ID != "" {
+		if record, err = changes.Recheck(s.History); err != nil {
+			return nil, refused{err}
+		}
+	}
 	changes.AwaitInForce(ctx, s.InForce)
 	changes.warnOfLesserOverrides(record)
 	return changes.answer(record, new(quotaledgerv1.Outcome)), nil

@@ -209,6 +209,9 @@ func (r *rereading) check(b *loggedBatch) (err error) {
 	}
 	for _, record := range batch.Records {
 		note(orderedWith{kind: "record", tenant: record.Tenant, at: record.At}, record)
+		if record.ID != "" {
+			note(orderedWith{kind: "record", tenant: record.Tenant, name: record.ID}, record)
+		}
 	}
 	for _, c := range batch.Corrections {
 		note(orderedWith{kind: "price correction", tenant: c.Tenant, at: c.Made}, c)

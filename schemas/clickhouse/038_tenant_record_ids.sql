@@ -1,4 +1,4 @@
--- The id that a record's writer chose, or ''.
+-- The id that a record's writer chose, or ''. Of a tenant's records with one id, only the first counts.
 ALTER TABLE tenant_records ADD COLUMN IF NOT EXISTS id String CODEC(ZSTD(1));
 
 -- A row for each record, with the tenant as that record leaves it. This repeats the rule of
@@ -28,7 +28,8 @@ FROM (
                 policy_version = 0, policy_version, log_offset, place) AS step
     FROM (
         SELECT * FROM tenant_records FINAL ORDER BY log_offset, place
-        LIMIT 1 BY tenant, time, plan, timezone, billing_day, status, home, policy_version, repeats, discount_id, discount_millionths, discount_expires_at
+        LIMIT 1 BY tenant, id,
+            if(id = '', toString((time, plan, timezone, billing_day, status, home, policy_version, repeats, discount_id, discount_millionths, discount_expires_at)), '')
     ) AS changes
     LEFT JOIN (
         SELECT version, version = min(version) OVER () AS opening, min(effective_at) OVER (ORDER BY version DESC) AS starts

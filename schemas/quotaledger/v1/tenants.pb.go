@@ -59,7 +59,7 @@ type Tenant struct {
 	// Only in the answer to Set. A dry run has the amounts, for a caller who may see money.
 	Outcome *Outcome `protobuf:"bytes,16,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it
-	// has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
+	// has been undone since. Another change with that id is ALREADY_EXISTS.
 	Id            string `protobuf:"bytes,17,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

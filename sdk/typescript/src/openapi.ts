@@ -1207,7 +1207,7 @@ export interface components {
             dry_run?: boolean;
             /** @description The region that decides the tenant's `scope: home` limits; "any" takes it away. */
             home?: string;
-            /** @description Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount. */
+            /** @description Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. */
             id?: string;
             /** @description Only in the answer to Set. A dry run has the amounts, for a caller who may see money. */
             outcome?: components["schemas"]["Outcome"] | null;

@@ -617,7 +617,7 @@ type TenantRecord struct {
 	DiscountMillionths uint32 `protobuf:"varint,11,opt,name=discount_millionths,json=discountMillionths,proto3" json:"discount_millionths,omitempty"`
 	// 0 for never.
 	DiscountExpiresUs int64 `protobuf:"varint,12,opt,name=discount_expires_us,json=discountExpiresUs,proto3" json:"discount_expires_us,omitempty"`
-	// The id that the writer chose, if any.
+	// The id that the writer chose, if any. Of a tenant's records with one id, only the first counts.
 	Id            string `protobuf:"bytes,13,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -691,7 +691,7 @@ class Tenant(TypedDict):
     """
     id: NotRequired[str]
     """
-    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
+    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS.
     """
     outcome: NotRequired[Outcome | None]
     """
@@ -804,7 +804,7 @@ class TenantChange(TypedDict):
     """
     id: NotRequired[str]
     """
-    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS. It cannot go with a discount.
+    Optional, and yours to choose for each change. A change that is sent again with its id writes nothing, even if it has been undone since. Another change with that id is ALREADY_EXISTS.
     """
     outcome: NotRequired[Outcome | None]
     """
