@@ -173,10 +173,11 @@ func (b *bill) effectOf(posting *event.Posting) Effect {
 	e := Effect{Tenant: b.tenant, PeriodStart: p.Start, PeriodEnd: p.End, Closed: posting.Revision > 1, Currency: posting.Currency}
 	for _, earlier := range p.postings {
 		if earlier.Revision < posting.Revision && earlier.Currency == e.Currency {
-			e.Before = e.Before.Add(earlier.Total)
+			e.Before, e.EarnedBefore = e.Before.Add(earlier.Total), e.EarnedBefore.Add(earnedBy(earlier.Lines))
 		}
 	}
 	e.Before, e.After = e.Before.In(e.Currency), e.Before.Add(posting.Total).In(e.Currency)
+	e.EarnedBefore, e.EarnedAfter = e.EarnedBefore.In(e.Currency), e.EarnedBefore.Add(earnedBy(posting.Lines)).In(e.Currency)
 	return e
 }
 

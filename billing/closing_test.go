@@ -5,6 +5,7 @@ import (
 
 	"quotaledger/billing"
 	bt "quotaledger/billing/internal/billingtest"
+	"quotaledger/internal/grants"
 )
 
 func wantDryRunAndClose(t *testing.T, l *bt.Ledger, effects string) {
@@ -31,4 +32,34 @@ func TestADryRunListsWhatTheCloseThenPosts(t *testing.T) {
 	l.SetPlan("acme", "pro", "2026-03-01")
 	wantDryRunAndClose(t, l, "acme 2026-03 closed=true 730.00 to 300.00")
 	wantDryRunAndClose(t, l, "")
+}
+
+func TestACloseListsWhatOnlyEarnsRevenue(t *testing.T) {
+	t.Parallel()
+	l := onStarter(t, packs)
+	l.Grant(grants.Request{Tenant: "acme", ID: "pack", Limit: "calls", Amount: "400", Paid: "100", Expires: bt.At("2026-05-01")})
+	l.Enforcer().Use("acme", "2026-03-10", 200).Record()
+	l.Advance("2026-05-02")
+	wantDryRunAndClose(t, l, "acme 2026-03 closed=false 0.00 to 100.00 earning 0.00 to 25.00; acme 2026-04 closed=false 0.00 to 0.00 earning 0.00 to 75.00")
+	l.Enforcer().Use("acme", "2026-03-20", 100).Record()
+	wantDryRunAndClose(t, l, "acme 2026-03 closed=true 100.00 to 100.00 earning 25.00 to 50.00; acme 2026-04 closed=true 0.00 to 0.00 earning 75.00 to 50.00")
+}
+
+func TestAPeriodIsDueOnceARecordIsDatedBackIntoIt(t *testing.T) {
+	t.Parallel()
+	l := onStarter(t, starterAndPro)
+	l.Close("2026-06-02")
+	want := func(end string, state billing.State) {
+		t.Helper()
+		standings, err := l.NewBiller().Status(t.Context(), "latecomer")
+		if err != nil || len(standings) != 1 || standings[0].PeriodEnd != bt.At(end) || standings[0].State != state {
+			t.Errorf("got %+v, %v; want %s %s", standings, err, end, state)
+		}
+	}
+	l.SetPlan("latecomer", "starter", "2026-04-01")
+	want("2026-05-01", billing.Due)
+	l.Close("2026-06-02")
+	want("2026-07-01", billing.Open)
+	l.SetPlan("latecomer", "pro", "2026-05-01")
+	want("2026-07-01", billing.Open)
 }

@@ -90,7 +90,19 @@ func (b *Biller) nextEnds(ctx context.Context, only string) (map[policy.Instant]
 			next[tenant] = period.End
 		}
 	}
+	// A period that billers have passed is still to close if a record or a grant has been dated back into it since.
+	pass, err := b.passAfter(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := pass.dueTenants(ctx)
+	if err != nil {
+		return nil, err
+	}
 	err = books.New(b.config.Store).Unclosed(ctx, only, func(tenant string, firstDay policy.Day, closedUntil policy.Instant) {
+		if from, ok := changed[tenant]; ok && from.Start < closedUntil {
+			changed[tenant] = history.Period(tenant, closedUntil)
+		}
 		if firstDay != 0 {
 			consider(tenant, history.PeriodOfDay(tenant, firstDay))
 		}
@@ -105,6 +117,9 @@ func (b *Biller) nextEnds(ctx context.Context, only string) (map[policy.Instant]
 		if first, known := history.FirstRecord(tenant); known && next[tenant] == 0 {
 			consider(tenant, history.Period(tenant, max(first, progress.Periods)))
 		}
+	}
+	for tenant, from := range changed {
+		consider(tenant, from)
 	}
 	ends := map[policy.Instant]int{}
 	for _, end := range next {
