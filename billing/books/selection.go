@@ -15,6 +15,8 @@ type Selection struct {
 	Month Month
 	// Posted bounds when the posting was made.
 	Posted policy.Window
+	// Through widens Month to every month up to and including this one.
+	Through Month
 }
 
 // Month is the first day of a month, and a flag that takes it as 2006-01.
@@ -44,9 +46,12 @@ func (m Month) String() string {
 // Type names the flag's values in help.
 func (Month) Type() string { return "YYYY-MM" }
 
+func (s Selection) lastMonth() Month { return max(s.Month, s.Through) }
+
 // Holds reports whether the selection picks a posting.
 func (s Selection) Holds(p Posted) bool {
-	return (s.Tenant == "" || s.Tenant == p.Tenant) && (s.Month == 0 || s.Month == monthOf(policy.Day(p.FirstDay))) &&
+	month := monthOf(policy.Day(p.FirstDay))
+	return (s.Tenant == "" || s.Tenant == p.Tenant) && (s.Month == 0 || s.Month <= month && month <= s.lastMonth()) &&
 		s.Posted.Start <= p.At && (s.Posted.End == 0 || p.At < s.Posted.End)
 }
 
@@ -54,7 +59,7 @@ func (s Selection) Holds(p Posted) bool {
 func (s Selection) where() string {
 	where := `($1 = '' OR tenant = $1) AND posted_at >= ` + chsql.Instant(s.Posted.Start)
 	if s.Month != 0 {
-		where += fmt.Sprintf(` AND toInt32(first_day) >= %d AND toInt32(first_day) < %d`, s.Month, policy.DayOf(policy.Day(s.Month).Time().AddDate(0, 1, 0)))
+		where += fmt.Sprintf(` AND toInt32(first_day) >= %d AND toInt32(first_day) < %d`, s.Month, policy.DayOf(policy.Day(s.lastMonth()).Time().AddDate(0, 1, 0)))
 	}
 	if s.Posted.End != 0 {
 		where += ` AND posted_at < ` + chsql.Instant(s.Posted.End)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -114,6 +115,18 @@ func TestExports(t *testing.T) {
 		} {
 			if _, control := write(t, l, export.Options{Format: export.Parquet, Selection: s}); totals(control) != want {
 				t.Errorf("%+v: got %s, want %s", s, totals(control), want)
+			}
+		}
+	})
+
+	t.Run("a run of months", func(t *testing.T) {
+		for months, want := range map[[2]string]string{
+			{"2026-01", "2026-03"}: "4 rows; USD 4 124.00", {"2026-03", "2026-12"}: "4 rows; USD 4 124.00", {"2026-01", "2026-02"}: "0 rows", {"2026-04", "2026-12"}: "0 rows",
+		} {
+			s := books.Selection{Tenant: "acme"}
+			bt.Must(t, errors.Join(s.Month.Set(months[0]), s.Through.Set(months[1])))
+			if _, control := write(t, l, export.Options{Format: export.CSV, Selection: s}); totals(control) != want {
+				t.Errorf("%s: got %s, want %s", months, totals(control), want)
 			}
 		}
 	})

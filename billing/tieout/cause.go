@@ -112,13 +112,17 @@ func (c *comparison) whyUndelivered(it item) string {
 }
 
 func (c *comparison) whyUnknown(r row) string {
+	unbilled := "or the period has not closed"
+	if c.Selection != (books.Selection{}) {
+		unbilled += " or is not among those selected"
+	}
 	switch {
 	case totalLabel.MatchString(r.id) && totalLabel.MatchString(r.tenant):
 		return "it names no line or tenant, and is not the sum of the rows above it"
 	case !c.byID && r.currency != "":
-		return "the ledger billed this tenant nothing in " + r.currency + ": the name or the currency is another, or the period has not closed"
+		return "the ledger billed this tenant nothing in " + r.currency + ": the name or the currency is another, " + unbilled
 	case !c.byID:
-		return "the ledger billed this tenant nothing: the name is spelled another way, or the period has not closed"
+		return "the ledger billed this tenant nothing: the name is spelled another way, " + unbilled
 	case r.id == "":
 		return "it has no id, so it was entered at the provider"
 	case c.Sink != nil:

@@ -80,11 +80,15 @@ func selectionFlags(cmd *cobra.Command) func() (books.Selection, error) {
 	var s books.Selection
 	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "only this tenant's")
 	cmd.Flags().Var(&s.Month, "period", "only the periods that start in this month, with their adjustments")
+	cmd.Flags().Var(&s.Through, "through", "with --period: also those that start in the later months, up to and including this one")
 	cmd.Flags().Var((*instantValue)(&s.Posted.Start), "posted-since", "only what was posted at or after this time; without a zone it is UTC")
 	cmd.Flags().Var((*instantValue)(&s.Posted.End), "posted-before", "only what was posted before this time; without a zone it is UTC")
 	return func() (books.Selection, error) {
 		if s.Posted.End != 0 && s.Posted.End <= s.Posted.Start {
 			return s, usagef("--posted-before must be later than --posted-since")
+		}
+		if s.Through != 0 && (s.Month == 0 || s.Through < s.Month) {
+			return s, usagef("--through needs a --period that is no later")
 		}
 		s.Tenant = policy.Normalize(s.Tenant)
 		return s, nil
