@@ -58,8 +58,10 @@ func (b *Biller) Restate(ctx context.Context, r Restatement) (Correction, error)
 	switch now := b.now(); {
 	case r.Span.Start >= now:
 		return Correction{}, invalid("from", "the span must start in the past")
-	case r.Span.End > now && r.Release != 0, r.Span.End != 0 && r.Span.End <= r.Span.Start:
-		return Correction{}, invalid("to", "the span must end after it starts; corrected prices must also end by now")
+	case r.Span.End != 0 && r.Span.End <= r.Span.Start:
+		return Correction{}, invalid("to", "the span must end after it starts")
+	case r.Span.End > now && r.Release != 0:
+		return Correction{}, invalid("to", "corrected prices must end by now, and %s is still to come", r.Span.End)
 	}
 	change, err := b.NewChange(ctx)
 	if err != nil {

@@ -3,6 +3,7 @@ package adjustments
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,8 +43,22 @@ func (s *Service) readRestatement(asked *quotaledgerv1.RestateRequest) (w write,
 	}
 	r.From, r.To = convert.Exactly(span.Start), convert.Exactly(span.End)
 	w.request, w.digest = r, digestOf(restatement, span.Start, span.End, int64(r.GetRelease()))
-	w.make = func(ctx context.Context, a *attempt) (made, error) { return s.restate(ctx, a, span, r.GetRelease()) }
+	w.make = func(ctx context.Context, a *attempt) (made, error) {
+		result, err := s.restate(ctx, a, span, r.GetRelease())
+		if r.GetAll() && r.GetRelease() != 0 && (lacksZone(asked.GetFrom()) || lacksZone(asked.GetTo())) {
+			result.outcome.Warnings = append(result.outcome.Warnings, "a time without a zone is UTC for all tenants, so in other zones the corrected prices "+
+				"start or end within a day; restate such a tenant by name to use its own midnight")
+		}
+		return result, err
+	}
 	return w, nil
+}
+
+// lacksZone reports whether a time depends on the zone in which it is read.
+func lacksZone(text string) bool {
+	here, _ := convert.Calendar{Zone: time.UTC}.Time("", text, 0)
+	there, _ := convert.Calendar{Zone: time.FixedZone("", 3600)}.Time("", text, 0)
+	return here != there
 }
 
 func (s *Service) restate(ctx context.Context, a *attempt, span policy.Window, version uint32) (made, error) {

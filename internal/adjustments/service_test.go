@@ -238,6 +238,13 @@ func TestAnIDIsOneWriteAcrossKindsAndProcesses(t *testing.T) {
 		}
 	}
 
+	for from, warned := range map[string]bool{"2026-03-01": true, "2026-03-01T00:00:00+09:00": false} {
+		done := must(s.Restate(w.ann, &v1.RestateRequest{Id: "prices", Reason: "why", All: true, From: from, Release: 1, DryRun: true}))
+		if strings.Contains(fmt.Sprint(done.GetOutcome().GetWarnings()), "UTC for all tenants") != warned {
+			t.Errorf("from %s: %q", from, done.GetOutcome().GetWarnings())
+		}
+	}
+
 	// A write with no tenant is found with or without one.
 	must(s.Restate(w.ann, &v1.RestateRequest{Id: "everyone", Reason: "why", All: true}))
 	w.want(w.sql(s, `SELECT status FROM writes WHERE id = 'everyone'`), "recorded")
