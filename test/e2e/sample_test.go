@@ -173,7 +173,7 @@ func leaveTraces(t *testing.T, s *system, server *storetest.RedisStore) {
 		s.awaitRows("SELECT toFloat64(sum(amount)) FROM charges WHERE tenant = 'globex'", billed)
 	}
 	s.run("adjust", "acme", "--id", "top-up", "--limit", "daily", "--grant", "5", "--reason", "goodwill", "--actor", "support").expect(0)
-	s.run("tenant", "set", "initech", "--plan", "daily").expect(0)
+	s.run("tenant", "set", "initech", "--plan", "daily", "--id", "sign-up").expect(0)
 	s.awaitRows("SELECT DISTINCT state FROM deliveries WHERE attempts > 0 ORDER BY state", "('delivered') ('disabled')")
 
 	shadow := filepath.Join(s.dir, "shadow.yaml")
