@@ -1,7 +1,6 @@
 package tenants
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -49,9 +48,10 @@ func (c *Changes) repeat(first policy.TenantRecord) (err error) {
 		if r.Discount, err = c.readDiscount(r, c.asked.discount); err != nil {
 			return err
 		}
-		r.Discount.ID = cmp.Or(r.Discount.ID, first.Discount.ID, "unnamed")
-		// A discount that the tenant had already was left out of the record.
-		if known, _ := c.repeatsDiscount(r, false); known && first.Discount.ID == "" {
+		if r.Discount.ID == "" {
+			r.Discount.ID = first.Discount.ID
+		} else if known, _ := c.repeatsDiscount(r, false); known && first.Discount.ID == "" {
+			// A discount that the tenant had already was left out of the record.
 			r.Discount = policy.Discount{}
 		}
 	}
