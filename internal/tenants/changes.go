@@ -162,14 +162,13 @@ func (c *Changes) add(r policy.TenantRecord, dated bool) policy.TenantRecord {
 		}
 	}
 	state, _ := c.History.Tenant(r.Tenant, r.At)
-	switch already := holds(state, r); {
-	// Only a record takes an id, so it is written even if it changes nothing, unless it has nothing left to say.
-	case r.ID != "" && said(r) != policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
-	case already && len(same) > 0:
+	// Only a record takes an id, so a change that has one is needed even if the tenant is so already.
+	switch needless := r.ID == "" && holds(state, r); {
+	case needless && len(same) > 0:
 		c.Unchanged++
 		return same[len(same)-1]
 	// Nothing is left of a change that only repeats a discount's id.
-	case already && !dated && holds(own, r), said(r) == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
+	case needless && !dated && holds(own, r), said(r) == policy.TenantRecord{Tenant: r.Tenant, At: r.At}:
 		c.Unchanged++
 		return r
 	}
